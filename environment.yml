@@ -18,6 +18,7 @@ dependencies:
   - hdf5=2.2
   - libboost-devel=1.91
   - libhwy=1.4
+  - libsodium=1.0
   - libtorch=2.14.1
   - nanobind=2.12
   - nlohmann_json=3.12

@@ -7,8 +7,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/supervise
 
 debian_packages=(
   build-essential ccache cmake git ninja-build pkg-config
-  libboost1.81-dev libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libre2-dev libspdlog-dev libtomlplusplus-dev
-  libtorch-dev libxxhash-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev
+  libboost1.81-dev libcli11-dev libfmt-dev libhdf5-dev libhwy-dev libre2-dev libsodium-dev libspdlog-dev
+  libtomlplusplus-dev libtorch-dev libxxhash-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev
   libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev python3-venv
 )
 debian_python_packages=(h5py==3.16.* hdf5plugin==6.0.* pytest==9.1.* pytest-xdist==3.8.* safetensors==0.7.*)

@@ -8,6 +8,76 @@
 namespace supervise::checkpoint {
 namespace {
 
+/// Reads one slot, without mapping it.
+class SlotReader {
+ public:
+  SlotReader(Descriptor fd, std::string name) : fd_(std::move(fd)), name_(std::move(name)), header_(read_header()) {}
+
+  struct Table {
+    SnapshotInfo info;
+    Share share;
+    std::vector<std::uint64_t> offsets;  ///< Of each value of the share. 0 for one whose bytes are elsewhere.
+  };
+
+  [[nodiscard]] Table read_table() const {
+    const std::uint64_t size = size_of_file(fd_.get(), name_);
+    require(header_.fill != 0 && header_.table_offset <= size && header_.table_size <= size - header_.table_offset,
+            "holds no complete snapshot");
+    std::string bytes(header_.table_size, '\0');
+    read(header_.table_offset, std::as_writable_bytes(std::span(bytes)));
+
+    WireReader in(bytes, slot_layout::magic, name_);
+    Table table{read_info(in), {}, {}};
+    table.share = read_share(in, table.info.ranks);
+    std::uint64_t offset = slot_layout::first_value;
+    for (const Value& value : table.share.catalog.values) {
+      const std::uint64_t room = slot_layout::room_for(value, table.share.rank);
+      table.offsets.push_back(room > 0 ? offset : 0);
+      offset += room;
+      require(offset <= header_.table_offset, "is cut short");
+    }
+    return table;
+  }
+
+  void read(std::uint64_t offset, std::span<std::byte> into) const {
+    require(read_at(fd_.get(), offset, into, name_) == into.size(), "is cut short");
+  }
+
+  void confirm() const { require(read_header().fill == header_.fill, "was overwritten while it was read"); }
+
+  void require(bool holds, std::string_view problem) const {
+    if (!holds) throw Damaged(fmt::format("{} {}", name_, problem));
+  }
+
+ private:
+  [[nodiscard]] slot_layout::Header read_header() const {
+    slot_layout::Header header;
+    read(0, std::as_writable_bytes(std::span(&header, 1)));
+    return header;
+  }
+
+  Descriptor fd_;
+  std::string name_;
+  slot_layout::Header header_;
+};
+
+class SlotShare final : public ShareContents {
+ public:
+  SlotShare(Descriptor fd, const SnapshotInfo& info) : slot_(std::move(fd), "a slot"), table_(slot_.read_table()) {
+    slot_.require(table_.info == info, "holds another snapshot");
+  }
+
+  [[nodiscard]] const Share& share() const override { return table_.share; }
+  void read(const Part& part, std::span<std::byte> into) const override {
+    slot_.read(table_.offsets[part.value] + part.offset, into);
+  }
+  void confirm() const override { slot_.confirm(); }
+
+ private:
+  SlotReader slot_;
+  SlotReader::Table table_;
+};
+
 class SlotSnapshot final : public Snapshot {
  public:
   SlotSnapshot(std::vector<Descriptor> slots, SnapshotId id) {
@@ -15,7 +85,7 @@ class SlotSnapshot final : public Snapshot {
     info_ = {id, 0, static_cast<int>(slots.size())};
     ShareMerger merger;
     for (Descriptor& fd : slots) {
-      slots_.push_back({std::move(fd), fmt::format("the slot of rank {}", slots_.size())});
+      slots_.emplace_back(std::move(fd), fmt::format("the slot of rank {}", slots_.size()));
       add_share(merger);
     }
     catalog_ = std::move(merger.catalog());
@@ -29,63 +99,28 @@ class SlotSnapshot final : public Snapshot {
   }
 
   void confirm() const override {
-    for (const Source& slot : slots_) {
-      if (slot.header().fill != slot.fill) throw Damaged(slot.name + " was overwritten while it was read");
-    }
+    for (const SlotReader& slot : slots_) slot.confirm();
   }
 
  private:
-  struct Source {
-    Descriptor fd;
-    std::string name;
-    std::uint64_t fill = 0;
-
-    void read(std::uint64_t offset, std::span<std::byte> into) const {
-      if (read_at(fd.get(), offset, into, name) != into.size()) throw Damaged(name + " is cut short");
-    }
-
-    [[nodiscard]] slot_layout::Header header() const {
-      slot_layout::Header result;
-      read(0, std::as_writable_bytes(std::span(&result, 1)));
-      return result;
-    }
-  };
-
   void add_share(ShareMerger& merger) {
-    Source& slot = slots_.back();
+    const SlotReader& slot = slots_.back();
     const int rank = static_cast<int>(slots_.size()) - 1;
-    const auto header = slot.header();
-    const std::uint64_t size = size_of_file(slot.fd.get(), slot.name);
-    if (header.fill == 0 || header.table_offset > size || header.table_size > size - header.table_offset) {
-      throw Damaged(slot.name + " holds no complete snapshot");
-    }
-    slot.fill = header.fill;
-    std::string table(header.table_size, '\0');
-    slot.read(header.table_offset, std::as_writable_bytes(std::span(table)));
+    SlotReader::Table table = slot.read_table();
+    if (rank == 0) info_.step = table.info.step;
+    slot.require(table.info == info_, "holds another snapshot");
+    slot.require(table.share.rank == rank, "holds another rank's share");
 
-    WireReader in(table, slot_layout::magic, slot.name);
-    const SnapshotInfo found = read_info(in);
-    if (rank == 0) info_.step = found.step;
-    in.require(found == info_, "holds another snapshot");
-    Share share = read_share(in, info_.ranks);
-    in.require(share.rank == rank, "holds another rank's share");
-
-    std::vector<std::pair<std::size_t, std::uint64_t>> held;
-    std::uint64_t offset = slot_layout::first_value;
-    for (std::size_t i = 0; i < share.catalog.values.size(); ++i) {
-      const std::uint64_t room = slot_layout::room_for(share.catalog.values[i], rank);
-      if (room > 0) held.emplace_back(i, offset);
-      offset += room;
-      in.require(offset <= header.table_offset, "is cut short");
-    }
-    const auto places = merger.add(std::move(share));
+    const auto places = merger.add(std::move(table.share));
     offsets_.resize(merger.catalog().values.size());
-    for (const auto& [value, start] : held) offsets_[places[value]] = start;
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      if (table.offsets[i] != 0) offsets_[places[i]] = table.offsets[i];
+    }
   }
 
   SnapshotInfo info_;
   Catalog catalog_;
-  std::vector<Source> slots_;
+  std::vector<SlotReader> slots_;
   std::vector<std::uint64_t> offsets_;  ///< Of each value, in the slot of its rank.
 };
 
@@ -93,6 +128,10 @@ class SlotSnapshot final : public Snapshot {
 
 std::unique_ptr<Snapshot> open_slots(std::vector<Descriptor> slots, SnapshotId id) {
   return std::make_unique<SlotSnapshot>(std::move(slots), id);
+}
+
+std::unique_ptr<ShareContents> open_share(Descriptor slot, const SnapshotInfo& info) {
+  return std::make_unique<SlotShare>(std::move(slot), info);
 }
 
 }  // namespace supervise::checkpoint

@@ -12,7 +12,7 @@ namespace supervise::checkpoint {
 
 /// One rank's share of a snapshot, as views of the trainer's memory: its own values, and those replicated tensors that
 /// fall to it. Every rank deals the replicated tensors out in the same way, whole and balanced by size.
-class Capture : public Contents {
+class Capture final : public ShareContents {
  public:
   /// Runs every `save`, and copies no tensor.
   Capture(Place place, const std::vector<Tracked>& tracked);
@@ -25,9 +25,7 @@ class Capture : public Contents {
   /// A GPU that holds some of the state, if any does.
   [[nodiscard]] std::optional<int> cuda_device() const { return cuda_device_; }
 
-  [[nodiscard]] const Share& share() const { return share_; }
-  [[nodiscard]] const Catalog& catalog() const override { return share_.catalog; }
-  [[nodiscard]] bool has(const Value& value) const override { return value.rank == share_.rank; }
+  [[nodiscard]] const Share& share() const override { return share_; }
   void read(const Part& part, std::span<std::byte> into) const override;
   /// Where a value's bytes are.
   [[nodiscard]] const Strided& memory(std::size_t value) const { return memory_[value]; }

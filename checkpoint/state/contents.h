@@ -20,6 +20,8 @@ class Contents {
   [[nodiscard]] virtual bool has(const Value& /*value*/) const { return true; }
   /// Fills `into`, which is `part.size` long. Several threads may read at once.
   virtual void read(const Part& part, std::span<std::byte> into) const = 0;
+  /// Throws Damaged if the bytes have been overwritten since they were opened, so that what was read is worthless.
+  virtual void confirm() const {}
 
   /// The size of the values that it has, with tied ones counted once.
   [[nodiscard]] std::uint64_t raw_bytes() const;

@@ -10,11 +10,11 @@ void require_finite(const Catalog& catalog, const Part& part, Bytes bytes) {
                   " holds a NaN or an infinity");
 }
 
-void check_finite(Snapshot& snapshot) {
+void check_finite(const Contents& contents) {
   Meter meter;
-  for_each_part(snapshot, meter,
-                [&](const Part& part, Bytes bytes) { require_finite(snapshot.catalog(), part, bytes); });
-  snapshot.confirm();
+  for_each_part(contents, meter,
+                [&](const Part& part, Bytes bytes) { require_finite(contents.catalog(), part, bytes); });
+  contents.confirm();
 }
 
 }  // namespace supervise::checkpoint

@@ -19,6 +19,14 @@ struct Share {
   std::vector<Hash> digests;  ///< A fingerprint of each replicated value, if there are other ranks to compare with.
 };
 
+/// One rank's share with its bytes: in the trainer's memory, or in a slot.
+class ShareContents : public Contents {
+ public:
+  [[nodiscard]] virtual const Share& share() const = 0;
+  [[nodiscard]] const Catalog& catalog() const final { return share().catalog; }
+  [[nodiscard]] bool has(const Value& value) const final { return value.rank == share().rank; }
+};
+
 void write_info(WireWriter& out, const SnapshotInfo& info);
 SnapshotInfo read_info(WireReader& in);
 

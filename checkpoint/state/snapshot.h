@@ -45,6 +45,12 @@ class Damaged : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A file that a checkpoint needs is not there.
+class Missing : public Damaged {
+ public:
+  using Damaged::Damaged;
+};
+
 /// A tensor marked Values::finite holds a NaN or an infinity. The message names it.
 class NotFinite : public std::runtime_error {
  public:
@@ -67,14 +73,12 @@ class Unsupported : public std::runtime_error {
 class Snapshot : public Contents {
  public:
   [[nodiscard]] virtual const SnapshotInfo& info() const = 0;
-  /// Throws Damaged if the snapshot has been overwritten since it was opened, so that what was read is worthless.
-  virtual void confirm() const {}
 };
 
 /// Runs every `load` for one rank. Throws Damaged, StateMismatch, std::system_error, or what a `load` throws.
 void load(Snapshot& snapshot, Place place, const std::vector<Tracked>& tracked);
 
-/// Throws NotFinite unless the snapshot's weights are finite.
-void check_finite(Snapshot& snapshot);
+/// Throws NotFinite unless the weights are finite.
+void check_finite(const Contents& contents);
 
 }  // namespace supervise::checkpoint

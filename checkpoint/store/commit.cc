@@ -131,20 +131,21 @@ Checkpoint Store::commit(Snapshot& snapshot, const Progress& progress) {
   return describe(twin.value_or(info.id));
 }
 
-void Store::write_share(const Capture& capture, const SnapshotInfo& info, const Progress& progress) {
+void Store::write_share(const ShareContents& share, const SnapshotInfo& info, const Progress& progress) {
   Listing listing = folder_.list();
   check_new(listing, info);
-  const int rank = capture.share().rank;
+  const int rank = share.share().rank;
   const std::string marker = names::share(info.id, rank);
   const Entry own{.markers = {marker}, .data = {names::data(info.id, rank, true), names::data(info.id, rank, false)}};
-  Meter meter(progress, capture.raw_bytes());
+  Meter meter(progress, share.raw_bytes());
   FileCheck check(folder_, meter);
   const auto write = [&] {
     const auto& markers = listing[info.id].markers;
     if (std::count(markers.begin(), markers.end(), marker) > 0) folder_.discard({own});  // An earlier try.
     folder_.mark(marker);
-    const Written written = write_data(folder_, capture, info, rank, Base(folder_, capture, info.id, check), meter);
-    folder_.write(marker, encode_share_manifest(written.summary, capture.share(), written.chunks));
+    const Written written = write_data(folder_, share, info, rank, Base(folder_, share, info.id, check), meter);
+    share.confirm();
+    folder_.write(marker, encode_share_manifest(written.summary, share.share(), written.chunks));
     folder_.sync();
   };
   or_undo(write, [&] { folder_.discard({own}); });

@@ -85,7 +85,7 @@ std::unique_ptr<File> Folder::open(const std::string& name) const {
     return file_system_->open(path_ / name, Access::read);
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::no_such_file_or_directory) throw;
-    throw Damaged(names::shown(name) + " is missing");
+    throw Missing(names::shown(name) + " is missing");
   }
 }
 

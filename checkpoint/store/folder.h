@@ -51,7 +51,7 @@ class Folder {
 
   /// Leaves out the files that it does not know.
   [[nodiscard]] Listing list() const;
-  /// Throws Damaged if the file is missing.
+  /// Throws Missing.
   [[nodiscard]] std::unique_ptr<File> open(const std::string& name) const;
   [[nodiscard]] std::string read(const std::string& name) const;
 

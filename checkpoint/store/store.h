@@ -36,9 +36,9 @@ struct Damage {
 };
 
 /// The checkpoint is not there: retention or a rollback may have taken it away since it was listed.
-class Gone : public Damaged {
+class Gone : public Missing {
  public:
-  using Damaged::Damaged;
+  using Missing::Missing;
 };
 
 /// The checkpoints of one run directory. Any number of processes may read; only the run's owner changes anything.
@@ -59,9 +59,10 @@ class Store {
   /// Makes a snapshot durable. Throws NotFinite.
   /// If the newest checkpoint holds the same step and the same values, that one is returned, with its own id.
   Checkpoint commit(Snapshot& snapshot, const Progress& progress = {});
-  /// Without slots: each rank writes its own share, at the same time and in small pieces. Throws NotFinite.
-  void write_share(const Capture& capture, const SnapshotInfo& info, const Progress& progress = {});
-  /// Commits the shares once every rank has written its own. Throws RanksDisagree.
+  /// Where no one process can read all ranks' slots, or there are none: each share is written on its own, in small
+  /// pieces and at the same time as the others. Throws NotFinite.
+  void write_share(const ShareContents& share, const SnapshotInfo& info, const Progress& progress = {});
+  /// Commits the shares once every rank has written its own. Throws Missing or RanksDisagree.
   Checkpoint commit_shares(const SnapshotInfo& info);
 
   /// Sets every checkpoint newer than `id` aside for good, after a fallback or a rollback.

@@ -7,8 +7,9 @@
 #include "policies/diagnosis/diagnose.h"
 #include "supervise/run.h"
 #include "supervisor/base/exit_codes.h"
-#include "supervisor/host/host.h"
+#include "supervisor/host/owner.h"
 #include "supervisor/loop/narration.h"
+#include "supervisor/scheduler/placement.h"
 #include "supervisor/writer/writer.h"
 
 namespace supervise {
@@ -21,12 +22,15 @@ void require(bool holds, std::string_view flag, std::string_view rule) {
   if (!holds) throw Error(fmt::format("{} must be {}", flag, rule), "see `supervise --help`");
 }
 
-int host(Job job, const Options& options) try {
-  validate(options);
+int host(const Job& job, const Options& given) try {
+  validate(given);
   if (job.command.empty()) throw Error("there is no command to run", "write it after `--`: supervise -- ./train args");
   // Before anything is created for it.
   if (job.program.empty()) find_program(job.command.front());
-  return Host(std::move(job), options).run();
+  const Options options = placed(given);
+  const WrappedCommand wrapped(job.command, options);
+  const ProcessSetup process;
+  return Owner({job, options, wrapped, process}).run();
 } catch (const std::exception&) {
   return report_current_error();
 }
@@ -45,7 +49,7 @@ int run_as_rank(const std::function<int()>& train) {
 
 std::optional<int> serve_as_writer() {
   const auto run_dir = environment(writer_variable);
-  return run_dir ? std::optional(run_writer(*run_dir)) : std::nullopt;
+  return run_dir ? std::optional(run_writer(*run_dir, environment(fence_variable))) : std::nullopt;
 }
 
 void validate(const Options& options) {

@@ -40,6 +40,7 @@ Attempt::Attempt(Run& run, Committer& committer, WriterQueue& writer, LaunchRequ
       committer_(committer),
       writer_(writer),
       request_(std::move(request)),
+      processes_(run.node_map.seats(request_.ranks).front().world),
       start_(run.now()),
       hang_watch_(run.options.hang_timeout, start_) {}
 
@@ -70,7 +71,7 @@ void Attempt::on_rank_exit(int rank, policies::Ending ending) {
 
 ToRank Attempt::on_hello(const from_rank::Hello& hello) {
   if (!linked()) {
-    workers_.emplace(run_, committer_, writer_, request_.ranks.value_or(std::clamp(hello.ranks, 1, most_ranks)),
+    workers_.emplace(run_, committer_, writer_, request_.ranks ? processes_ : std::clamp(hello.ranks, 1, most_ranks),
                      Workers::Listener{[this](const Error& error) { on_error(error); },
                                        [this](policies::Finding finding) { on_finding(std::move(finding)); }});
     if (state_ == State::ending) workers_->snapshots().close();
@@ -81,8 +82,6 @@ ToRank Attempt::on_hello(const from_rank::Hello& hello) {
     on_error(error);
     return to_rank::Refused{error.what(), error.hint()};
   }
-  // So that the probes know this process, and can tell how it ends even if it is not our child.
-  run_.commands.sample_now();
   return to_rank::Welcome{request_.run_dir.string(), run_.history.adapted};
 }
 
@@ -126,9 +125,14 @@ void Attempt::publish() {
             .elapsed = elapsed(),
             .memory = sample_.memory,
             .memory_limit = sample_.limit,
-            .slots = mapped_slot_bytes()};
+            .slots = mapped_slot_bytes(),
+            .rank_memory = sample_.by_rank};
+  if (const SlotTable::Entry* staged = committer_.slots.newest()) live.staged_step = staged->staged.info.step;
   if (!vitals_.pulses.empty()) {
-    const policies::Heartbeat& first = vitals_.pulses.begin()->second.heartbeat;
+    const RankPulse& pulse = vitals_.pulses.begin()->second;
+    const policies::Heartbeat& first = pulse.heartbeat;
+    live.loss = pulse.loss;
+    live.total_steps = pulse.total_steps;
     live.phase = first.phase;
     live.epoch = first.epoch;
     if (const auto begun = workers_->restorer().begun()) live.step = std::max(first.step, *begun);
@@ -145,7 +149,7 @@ void Attempt::on_finding(policies::Finding finding) {
   stacks_dumped_ = finding.cause == Cause::hang;
   finding_ = std::move(finding);
   fail_after(time_for_stacks);
-  stacks_dumped_ ? run_.commands.dump_stacks() : end();
+  stacks_dumped_ ? run_.pool.dump_stacks() : end();
 }
 
 void Attempt::on_error(const Error& error) {
@@ -157,7 +161,7 @@ void Attempt::on_error(const Error& error) {
 void Attempt::stop(int signal) {
   if (stop_deadline_ || state_ != State::running) return;
   stop_deadline_ = run_.now() + run_.options.stop_timeout;
-  linked() && !finished() ? workers_->snapshots().stop() : run_.commands.signal_pool(signal);
+  linked() && !finished() ? workers_->snapshots().stop() : run_.pool.signal_pool(signal);
   check_progress();
 }
 
@@ -179,7 +183,7 @@ void Attempt::end() { end_after({}); }
 void Attempt::end_after(Duration grace) {
   state_ = State::ending;
   if (linked()) workers_->snapshots().close();
-  run_.commands.end_pool(grace, request_);
+  run_.pool.end_pool(grace, request_);
 }
 
 void Attempt::check_progress() {

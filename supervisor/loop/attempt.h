@@ -64,12 +64,13 @@ class Attempt {
   void check_workers();
   void publish();
   [[nodiscard]] policies::Elapsed elapsed() const;
-  [[nodiscard]] bool all_exited() const { return std::cmp_equal(exited_.size(), request_.ranks.value_or(1)); }
+  [[nodiscard]] bool all_exited() const { return std::cmp_equal(exited_.size(), processes_); }
 
   Run& run_;
   Committer& committer_;
   WriterQueue& writer_;
   LaunchRequest request_;
+  int processes_;  ///< That we started, on all nodes.
   Time start_;
   Time last_published_;
   policies::Elapsed last_step_{};  ///< When a Worker last finished one.

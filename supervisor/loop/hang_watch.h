@@ -15,6 +15,8 @@ namespace supervise::supervisor {
 struct RankPulse {
   policies::Heartbeat heartbeat;
   std::uint64_t beats = 0;
+  std::optional<double> loss;
+  std::optional<std::int64_t> total_steps;
 };
 
 /// The signs of life of a pool, as the host reads them for each tick.

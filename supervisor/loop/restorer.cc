@@ -29,6 +29,7 @@ void Restorer::on_loaded(int rank, const from_rank::Loaded& loaded) {
   if (!loading_ || !answered_.insert(rank).second) return;
   // Only damage lets an older checkpoint be tried, so any other problem outweighs it.
   if (loaded.problem && (!problem_ || problem_->trouble == Trouble::damaged)) problem_ = loaded.problem;
+  if (problem_ && problem_->trouble == Trouble::missing) problem_->trouble = Trouble::damaged;
   if (std::cmp_less(answered_.size(), ranks_)) return;
   problem_ ? fall_back(*problem_) : accept(loaded.step);
 }

@@ -27,9 +27,8 @@ bool sets_checkpoint_options(const Options& options) {
 
 }  // namespace
 
-RunLoop::RunLoop(const Options& options, std::filesystem::path run_dir, std::string name, History history,
-                 KnobSet knobs, Commands& commands)
-    : run_{options, std::move(name), std::move(history), commands},
+RunLoop::RunLoop(Run run, std::filesystem::path run_dir, KnobSet knobs)
+    : run_(std::move(run)),
       run_dir_(std::move(run_dir)),
       knobs_(std::move(knobs)),
       writer_(run_),
@@ -42,7 +41,7 @@ void RunLoop::start() {
   if (!history.adapted.empty()) run_.commands.say(Tone::note, "keeping the adapted " + describe(history.adapted));
   if (!history.attempt_open) return prepare();
   state_ = State::running;
-  run_.commands.recover_pool(history.attempt, history.ranks.value_or(1), launch_request(history.attempt));
+  run_.pool.recover_pool(history.attempt, history.ranks.value_or(1), launch_request(history.attempt));
 }
 
 LaunchRequest RunLoop::launch_request(std::int64_t attempt) const {
@@ -54,13 +53,14 @@ LaunchRequest RunLoop::launch_request(std::int64_t attempt) const {
           .run_dir = run_dir_,
           .run_id = history.started->run_id,
           .load_failed = history.failures.size() > history.forgiven &&
-                         history.failures.back().diagnosis.cause == Cause::bad_checkpoint};
+                         history.failures.back().diagnosis.cause == Cause::bad_checkpoint,
+          .nodes = run_.node_map.nodes()};
 }
 
 void RunLoop::prepare() {
   attempt_.reset();
   state_ = State::preparing;
-  run_.commands.prepare(launch_request(run_.history.attempt + 1));
+  run_.pool.prepare(launch_request(run_.history.attempt + 1));
 }
 
 void RunLoop::on_prepared(const Launch& launch, const std::optional<OwnCheckpoint>& newest) {
@@ -69,8 +69,10 @@ void RunLoop::on_prepared(const Launch& launch, const std::optional<OwnCheckpoin
   announce(launch);
   resumed_from_ = launch.resumes_from;
   const History& history = run_.history;
-  run_.record(
-      event::Attempt{history.attempt + 1, knobs_.ranks(history), newest ? std::optional(newest->order) : std::nullopt});
+  const auto ranks = knobs_.ranks(history);
+  const Seat seat = run_.node_map.seats(ranks).front();
+  run_.record(event::Attempt{history.attempt + 1, ranks ? std::optional(seat.world) : std::nullopt,
+                             newest ? std::optional(newest->order) : std::nullopt});
   state_ = State::starting;
   const auto port_was_taken = [](const PastFailure& past) { return past.diagnosis.cause == Cause::port_in_use; };
   Launch told = launch;
@@ -78,13 +80,14 @@ void RunLoop::on_prepared(const Launch& launch, const std::optional<OwnCheckpoin
     // With this, the adapters for frameworks keep the global batch of the ranks that the user asked for.
     told.environment["SUPERVISE_PLANNED_RANKS"] = std::to_string(*planned);
   }
-  run_.commands.start_pool({.attempt = history.attempt,
-                            .restarts = history.restarts,
-                            .ranks = history.ranks,
-                            .open_files = KnobSet::open_files(history),
-                            .fresh_port = std::ranges::any_of(history.failures, port_was_taken),
-                            .run_id = history.started->run_id,
-                            .launch = std::move(told)});
+  run_.pool.start_pool({.attempt = history.attempt,
+                        .restarts = history.restarts,
+                        .ranks = ranks,
+                        .seat = seat,
+                        .open_files = KnobSet::open_files(history),
+                        .fresh_port = std::ranges::any_of(history.failures, port_was_taken),
+                        .run_id = history.started->run_id,
+                        .launch = std::move(told)});
 }
 
 void RunLoop::announce(const Launch& launch) {
@@ -133,8 +136,8 @@ void RunLoop::on_rank_exit(int rank, policies::Ending ending) {
   attempt_->on_rank_exit(rank, ending);
 }
 
-ToRank RunLoop::on_hello(const from_rank::Hello& hello) {
-  return attempt_ ? attempt_->on_hello(hello) : to_rank::Refused{"this attempt is over"};
+void RunLoop::on_hello(const from_rank::Hello& hello, const Reply& reply) {
+  reply(attempt_ ? attempt_->on_hello(hello) : to_rank::Refused{"this attempt is over"});
 }
 
 void RunLoop::on_message(int rank, const FromRank& message, const Files& files) {
@@ -184,8 +187,9 @@ void RunLoop::begin_stop(int signal) {
   stop_signal_ = signal;
   // If SIGKILL follows before we have saved, the next supervisor must not take that for a lack of memory.
   run_.record(event::Stopping{signal});
-  run_.commands.say(Tone::note, signal == SIGINT
-                                    ? "interrupted: saving and stopping (Ctrl-C again to kill)"
+  run_.commands.say(Tone::note, signal == SIGINT ? "interrupted: saving and stopping (Ctrl-C again to kill)"
+                                : signal == SIGALRM
+                                    ? "the job's time limit is near: saving and stopping"
                                     : fmt::format("got {}: saving and stopping", policies::signal_name(signal)));
   if (attempt_ && state_ == State::running) attempt_->stop(signal == SIGINT ? SIGINT : SIGTERM);
 }
@@ -201,7 +205,7 @@ void RunLoop::on_pool_ended(Remains remains) {
   state_ = State::vetting;
   std::vector<Staged> staged = committer_.restorable();
   if (staged.empty() || impatient_ || (attempt_ && attempt_->finished() && !attempt_->failed())) return on_vetted({});
-  run_.commands.vet(std::move(staged));
+  run_.pool.vet(std::move(staged));
 }
 
 void RunLoop::on_vetted(std::optional<checkpoint::SnapshotId> good) {
@@ -216,8 +220,7 @@ void RunLoop::on_vetted(std::optional<checkpoint::SnapshotId> good) {
 void RunLoop::judge() {
   committer_.slots.queue_newest();
   if (remains_.survivor) {
-    return on_error(Error(fmt::format("{} on {} survives SIGKILL, so no new attempt can start", *remains_.survivor,
-                                      run_.history.started->host),
+    return on_error(Error(fmt::format("{} survives SIGKILL, so no new attempt can start", *remains_.survivor),
                           "it is stuck in a driver or a file system: run the same command on another node"),
                     exit_code::stopped);
   }

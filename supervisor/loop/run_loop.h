@@ -21,39 +21,31 @@ namespace supervise::supervisor {
 ///
 /// `state_` is where the run is, and `stop_signal_` is what is wanted of it: a stop may come in any state, and is
 /// acted on at the next point where it can be.
-class RunLoop {
+class RunLoop final : public PoolEvents {
  public:
-  RunLoop(const Options& options, std::filesystem::path run_dir, std::string name, History history, KnobSet knobs,
-          Commands& commands);
+  RunLoop(Run run, std::filesystem::path run_dir, KnobSet knobs);
 
   void start();
 
-  // Answers to commands.
-  void on_prepared(const Launch& launch, const std::optional<OwnCheckpoint>& newest);
-  void on_pool_started();
-  void on_pool_ended(Remains remains);
-  void on_vetted(std::optional<checkpoint::SnapshotId> good);
-  void on_error(const Error& error, int exit_code);
+  void on_prepared(const Launch& launch, const std::optional<OwnCheckpoint>& newest) override;
+  void on_pool_started() override;
+  void on_pool_ended(Remains remains) override;
+  void on_vetted(std::optional<checkpoint::SnapshotId> good) override;
+  void on_error(const Error& error, int exit_code) override;
+  void on_rank_exit(int rank, policies::Ending ending) override;
+  void on_hello(const from_rank::Hello& hello, const Reply& reply) override;
+  void on_message(int rank, const FromRank& message, const Files& files) override;
+  void on_worker_left(int rank) override;
+  void on_sample(const PoolSample& sample) override;
+  void on_memory_limit() override;
+  void on_writer(const FromWriter& message) override;
+  void on_writer_died(const std::string& how) override;
+  void on_tick(const Vitals& vitals) override;
+  void on_stop_signal(int signal) override;
+  void on_resumed() override;
+  [[nodiscard]] SlotUsage slot_usage() const override;
 
-  // From the pool.
-  void on_rank_exit(int rank, policies::Ending ending);
-  [[nodiscard]] ToRank on_hello(const from_rank::Hello& hello);
-  void on_message(int rank, const FromRank& message, const Files& files);
-  void on_worker_left(int rank);
-  void on_sample(const PoolSample& sample);
-  /// The pool is over --memory-limit. The evidence comes with its remains.
-  void on_memory_limit();
-
-  void on_writer(const FromWriter& message);
-  void on_writer_died(const std::string& how);
-
-  /// Several times a second, and just before other events, so that those meet fresh vitals.
-  void on_tick(const Vitals& vitals);
-  void on_stop_signal(int signal);
-  /// The supervisor and the pool were suspended for a while.
-  void on_resumed();
-
-  [[nodiscard]] SlotUsage slot_usage() const;
+  [[nodiscard]] const History& history() const { return run_.history; }
 
  private:
   enum class State { preparing, starting, running, vetting, freeing_slots, draining, done };

@@ -19,7 +19,7 @@ Snapshots::Snapshots(Run& run, Committer& committer, int ranks, int most_slots, 
 void Snapshots::on_message(int rank, const FromRank& message, const Files& files) {
   std::visit(Overloaded{[&](const from_rank::Measured& share) {
                           share_bytes_[rank] = share.bytes;
-                          if (!slot_count_ && !closed_ && measured()) run_.commands.sample_now();
+                          if (!slot_count_ && !closed_ && measured()) run_.pool.sample_now();
                         },
                         [&](const from_rank::Want& want) { waiting_[rank] = want; },
                         [&](const from_rank::Copying& copying) {
@@ -114,7 +114,7 @@ void Snapshots::name_next() {
 bool Snapshots::answer(int rank, const from_rank::Want& want) {
   const Purpose purpose = want.last ? Purpose::last : Purpose::evaluation;
   const auto reply = [&](const ToRank& message) {
-    run_.commands.send(rank, message, {});
+    run_.pool.send(rank, message, {});
     return true;
   };
   if (request_ && request_->purpose == purpose && request_->take.info.step == want.step) {

@@ -22,7 +22,7 @@ void WriterQueue::submit_front() {
   Entry& entry = jobs_.front();
   ++entry.tries;
   last_sign_ = run_.now();
-  run_.commands.submit(entry.job, entry.files);
+  run_.pool.submit(entry.job, entry.files);
 }
 
 void WriterQueue::complete(const from_writer::Done& done) {
@@ -48,7 +48,7 @@ void WriterQueue::on_died(const std::string& how) {
 
 void WriterQueue::on_tick() {
   if (idle() || run_.now() - last_sign_ < first_patience * (1 << (jobs_.front().tries - 1))) return;
-  run_.commands.kill_writer();
+  run_.pool.kill_writer();
   on_died("stalled");
 }
 

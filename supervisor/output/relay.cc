@@ -51,9 +51,10 @@ void copy_terminal_size(int from, int to) {
 
 }  // namespace
 
-Relay::Relay(Console& console, std::filesystem::path folder)
+Relay::Relay(Console& console, std::filesystem::path folder, int first_rank)
     : console_(console),
       folder_(std::move(folder)),
+      first_rank_(first_rank),
       finishing_(checked(::eventfd(0, EFD_CLOEXEC), "create an eventfd")) {}
 
 Descriptor Relay::add_stream(Outlet& outlet) {
@@ -85,7 +86,8 @@ void Relay::follow_terminal_size() const {
 }
 
 void Relay::run() {
-  for (std::size_t rank = 0; rank < seen_.size(); ++rank) logs_.emplace_back(log_file(folder_, static_cast<int>(rank)));
+  for (std::size_t rank = 0; rank < seen_.size(); ++rank)
+    logs_.emplace_back(log_file(folder_, first_rank_ + static_cast<int>(rank)));
   std::vector<pollfd> sources;
   do {
     sources.clear();

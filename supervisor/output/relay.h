@@ -26,7 +26,7 @@ class Relay {
     Descriptor err;
   };
 
-  Relay(Console& console, std::filesystem::path folder);
+  Relay(Console& console, std::filesystem::path folder, int first_rank);
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
   ~Relay() { finish(); }
@@ -69,6 +69,7 @@ class Relay {
 
   Console& console_;
   std::filesystem::path folder_;
+  int first_rank_;  ///< Of this node, for the names of the logs.
   Descriptor finishing_;
   std::vector<Stream> streams_;
   std::vector<RankLog> logs_;

@@ -1,6 +1,7 @@
 #include "supervisor/pool/keeper.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -9,7 +10,9 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <set>
 
+#include "supervise/error.h"
 #include "supervisor/base/system.h"
 #include "supervisor/pool/process_table.h"
 
@@ -41,6 +44,19 @@ std::vector<pid_t> find_alive(const std::string& prefix, const std::set<pid_t>& 
   return alive;
 }
 
+/// Also kills those in `sessions`, and all descendants. Returns one that would not die.
+std::optional<pid_t> kill_marked(const std::string& prefix, const std::set<pid_t>& sessions) {
+  const Time deadline = Clock::now() + time_to_die;
+  std::set<std::pair<pid_t, std::uint64_t>> found;
+  for (Duration pause = 1ms;; pause = std::min<Duration>(2 * pause, 200ms)) {
+    const std::vector<pid_t> alive = find_alive(prefix, sessions, found);
+    if (alive.empty()) return std::nullopt;
+    if (Clock::now() > deadline) return alive.front();
+    for (const pid_t pid : alive) ::kill(pid, SIGKILL);
+    std::this_thread::sleep_for(pause);
+  }
+}
+
 /// So that `pkill -f` on the trainer's name, which our command line holds, does not take the keeper along.
 void retitle(const std::string& title) {
   const std::size_t room = read_proc(::getpid(), "cmdline").value_or("").size();
@@ -53,7 +69,12 @@ void retitle(const std::string& title) {
 [[noreturn]] void keep(const Descriptor& pipe, const std::string& marker) {
   ::setpgid(0, 0);
   retitle("supervise-keeper");
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::close(stream);
+  // Nothing may wait for us to let go of a stream or a port.
+  std::vector<int> inherited;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    inherited.push_back(std::stoi(entry.path().filename()));
+  std::erase(inherited, pipe.get());
+  std::ranges::for_each(inherited, ::close);
   std::set<pid_t> sessions;
   for (pid_t word = 0; ::read(pipe.get(), &word, sizeof word) == sizeof word;) {
     if (word == leaving_in_order && sessions.empty()) ::_exit(0);
@@ -66,15 +87,10 @@ void retitle(const std::string& title) {
 
 }  // namespace
 
-std::optional<pid_t> kill_marked(const std::string& prefix, const std::set<pid_t>& sessions) {
-  const Time deadline = Clock::now() + time_to_die;
-  std::set<std::pair<pid_t, std::uint64_t>> found;
-  for (Duration pause = 1ms;; pause = std::min<Duration>(2 * pause, 200ms)) {
-    const std::vector<pid_t> alive = find_alive(prefix, sessions, found);
-    if (alive.empty()) return std::nullopt;
-    if (Clock::now() > deadline) return alive.front();
-    for (const pid_t pid : alive) ::kill(pid, SIGKILL);
-    std::this_thread::sleep_for(pause);
+void clear_leftovers(const std::string& prefix) {
+  if (const auto survivor = kill_marked(prefix, {})) {
+    throw Error(fmt::format("process {} of the last attempt survives SIGKILL", *survivor),
+                "it is stuck in a driver or a file system: run the same command on another node");
   }
 }
 

@@ -3,8 +3,6 @@
 
 #include <sys/types.h>
 
-#include <optional>
-#include <set>
 #include <string>
 
 #include "checkpoint/io/descriptor.h"
@@ -14,9 +12,9 @@ namespace supervise::supervisor {
 /// Every process that a supervisor starts has this variable: the run directory's identity, then the supervisor's own.
 constexpr const char* marker_variable = "SUPERVISE_POOL";
 
-/// Kills the processes whose marker begins with `prefix`, those in `sessions`, and their descendants, and waits until
-/// they are dead. Returns one that would not die.
-std::optional<pid_t> kill_marked(const std::string& prefix, const std::set<pid_t>& sessions = {});
+/// A supervisor that was killed may have left processes that still write to the run. This kills those whose marker
+/// begins with `prefix`, and waits until they are dead. Throws Error if one will not die.
+void clear_leftovers(const std::string& prefix);
 
 /// A small forked process that waits for the supervisor to die, and then kills what it left. The kernel's own
 /// parent-death signal reaches only children, not their loader workers.

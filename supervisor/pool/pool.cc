@@ -12,14 +12,14 @@
 namespace supervise::supervisor {
 
 Pool::Pool(const PoolPlan& plan, Setup setup, Console& console, const Keeper& keeper)
-    : folder_(setup.folder), processes_(plan.ranks.value_or(1)), own_ranks_(!plan.ranks), relay_(console, folder_) {
+    : folder_(setup.folder), seat_(plan.seat), own_ranks_(!plan.ranks), relay_(console, folder_, seat_.first) {
   const Descriptor nothing(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
-  for (int rank = 0; rank < processes_; ++rank) {
+  for (int rank = 0; rank < seat_.processes; ++rank) {
     const Relay::RankEnds ends = relay_.add_rank();
     const pid_t pid = spawn({
         .program = setup.program,
         .arguments = plan.launch.command,
-        .environment = own_ranks_ ? setup.environment : rank_environment(setup.environment, rank, folder_),
+        .environment = own_ranks_ ? setup.environment : rank_environment(setup.environment, seat_, rank, folder_),
         // A terminal that is not its controlling one can be read from any session, so a debugger works in rank 0.
         .streams = {rank == 0 ? STDIN_FILENO : nothing.get(), ends.out.get(), (ends.err ? ends.err : ends.out).get()},
         .is_rank = true,
@@ -90,7 +90,7 @@ Remains Pool::collect() {
   relay_.finish();
   for (policies::RankEvidence& rank : remains.evidence.ranks) {
     rank.output = name_stack_frames(relay_.tail(rank.rank));
-    rank.error_file = read_tail(error_file(folder_, rank.rank), Relay::tail_size).value_or("");
+    rank.error_file = read_tail(error_file(folder_, seat_.first + rank.rank), Relay::tail_size).value_or("");
   }
   return remains;
 }

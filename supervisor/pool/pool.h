@@ -16,7 +16,7 @@
 
 namespace supervise::supervisor {
 
-/// The processes of one attempt: the ranks and all that they start.
+/// The processes of one attempt: the ranks on this node, numbered from 0, and all that they start.
 class Pool {
  public:
   struct Setup {
@@ -51,7 +51,7 @@ class Pool {
 
  private:
   std::filesystem::path folder_;
-  int processes_;
+  Seat seat_;
   bool own_ranks_;
   Time start_ = Clock::now();
   Relay relay_;

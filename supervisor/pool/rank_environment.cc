@@ -38,26 +38,30 @@ Environment pool_environment(Environment base, const PoolPlan& plan, int max_res
   // Without the first, a SIGKILL loses Python's last lines; without the second, a crash has no location.
   base.emplace("PYTHONUNBUFFERED", "1");
   base.emplace("PYTHONFAULTHANDLER", "1");
-  if (plan.ranks || plan.fresh_port) base["MASTER_PORT"] = std::to_string(fresh_port());
+  if (plan.ranks || plan.fresh_port) base["MASTER_PORT"] = std::to_string(plan.port ? *plan.port : fresh_port());
   if (!plan.ranks) return base;
 
-  for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"})
-    base[name] = std::to_string(*plan.ranks);
-  base["GROUP_RANK"] = "0";
-  base["GROUP_WORLD_SIZE"] = "1";
+  const Seat& seat = plan.seat;
+  base["WORLD_SIZE"] = base["ROLE_WORLD_SIZE"] = std::to_string(seat.world);
+  base["LOCAL_WORLD_SIZE"] = std::to_string(seat.processes);
+  base["GROUP_RANK"] = std::to_string(seat.node);
+  base["GROUP_WORLD_SIZE"] = std::to_string(seat.nodes);
   base["ROLE_NAME"] = "default";
-  base["MASTER_ADDR"] = "127.0.0.1";
+  base["MASTER_ADDR"] = plan.master_addr;
   base["TORCHELASTIC_RESTART_COUNT"] = std::to_string(plan.restarts);
   base["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(max_restarts);
   base["TORCHELASTIC_RUN_ID"] = plan.run_id;
   base["TORCHELASTIC_USE_AGENT_STORE"] = "False";
   base.emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-  if (*plan.ranks > 1) base.emplace("OMP_NUM_THREADS", "1");
+  if (seat.processes > 1) base.emplace("OMP_NUM_THREADS", "1");
   return base;
 }
 
-Environment rank_environment(Environment pool, int rank, const std::filesystem::path& attempt_folder) {
-  for (const char* name : {"RANK", "LOCAL_RANK", "ROLE_RANK"}) pool[name] = std::to_string(rank);
+Environment rank_environment(Environment pool, const Seat& seat, int local_rank,
+                             const std::filesystem::path& attempt_folder) {
+  const int rank = seat.first + local_rank;
+  pool["RANK"] = pool["ROLE_RANK"] = std::to_string(rank);
+  pool["LOCAL_RANK"] = std::to_string(local_rank);
   pool["TORCHELASTIC_ERROR_FILE"] = error_file(attempt_folder, rank);
   return pool;
 }

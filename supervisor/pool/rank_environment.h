@@ -17,6 +17,7 @@ std::filesystem::path error_file(const std::filesystem::path& attempt_folder, in
 Environment pool_environment(Environment base, const PoolPlan& plan, int max_restarts);
 
 /// Adds the variables that differ between ranks.
-Environment rank_environment(Environment pool, int rank, const std::filesystem::path& attempt_folder);
+Environment rank_environment(Environment pool, const Seat& seat, int local_rank,
+                             const std::filesystem::path& attempt_folder);
 
 }  // namespace supervise::supervisor

@@ -18,6 +18,7 @@
 
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/system.h"
+#include "supervisor/run_dir/fence.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -106,6 +107,10 @@ std::pair<Error, int> current_error() {
     throw;
   } catch (const CannotRun& error) {
     return {error, error.exit_code()};
+  } catch (const Superseded&) {
+    return {Error("another supervisor has taken over the run, so this one stops",
+                  "the lock on the run directory had lapsed, as on NFS after a node is cut off"),
+            exit_code::stopped};
   } catch (const Error& error) {
     return {error, exit_code::own_error};
   } catch (const std::exception& error) {

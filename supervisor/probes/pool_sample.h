@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 namespace supervise::supervisor {
 
@@ -14,6 +15,7 @@ struct PoolSample {
   std::uint64_t cpu_ticks = 0;           ///< Changes whenever a process works.
   bool debugged = false;                 ///< A debugger is attached to some process.
   std::optional<int> frozen_rank;        ///< A rank that is stopped, or stuck in the kernel.
+  std::vector<std::uint64_t> by_rank;    ///< What each process that we started holds, with its descendants.
 };
 
 /// The memory of snapshot slots.

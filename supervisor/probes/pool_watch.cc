@@ -127,7 +127,9 @@ PoolSample PoolWatch::sample() {
     const auto left = static_cast<std::int64_t>(*own_limit_ - sample.memory);
     sample.headroom = std::min(left, sample.headroom.value_or(left));
   }
-  remember(members, sample);
+  sample.by_rank.resize(evidence_.ranks.size());
+  for (const Member& member : members) sample.by_rank.at(static_cast<std::size_t>(member.rank)) += member.memory;
+  if (!members.empty()) remember(sample);
   if (own_limit_ && mapped > *own_limit_) enforce_limit(members);
   return sample;
 }
@@ -169,12 +171,9 @@ void PoolWatch::enforce_limit(std::vector<Member>& members) {
   ::kill(largest.process.pid, SIGKILL);
 }
 
-void PoolWatch::remember(const std::vector<Member>& members, const PoolSample& sample) {
-  if (members.empty()) return;
-  std::vector<std::uint64_t> by_rank(evidence_.ranks.size());
-  for (const Member& member : members) by_rank.at(static_cast<std::size_t>(member.rank)) += member.memory;
-  for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
-    evidence_.ranks[rank].peak_memory = std::max(evidence_.ranks[rank].peak_memory, by_rank[rank]);
+void PoolWatch::remember(const PoolSample& sample) {
+  for (std::size_t rank = 0; rank < sample.by_rank.size(); ++rank) {
+    evidence_.ranks[rank].peak_memory = std::max(evidence_.ranks[rank].peak_memory, sample.by_rank[rank]);
   }
   evidence_.memory.limit = sample.limit;
 

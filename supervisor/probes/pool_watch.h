@@ -56,7 +56,7 @@ class PoolWatch {
   /// The pool's memory with shared pages counted once, given the sum that counts them in full.
   std::uint64_t without_overlap(std::vector<Member>& members, std::uint64_t sum);
   void enforce_limit(std::vector<Member>& members);
-  void remember(const std::vector<Member>& members, const PoolSample& sample);
+  void remember(const PoolSample& sample);
   [[nodiscard]] policies::Elapsed elapsed() const;
 
   const std::optional<std::uint64_t> own_limit_;

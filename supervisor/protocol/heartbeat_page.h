@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <limits>
 #include <memory>
 
 #include "checkpoint/io/descriptor.h"
@@ -15,8 +16,9 @@ struct Pulse {
   std::atomic<std::uint64_t> beats{0};  ///< Rises with every step, and every other sign of life.
   std::atomic<std::int64_t> step{0};
   std::atomic<std::int64_t> epoch{-1};
-  std::atomic<double> loss{0};
+  std::atomic<double> loss{std::numeric_limits<double>::quiet_NaN()};
   std::atomic<Phase> phase{Phase::startup};
+  std::atomic<std::int64_t> total_steps{0};  ///< 0 if the trainer has not said.
 
   void beat() { beats.store(beats.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
 };

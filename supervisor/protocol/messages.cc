@@ -11,12 +11,14 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr const char* tag = "message";
-constexpr std::array<std::string_view, 8> trouble_names{"other",    "too-late",   "no-slot",        "damaged",
-                                                        "mismatch", "not-finite", "ranks-disagree", "disk-full"};
+constexpr std::array<std::string_view, 9> trouble_names{
+    "other", "too-late", "no-slot", "damaged", "mismatch", "not-finite", "ranks-disagree", "disk-full", "missing"};
 
 Trouble trouble_of_current_exception() {
   try {
     throw;
+  } catch (const checkpoint::Missing&) {
+    return Trouble::missing;
   } catch (const checkpoint::Damaged&) {
     return Trouble::damaged;
   } catch (const StateMismatch&) {

@@ -35,6 +35,7 @@ enum class Trouble {
   not_finite,
   ranks_disagree,
   disk_full,
+  missing,  ///< A file is not there. On a shared file system, it may only not be visible yet.
 };
 std::string_view to_string(Trouble trouble);
 void parse(std::string_view name, Trouble& trouble);

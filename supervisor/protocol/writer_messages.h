@@ -13,6 +13,8 @@ namespace supervise::supervisor {
 
 /// Holds the run directory in the writer's environment, and marks the process as the writer.
 constexpr const char* writer_variable = "SUPERVISE_WRITER";
+/// Names the owner's fence, on node 0.
+constexpr const char* fence_variable = "SUPERVISE_FENCE";
 
 namespace job {
 

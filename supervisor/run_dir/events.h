@@ -31,6 +31,7 @@ struct Started {
   std::vector<std::string> command;
   std::string host;
   std::vector<Knob> knobs;  ///< Those of the command line, with the user's own values.
+  int nodes = 1;
 
   void fields(auto& field) {
     field("version", version);
@@ -38,6 +39,7 @@ struct Started {
     field("run_id", run_id);
     field("command", command);
     field("host", host);
+    field("nodes", nodes);
     field("knobs", knobs);
   }
 };
@@ -45,7 +47,7 @@ struct Started {
 struct Attempt {
   static constexpr const char* kind = "attempt";
   std::int64_t attempt = 0;
-  std::optional<int> ranks;
+  std::optional<int> ranks;                    ///< On all nodes together.
   std::optional<std::int64_t> own_checkpoint;  ///< The order of a wrapped trainer's newest checkpoint at the start.
 
   void fields(auto& field) {
@@ -159,6 +161,10 @@ struct Live {
   std::uint64_t memory = 0;
   std::optional<std::uint64_t> memory_limit;
   std::uint64_t slots = 0;
+  std::optional<double> loss;  ///< Rank 0's.
+  std::optional<std::int64_t> staged_step;
+  std::optional<std::int64_t> total_steps;
+  std::vector<std::uint64_t> rank_memory;  ///< Not stored here, since the file has a fixed size.
 
   void fields(auto& field) {
     field("attempt", attempt);
@@ -169,6 +175,9 @@ struct Live {
     field("memory", memory);
     field("memory_limit", memory_limit);
     field("slots", slots);
+    field("loss", loss);
+    field("staged_step", staged_step);
+    field("total_steps", total_steps);
   }
 };
 

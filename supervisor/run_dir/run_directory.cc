@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <climits>
 #include <fstream>
 #include <system_error>
 
@@ -73,6 +74,8 @@ RunDirectory::RunDirectory(const fs::path& path, const std::vector<std::string>&
   try {
     create();
     lock();
+    file_system_.emplace(fence_.emplace(path_).folder());
+    if (fence_->displaced_another()) renew_journal();
   } catch (const std::system_error& error) {
     throw Error(fmt::format("cannot use the run directory {}: {}", name_, error.code().message()), writable_hint);
   }
@@ -89,21 +92,57 @@ void RunDirectory::create() {
 
 void RunDirectory::lock() {
   lock_.reset(checked(::open((path_ / lock_name).c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600), "open"));
-  // An owner that was killed a moment ago holds the lock until the kernel has taken it apart.
-  const Time deadline = Clock::now() + 1s;
+  // An owner that was killed a moment ago holds the lock until the kernel has taken it apart. One whose node has died
+  // holds it until the file server gives up on that node, which takes NFS 90 s.
+  const std::string here = host_name();
+  std::string last_host(HOST_NAME_MAX, '\0');
+  last_host.resize(
+      static_cast<std::size_t>(std::max<ssize_t>(0, ::read(lock_.get(), last_host.data(), last_host.size()))));
+  const bool elsewhere = !last_host.empty() && last_host != here;
+  const Time deadline = Clock::now() + (elsewhere ? 120s : 1s);
+  bool waiting = false;
   for (struct flock range = whole_file(); ::fcntl(lock_.get(), F_SETLK, &range) != 0;) {
+    if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) {
+      notes_.emplace_back("this file system has no locks, so a second supervisor would take the run over");
+      break;
+    }
     if (errno != EAGAIN && errno != EACCES) checked(-1, "lock");
+    if (elsewhere && !std::exchange(waiting, true))
+      write_all(STDERR_FILENO, fmt::format("supervise: waiting for {} to let go of {}\n", last_host, name_));
     if (Clock::now() > deadline) {
       const pid_t owner = holder(lock_).value_or(0);
       throw Error(fmt::format("the run directory {} is locked: it is in use by {}", name_,
-                              owner > 0 ? fmt::format("process {}", owner) : "another process"),
+                              elsewhere   ? "a process on " + last_host
+                              : owner > 0 ? fmt::format("process {}", owner)
+                                          : "another process"),
                   "wait for that run or stop it, or choose another --run-dir");
     }
     std::this_thread::sleep_for(10ms);
   }
+  if (last_host != here && ::ftruncate(lock_.get(), 0) == 0 && ::lseek(lock_.get(), 0, SEEK_SET) == 0)
+    write_all(lock_.get(), here);
   struct stat status{};
   checked(::fstat(lock_.get(), &status), "inspect");
   identity_ = fmt::format("{:x}.{:x}", status.st_dev, status.st_ino);
+}
+
+void RunDirectory::renew_journal() {
+  // The last owner may still be alive. What it writes through its open journal must go to a file that has no name.
+  const fs::path copy = fence() / journal_name;
+  std::error_code error;
+  fs::copy_file(path_ / journal_name, copy, error);
+  // A full disk must not keep a run from resuming.
+  if (error == std::errc::no_such_file_or_directory || is_disk_full(error.value())) return;
+  if (error) throw std::system_error(error);
+  checkpoint::FileSystem& disk = checkpoint::real_file_system();
+  disk.open(copy, checkpoint::Access::update)->sync();
+  disk.rename(copy, path_ / journal_name);
+  disk.sync_folder(path_);
+}
+
+void RunDirectory::record(const Event& event) {
+  file_system_->check();
+  journal_->append(event);
 }
 
 bool RunDirectory::has_finished() const {
@@ -129,7 +168,7 @@ void RunDirectory::set_aside() {
   notes_.push_back(fmt::format("the earlier run is now in {}", (name_ / folder).string()));
 }
 
-void RunDirectory::open(bool fresh, std::vector<Knob> knobs) try {
+void RunDirectory::open(bool fresh, std::vector<Knob> knobs, int nodes) try {
   if (fresh || (is_default_ && has_finished())) set_aside();
   Replay past = read_journal(path_);
   history_ = std::move(past.history);
@@ -145,7 +184,8 @@ void RunDirectory::open(bool fresh, std::vector<Knob> knobs) try {
   const event::Started started{.run_id = history_.started ? history_.started->run_id : random_hex(16),
                                .command = redactor.command(command_),
                                .host = host_name(),
-                               .knobs = std::move(knobs)};
+                               .knobs = std::move(knobs),
+                               .nodes = nodes};
   if (history_.started && history_.started->command != started.command) {
     notes_.push_back(fmt::format("the command has changed since this run was last started; it was: {}",
                                  fmt::join(history_.started->command, " ")));

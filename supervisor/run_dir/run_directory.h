@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "checkpoint/io/descriptor.h"
+#include "supervisor/run_dir/fence.h"
 #include "supervisor/run_dir/journal.h"
 
 namespace supervise::supervisor {
@@ -28,17 +29,21 @@ class RunDirectory {
 
   /// Reads the run, or begins a new one, and journals its new owner. A run that is `fresh`, or has finished in the
   /// default directory, is first set aside. No process of an earlier owner may be alive. Throws Error.
-  void open(bool fresh, std::vector<Knob> knobs);
+  void open(bool fresh, std::vector<Knob> knobs, int nodes = 1);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   /// As the user would type it.
   [[nodiscard]] const std::string& name() const { return name_; }
   /// Tells this directory from any other on the machine, a copy of it included.
   [[nodiscard]] const std::string& identity() const { return identity_; }
+  [[nodiscard]] const std::filesystem::path& fence() const { return fence_->folder(); }
+  /// Through which the owner changes the run's checkpoints.
+  [[nodiscard]] FencedFileSystem& file_system() { return *file_system_; }
 
   // Valid after open().
   [[nodiscard]] const History& history() const { return history_; }
-  [[nodiscard]] Journal& journal() { return *journal_; }
+  /// Appends to the journal, as Journal::append() does. Also throws Superseded.
+  void record(const Event& event);
   /// What the user should know about how the run was opened.
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
 
@@ -46,6 +51,7 @@ class RunDirectory {
   void create();
   void lock();
   void set_aside();
+  void renew_journal();
   [[nodiscard]] bool has_finished() const;
 
   std::vector<std::string> command_;
@@ -54,6 +60,8 @@ class RunDirectory {
   std::filesystem::path path_;
   std::string identity_;
   Descriptor lock_;
+  std::optional<Fence> fence_;
+  std::optional<FencedFileSystem> file_system_;
   History history_;
   std::optional<Journal> journal_;
   std::vector<std::string> notes_;

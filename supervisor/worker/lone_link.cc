@@ -23,7 +23,7 @@ class LoneLink final : public Link {
       : trainee_(trainee),
         options_(std::move(options)),
         directory_(options_.run_dir, own_command()),
-        store_(directory_.path()) {
+        store_(directory_.path(), directory_.file_system()) {
     directory_.open(false, {});
     std::ranges::for_each(directory_.notes(), say);
     history_ = directory_.history();
@@ -132,7 +132,7 @@ class LoneLink final : public Link {
   void record(const Event& event) {
     history_.apply(event);
     try {
-      directory_.journal().append(event);
+      directory_.record(event);
     } catch (const std::system_error& error) {
       say(fmt::format("WARNING: the journal is behind: {}", error.what()));
     }

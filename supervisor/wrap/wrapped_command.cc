@@ -51,9 +51,9 @@ struct WrappedCommand::Parts {
 
   [[nodiscard]] std::int64_t ranks(const LaunchRequest& request) const {
     for (const auto& binding : bindings) {
-      if (binding.knob.role == Role::ranks) return value_for(binding, request).value_or(1);
+      if (binding.knob.role == Role::ranks) return value_for(binding, request).value_or(1) * request.nodes;
     }
-    return request.ranks ? *request.ranks : trainer.local_ranks().value_or(1);
+    return (request.ranks ? *request.ranks : trainer.local_ranks().value_or(1)) * request.nodes;
   }
 
   [[nodiscard]] Ledger ledger(const LaunchRequest& request) const {

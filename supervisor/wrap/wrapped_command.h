@@ -23,13 +23,14 @@ struct OwnCheckpoint {
 
 /// What the next attempt needs from its command.
 struct LaunchRequest {
-  std::int64_t attempt = 1;  ///< Counts from 1 over the whole life of the run directory.
-  std::optional<int> ranks;
+  std::int64_t attempt = 1;                     ///< Counts from 1 over the whole life of the run directory.
+  std::optional<int> ranks;                     ///< On each node.
   std::vector<Knob> knobs;                      ///< With their adapted values. Those of others are passed over.
   std::vector<std::filesystem::path> rejected;  ///< The trainer's checkpoints that must not be resumed from.
   std::filesystem::path run_dir;                ///< Edited copies of config files and checkpoints go in here.
   std::string run_id;                           ///< The same for every attempt of a run.
   bool load_failed = false;                     ///< The last attempt died of a bad checkpoint.
+  int nodes = 1;
 };
 
 struct Launch {

@@ -10,6 +10,7 @@
 #include "checkpoint/store/store.h"
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/writer_messages.h"
+#include "supervisor/run_dir/fence.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -21,7 +22,7 @@ constexpr std::size_t most_listed = 1000;
 
 class Writer {
  public:
-  Writer(const std::filesystem::path& run_dir, const Channel& channel) : store_(run_dir), channel_(channel) {}
+  Writer(checkpoint::Store store, const Channel& channel) : store_(std::move(store)), channel_(channel) {}
 
   from_writer::Done run(const WriterJob& job, const Files& slots) {
     from_writer::Done done;
@@ -74,12 +75,13 @@ class Writer {
 
 }  // namespace
 
-int run_writer(const std::filesystem::path& run_dir) {
+int run_writer(const std::filesystem::path& run_dir, const std::optional<std::filesystem::path>& fence) {
   ::prctl(PR_SET_NAME, "supervise-write");
   // A scheduler signals every process of the job, just when the last checkpoint is needed.
   for (const int signal : {SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGHUP, SIGXFSZ}) std::signal(signal, SIG_IGN);
   Channel channel{Descriptor(STDIN_FILENO)};
-  Writer writer(run_dir, channel);
+  FencedFileSystem fenced(fence.value_or(""));
+  Writer writer(checkpoint::Store(run_dir, fence ? fenced : checkpoint::real_file_system()), channel);
   while (auto packet = channel.receive_waiting()) {
     const auto job = decode<WriterJob>(packet->text);
     if (!job) return 1;

@@ -8,7 +8,8 @@ FakeHost::FakeHost(Options given, History history) : options(std::move(given)) {
   KnobSet knobs({.ranks = options.ranks, .open_files = 1024, .most_open_files = 4096});
   record(event::Started{.run_id = "id", .knobs = knobs.given()});
   history.apply(journal.back());
-  loop.emplace(options, "/run", "run", std::move(history), std::move(knobs), *this);
+  loop.emplace(Run{options, "run", std::move(history), NodeMap({options.ranks.value_or(1)}), *this, *this}, "/run",
+               std::move(knobs));
   loop->start();
   settle();
 }
@@ -39,7 +40,7 @@ void FakeHost::from_all(const FromRank& message) {
 
 void FakeHost::join() {
   for (int rank = 0; rank < ranks(); ++rank) {
-    send(rank, loop->on_hello({protocol_version, "", rank, ranks()}), {});
+    loop->on_hello({protocol_version, "", rank, ranks()}, [&](const ToRank& answer) { send(rank, answer, {}); });
     vitals_.pulses[rank] = {};
   }
   from_all(from_rank::Declare{{.name = "micro_batch", .role = Role::batch, .value = 8, .keeps_global_batch = true}});
@@ -95,11 +96,11 @@ void FakeHost::start_pool(const PoolPlan& plan) {
   answers_.emplace_back([this] { loop->on_pool_started(); });
 }
 
-void FakeHost::end_pool(Duration, const LaunchRequest&) {
+void FakeHost::end_pool(Duration, const std::optional<LaunchRequest>&) {
   answers_.emplace_back([this] {
     Remains remains;
     for (int rank = 0; rank < ranks(); ++rank) remains.evidence.ranks.push_back({.rank = rank});
-    if (unkillable) remains.survivor = "process 7 (train)";
+    if (unkillable) remains.survivor = "process 7 (train) on node-7";
     pool_alive = unkillable;
     loop->on_pool_ended(remains);
   });

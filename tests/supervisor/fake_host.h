@@ -11,7 +11,7 @@
 namespace supervise::supervisor {
 
 /// Drives a RunLoop with a pool, a writer and a clock that are all turned by hand.
-class FakeHost final : public Commands {
+class FakeHost final : public Commands, public PoolCommands {
  public:
   /// Starts the run, and its first attempt.
   explicit FakeHost(Options given, History history = {});
@@ -67,7 +67,7 @@ class FakeHost final : public Commands {
     return found;
   }
 
-  [[nodiscard]] int ranks() const { return plans.back().ranks.value_or(1); }
+  [[nodiscard]] int ranks() const { return plans.back().seat.world; }
   void tick();
 
   [[nodiscard]] Time now() const override { return now_; }
@@ -79,7 +79,7 @@ class FakeHost final : public Commands {
   void start_pool(const PoolPlan& plan) override;
   void signal_pool(int) override {}
   void dump_stacks() override {}
-  void end_pool(Duration, const LaunchRequest&) override;
+  void end_pool(Duration, const std::optional<LaunchRequest>&) override;
   void recover_pool(std::int64_t, int processes, const LaunchRequest&) override;
   void sample_now() override;
   void send(int rank, const ToRank& message, const Files&) override { sent_[rank].push_back(message); }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "supervisor/host/rank_server.h"
+#include "supervisor/node/rank_server.h"
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/messages.h"
 
@@ -41,9 +41,9 @@ TEST(Messages, ToleratesWhatALaterReleaseMayAdd) {
 TEST(RankServer, AdmitsOnlyTheHolderOfTheToken) {
   EventLoop events;
   std::vector<int> admitted;
-  RankServer server(events, {[&](const from_rank::Hello& hello) {
+  RankServer server(events, {[&](const from_rank::Hello& hello, const PoolEvents::Reply& reply) {
                                admitted.push_back(hello.rank);
-                               return to_rank::Welcome{};
+                               reply(to_rank::Welcome{});
                              },
                              [](int, const FromRank&, const Files&) {}, [](int) {}});
   const HeartbeatPage page;

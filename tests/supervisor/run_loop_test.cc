@@ -193,8 +193,12 @@ TEST(RunLoop, AWorkerThatDoesNotFitThePoolEndsTheRun) {
                                         {protocol_version, "", 2, 2},
                                         {protocol_version, "", 0, 2}}) {
     FakeHost host(two_ranks);
-    EXPECT_TRUE(std::holds_alternative<to_rank::Welcome>(host.loop->on_hello({protocol_version, "", 0, 2})));
-    EXPECT_TRUE(std::holds_alternative<to_rank::Refused>(host.loop->on_hello(hello)));
+    ToRank answer;
+    const auto note = [&](const ToRank& given) { answer = given; };
+    host.loop->on_hello({protocol_version, "", 0, 2}, note);
+    EXPECT_TRUE(std::holds_alternative<to_rank::Welcome>(answer));
+    host.loop->on_hello(hello, note);
+    EXPECT_TRUE(std::holds_alternative<to_rank::Refused>(answer));
     host.settle();
     EXPECT_EQ(host.exit_code, 125);
   }

@@ -30,10 +30,22 @@ struct Keep {
   std::string highest = {};  ///< Also the one with the highest value of this Worker::metric.
 };
 
+/// How several nodes become one pool. What is left empty comes from the scheduler; docs/clusters.md says how.
+struct Cluster {
+  std::optional<int> nodes = {};
+  std::optional<int> node_rank = {};  ///< If unknown, the node at `master_addr` is node 0, and it numbers the others.
+  std::string master_addr = {};       ///< Of node 0.
+  std::optional<int> master_port = {};
+  std::string id = {};  ///< Nodes join only those with the same.
+  std::chrono::milliseconds join_timeout = std::chrono::minutes(5);
+  std::chrono::milliseconds node_timeout = std::chrono::seconds(30);  ///< A node that is silent for longer is lost.
+  bool requeue = true;                                                ///< Ask Slurm to run a stopped job again.
+};
+
 /// How to supervise a run. Each has a flag of the same name, which docs/cli.md describes. New options are added at the
 /// end, so set them by name.
 struct Options {
-  std::optional<int> ranks = {};  ///< Empty starts one child with no rank variables.
+  std::optional<int> ranks = {};  ///< On each node. Empty starts one child with no rank variables.
   std::filesystem::path run_dir = {};
   bool fresh = false;
   int max_restarts = 8;  ///< Counts restarts without progress.
@@ -47,6 +59,10 @@ struct Options {
   std::vector<std::string> knobs = {};  ///< Each as --knob takes it.
   std::vector<Signature> signatures = {};
   Policy policy = {};
+  bool standby = false;
+  Cluster cluster = {};
+  std::string on_event = {};              ///< A shell command.
+  std::filesystem::path prometheus = {};  ///< A file for the textfile collector.
 };
 
 }  // namespace supervise

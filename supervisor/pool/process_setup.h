@@ -18,7 +18,7 @@ class ProcessSetup {
   [[nodiscard]] const rlimit& open_files() const { return open_files_; }
   /// Descriptors beyond the standard three that the shell gave us for the command, as for `<(...)`.
   [[nodiscard]] const std::vector<int>& inherited() const { return inherited_; }
-  /// Those that the event loop should handle.
+  /// Those that the event loop should handle, beside SIGCHLD.
   [[nodiscard]] const std::vector<int>& signals() const { return signals_; }
   /// A rank that is killed inside a debugger leaves the terminal without echo.
   void restore_terminal() const;

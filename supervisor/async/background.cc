@@ -1,10 +1,11 @@
-#include "supervisor/host/background.h"
+#include "supervisor/async/background.h"
 
 namespace supervise::supervisor {
 
 Background::Background() : thread_(start_thread([this] { work(); })) {}
 
-Background::~Background() {
+void Background::finish() {
+  if (!thread_.joinable()) return;
   run([this] { closing_ = true; });
   thread_.join();
 }

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "supervisor/host/event_loop.h"
+#include "supervisor/async/event_loop.h"
 #include "supervisor/pool/spawn.h"
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/writer_messages.h"

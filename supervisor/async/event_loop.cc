@@ -1,4 +1,4 @@
-#include "supervisor/host/event_loop.h"
+#include "supervisor/async/event_loop.h"
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -22,6 +22,17 @@ void repeat(const std::shared_ptr<Source>& source, Wait wait, const Handler& han
   });
 }
 
+EventLoop::Subscription when_ready(asio::io_context& io, int fd, asio::posix::stream_descriptor::wait_type what,
+                                   const EventLoop::Handler& handler) {
+  using Source = asio::posix::stream_descriptor;
+  const std::shared_ptr<Source> source(new Source(io, fd), [](Source* borrowed) {
+    borrowed->release();
+    delete borrowed;
+  });
+  repeat(source, [what](Source& on, auto then) { on.async_wait(what, std::move(then)); }, handler);
+  return source;
+}
+
 }  // namespace
 
 struct EventLoop::Context {
@@ -36,13 +47,11 @@ void EventLoop::stop() { context_->io.stop(); }
 void EventLoop::post(Handler handler) { asio::post(context_->io, std::move(handler)); }
 
 EventLoop::Subscription EventLoop::when_readable(int fd, const Handler& handler) {
-  using Source = asio::posix::stream_descriptor;
-  const std::shared_ptr<Source> source(new Source(context_->io, fd), [](Source* borrowed) {
-    borrowed->release();
-    delete borrowed;
-  });
-  repeat(source, [](Source& on, auto then) { on.async_wait(Source::wait_read, std::move(then)); }, handler);
-  return source;
+  return when_ready(context_->io, fd, asio::posix::stream_descriptor::wait_read, handler);
+}
+
+EventLoop::Subscription EventLoop::when_writable(int fd, const Handler& handler) {
+  return when_ready(context_->io, fd, asio::posix::stream_descriptor::wait_write, handler);
 }
 
 EventLoop::Subscription EventLoop::every(Duration period, const Handler& handler) {

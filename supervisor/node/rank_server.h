@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "supervisor/host/event_loop.h"
-#include "supervisor/loop/hang_watch.h"
+#include "supervisor/async/event_loop.h"
+#include "supervisor/loop/commands.h"
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/heartbeat_page.h"
 #include "supervisor/protocol/messages.h"
@@ -19,7 +19,7 @@ namespace supervise::supervisor {
 class RankServer {
  public:
   struct Handlers {
-    std::function<ToRank(const from_rank::Hello&)> on_hello;
+    std::function<void(const from_rank::Hello&, const PoolEvents::Reply&)> on_hello;
     std::function<void(int rank, const FromRank&, const Files&)> on_message;
     std::function<void(int rank)> on_left;
   };
@@ -41,7 +41,8 @@ class RankServer {
     Channel channel;
     EventLoop::Subscription readable;
     std::optional<int> rank;
-    std::optional<HeartbeatPage> page;
+    std::optional<HeartbeatPage> page;  ///< From its hello on.
+    std::shared_ptr<void> alive = std::make_shared<char>();
   };
   using Position = std::list<Connection>::iterator;
 

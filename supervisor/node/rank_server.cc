@@ -1,6 +1,7 @@
-#include "supervisor/host/rank_server.h"
+#include "supervisor/node/rank_server.h"
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <system_error>
 
@@ -33,9 +34,9 @@ void RankServer::read(Position connection) {
     const auto packet = connection->channel.receive();
     if (!packet) break;
     const auto message = decode<FromRank>(packet->text);
-    if (!connection->rank) {
+    if (!connection->page) {
       stranger = !message || !greet(*connection, *message, packet->files);
-    } else if (message && !is_launchers_cleanup(*message)) {
+    } else if (connection->rank && message && !is_launchers_cleanup(*message)) {
       handlers_.on_message(*connection->rank, *message, packet->files);
     }
   }
@@ -60,12 +61,14 @@ bool RankServer::greet(Connection& connection, const FromRank& message, const Fi
   } catch (const std::system_error&) {
     return false;
   }
-  const ToRank answer = handlers_.on_hello(*hello);
-  connection.channel.send(encode(answer));
-  if (std::holds_alternative<to_rank::Welcome>(answer)) {
-    connection.rank = hello->rank;
-    ranks_[hello->rank] = &connection;
-  }
+  handlers_.on_hello(
+      *hello, [this, &connection, alive = std::weak_ptr(connection.alive), rank = hello->rank](const ToRank& answer) {
+        if (alive.expired()) return;
+        connection.channel.send(encode(answer));
+        if (!std::holds_alternative<to_rank::Welcome>(answer)) return;
+        connection.rank = rank;
+        ranks_[rank] = &connection;
+      });
   return true;
 }
 
@@ -84,10 +87,14 @@ std::map<int, RankPulse> RankServer::pulses() const {
     const Pulse& pulse = connection->page->pulse();
     const Phase phase = pulse.phase;
     const std::int64_t epoch = pulse.epoch;
+    const double loss = pulse.loss;
+    const std::int64_t total = pulse.total_steps;
     all[rank] = {{.phase = phase >= Phase::unknown && phase <= Phase::save ? phase : Phase::unknown,
                   .step = std::clamp<std::int64_t>(pulse.step, 0, INT64_MAX / 4),
                   .epoch = epoch >= 0 ? std::optional(epoch) : std::nullopt},
-                 pulse.beats};
+                 pulse.beats,
+                 std::isfinite(loss) ? std::optional(loss) : std::nullopt,
+                 total > 0 ? std::optional(total) : std::nullopt};
   }
   return all;
 }

@@ -27,6 +27,8 @@ class EventLoop {
   void post(Handler handler);
   /// The descriptor must stay open as long as the subscription.
   [[nodiscard]] Subscription when_readable(int fd, const Handler& handler);
+  /// A descriptor can have one subscription, so watch a duplicate to wait for both.
+  [[nodiscard]] Subscription when_writable(int fd, const Handler& handler);
   [[nodiscard]] Subscription every(Duration period, const Handler& handler);
   [[nodiscard]] Subscription on_signals(const std::vector<int>& signals, const std::function<void(int)>& handler);
 

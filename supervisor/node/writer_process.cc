@@ -1,4 +1,4 @@
-#include "supervisor/host/writer_process.h"
+#include "supervisor/node/writer_process.h"
 
 namespace supervise::supervisor {
 

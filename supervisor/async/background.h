@@ -16,8 +16,10 @@ class Background {
   Background();
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
-  /// Finishes what was given.
-  ~Background();
+  ~Background() { finish(); }
+
+  /// Waits for what was given. No later task is run.
+  void finish();
 
   /// The task must not throw.
   void run(std::function<void()> task);

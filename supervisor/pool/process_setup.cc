@@ -1,4 +1,4 @@
-#include "supervisor/host/process_setup.h"
+#include "supervisor/pool/process_setup.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -16,7 +16,7 @@ bool owns_terminal() { return ::tcgetpgrp(STDIN_FILENO) == ::getpgrp(); }
 
 }  // namespace
 
-ProcessSetup::ProcessSetup() : signals_{SIGCHLD, SIGTERM, SIGINT, SIGUSR1, SIGTSTP, SIGWINCH} {
+ProcessSetup::ProcessSetup() : signals_{SIGTERM, SIGINT, SIGUSR1, SIGTSTP, SIGWINCH} {
   // A closed standard stream would be filled by the next file that we open, and output would go into it.
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(stream, F_GETFD) < 0) checked(::open("/dev/null", O_RDWR), "open /dev/null");
@@ -36,6 +36,7 @@ ProcessSetup::ProcessSetup() : signals_{SIGCHLD, SIGTERM, SIGINT, SIGUSR1, SIGTS
     signals_.push_back(SIGHUP);
   sigset_t handled;
   sigemptyset(&handled);
+  sigaddset(&handled, SIGCHLD);
   for (const int signal : signals_) sigaddset(&handled, signal);
   ::pthread_sigmask(SIG_UNBLOCK, &handled, nullptr);
 

@@ -1,0 +1,3 @@
+target_sources(supervise_worker PRIVATE
+  redactor.cc
+  system.cc)

@@ -1,0 +1,3 @@
+target_sources(supervise_supervisor PRIVATE
+  entry.cc
+  owner.cc)

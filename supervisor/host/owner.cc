@@ -1,0 +1,89 @@
+#include "supervisor/host/owner.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <system_error>
+
+#include "supervisor/base/exit_codes.h"
+#include "supervisor/base/redactor.h"
+
+namespace supervise::supervisor {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::int64_t as_knob_value(rlim_t limit) { return static_cast<std::int64_t>(std::min<rlim_t>(limit, rlim_t{1} << 20)); }
+
+}  // namespace
+
+Owner::Owner(const Node::Program& program)
+    : program_(program),
+      directory_(program.options.run_dir, program.job.command),
+      node_(program, {.run_dir = directory_.path(),
+                      .marker = directory_.identity() + ':' + random_hex(8),
+                      .fence = directory_.fence()}),
+      scheduler_(program.options, directory_.path(), node_) {}
+
+int Owner::run() {
+  if (std::filesystem::exists(directory_.path() / journal_name)) clear_leftovers(directory_.identity() + ':');
+  begin(NodeMap({program_.options.ranks.value_or(1)}), node_);
+  node_.report_to(*loop_);
+  outcome_.exit_code = node_.run();
+  outcome_.message = Redactor(program_.job.command)(outcome_.message);
+  observers_->finish();
+  scheduler_.conclude(outcome_);
+  return outcome_.exit_code;
+}
+
+void Owner::begin(const NodeMap& node_map, PoolCommands& pool) {
+  const Options& options = program_.options;
+  const rlimit& open_files = program_.process.open_files();
+  KnobSet knobs({.command = program_.wrapped.knobs(),
+                 .ranks = options.ranks,
+                 .allows_fewer_ranks = program_.wrapped.allows_fewer_ranks() && node_map.uniform(),
+                 .open_files = as_knob_value(open_files.rlim_cur),
+                 .most_open_files = as_knob_value(open_files.rlim_max)});
+  directory_.open(options.fresh, knobs.given(), node_map.nodes());
+  if (options.run_dir.empty()) say(Tone::note, "the run directory is " + directory_.name());
+  for (const std::string& note : directory_.notes()) say(Tone::note, note);
+
+  observers_.emplace(options, directory_.path(), node_);
+  observers_->on_event(*directory_.history().started, directory_.history());
+  loop_.emplace(Run{options, directory_.name(), directory_.history(), node_map, *this, pool}, directory_.path(),
+                std::move(knobs));
+  loop_->start();
+}
+
+void Owner::say(Tone tone, const std::string& text) {
+  node_.say(tone, text);
+  if (tone == Tone::error) outcome_.message = text;
+}
+
+void Owner::record(const Event& event) {
+  if (const auto* stopping = std::get_if<event::Stopping>(&event)) outcome_.signal = stopping->signal;
+  node_.background().run([this, event] {
+    try {
+      directory_.record(event);
+      journal_behind_ = false;
+    } catch (const Superseded&) {
+      node_.report_current_exception();
+    } catch (const std::system_error& error) {
+      if (!std::exchange(journal_behind_, true))
+        node_.say(Tone::warning, fmt::format("the journal is behind: {}", error.what()));
+    }
+  });
+  observers_->on_event(event, loop_->history());
+}
+
+void Owner::publish(const Live& live) {
+  observers_->on_live(live, loop_->history());
+  if (node_.background().busy_for() >= 1s) return;
+  node_.off_loop([this, live] {
+    directory_.file_system().check();
+    write_live(directory_.path(), live);
+    return [] {};
+  });
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "supervisor/loop/run_loop.h"
+#include "supervisor/node/node.h"
+#include "supervisor/observe/observers.h"
+#include "supervisor/run_dir/run_directory.h"
+#include "supervisor/scheduler/scheduler.h"
+
+namespace supervise::supervisor {
+
+/// The supervisor that owns the run directory and runs the loop: the only one, or node 0 of several.
+class Owner final : public Commands {
+ public:
+  /// Takes the run directory. Throws Error.
+  explicit Owner(const Node::Program& program);
+  Owner(const Owner&) = delete;
+  Owner& operator=(const Owner&) = delete;
+  ~Owner() override { node_.background().finish(); }
+
+  /// Returns the exit code.
+  int run();
+
+ private:
+  [[nodiscard]] Time now() const override { return Clock::now(); }
+  void say(Tone tone, const std::string& text) override;
+  void record(const Event& event) override;
+  void publish(const Live& live) override;
+  void exit(int code) override { node_.quit(code); }
+
+  void begin(const NodeMap& node_map, PoolCommands& pool);
+
+  const Node::Program program_;
+  RunDirectory directory_;
+  Node node_;
+  Scheduler scheduler_;
+  std::optional<Observers> observers_;
+  std::optional<RunLoop> loop_;
+  Outcome outcome_;
+  bool journal_behind_ = false;  // The background thread's own.
+};
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,14 @@
+target_sources(supervise_supervisor PRIVATE
+  attempt.cc
+  committer.cc
+  hang_watch.cc
+  knob_set.cc
+  narration.cc
+  node_map.cc
+  restorer.cc
+  run_loop.cc
+  schedule.cc
+  slot_table.cc
+  snapshots.cc
+  workers.cc
+  writer_queue.cc)

@@ -1,0 +1,5 @@
+target_sources(supervise_supervisor PRIVATE
+  node.cc
+  rank_server.cc
+  vetting.cc
+  writer_process.cc)

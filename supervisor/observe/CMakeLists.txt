@@ -1,0 +1,1 @@
+target_sources(supervise_supervisor PRIVATE)

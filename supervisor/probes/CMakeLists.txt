@@ -1,0 +1,7 @@
+target_sources(supervise_supervisor PRIVATE
+  descendants.cc
+  gpu_memory.cc
+  kernel_memory.cc
+  pool_watch.cc
+  process_memory.cc
+  stack_symbols.cc)

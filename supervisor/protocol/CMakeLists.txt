@@ -1,0 +1,4 @@
+target_sources(supervise_worker PRIVATE
+  channel.cc
+  heartbeat_page.cc
+  messages.cc)

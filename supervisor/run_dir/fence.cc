@@ -1,0 +1,94 @@
+#include "supervisor/run_dir/fence.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "checkpoint/io/posix.h"
+#include "supervisor/base/system.h"
+
+namespace supervise::supervisor {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// It is removed, not renamed: an NFS client would go on reaching a renamed folder by its handle.
+void tear_down(const fs::path& fence) {
+  // Its owner may be passing files through it.
+  constexpr int most_tries = 100;
+  std::error_code error;
+  for (int tries = 0; tries < most_tries; ++tries) {
+    fs::remove_all(fence, error);
+    if (!error) return;
+    // NFS keeps a file that is open elsewhere under a hidden name, so the rest of the run directory takes it.
+    std::error_code ignored;
+    for (const fs::directory_entry& held : fs::directory_iterator(fence, ignored))
+      fs::rename(held, fence.parent_path().parent_path() / held.path().filename(), ignored);
+  }
+  throw std::system_error(error, "cannot remove " + fence.string());
+}
+
+}  // namespace
+
+Fence::Fence(const fs::path& run_dir) : folder_(run_dir / "owners" / random_hex(16)), creator_(::getpid()) {
+  checkpoint::FileSystem& disk = checkpoint::real_file_system();
+  disk.make_folder(folder_.parent_path());
+  // Ours comes first, so that of two who do this at once, at least one finds the other.
+  disk.make_folder(folder_);
+  for (const std::string& name : disk.list(folder_.parent_path())) {
+    if (name == folder_.filename()) continue;
+    tear_down(folder_.parent_path() / name);
+    displaced_another_ = true;
+  }
+}
+
+Fence::~Fence() {
+  std::error_code ignored;
+  if (::getpid() == creator_) fs::remove_all(folder_, ignored);
+}
+
+void FencedFileSystem::check() const {
+  if (::access(fence_.c_str(), F_OK) != 0 && (errno == ENOENT || errno == ESTALE)) throw Superseded();
+}
+
+fs::path FencedFileSystem::passage() const { return fence_ / random_hex(12); }
+
+std::unique_ptr<checkpoint::File> FencedFileSystem::open(const fs::path& path, checkpoint::Access access) {
+  if (access != checkpoint::Access::read) check();
+  return real_.open(path, access);
+}
+
+void FencedFileSystem::make_folder(const fs::path& folder) {
+  check();
+  real_.make_folder(folder);
+}
+
+void FencedFileSystem::rename(const fs::path& from, const fs::path& to) {
+  // A second name, because the file must not be under neither if we crash in between.
+  const fs::path inside = passage();
+  if (::link(from.c_str(), inside.c_str()) != 0) {
+    // Such as a file system without hard links, which leaves only the check.
+    check();
+    return real_.rename(from, to);
+  }
+  if (std::rename(inside.c_str(), to.c_str()) != 0) {
+    const int error = errno;
+    check();
+    ::unlink(inside.c_str());
+    errno = error;
+    checkpoint::throw_errno("rename", from.native() + " to " + to.native());
+  }
+  real_.sync_folder(to.parent_path());
+  remove(from);
+}
+
+void FencedFileSystem::remove(const fs::path& path) {
+  const fs::path inside = passage();
+  if (std::rename(path.c_str(), inside.c_str()) == 0) return real_.remove(inside);
+  const int error = errno;
+  check();
+  // Such as a full disk, or checkpoints on another one.
+  if (error != ENOENT) real_.remove(path);
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,63 @@
+// A lock on a shared file system can lapse while its holder lives on, and a check before each change would leave a
+// gap. So an owner changes the run through a folder of its own, RUN_DIR/owners/NAME, and the next owner first removes
+// that folder: from then on the file system itself refuses every rename and deletion of the old one.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <system_error>
+
+#include "checkpoint/io/file_system.h"
+
+namespace supervise::supervisor {
+
+/// Another process has become the run's owner.
+class Superseded : public std::system_error {
+ public:
+  Superseded() : std::system_error(ESTALE, std::generic_category(), "another supervisor has taken over the run") {}
+};
+
+/// Makes this process the run's only owner, for as long as no other does the same.
+class Fence {
+ public:
+  /// Throws std::system_error.
+  explicit Fence(const std::filesystem::path& run_dir);
+  Fence(const Fence&) = delete;
+  Fence& operator=(const Fence&) = delete;
+  ~Fence();
+
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+  /// Whether an earlier owner had not left, and so may still hold files open.
+  [[nodiscard]] bool displaced_another() const { return displaced_another_; }
+
+ private:
+  std::filesystem::path folder_;
+  pid_t creator_;
+  bool displaced_another_ = false;
+};
+
+/// The real file system, for the owner of `fence`. What would change anything throws Superseded once that is gone.
+/// Files that are open stay writable, but a new owner uses none of them.
+class FencedFileSystem final : public checkpoint::FileSystem {
+ public:
+  explicit FencedFileSystem(std::filesystem::path fence) : fence_(std::move(fence)) {}
+
+  /// Throws Superseded.
+  void check() const;
+
+  std::unique_ptr<checkpoint::File> open(const std::filesystem::path& path, checkpoint::Access access) override;
+  std::vector<std::string> list(const std::filesystem::path& folder) override { return real_.list(folder); }
+  void make_folder(const std::filesystem::path& folder) override;
+  /// A crash may leave the file under both names.
+  void rename(const std::filesystem::path& from, const std::filesystem::path& to) override;
+  void remove(const std::filesystem::path& path) override;
+  void sync_folder(const std::filesystem::path& folder) override { real_.sync_folder(folder); }
+
+ private:
+  [[nodiscard]] std::filesystem::path passage() const;
+
+  std::filesystem::path fence_;
+  checkpoint::FileSystem& real_ = checkpoint::real_file_system();
+};
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,2 @@
+target_sources(supervise_supervisor PRIVATE
+  placement.cc)

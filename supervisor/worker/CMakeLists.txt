@@ -1,0 +1,10 @@
+target_sources(supervise_worker PRIVATE
+  crash_stack.cc
+  dealing.cc
+  lone_link.cc
+  mailbox.cc
+  rank_slots.cc
+  sampler.cc
+  stop_signals.cc
+  supervised_link.cc
+  worker.cc)
