@@ -2,6 +2,5 @@ target_sources(supervise_supervisor PRIVATE
   keeper.cc
   pool.cc
   process_setup.cc
-  process_table.cc
   rank_environment.cc
   spawn.cc)

@@ -14,7 +14,7 @@
 
 #include "supervise/error.h"
 #include "supervisor/base/system.h"
-#include "supervisor/pool/process_table.h"
+#include "supervisor/probes/process_table.h"
 
 namespace supervise::supervisor {
 namespace {

@@ -10,9 +10,9 @@
 #include "supervisor/loop/commands.h"
 #include "supervisor/output/relay.h"
 #include "supervisor/pool/keeper.h"
-#include "supervisor/pool/process_table.h"
 #include "supervisor/pool/spawn.h"
 #include "supervisor/probes/pool_watch.h"
+#include "supervisor/probes/process_table.h"
 
 namespace supervise::supervisor {
 

@@ -4,4 +4,5 @@ target_sources(supervise_supervisor PRIVATE
   kernel_memory.cc
   pool_watch.cc
   process_memory.cc
+  process_table.cc
   stack_symbols.cc)

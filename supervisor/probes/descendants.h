@@ -6,7 +6,7 @@
 
 #include "checkpoint/io/descriptor.h"
 #include "policies/diagnosis/evidence.h"
-#include "supervisor/pool/process_table.h"
+#include "supervisor/probes/process_table.h"
 
 namespace supervise::supervisor {
 

@@ -11,10 +11,10 @@
 
 #include "policies/diagnosis/evidence.h"
 #include "supervisor/base/system.h"
-#include "supervisor/pool/process_table.h"
 #include "supervisor/probes/descendants.h"
 #include "supervisor/probes/kernel_memory.h"
 #include "supervisor/probes/pool_sample.h"
+#include "supervisor/probes/process_table.h"
 
 namespace supervise::supervisor {
 

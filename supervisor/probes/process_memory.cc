@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "supervisor/pool/process_table.h"
+#include "supervisor/probes/process_table.h"
 
 namespace supervise::supervisor {
 namespace {

@@ -1,4 +1,4 @@
-#include "supervisor/pool/process_table.h"
+#include "supervisor/probes/process_table.h"
 
 #include <dirent.h>
 #include <fmt/format.h>
