@@ -4,7 +4,8 @@
 #include <sys/syscall.h>
 
 #include <array>
-#include <charconv>
+
+#include "supervisor/base/numbers.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -29,8 +30,7 @@ std::optional<policies::Ending> ending_of(const Descriptor& handle) {
 
 std::optional<int> own_rank(pid_t pid) {
   for (const char* name : {"RANK", "LOCAL_RANK"}) {
-    const std::string text = variable_of(pid, name).value_or("");
-    if (int rank = 0; std::from_chars(text.data(), text.data() + text.size(), rank).ec == std::errc{}) return rank;
+    if (const auto rank = parse_integer(variable_of(pid, name).value_or(""))) return rank;
   }
   return std::nullopt;
 }

@@ -11,8 +11,9 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr const char* tag = "message";
-constexpr std::array<std::string_view, 9> trouble_names{
-    "other", "too-late", "no-slot", "damaged", "mismatch", "not-finite", "ranks-disagree", "disk-full", "missing"};
+constexpr std::array<std::string_view, 10> trouble_names{"other",    "too-late",   "no-slot",        "damaged",
+                                                         "mismatch", "not-finite", "ranks-disagree", "disk-full",
+                                                         "missing",  "changed"};
 
 Trouble trouble_of_current_exception() {
   try {

@@ -36,6 +36,7 @@ enum class Trouble {
   ranks_disagree,
   disk_full,
   missing,  ///< A file is not there. On a shared file system, it may only not be visible yet.
+  changed,  ///< State changed while an overlapped snapshot was copying it.
 };
 std::string_view to_string(Trouble trouble);
 void parse(std::string_view name, Trouble& trouble);
@@ -132,13 +133,15 @@ struct Copying {
 struct Taken {
   static constexpr const char* kind = "taken";
   std::int64_t sequence = 0;
-  Duration blocked{};
+  Duration blocked{};  ///< What it cost training: the waits, and what an overlapped copy took of the trainer's cores.
   std::optional<Problem> problem;
+  double busy = 0;  ///< The share of the node's cores that its ranks have been using, from 0 to 1.
 
   void fields(auto& field) {
     field("sequence", sequence);
     field("blocked", blocked);
     field("problem", problem);
+    field("busy", busy);
   }
 };
 
@@ -223,15 +226,17 @@ struct Release {
 struct Take {
   static constexpr const char* kind = "take";
   checkpoint::SnapshotInfo info;
-  std::optional<int> slot;  ///< Without one, the rank writes its share to disk.
-  bool wanted = false;      ///< It answers a Want. Otherwise it names a future step.
-  bool then_stop = false;   ///< stopping() then waits for Stop or Cancel.
+  std::optional<int> slot;   ///< Without one, the rank writes its share to disk.
+  bool wanted = false;       ///< It answers a Want. Otherwise it names a future step.
+  bool then_stop = false;    ///< stopping() then waits for Stop or Cancel.
+  bool may_overlap = false;  ///< The rank may train on while it copies, and send Taken later.
 
   void fields(auto& field) {
     field("snapshot", info);
     field("slot", slot);
     field("wanted", wanted);
     field("then_stop", then_stop);
+    field("may_overlap", may_overlap);
   }
 };
 

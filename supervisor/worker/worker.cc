@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <stdexcept>
 
+#include "supervisor/base/numbers.h"
 #include "supervisor/worker/crash_stack.h"
 #include "supervisor/worker/link.h"
 
@@ -22,12 +22,8 @@ std::atomic<pid_t> process_with_worker{0};
 int from_environment(const char* name, int otherwise) {
   const auto text = supervisor::environment(name);
   if (!text) return otherwise;
-  int value = 0;
-  const char* end = text->data() + text->size();
-  if (const auto parsed = std::from_chars(text->data(), end, value); parsed.ec != std::errc{} || parsed.ptr != end) {
-    throw Error(fmt::format("{} is '{}', which is not a number", name, *text), fmt::format("unset {}", name));
-  }
-  return value;
+  if (const auto value = supervisor::parse_integer(*text)) return *value;
+  throw Error(fmt::format("{} is '{}', which is not a number", name, *text), fmt::format("unset {}", name));
 }
 
 checkpoint::Place find_place(const WorkerOptions& options) {
@@ -210,6 +206,11 @@ void Worker::evaluate(const std::function<void()>& body) {
 }
 
 void Worker::epoch(std::int64_t number) { impl_->trainee.pulse().epoch.store(number, std::memory_order_relaxed); }
+
+void Worker::total_steps(std::int64_t count) {
+  if (count < 0) throw std::invalid_argument(fmt::format("Worker::total_steps(): {} is negative", count));
+  impl_->trainee.pulse().total_steps.store(count, std::memory_order_relaxed);
+}
 
 void Worker::metric(std::string_view name, double value) {
   if (impl_->stage != Impl::Stage::evaluating) impl_->expect(Impl::Stage::training, "metric");

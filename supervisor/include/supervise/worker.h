@@ -103,6 +103,8 @@ class Worker {
 
   /// Names the epoch in messages. Sampler calls it for you.
   void epoch(std::int64_t number);
+  /// Says at which step the run will end, so that `supervise status` can tell the time left. 0 means unknown.
+  void total_steps(std::int64_t count);
   /// Records a result for the current step, such as a validation loss, by which Keep picks the best checkpoint.
   /// Only rank 0's value counts.
   void metric(std::string_view name, double value);

@@ -92,6 +92,8 @@ void bind_worker(nb::module_& module) {
           },
           Unlocked())
       .def("epoch", forward(&Worker::epoch))
+      .def("total_steps", forward(&Worker::total_steps))
+      .def("heartbeat", forward(&Worker::heartbeat))
       .def("metric", forward(&Worker::metric), Unlocked())
       .def("stopping", forward(&Worker::stopping), Unlocked())
       .def("finish", forward(&Worker::finish), Unlocked())

@@ -154,6 +154,10 @@ class Worker:
         """
         self._native.step(None if loss is None else _number(loss))
 
+    def heartbeat(self) -> None:
+        """Shows that the rank is alive during long work between steps, such as rebuilding a data set."""
+        self._native.heartbeat()
+
     def evaluate(self, body: Callable[[], T]) -> T:
         """Takes a snapshot, then returns `body()`, run as the eval phase. A crash in it loses no training."""
         results = []
@@ -163,6 +167,10 @@ class Worker:
     def epoch(self, number: int) -> None:
         """Names the epoch in messages. Sampler calls it for you."""
         self._native.epoch(number)
+
+    def total_steps(self, count: int) -> None:
+        """Says at which step the run will end, so that `supervise status` can tell the time left. 0 means unknown."""
+        self._native.total_steps(count)
 
     def metric(self, name: str, value: SupportsFloat) -> None:
         """Records a result for the current step, by which Keep picks the best checkpoint. Rank 0's value counts."""

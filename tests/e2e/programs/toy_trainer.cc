@@ -183,6 +183,7 @@ int train() {
   const std::int64_t steps = setting("steps", 100);
   const std::int64_t eval_every = setting("eval_every", 0);
   std::vector<char> hog;
+  worker.total_steps(steps);
 
   auto done = worker.restore();
   say(fmt::format("rank {} pid {} begins at {} with micro-batch {}", worker.rank(), ::getpid(), done,

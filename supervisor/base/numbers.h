@@ -1,0 +1,19 @@
+#pragma once
+
+#include <charconv>
+#include <concepts>
+#include <optional>
+#include <string_view>
+
+namespace supervise::supervisor {
+
+/// Empty unless the whole text is a decimal number that fits the type.
+template <std::integral Integer = int>
+std::optional<Integer> parse_integer(std::string_view text) {
+  Integer value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  return error == std::errc{} && stop == end ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace supervise::supervisor
