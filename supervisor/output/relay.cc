@@ -57,18 +57,29 @@ Relay::Relay(Console& console, std::filesystem::path folder, int first_rank)
       first_rank_(first_rank),
       finishing_(checked(::eventfd(0, EFD_CLOEXEC), "create an eventfd")) {}
 
-Descriptor Relay::add_stream(Outlet& outlet) {
-  auto terminal = ::isatty(outlet.fd()) != 0 ? open_terminal() : std::nullopt;
-  auto [source, sink] = terminal ? std::move(*terminal) : open_pipe();
+Relay::RankStreams Relay::open_streams(Console& console) {
+  const auto open = [](const Outlet& outlet) {
+    auto terminal = ::isatty(outlet.fd()) != 0 ? open_terminal() : std::nullopt;
+    if (terminal) copy_terminal_size(outlet.fd(), terminal->first.get());
+    return terminal ? std::move(*terminal) : open_pipe();
+  };
+  RankStreams streams;
+  std::tie(streams.sources.out, streams.ends.out) = open(console.out());
+  if (!console.merged()) std::tie(streams.sources.err, streams.ends.err) = open(console.err());
+  return streams;
+}
+
+void Relay::add_stream(Outlet& outlet, Descriptor source) {
   ::fcntl(source.get(), F_SETFL, O_NONBLOCK);
   copy_terminal_size(outlet.fd(), source.get());
   streams_.push_back({.source = std::move(source), .outlet = &outlet, .rank = seen_.size() - 1});
-  return std::move(sink);
 }
 
-Relay::RankEnds Relay::add_rank() {
+Relay::RankEnds Relay::add_rank(RankStreams streams) {
   seen_.emplace_back();
-  return {add_stream(console_.out()), console_.merged() ? Descriptor() : add_stream(console_.err())};
+  add_stream(console_.out(), std::move(streams.sources.out));
+  if (streams.sources.err) add_stream(console_.err(), std::move(streams.sources.err));
+  return std::move(streams.ends);
 }
 
 void Relay::start() {

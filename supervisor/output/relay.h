@@ -26,13 +26,21 @@ class Relay {
     Descriptor err;
   };
 
+  /// A rank's pipes or terminals. They can be opened before its attempt begins.
+  struct RankStreams {
+    RankEnds ends;
+    RankEnds sources;  ///< For the relay to read.
+  };
+  static RankStreams open_streams(Console& console);
+
   Relay(Console& console, std::filesystem::path folder, int first_rank);
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
   ~Relay() { finish(); }
 
   /// Ranks are added in order, before start().
-  RankEnds add_rank();
+  RankEnds add_rank() { return add_rank(open_streams(console_)); }
+  RankEnds add_rank(RankStreams streams);
   void start();
   /// Passes on what has been written so far. It does not wait for the streams to close: a stray process may hold them.
   void finish();
@@ -61,7 +69,7 @@ class Relay {
     std::uint64_t bytes = 0;
   };
 
-  Descriptor add_stream(Outlet& outlet);
+  void add_stream(Outlet& outlet, Descriptor source);
   void run();
   [[nodiscard]] Duration hold_for(const Stream& stream) const;
   bool read(Stream& stream);
