@@ -14,9 +14,6 @@ constexpr Duration longest_pause = 250ms;
 constexpr Duration shortest_pause = 10ms;
 constexpr double fastest_growth = 4e9;  // Bytes a second that a process can touch.
 constexpr std::size_t longest_history = 512;
-// A rank may take a while to notice that a loader worker was killed. The machine's count also rises for strangers.
-constexpr Duration cgroup_window = 30s;
-constexpr Duration system_window = 3s;
 
 }  // namespace
 

@@ -22,6 +22,11 @@ namespace supervise::supervisor {
 /// history, and enforces --memory-limit as the kernel would: by killing the largest process.
 class PoolWatch {
  public:
+  /// How far back OOM kills count. A rank may take a while to notice that a loader worker was killed, and the machine's
+  /// count also rises for strangers.
+  static constexpr Duration cgroup_window = std::chrono::seconds(30);
+  static constexpr Duration system_window = std::chrono::seconds(3);
+
   /// Both are called on the watch's thread.
   struct Listener {
     std::function<void(const PoolSample&)> on_sample;

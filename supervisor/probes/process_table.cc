@@ -82,7 +82,7 @@ std::vector<ProcessInfo> PoolScanner::scan() {
     const auto info = strangers_.contains(pid) ? std::nullopt : inspect(pid);
     const bool foreign_parent =
         info && info->parent != ::getpid() && (info->parent == 0 || strangers_.contains(info->parent));
-    if (strangers_.contains(pid) || foreign_parent ||
+    if (strangers_.contains(pid) || foreign_parent || (info && set_aside_ && set_aside_(info->session)) ||
         (info && (info->started < since_ || info->session == our_session))) {
       strangers.insert(pid);
     } else if (info) {

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -46,14 +47,16 @@ policies::Ending decode_wait_status(int status);
 /// none is in ours. That leaves out the writer, the keeper and any child that we inherited from a shell.
 class PoolScanner {
  public:
-  /// `since` is when the pool's first process started.
-  explicit PoolScanner(std::uint64_t since) : since_(since) {}
+  /// `since` is when the pool's first process started. `set_aside` picks sessions of ours that are not the pool's.
+  explicit PoolScanner(std::uint64_t since, std::function<bool(pid_t session)> set_aside = {})
+      : since_(since), set_aside_(std::move(set_aside)) {}
 
   /// Zombies included, and each parent before its children.
   std::vector<ProcessInfo> scan();
 
  private:
   std::uint64_t since_;
+  std::function<bool(pid_t)> set_aside_;
   std::unordered_set<pid_t> strangers_;  // Spares reading every process of a busy machine each time.
 };
 
