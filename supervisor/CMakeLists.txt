@@ -22,6 +22,6 @@ else()
 endif()
 set_property(SOURCE pool/spawn.cc PROPERTY COMPILE_DEFINITIONS BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)
 
-foreach(folder async base cli cluster host loop node observe output pool probes protocol python run_dir scheduler worker writer)
+foreach(folder async base cli cluster host loop node observe output pool probes protocol python run_dir scheduler standby worker writer)
   add_subdirectory(${folder})
 endforeach()

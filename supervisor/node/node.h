@@ -15,6 +15,8 @@
 #include "supervisor/output/log.h"
 #include "supervisor/pool/pool.h"
 #include "supervisor/pool/process_setup.h"
+#include "supervisor/standby/standby.h"
+#include "supervisor/standby/suggestion.h"
 
 namespace supervise::supervisor {
 
@@ -77,7 +79,7 @@ class Node final : public PoolCommands {
   void kill_writer() override;
 
  private:
-  void spawn_pool(const PoolPlan& plan);
+  void spawn_pool(const PoolPlan& plan, const PythonCommand& python);
   void check_pool_gone();
   void on_signal(int signal);
   void on_reaped(pid_t pid, policies::Ending ending);
@@ -102,6 +104,9 @@ class Node final : public PoolCommands {
   Reaper reaper_;
   EventLoop::Subscription signals_;
   PoolEvents* listener_ = nullptr;
+  RankStarter cold_start_;
+  std::optional<Standby> standby_;
+  Suggestion suggestion_{log_};
   std::optional<RankServer> server_;
   std::shared_ptr<Pool> pool_;
   Seat seat_;

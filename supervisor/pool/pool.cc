@@ -11,25 +11,34 @@
 
 namespace supervise::supervisor {
 
-Pool::Pool(const PoolPlan& plan, Setup setup, Console& console, const Keeper& keeper)
+pid_t RankStarter::start(int /*rank*/, Spawn how, Relay& relay) {
+  const Relay::RankEnds ends = relay.add_rank();
+  how.streams[1] = ends.out.get();
+  how.streams[2] = (ends.err ? ends.err : ends.out).get();
+  return spawn(how);
+}
+
+Pool::Pool(const PoolPlan& plan, Setup setup, Console& console, const Keeper& keeper, RankStarter& starter)
     : folder_(setup.folder), seat_(plan.seat), own_ranks_(!plan.ranks), relay_(console, folder_, seat_.first) {
   const Descriptor nothing(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
+  std::uint64_t first_start = UINT64_MAX;
   for (int rank = 0; rank < seat_.processes; ++rank) {
-    const Relay::RankEnds ends = relay_.add_rank();
-    const pid_t pid = spawn({
+    Spawn how{
         .program = setup.program,
         .arguments = plan.launch.command,
         .environment = own_ranks_ ? setup.environment : rank_environment(setup.environment, seat_, rank, folder_),
         // A terminal that is not its controlling one can be read from any session, so a debugger works in rank 0.
-        .streams = {rank == 0 ? STDIN_FILENO : nothing.get(), ends.out.get(), (ends.err ? ends.err : ends.out).get()},
+        .streams = {rank == 0 ? STDIN_FILENO : nothing.get()},
         .is_rank = true,
         .open_files = plan.open_files ? static_cast<rlim_t>(*plan.open_files) : setup.open_files,
         .inherited = setup.inherited,
-    });
+    };
+    const pid_t pid = starter.start(rank, std::move(how), relay_);
     keeper.guard_session(pid);
     ranks_[pid] = rank;
-    if (rank == 0) scanner_.emplace(inspect(pid).value_or(ProcessInfo{}).started);
+    first_start = std::min(first_start, inspect(pid).value_or(ProcessInfo{}).started);
   }
+  scanner_.emplace(first_start, [&starter](pid_t session) { return starter.sets_aside(session); });
   relay_.start();
   watch_.emplace(*scanner_, ranks_, setup.memory_limit, std::move(setup.listener));
 }

@@ -16,6 +16,17 @@
 
 namespace supervise::supervisor {
 
+/// Starts each rank as a new process.
+class RankStarter {
+ public:
+  virtual ~RankStarter() = default;
+
+  /// Adds the rank to `relay`, which provides its standard output and error.
+  virtual pid_t start(int rank, Spawn how, Relay& relay);
+  /// Whether this is a session that the starter keeps for later, and so no part of a pool. Any thread may ask.
+  [[nodiscard]] virtual bool sets_aside(pid_t /*session*/) const { return false; }
+};
+
 /// The processes of one attempt: the ranks on this node, numbered from 0, and all that they start.
 class Pool {
  public:
@@ -30,7 +41,7 @@ class Pool {
   };
 
   /// Throws CannotRun or std::system_error. The keeper then ends any rank that had started.
-  Pool(const PoolPlan& plan, Setup setup, Console& console, const Keeper& keeper);
+  Pool(const PoolPlan& plan, Setup setup, Console& console, const Keeper& keeper, RankStarter& starter);
 
   /// Notes a child that the supervisor has reaped. Returns its rank, if it was one.
   std::optional<int> on_reaped(pid_t pid, policies::Ending ending);
@@ -43,6 +54,8 @@ class Pool {
   /// Whether any process is left. If the ranks were told to stop, those that they have orphaned are told too.
   bool lingers();
 
+  /// One of the ranks, while any is left.
+  [[nodiscard]] pid_t any_rank() const { return ranks_.begin()->first; }
   [[nodiscard]] Relay& relay() { return relay_; }
   [[nodiscard]] PoolWatch& watch() { return *watch_; }
 

@@ -16,6 +16,7 @@
 #include <cstring>
 #include <sstream>
 
+#include "checkpoint/io/descriptor.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/system.h"
 #include "supervisor/run_dir/fence.h"
@@ -57,9 +58,7 @@ std::vector<const char*> null_terminated(const std::vector<std::string>& words) 
 struct ChildSetup {
   const Spawn& what;
   pid_t parent = ::getpid();
-  // Lowering our own score would need privilege.
-  std::string oom_score =
-      std::to_string(std::min(1000, std::stoi(read_tail("/proc/self/oom_score_adj").value_or("0")) + 300));
+  std::string oom_score = std::to_string(rank_oom_score());
 
   boost::system::error_code on_exec_setup(auto&, const auto&, const auto&) const {
     what.is_rank ? ::setsid() : ::setpgid(0, 0);
@@ -69,10 +68,8 @@ struct ChildSetup {
       if (::dup2(fd, stream++) < 0) return {errno, boost::system::system_category()};
     }
     if (what.is_rank) write_all(::open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), oom_score);
-    if (rlimit limit{}; what.open_files && ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-      limit.rlim_cur = std::min(*what.open_files, limit.rlim_max);
-      ::setrlimit(RLIMIT_NOFILE, &limit);
-    }
+    if (what.open_files) limit_open_files(0, *what.open_files);
+    for (const int fd : what.inherited) ::fcntl(fd, F_SETFD, 0);
     reset_signals();
     return {};
   }
@@ -136,6 +133,20 @@ std::filesystem::path find_program(const std::string& name) {
   }
   if (forbidden) throw cannot_run(*forbidden, EACCES);
   throw CannotRun(fmt::format("cannot run {}: command not found", name), not_found_hint(name), exit_code::not_found);
+}
+
+int rank_oom_score() { return std::min(1000, std::stoi(read_tail("/proc/self/oom_score_adj").value_or("0")) + 300); }
+
+void set_oom_score(pid_t pid, int score) {
+  const Descriptor file(::open(fmt::format("/proc/{}/oom_score_adj", pid).c_str(), O_WRONLY | O_CLOEXEC));
+  if (file) write_all(file.get(), std::to_string(score));
+}
+
+void limit_open_files(pid_t pid, rlim_t count) {
+  rlimit limit{};
+  if (::prlimit(pid, RLIMIT_NOFILE, nullptr, &limit) != 0) return;
+  limit.rlim_cur = std::min(count, limit.rlim_max);
+  ::prlimit(pid, RLIMIT_NOFILE, &limit, nullptr);
 }
 
 pid_t spawn(const Spawn& what) {

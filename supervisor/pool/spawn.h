@@ -47,6 +47,12 @@ struct Spawn {
   std::vector<int> inherited;  ///< Other descriptors that stay open.
 };
 
+/// The oom_score_adj of a rank. Lowering our own would need privilege.
+int rank_oom_score();
+void set_oom_score(pid_t pid, int score);
+/// Sets the soft limit, as far as the hard one allows. A pid of 0 is this process.
+void limit_open_files(pid_t pid, rlim_t count);
+
 /// Starts a child that dies with the calling thread, with default signal handling. The caller reaps it.
 /// Throws CannotRun.
 pid_t spawn(const Spawn& what);

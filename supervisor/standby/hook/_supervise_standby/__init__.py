@@ -1,0 +1,35 @@
+"""Runs inside the user's own interpreter, from 3.8 on, with nothing but its standard library."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .identity import Identity
+from .libraries import Libraries
+from .link import Link
+from .preloader import Preloader
+from .recorder import Recorder
+
+
+def start(setting: str) -> None:
+    """Returns when the script may run. A standby that is never released does not return."""
+    role, descriptor, supervisor, package = setting.split(" ")
+    if os.getppid() != int(supervisor):
+        return  # A wrapper's child, and not the process that the supervisor started.
+    try:
+        link = Link(int(descriptor))
+        identity = Identity()
+        libraries = Libraries(package)
+        if role == "standby":
+            Preloader(link, identity, libraries).serve()
+        else:
+            link.send("hello", str(len(sys.argv) - 1))
+        identity.show()
+        Recorder(link, libraries).install()
+    except BaseException:
+        # `site` would report the error and go on to the script.
+        if role == "standby":
+            sys.excepthook(*sys.exc_info())
+            os._exit(1)
+        raise

@@ -1,0 +1,74 @@
+"""Notes which variables and arguments an import looks at, since it may have kept what it saw."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+# Every listing of the environment begins with this variable, so whoever still holds its value has kept a copy.
+WITNESS = "SUPERVISE_IMPORTING"
+
+
+class Inputs:
+    """A context manager around one import."""
+
+    def __init__(self) -> None:
+        self.variables: set[str] = set()
+        self.arguments = False
+        self.copied_environment = False
+        self._witness = str(os.getpid()) + " "
+        # Libraries go through all variables to find those with their prefix, which is no use of the others.
+        self._listed: dict[int, str] = {}
+        self._usual = type(os.environ), sys.argv
+
+    def __enter__(self) -> Inputs:
+        inputs = self
+
+        class Environment(os._Environ):  # type: ignore[type-arg]
+            def __getitem__(self, name: str) -> Any:
+                if name == WITNESS:
+                    return inputs._witness
+                if id(name) not in inputs._listed:
+                    inputs.variables.add(name)
+                return super().__getitem__(name)
+
+            def __iter__(self) -> Iterator[str]:
+                yield WITNESS
+                for name in super().__iter__():
+                    inputs._listed[id(name)] = name
+                    yield name
+
+        class Arguments(list):  # type: ignore[type-arg]
+            def __getitem__(self, index: Any) -> Any:
+                inputs.arguments |= index != 0
+                return super().__getitem__(index)
+
+            def __iter__(self) -> Iterator[str]:
+                inputs.arguments = True
+                return super().__iter__()
+
+            def __contains__(self, argument: object) -> bool:
+                inputs.arguments = True
+                return super().__contains__(argument)
+
+        os.environ.__class__ = Environment
+        sys.argv = Arguments(sys.argv)
+        self._references = self._count_references()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._count_references() != self._references:
+            gc.collect()
+        witness, arguments = (now > before for now, before in zip(self._count_references(), self._references))  # noqa: B905
+        self.copied_environment = witness
+        self.arguments |= arguments
+        os.environ.__class__, sys.argv = self._usual
+
+    def _count_references(self) -> tuple[int, int]:
+        return sys.getrefcount(self._witness), sys.getrefcount(sys.argv)

@@ -1,0 +1,72 @@
+"""Tells installed libraries, which may be imported ahead of time, from the user's own code, which may not."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+
+def package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def is_loading(spec: ModuleSpec | None) -> bool:
+    return getattr(spec, "_initializing", False)
+
+
+class Libraries:
+    def __init__(self, own_package: str) -> None:
+        self.standard = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
+        installed = ("site-packages", "dist-packages", "lib-dynload")
+        folders = [folder for folder in sys.path if os.path.basename(folder) in installed]
+        self._folders = (self.standard, *(os.path.realpath(folder) + os.sep for folder in folders))
+        self._own_package = own_package
+        # A script may lie among the installed packages, with its modules beside it.
+        beside_script = os.path.dirname(os.path.realpath(sys.argv[0])) + os.sep
+        self._own_folders = (beside_script,) if beside_script.startswith(self._folders) else ()
+
+    def hold(self, spec: ModuleSpec) -> bool:
+        """An editable install is found elsewhere, or through a link that leads elsewhere."""
+        if package_of(spec.name) == self._own_package:
+            return False
+        if not spec.has_location:
+            return True
+        file = os.path.realpath(spec.origin or "")
+        return file.startswith(self._folders) and not file.startswith(self._own_folders)
+
+
+class Finder:
+    """Sits first in sys.meta_path, to see what the other finders find. It is off the stack when the module runs."""
+
+    def install(self) -> None:
+        self.uninstall()
+        sys.meta_path.insert(0, self)
+
+    def uninstall(self) -> None:
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+
+    def cares(self) -> bool:
+        return True
+
+    def on_import(self, spec: ModuleSpec) -> None:
+        raise NotImplementedError
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        # importlib.util.find_spec() comes here too, when a library only asks whether another is installed.
+        caller = sys._getframe(1).f_back
+        if not self.cares() or caller is None or caller.f_code.co_name != "_find_and_load_unlocked":
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if not hasattr(finder, "find_spec"):
+                return None
+            spec = finder.find_spec(name, path, target)
+            if spec is not None:
+                self.on_import(spec)
+                return spec
+        return None

@@ -1,0 +1,155 @@
+"""A standby's life: it imports what the supervisor names, until it is released to be a rank."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .gpu import holds_gpu
+from .identity import Identity
+from .inputs import Inputs
+from .libraries import Finder, Libraries, is_loading, package_of
+from .link import Link, counted, parse_changes, set_variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import NoReturn
+
+# Native code reads variables where we cannot see it. These are the ones that it is known to read as it loads.
+READ_BY_INTERPRETER = ("PYTHON", "LD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ")
+READ_BY_EXTENSIONS = (
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "BLIS_", "NUMEXPR_", "DNNL_", "ONEDNN_", "ATEN_", "GLOG_"),
+    *("CUDA_", "CUBLAS_", "CUDNN_", "NVIDIA_", "NCCL_", "HIP_", "HSA_", "ROCR_", "PYTORCH_", "TORCH_", "TF_", "XLA_"),
+)
+
+
+def _stamp(file: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+class Preloader(Finder):
+    def __init__(self, link: Link, identity: Identity, libraries: Libraries) -> None:
+        self._link = link
+        self._identity = identity
+        self._libraries = libraries
+        self._per_attempt: set[str] = set()  # Variables whose next values are not known yet.
+        self._readers: dict[str, str] = {}  # The first module that read each variable.
+        self._stamps: dict[str, tuple[int, int] | None] = {}
+        self._has_extensions = False
+        # Of the import in progress:
+        self._module = ""
+        self._expected = "", ""
+        self._stack: list[ModuleSpec] = []
+        self._dependencies: list[str] = []
+
+    def serve(self) -> None:
+        """Returns once this process is a rank."""
+        self._identity.show_title("supervise-standby")
+        while True:
+            verb, *fields = self._link.receive()
+            if verb == "release":
+                return self._become_rank(fields)
+            if verb == "ready":
+                self._identity.show_title("supervise-standby (ready)")
+                continue
+            if verb == "begin":
+                variables = parse_changes(fields)
+                self._per_attempt = {name for name, value in variables.items() if value is None}
+                self._identity.change(None, variables)
+                set_variables(variables)
+            else:
+                self._identity.show_title("supervise-standby")
+                self._preload(fields)
+            self._link.send("next")
+
+    def _preload(self, fields: list[str]) -> None:
+        """Imports one module, with the path and the variables that the script had set when it did."""
+        self._module, recorded, origin, program, *rest = fields
+        self._expected, self._stack, self._dependencies = (recorded, origin), [], []
+        front, changes = counted(rest)
+        variables = {name: value for name, value in parse_changes(changes).items() if os.environ.get(name) != value}
+        before = {name: os.environ.get(name) for name in variables}
+        set_variables(variables)
+        sys.path[:0] = front
+        program, sys.argv[0] = sys.argv[0], program
+        self.install()
+        try:
+            with Inputs() as inputs:
+                __import__(self._module)
+        except (Exception, SystemExit) as error:
+            self._give_up(self._objection(inputs) or f"its import raises {type(error).__name__}")
+        self.uninstall()
+        sys.argv[0] = program
+        for folder in front:
+            sys.path_importer_cache.pop(folder, None)
+            if folder in sys.path:
+                sys.path.remove(folder)
+        set_variables({name: before[name] for name, value in variables.items() if os.environ.get(name) == value})
+
+        if objection := self._objection(inputs):
+            self._give_up(objection)
+        for name in inputs.variables:
+            self._readers.setdefault(name, self._module)
+
+    def _objection(self, inputs: Inputs) -> str:
+        if unknown := inputs.variables & self._per_attempt:
+            return f"its import reads {min(unknown)}"
+        if inputs.copied_environment:
+            return "its import keeps a copy of the environment"
+        if inputs.arguments:
+            return "its import reads the command line"
+        return "its import takes a GPU" if holds_gpu() else ""
+
+    def on_import(self, spec: ModuleSpec) -> None:
+        if not self._libraries.hold(spec):
+            self._give_up(f"it imports your own module {spec.name}")
+        if spec.name == self._expected[0] and spec.origin != self._expected[1]:
+            self._give_up("the script finds it in another place")
+        while self._stack and not is_loading(self._stack[-1]):
+            self._stack.pop()
+        if self._stack and package_of(self._stack[-1].name) == package_of(self._module) != package_of(spec.name):
+            self._dependencies.append(spec.name)
+        self._stack.append(spec)
+        if spec.has_location and spec.origin:
+            self._has_extensions |= spec.origin.endswith(".so") and "lib-dynload" not in spec.origin
+            if "." not in spec.name and "-packages" in spec.origin:
+                self._stamps[spec.origin] = _stamp(spec.origin)
+
+    def _give_up(self, why: str) -> NoReturn:
+        """An import cannot be undone. The supervisor replaces this standby, unless it has already released it."""
+        self.uninstall()
+        self._link.send("unfit", self._module, why, *(name for name in self._dependencies if name in sys.modules))
+        while True:
+            verb, *fields = self._link.receive()
+            if verb == "release":
+                arguments, changes = counted(fields)
+                self._identity.change(arguments, parse_changes(changes))
+                self._identity.start_cold()
+
+    def _become_rank(self, fields: list[str]) -> None:
+        arguments, changes = counted(fields)
+        variables = parse_changes(changes)
+        self._identity.change(arguments, variables)
+        if why := self._staleness(variables):
+            self._link.send("cold", why)
+            self._identity.start_cold()
+        sys.argv[1:] = arguments
+        if original := getattr(sys, "orig_argv", None):
+            original[self._identity.first_argument :] = arguments
+        set_variables(variables)
+
+    def _staleness(self, changed: dict[str, str | None]) -> str:
+        for name in changed:
+            if name in self._readers:
+                return f"{name} has changed, and {self._readers[name]} reads it on import"
+            if name.startswith(READ_BY_INTERPRETER) or (self._has_extensions and name.startswith(READ_BY_EXTENSIONS)):
+                return f"{name} has changed, and native code reads it on loading"
+        for file, stamp in self._stamps.items():
+            if _stamp(file) != stamp:
+                return f"{file} has changed"
+        return ""

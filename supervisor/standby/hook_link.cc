@@ -1,0 +1,30 @@
+#include "supervisor/standby/hook_link.h"
+
+#include <sstream>
+
+namespace supervise::supervisor {
+
+HookLink::HookLink(EventLoop& events, Channel channel, Handler handler)
+    : channel_(std::move(channel)),
+      handler_(std::move(handler)),
+      readable_(events.when_readable(channel_.fd(), [this] { receive(); })) {}
+
+bool HookLink::send(const Fields& message) const {
+  std::string packet;
+  for (const std::string& field : message) packet += field + '\0';
+  return channel_.send(packet);
+}
+
+bool HookLink::receive() {
+  const auto packet = channel_.receive();
+  if (channel_.closed()) readable_.reset();
+  if (!packet) return false;
+  Fields message;
+  std::istringstream text(packet->text);
+  for (std::string field; std::getline(text, field, '\0');) message.push_back(field);
+  const Handler handler = handler_;
+  handler(message);
+  return true;
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,50 @@
+// What the supervisor and the hook say to each other. A message is a verb and its fields.
+//
+//   from a rank     hello ARGUMENTS                 the hook works here, and the script has so many arguments
+//                   import MODULE DETAILS...        the script imports a library
+//                   busy                            that import is still going on
+//   to a standby    begin CHANGES...                its rank's variables; a bare name is one that is not known yet
+//                   import MODULE DETAILS...
+//                   ready                           there is nothing more to import for now
+//                   release COUNT ARGUMENTS... CHANGES...
+//   from a standby  next                            it has done `begin` or `import`
+//                   unfit MODULE WHY MODULES...     that cannot be imported ahead of time, but what it imported may be
+//                   cold WHY                        on release, it has started the interpreter again
+//
+// A change is NAME=VALUE, or NAME to remove the variable.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "supervisor/async/event_loop.h"
+#include "supervisor/protocol/channel.h"
+
+namespace supervise::supervisor {
+
+using Fields = std::vector<std::string>;
+
+/// The supervisor's end of the socket to one process's hook.
+class HookLink {
+ public:
+  /// It gets at least the verb, and may destroy the link.
+  using Handler = std::function<void(const Fields&)>;
+
+  HookLink(EventLoop& events, Channel channel, Handler handler);
+  HookLink(const HookLink&) = delete;
+  HookLink& operator=(const HookLink&) = delete;
+
+  void report_to(Handler handler) { handler_ = std::move(handler); }
+  /// Returns false if the process is gone, or the message too long.
+  bool send(const Fields& message) const;
+  /// Handles the next message, if one has arrived.
+  bool receive();
+
+ private:
+  Channel channel_;
+  Handler handler_;
+  EventLoop::Subscription readable_;
+};
+
+}  // namespace supervise::supervisor
