@@ -10,6 +10,8 @@ supervise_library(checkpoint
   codec/kernels.cc
   codec/wire.cc
   cuda/cuda.cc
+  cuda/driver.cc
+  cuda/side_stream.cc
   export/export.cc
   export/safetensors.cc
   hdf5/driver.cc
@@ -18,8 +20,10 @@ supervise_library(checkpoint
   io/file_system.cc
   io/posix.cc
   io/thread_pool.cc
+  slot/late_copy.cc
   slot/slot.cc
   slot/slot_snapshot.cc
+  slot/write_watch.cc
   state/capture.cc
   state/catalog.cc
   state/contents.cc

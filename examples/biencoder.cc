@@ -84,6 +84,7 @@ int train(const Settings& settings) {
   torch::optim::Adam optimizer(model.parameters(), torch::optim::AdamOptions(3e-2));
   worker.track("model", supervise::torch_state(model, optimizer, supervise::Layout::data_parallel));
   worker.track("data", sampler);
+  worker.total_steps(settings.steps);
 
   for (auto done = worker.restore(); !worker.stopping(); ++done) {
     if (done > 0 && (done % settings.eval_every == 0 || done == settings.steps)) {
@@ -99,6 +100,7 @@ int train(const Settings& settings) {
       loss += weighted.item<double>();
     }
     example::average_gradients(peers, model);
+    worker.fence();
     optimizer.step();
     loss = example::average(peers, loss);
     if (worker.rank() == 0 && (done + 1) % 20 == 0) example::report("step %" PRId64 " loss %.4f", done + 1, loss);

@@ -135,6 +135,7 @@ int train(const Settings& settings) {
   torch::optim::AdamW optimizer(model.parameters(), torch::optim::AdamWOptions(2e-3));
   worker.track("model", supervise::torch_state(model, optimizer, supervise::Layout::data_parallel));
   worker.track("data", sampler);
+  worker.total_steps(settings.steps);
 
   const auto train_step = [&](std::int64_t step) {
     double loss = 0;
@@ -146,6 +147,7 @@ int train(const Settings& settings) {
       loss += weighted.item<double>();
     }
     example::average_gradients(peers, model);
+    worker.fence();
     optimizer.step();
     loss = example::average(peers, loss);
     if (worker.rank() == 0 && step % settings.log_every == 0) example::report("step %" PRId64 " loss %.4f", step, loss);

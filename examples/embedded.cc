@@ -28,6 +28,7 @@ int train(std::int64_t steps) {
   torch::optim::SGD optimizer(model->parameters(), torch::optim::SGDOptions(0.02).momentum(0.9));
   worker.track("model", supervise::torch_state(model, optimizer, supervise::Layout::data_parallel));
   worker.track("data", sampler);
+  worker.total_steps(steps);
 
   for (auto done = worker.restore(); done < steps && !worker.stopping(); ++done) {
     double loss = 0;
@@ -39,6 +40,7 @@ int train(std::int64_t steps) {
       loss += weighted.item<double>();
     }
     example::average_gradients(peers, *model);
+    worker.fence();
     optimizer.step();
     if (worker.rank() == 0 && done % 250 == 0) example::report("step %" PRId64 " loss %.5f", done + 1, loss);
     worker.step(loss);

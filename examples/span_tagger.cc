@@ -107,6 +107,7 @@ int train(std::int64_t epochs, std::int64_t long_length) {
   worker.track("log",
                {[&](supervise::StateWriter& out) { out.real("epoch_loss", epoch_loss, supervise::Scope::replicated); },
                 [&](supervise::StateReader& in) { epoch_loss = in.real("epoch_loss"); }});
+  worker.total_steps(epochs * documents);
 
   for (auto done = worker.restore(); done < epochs * documents && !worker.stopping(); ++done) {
     const std::int64_t epoch = sampler.epoch();
@@ -118,6 +119,7 @@ int train(std::int64_t epochs, std::int64_t long_length) {
     optimizer.zero_grad();
     const double loss = example::average(peers, learn(model, document, part.weight, max_spans));
     example::average_gradients(peers, model);
+    worker.fence();
     optimizer.step();
 
     epoch_loss += loss / documents;

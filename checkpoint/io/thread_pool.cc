@@ -20,17 +20,6 @@ int usable_cores() {
   return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : max_lanes;
 }
 
-/// A new thread starts on its creator's core, and a scheduler may leave it there for longer than a snapshot takes.
-/// This moves it once, and leaves it free to move again.
-void send_to_another_core(std::thread& thread) {
-  cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  cpu_set_t others = allowed;
-  CPU_CLR(::sched_getcpu(), &others);
-  ::pthread_setaffinity_np(thread.native_handle(), sizeof others, &others);
-  ::pthread_setaffinity_np(thread.native_handle(), sizeof allowed, &allowed);
-}
-
 /// Stays awake at first. The next task is usually microseconds away, and in a virtual machine a thread that is woken
 /// often lands on its waker's core, where the two then take turns.
 template <typename Ready>
@@ -45,6 +34,15 @@ void await(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
 }
 
 }  // namespace
+
+void send_to_another_core(std::thread& thread) {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(::sched_getcpu(), &others);
+  ::pthread_setaffinity_np(thread.native_handle(), sizeof others, &others);
+  ::pthread_setaffinity_np(thread.native_handle(), sizeof allowed, &allowed);
+}
 
 ThreadPool::ThreadPool(int peers)
     : lanes_(static_cast<std::size_t>(

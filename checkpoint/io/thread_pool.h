@@ -10,6 +10,10 @@
 
 namespace supervise::checkpoint {
 
+/// A new thread starts on its creator's core, and a scheduler may leave it there for longer than a snapshot takes.
+/// This moves it once, and leaves it free to move again.
+void send_to_another_core(std::thread& thread);
+
 /// Shares numbered tasks between the caller and a few threads. A pool lasts for one save or load, so a trainer that
 /// forks later has no thread of ours.
 class ThreadPool {

@@ -15,6 +15,7 @@
 #include "checkpoint/cuda/cuda.h"
 #include "checkpoint/io/posix.h"
 #include "checkpoint/io/thread_pool.h"
+#include "checkpoint/slot/late_copy.h"
 #include "checkpoint/slot/layout.h"
 
 namespace supervise::checkpoint {
@@ -33,18 +34,30 @@ struct Copy {
 };
 
 /// Groups the copying into tasks of a few MiB each, and returns the offset after the last value.
-std::uint64_t plan_copies(const Share& share, std::byte* slot, std::vector<std::vector<Copy>>& tasks) {
+std::uint64_t plan_copies(const Capture& capture, std::byte* slot, LateCopy* late,
+                          std::vector<std::vector<Copy>>& tasks) {
   constexpr std::uint64_t task_bytes = 8 << 20;
+  const Share& share = capture.share();
   std::uint64_t start = slot_layout::first_value;
+  std::uint64_t planned = 0;
   for (const Value& value : share.catalog.values) {
+    const auto plan = [&](std::uint64_t offset, std::uint64_t end) {
+      while (offset < end) {
+        // Cache lines hold whole elements, as the ranges of a strided tensor must.
+        planned = (planned + slot_layout::alignment - 1) / slot_layout::alignment * slot_layout::alignment;
+        const std::uint64_t size = std::min(end - offset, task_bytes - planned % task_bytes);
+        tasks.resize(planned / task_bytes + 1);
+        tasks.back().push_back({value.position, offset, {slot + start + offset, size}});
+        offset += size;
+        planned += size;
+      }
+    };
     const std::uint64_t room = slot_layout::room_for(value, share.rank);
-    for (std::uint64_t offset = 0; room > 0 && offset < value.bytes;) {
-      const std::uint64_t at = start + offset;
-      const std::uint64_t size = std::min(value.bytes - offset, task_bytes - at % task_bytes);
-      tasks.resize(at / task_bytes + 1);
-      tasks.back().push_back({value.position, offset, {slot + at, size}});
-      offset += size;
-    }
+    if (room == 0) continue;
+    const Strided& memory = capture.memory(value.position);
+    const auto later = late == nullptr ? LateCopy::Range() : late->adopt(share.catalog, value, memory, slot + start);
+    plan(0, later.begin);
+    plan(later.end, value.bytes);
     start += room;
   }
   return start;
@@ -59,7 +72,7 @@ void perform(const Copy& copy, const Strided& memory) {
 }
 
 /// The GPUs' copies are queued first, so that they run while the host copies its own values.
-void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& capture, int ranks) {
+void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& capture, int peers) {
   cuda::Copies from_devices;
   std::vector<const std::vector<Copy>*> on_host;
   for (const std::vector<Copy>& task : tasks) {
@@ -72,7 +85,7 @@ void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& cap
       }
     }
   }
-  ThreadPool(ranks).run(on_host.size(), [&](std::size_t task, std::size_t /*lane*/) {
+  ThreadPool(peers).run(on_host.size(), [&](std::size_t task, std::size_t /*lane*/) {
     for (const Copy& copy : *on_host[task]) perform(copy, capture.memory(copy.value));
   });
   from_devices.wait();
@@ -180,6 +193,11 @@ int Slot::fd() const { return mapping_->fd(); }
 void Slot::pin(int cuda_device) { mapping_->pin(cuda_device); }
 
 void Slot::fill(const Capture& capture, const SnapshotInfo& info) {
+  begin_fill(capture, info, info.ranks, nullptr);
+  end_fill();
+}
+
+void Slot::begin_fill(const Capture& capture, const SnapshotInfo& info, int peers, LateCopy* late) {
   std::byte* const slot = mapping_->data();
   if (slot == nullptr) throw std::logic_error("a forked child cannot fill its parent's slot");
   if (capture.slot_bytes() > capacity()) throw std::length_error("the snapshot does not fit its slot");
@@ -189,15 +207,19 @@ void Slot::fill(const Capture& capture, const SnapshotInfo& info) {
   write_share(out, capture.share());
   const std::string table = std::move(out).seal();
   std::vector<std::vector<Copy>> tasks;
-  const std::uint64_t table_offset = plan_copies(capture.share(), slot, tasks);
+  const std::uint64_t table_offset = plan_copies(capture, slot, late, tasks);
 
   auto& header = *reinterpret_cast<slot_layout::Header*>(slot);
   __atomic_store_n(&header.fill, 0, __ATOMIC_SEQ_CST);
-  perform_all(tasks, capture, info.ranks);
+  perform_all(tasks, capture, peers);
   std::copy(table.begin(), table.end(), reinterpret_cast<char*>(slot + table_offset));
   header.table_offset = table_offset;
   header.table_size = table.size();
-  __atomic_store_n(&header.fill, ++fills_, __ATOMIC_SEQ_CST);
+  if (late != nullptr && !late->empty()) late->begin();
+}
+
+void Slot::end_fill() {
+  __atomic_store_n(&reinterpret_cast<slot_layout::Header*>(mapping_->data())->fill, ++fills_, __ATOMIC_SEQ_CST);
 }
 
 bool freeze_slot(int fd) {

@@ -14,6 +14,8 @@
 
 namespace supervise::checkpoint {
 
+class LateCopy;
+
 /// The rank's side of a slot. Forked children inherit neither its mapping nor its descriptor.
 class Slot {
  public:
@@ -31,6 +33,12 @@ class Slot {
 
   /// Marks the slot invalid, copies the share, then marks it valid. The share must fit.
   void fill(const Capture& capture, const SnapshotInfo& info);
+
+  /// fill(), but for what `late` takes on, if there is one. The slot stays invalid. `peers` is how many ranks share
+  /// this node's cores.
+  void begin_fill(const Capture& capture, const SnapshotInfo& info, int peers, LateCopy* late);
+  /// Marks the slot valid. Call it only once the late copy has found nothing changed.
+  void end_fill();
 
  private:
   class Mapping;

@@ -3,6 +3,7 @@
 #include <boost/asio/connect.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
 #include <chrono>
@@ -17,6 +18,47 @@ namespace example {
 namespace asio = boost::asio;
 using asio::ip::tcp;
 using namespace std::chrono_literals;
+
+namespace {
+
+/// Unless all ranks are on this host, it listens at every address: here the master's name may mean a loopback address,
+/// a service in front of us, or nothing yet.
+tcp::acceptor listen_at(asio::io_context& context, const std::string& address, const std::string& port) {
+  boost::system::error_code error;
+  const auto number = static_cast<unsigned short>(std::stoi(port));
+  const auto literal = asio::ip::make_address(address == "localhost" ? "127.0.0.1" : address, error);
+  if (!error && literal.is_loopback()) return {context, {literal, number}};
+  tcp::acceptor acceptor(context);
+  try {
+    acceptor.open(tcp::v6());
+  } catch (const boost::system::system_error&) {
+    return {context, {tcp::v4(), number}};
+  }
+  acceptor.set_option(asio::ip::v6_only(false));
+  acceptor.set_option(tcp::acceptor::reuse_address(true));
+  acceptor.bind({tcp::v6(), number});
+  acceptor.listen();
+  return acceptor;
+}
+
+tcp::socket connect_to(asio::io_context& context, const std::string& address, const std::string& port) {
+  const auto start = std::chrono::steady_clock::now();
+  for (;;) {
+    try {
+      tcp::socket socket(context);
+      const tcp::endpoint master = asio::connect(socket, tcp::resolver(context).resolve(address, port));
+      // With no one listening yet, a socket on the same host can be given that very port, and reach itself.
+      if (socket.local_endpoint() != master) return socket;
+    } catch (const boost::system::system_error& error) {
+      const auto waited = std::chrono::steady_clock::now() - start;
+      if (waited > 5min)
+        throw std::runtime_error("cannot reach rank 0 at " + address + ':' + port + ": " + error.what());
+      std::this_thread::sleep_for(waited < 2s ? 5ms : 200ms);
+    }
+  }
+}
+
+}  // namespace
 
 struct Peers::Sockets {
   asio::io_context context;
@@ -33,30 +75,20 @@ Peers::Peers(int rank, int ranks) : rank_(rank), ranks_(ranks), sockets_(std::ma
   const char* address = std::getenv("MASTER_ADDR");
   const char* port = std::getenv("MASTER_PORT");
   if (address == nullptr || port == nullptr) throw std::runtime_error("MASTER_ADDR and MASTER_PORT must be set");
-  const tcp::endpoint master = *tcp::resolver(sockets_->context).resolve(address, port).begin();
 
-  if (rank == 0) {
-    tcp::acceptor acceptor(sockets_->context, master);
-    for (int joined = 1; joined < ranks; ++joined) {
-      tcp::socket socket = acceptor.accept();
-      int peer = 0;
-      asio::read(socket, asio::buffer(&peer, sizeof peer));
-      sockets_->add(peer, std::move(socket));
-    }
+  if (rank != 0) {
+    sockets_->add(0, connect_to(sockets_->context, address, port));
+    asio::write(sockets_->to.at(0), asio::buffer(&rank, sizeof rank));
     return;
   }
-  for (const auto deadline = std::chrono::steady_clock::now() + 5min; sockets_->to.empty();) {
-    tcp::socket socket(sockets_->context);
-    try {
-      socket.connect(master);
-      // With no one listening yet, a socket on the same host can be given that very port, and reach itself.
-      if (socket.local_endpoint() == master) continue;
-      asio::write(socket, asio::buffer(&rank, sizeof rank));
-      sockets_->add(0, std::move(socket));
-    } catch (const boost::system::system_error&) {
-      if (std::chrono::steady_clock::now() > deadline) throw;
-      std::this_thread::sleep_for(5ms);
-    }
+  tcp::acceptor acceptor = listen_at(sockets_->context, address, port);
+  while (std::ssize(sockets_->to) < ranks - 1) {
+    tcp::socket socket = acceptor.accept();
+    int peer = 0;
+    boost::system::error_code error;
+    asio::read(socket, asio::buffer(&peer, sizeof peer), error);
+    // Anything else is not a rank, but perhaps a health check.
+    if (!error && peer > 0 && peer < ranks) sockets_->add(peer, std::move(socket));
   }
 }
 

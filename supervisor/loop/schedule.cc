@@ -1,41 +1,70 @@
 #include "supervisor/loop/schedule.h"
 
 #include <algorithm>
+#include <vector>
 
 namespace supervise::supervisor {
 namespace {
 
 using namespace std::chrono_literals;
 
-// With no interval given, snapshots block training for a hundredth of the time, and the writer works a twentieth.
+// With no interval given, snapshots take a hundredth of training's time. The writer works at most a twentieth of the
+// time, and takes about 0.5% of training's where the two compete for every core.
 constexpr int snapshot_spacing = 100;
 constexpr int commit_spacing = 20;
-constexpr Duration shortest_snapshot_interval = 1s;
+constexpr int crowded_commit_spacing = 200;
+// The supervisor has work for each rank in each snapshot, which the ranks cannot measure.
+constexpr Duration interval_for_each_rank = 125ms;
+constexpr Duration shortest_snapshot_interval = 250ms;
+constexpr Duration shortest_interval_of_many_ranks = 1s;
 constexpr Duration shortest_commit_interval = 10s;
+// Slots go with their node, so sparing the cores must not put hours at stake.
+constexpr Duration longest_courtesy = 30min;
+constexpr std::size_t costs_remembered = 3;
 constexpr std::int64_t longest_lead = std::int64_t{1} << 30;
 
 }  // namespace
 
 std::optional<std::int64_t> Schedule::next(std::int64_t reached, Time now, bool has_slots) const {
+  if (makes_up_) return soonest(reached);
   if (const auto* steps = std::get_if<Steps>(&interval_)) {
     return (soonest(reached) + steps->count - 1) / steps->count * steps->count;
   }
-  const Duration shortest = has_slots || !last_commit_ ? shortest_snapshot_interval : shortest_commit_interval;
-  const auto* given = std::get_if<std::chrono::milliseconds>(&interval_);
-  const Duration interval = given != nullptr ? *given : std::max(shortest, snapshot_spacing * snapshot_cost_);
-  return now - last_snapshot_ >= interval ? std::optional(soonest(reached)) : std::nullopt;
+  return now - last_snapshot_ >= snapshot_interval(has_slots) ? std::optional(soonest(reached)) : std::nullopt;
+}
+
+Duration Schedule::snapshot_interval(bool has_slots) const {
+  if (const auto* given = std::get_if<std::chrono::milliseconds>(&interval_)) return *given;
+  if (recent_blocks_.empty()) return shortest_interval_of_many_ranks;
+  // The median, so that one stall does not put a hundred times its length at stake.
+  std::vector<Duration> blocks(recent_blocks_.begin(), recent_blocks_.end());
+  std::ranges::sort(blocks);
+  const Duration shortest = !has_slots && last_commit_
+                                ? shortest_commit_interval
+                                : std::clamp(last_cost_.ranks * interval_for_each_rank, shortest_snapshot_interval,
+                                             shortest_interval_of_many_ranks);
+  return std::max(shortest, snapshot_spacing * blocks[(blocks.size() - 1) / 2]);
+}
+
+Duration Schedule::commit_interval() const {
+  const auto courtesy = std::chrono::duration_cast<Duration>(crowded_commit_spacing * last_cost_.busy * commit_cost_);
+  return std::max({shortest_commit_interval, commit_spacing * commit_cost_, std::min(courtesy, longest_courtesy)});
 }
 
 bool Schedule::wants_durable(bool periodic, Time now) const {
   if (!std::holds_alternative<Automatic>(interval_)) return periodic;
-  return !last_commit_ || now - *last_commit_ >= std::max(shortest_commit_interval, commit_spacing * commit_cost_);
+  return !last_commit_ || now - *last_commit_ >= commit_interval();
 }
 
 void Schedule::on_missed() { lead_ = std::min(2 * lead_, longest_lead); }
 
-void Schedule::on_snapshot(Time now, Duration blocked) {
+void Schedule::on_snapshot(Time now, const Cost& cost) {
   last_snapshot_ = now;
-  snapshot_cost_ = blocked;
+  makes_up_ = false;
+  last_cost_ = cost;
+  last_cost_.busy = std::clamp(cost.busy, 0.0, 1.0);
+  recent_blocks_.push_back(cost.blocked);
+  if (recent_blocks_.size() > costs_remembered) recent_blocks_.pop_front();
   lead_ = std::max<std::int64_t>(1, lead_ / 2);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 
 #include "supervise/options.h"
@@ -11,6 +12,13 @@ namespace supervise::supervisor {
 /// When to take a snapshot, and which ones to make durable.
 class Schedule {
  public:
+  /// What the ranks have reported of one snapshot.
+  struct Cost {
+    Duration blocked{};
+    double busy = 0;  ///< The share of a node's cores that training uses, from 0 to 1.
+    int ranks = 1;
+  };
+
   Schedule(const Interval& interval, Time now) : interval_(interval), last_snapshot_(now) {}
 
   /// The step to name for a periodic snapshot, if it is time to name one. `reached` is the furthest rank's step.
@@ -20,16 +28,25 @@ class Schedule {
   /// Whether a snapshot should go to disk. One that the user's interval asked for always does.
   [[nodiscard]] bool wants_durable(bool periodic, Time now) const;
 
+  /// Whether the next snapshot makes up for one that was spoiled.
+  [[nodiscard]] bool makes_up() const { return makes_up_; }
+
   void on_missed();
-  void on_snapshot(Time now, Duration blocked);
+  void on_spoiled() { makes_up_ = true; }
+  void on_snapshot(Time now, const Cost& cost);
   void on_commit_begun(Time now) { last_commit_ = now; }
   void on_committed(Duration took) { commit_cost_ = took; }
 
  private:
+  [[nodiscard]] Duration snapshot_interval(bool has_slots) const;
+  [[nodiscard]] Duration commit_interval() const;
+
   Interval interval_;
   std::int64_t lead_ = 1;
   Time last_snapshot_;
-  Duration snapshot_cost_{};
+  bool makes_up_ = false;
+  Cost last_cost_;
+  std::deque<Duration> recent_blocks_;
   std::optional<Time> last_commit_;
   Duration commit_cost_{};
 };

@@ -9,6 +9,9 @@
 namespace supervise::supervisor {
 namespace {
 
+// Each teaches a rank what to copy at once. State that still changes after so many follows no pattern.
+constexpr int most_spoiled = 3;
+
 bool keeps_best(const Options& options) { return !options.keep.lowest.empty() || !options.keep.highest.empty(); }
 
 }  // namespace
@@ -151,10 +154,14 @@ bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
   } else if (!committer_.idle()) {
     return false;
   }
+  // With one slot, a crash in the next step would find it half written.
+  const bool may_overlap =
+      purpose == Purpose::periodic && slot_count_ == 2 && spoiled_ < most_spoiled && !committer_.schedule.makes_up();
   request_ = Request{{.info = {{run_.history.attempt, ++sequence_}, step, ranks_},
                       .slot = slot,
                       .wanted = purpose == Purpose::evaluation || purpose == Purpose::last,
-                      .then_stop = purpose == Purpose::stop},
+                      .then_stop = purpose == Purpose::stop,
+                      .may_overlap = may_overlap},
                      purpose};
   return true;
 }
@@ -170,7 +177,7 @@ void Snapshots::on_taken(int rank, const from_rank::Taken& taken, const Files& f
   if (taken.problem) return on_failed(rank, *taken.problem);
   if (request_->take.slot && files.size() != 1) return on_failed(rank, {Trouble::no_slot, "its slot did not arrive"});
   request_->delivered[rank] = files;
-  request_->blocked = std::max(request_->blocked, taken.blocked);
+  request_->cost = {std::max(request_->cost.blocked, taken.blocked), std::max(request_->cost.busy, taken.busy), ranks_};
   if (std::cmp_equal(request_->delivered.size(), ranks_)) stage();
 }
 
@@ -180,6 +187,13 @@ void Snapshots::on_failed(int rank, const Problem& problem) {
   if (problem.trouble == Trouble::no_slot) return give_up_slots(fmt::format("rank {}: {}", rank, problem.text));
   if (problem.trouble == Trouble::too_late) {
     committer_.schedule.on_missed();
+  } else if (problem.trouble == Trouble::changed) {
+    committer_.schedule.on_spoiled();
+    run_.commands.say(
+        Tone::note,
+        fmt::format(
+            "dropping the snapshot of step {} for a new one: on rank {}, {}\n  from now on, {} is copied at once", step,
+            rank, problem.text, ++spoiled_ < most_spoiled ? "that" : "all state"));
   } else if (problem.trouble == Trouble::not_finite) {
     alarm_(problem, rank);
   } else {
@@ -195,7 +209,7 @@ void Snapshots::stage() {
   const Request request = *std::exchange(request_, std::nullopt);
   const checkpoint::SnapshotInfo& info = request.take.info;
   last_staged_step_ = info.step;
-  committer_.schedule.on_snapshot(run_.now(), request.blocked);
+  committer_.schedule.on_snapshot(run_.now(), request.cost);
   if (request.purpose == Purpose::stop || request.purpose == Purpose::last) closing_ = {info.id, request.purpose};
   if (request.purpose == Purpose::stop) run_.broadcast(ranks_, to_rank::Stop{});
   if (!request.take.slot) return committer_.commit_shares(info);

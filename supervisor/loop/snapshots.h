@@ -53,7 +53,7 @@ class Snapshots {
     Purpose purpose;
     std::set<int> asked;  ///< The ranks that wanted it.
     std::map<int, Files> delivered;
-    Duration blocked{};
+    Schedule::Cost cost;
   };
 
   struct Closing {
@@ -95,6 +95,7 @@ class Snapshots {
   std::optional<Closing> closing_;
   std::optional<Purpose> saved_;
   std::optional<Problem> closing_problem_;
+  int spoiled_ = 0;  ///< Overlapped snapshots whose state changed too soon.
   bool stopping_ = false;
   bool closed_ = false;
 };

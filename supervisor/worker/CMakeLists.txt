@@ -1,8 +1,10 @@
 target_sources(supervise_worker PRIVATE
+  core_use.cc
   crash_stack.cc
   dealing.cc
   lone_link.cc
   mailbox.cc
+  overlap.cc
   rank_slots.cc
   sampler.cc
   stop_signals.cc

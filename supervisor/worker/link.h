@@ -33,6 +33,8 @@ class Link {
   virtual std::int64_t restore() = 0;
   /// The pulse holds the new step. `sound` is false if its loss was not finite.
   virtual void stepped(bool sound) = 0;
+  /// Any thread may call this one.
+  virtual void fence() {}
   virtual void before_evaluation() = 0;
   virtual void report(const from_rank::Metric& metric) = 0;
   virtual void diverged(const std::string& evidence) = 0;

@@ -8,6 +8,7 @@
 #include "supervisor/run_dir/journal.h"
 #include "supervisor/worker/link.h"
 #include "supervisor/worker/mailbox.h"
+#include "supervisor/worker/overlap.h"
 #include "supervisor/worker/rank_slots.h"
 
 namespace supervise::supervisor {
@@ -18,7 +19,10 @@ constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 class SupervisedLink final : public Link {
  public:
   SupervisedLink(Trainee& trainee, const std::string& address, const std::filesystem::path& own_run_dir)
-      : trainee_(trainee), mailbox_(address, [this](const ToRank& message) { return handle_at_once(message); }) {
+      : trainee_(trainee),
+        mailbox_(address, [this](const ToRank& message) { return handle_at_once(message); }),
+        overlap_(trainee.place.ranks,
+                 [this](const from_rank::Taken& taken, const checkpoint::Slot* slot) { deliver(taken, slot); }) {
     mailbox_.send(from_rank::Hello{protocol_version, environment(token_variable).value_or(""), trainee.place.rank,
                                    trainee.place.ranks},
                   {trainee.page.file()});
@@ -43,11 +47,15 @@ class SupervisedLink final : public Link {
     for (;;) {
       const Letter letter = mailbox_.next();
       if (const auto* order = std::get_if<to_rank::Load>(&letter.message)) load(order->id, letter.files);
-      if (const auto* begin = std::get_if<to_rank::Begin>(&letter.message)) return trainee_.pulse().step = begin->step;
+      if (const auto* begin = std::get_if<to_rank::Begin>(&letter.message)) {
+        overlap_.core_use().restart();
+        return trainee_.pulse().step = begin->step;
+      }
     }
   }
 
   void stepped(bool sound) override {
+    overlap_.on_step();
     // Optimizers create their state in the first update, so only now is its size known.
     if (share_bytes_ == 0) capture();
     if (trainee_.step() < due_) return;
@@ -61,6 +69,8 @@ class SupervisedLink final : public Link {
     take(*order);
     if (order->then_stop) verdict_due_ = order->info.id.sequence;
   }
+
+  void fence() override { overlap_.fence(); }
 
   void before_evaluation() override {
     // Nothing has changed since restore(), or since the snapshot to stop on.
@@ -184,6 +194,7 @@ class SupervisedLink final : public Link {
   /// Asks for a snapshot of this step and takes it. Returns its sequence, or 0 if none was needed.
   std::int64_t want(bool last) {
     const Saving saving(trainee_.pulse());
+    overlap_.settle();
     mailbox_.send(from_rank::Want{trainee_.step(), last});
     for (;;) {
       const ToRank message = mailbox_.next().message;
@@ -197,21 +208,19 @@ class SupervisedLink final : public Link {
 
   void take(const to_rank::Take& order) {
     const Saving saving(trainee_.pulse());
+    overlap_.settle();
     const Time start = Clock::now();
-    const checkpoint::Capture share = capture();
+    checkpoint::Capture share = capture();
     from_rank::Taken taken{.sequence = order.info.id.sequence};
-    Files filled;
     try {
       if (order.slot) {
+        // Allocating a slot is no part of what the next snapshots will cost.
+        const Duration blocked = Clock::now() - start;
         mailbox_.send(from_rank::Copying{*order.slot});
-        const auto slot = slots_.get(*order.slot, share.slot_bytes(), share.cuda_device());
-        slot->fill(share, order.info);
-        filled.push_back(duplicate(slot->fd()));
-      } else {
-        checkpoint::Store(welcome_.run_dir).write_share(share, order.info, [&](auto, auto) {
-          trainee_.pulse().beat();
-        });
+        auto slot = slots_.get(*order.slot, share.slot_bytes(), share.cuda_device());
+        return overlap_.fill(std::move(slot), std::move(share), order, blocked);
       }
+      checkpoint::Store(welcome_.run_dir).write_share(share, order.info, [&](auto, auto) { trainee_.pulse().beat(); });
     } catch (const checkpoint::NotFinite&) {
       taken.problem = current_problem();
     } catch (const std::system_error&) {
@@ -219,6 +228,16 @@ class SupervisedLink final : public Link {
       if (order.slot) taken.problem->trouble = Trouble::no_slot;
     }
     taken.blocked = Clock::now() - start;
+    mailbox_.send(taken);
+  }
+
+  void deliver(from_rank::Taken taken, const checkpoint::Slot* slot) const {
+    Files filled;
+    try {
+      if (slot != nullptr) filled.push_back(duplicate(slot->fd()));
+    } catch (const std::system_error& error) {
+      taken.problem = {Trouble::no_slot, error.what()};
+    }
     mailbox_.send(taken, filled);
   }
 
@@ -235,7 +254,9 @@ class SupervisedLink final : public Link {
   std::atomic<std::int64_t> due_{never};  ///< The step of named_, which is all that step() reads.
   std::int64_t awaited_ = 0;              ///< The training thread may wait for this snapshot to be cancelled.
 
-  Mailbox mailbox_;  // Last, since its thread uses the rest.
+  // Last, since their threads use what is above them.
+  Mailbox mailbox_;
+  Overlap overlap_;
 };
 
 }  // namespace

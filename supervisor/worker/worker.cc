@@ -190,6 +190,8 @@ void Worker::step(double loss) {
   impl_->step(std::isfinite(loss));
 }
 
+void Worker::fence() { impl_->link->fence(); }
+
 void Worker::heartbeat() { impl_->trainee.pulse().beat(); }
 
 void Worker::evaluate(const std::function<void()>& body) {

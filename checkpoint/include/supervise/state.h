@@ -90,7 +90,8 @@ class StateWriter {
  public:
   virtual ~StateWriter() = default;
 
-  /// The memory is read after `save` has returned, and must stay as it is until the snapshot has been taken.
+  /// The memory is read after `save` has returned, and must stay as it is until the Worker's call returns.
+  /// An overlapped snapshot reads on until Worker::fence(), and is taken again if the memory changes or goes first.
   virtual void tensor(std::string_view name, TensorView view, Scope scope, Values values = Values::finite) = 0;
   virtual void integer(std::string_view name, std::int64_t value, Scope scope) = 0;
   virtual void real(std::string_view name, double value, Scope scope) = 0;

@@ -23,11 +23,16 @@ enum class Layout {
   data_parallel,
   /// Each rank has its own, so the number of ranks cannot change.
   per_rank,
+  /// Each rank has its own. When the number of ranks changes, all take rank 0's, and the generators are seeded anew.
+  resizable,
 };
 
 namespace detail {
 
-inline Scope scope_of(Layout layout) { return layout == Layout::data_parallel ? Scope::replicated : Scope::per_rank; }
+inline Scope scope_of(Layout layout) {
+  if (layout == Layout::data_parallel) return Scope::replicated;
+  return layout == Layout::per_rank ? Scope::per_rank : Scope::resizable;
+}
 
 template <typename Model>
 torch::nn::Module& module_of(Model& model) {

@@ -6,7 +6,10 @@
 //   for (auto done = worker.restore(); !worker.stopping(); ++done) {              // 3. the loop
 //     if (due_for_eval(done)) worker.evaluate([&] { evaluate(); });
 //     if (done >= steps) break;
-//     worker.step(train_step());
+//     const double loss = forward_and_backward();
+//     worker.fence();
+//     optimizer.step();
+//     worker.step(loss);
 //   }
 //   return worker.finish();
 //
@@ -95,6 +98,10 @@ class Worker {
   void step();
   /// No snapshot is taken while the loss is not finite, and many such steps in a row mean that training has diverged.
   void step(double loss);
+  /// Call it in every step, just before the optimizer's update. Snapshots are then copied beside the forward and
+  /// backward pass, and this waits until they have been. It bears on speed alone: a snapshot whose state changes too
+  /// soon is noticed and taken again. Any thread may call it, and with nothing to wait for it takes nanoseconds.
+  void fence();
   /// Shows that the rank is alive during long work between steps, such as rebuilding a data set.
   void heartbeat();
 

@@ -91,6 +91,7 @@ void bind_worker(nb::module_& module) {
             });
           },
           Unlocked())
+      .def("fence", forward(&Worker::fence), Unlocked())
       .def("epoch", forward(&Worker::epoch))
       .def("total_steps", forward(&Worker::total_steps))
       .def("heartbeat", forward(&Worker::heartbeat))

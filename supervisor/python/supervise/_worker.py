@@ -1,5 +1,6 @@
 """A rank's link to the supervisor."""
 
+import atexit
 import dataclasses
 import datetime
 import os
@@ -12,6 +13,7 @@ from typing import Self, SupportsFloat, TypeVar
 from supervise import _native
 from supervise._state import tracking
 from supervise._state.arrays import is_tensor
+from supervise._state.fencing import fence_updates
 from supervise._state.tracking import Layout
 
 T = TypeVar("T")
@@ -79,17 +81,18 @@ class Worker:
         others apply only with no supervisor. `checkpoint_every` is a number of steps or a time.
         """
         steps = milliseconds = None
-        if isinstance(checkpoint_every, datetime.timedelta):
+        if isinstance(checkpoint_every, datetime.timedelta) and checkpoint_every > datetime.timedelta():
             milliseconds = checkpoint_every // datetime.timedelta(milliseconds=1)
         elif checkpoint_every is None or (isinstance(checkpoint_every, int) and checkpoint_every > 0):
             steps = checkpoint_every
         else:
-            raise ValueError(f"checkpoint_every is {checkpoint_every!r}, not a positive int or a timedelta")
+            raise ValueError(f"checkpoint_every is {checkpoint_every!r}, not a positive int or timedelta")
         retention = _native.Keep(*dataclasses.astuple(keep or Keep()))
         self._native = _native.Worker(rank, ranks, run_dir or "", steps, milliseconds, retention)
         self._rank, self._ranks = self._native.rank, self._native.ranks
         self._interrupt = _Interrupt()
         self._restored = False
+        self._unhook: list[Callable[[], None]] = []
         self._add(tracking.Generators("rng", _native.Scope.RESIZABLE))
 
     def __enter__(self) -> Self:
@@ -131,8 +134,12 @@ class Worker:
     def track(self, name: str, state: object, layout: Layout) -> None:
         """Adds state to every snapshot: anything with state_dict() and load_state_dict(), a random generator, a dict,
         a tensor or a NumPy array. Raises TypeError if it holds something that only pickle could save.
+
+        A torch optimizer is also made to call fence().
         """
-        self._add(tracking.tracked(name, state, layout))
+        self._add(tracked := tracking.tracked(name, state, layout))
+        if isinstance(tracked, tracking.Optimizer):
+            self._unhook.append(fence_updates(state, self._native.fence))
 
     def _add(self, state: tracking.Tracked) -> None:
         self._native.track(state.name, state.save, state.load)
@@ -144,6 +151,7 @@ class Worker:
         """
         done = self._native.restore()
         self._restored = True
+        atexit.register(self.fence)  # An exception in a step should not cost the snapshot before it.
         return done
 
     def step(self, loss: SupportsFloat | None = None) -> None:
@@ -153,6 +161,14 @@ class Worker:
         never saved, and many in a row mean that training has diverged.
         """
         self._native.step(None if loss is None else _number(loss))
+
+    def fence(self) -> None:
+        """For an update that no tracked torch optimizer makes: call it in every step, just before the state changes.
+
+        Snapshots are then copied beside the forward and backward pass, and this waits until they have been. It bears
+        on speed alone: a snapshot whose state changes too soon is noticed and taken again.
+        """
+        self._native.fence()
 
     def heartbeat(self) -> None:
         """Shows that the rank is alive during long work between steps, such as rebuilding a data set."""
@@ -189,4 +205,7 @@ class Worker:
     def close(self) -> None:
         """Gives back the signals, the run directory and the tracked objects. It saves nothing: only finish() does."""
         self._interrupt.remove()
+        atexit.unregister(self.fence)
+        while self._unhook:
+            self._unhook.pop()()
         self._native.close()

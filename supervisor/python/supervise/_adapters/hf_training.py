@@ -19,7 +19,7 @@ from supervise._adapters.hf_export import recipe_for
 from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
 from supervise._adapters.link import Limit, Pair, join, record_metrics, step_or_exit
 from supervise._data.loading import exact_loader, limit_workers
-from supervise._data.plan import Plan, divide_up, planned_ranks
+from supervise._data.plan import Plan, divide_up, planned_ranks, spread, warn_if_not_as_planned
 from supervise._errors import Error
 from supervise._state.generators import global_state, set_global_state
 from supervise._state.tracking import Layout, unwrap
@@ -94,6 +94,7 @@ class Training:
         source = getattr(loader, "batch_sampler", None)
         indexed = type(loader) is DataLoaderShard
         if not indexed or isinstance(loader.dataset, torch.utils.data.IterableDataset) or source is None:
+            warn_if_not_as_planned(self.worker)
             return loader
         args, config = self.trainer.args, self.trainer.accelerator.dataloader_config
         whole = source.batch_sampler if isinstance(source, BatchSamplerShard) else source
@@ -103,6 +104,7 @@ class Training:
         batch = getattr(whole, "batch_size", None) or self.trainer._train_batch_size
         batch //= ranks if config.split_batches else 1
         cuts = Limit(self.worker.micro_batch).cuts(batch)
+        cuts = spread(cuts, batch, args.gradient_accumulation_steps, ranks, self.worker)
         self.plan = Plan(self.worker, sources, len(sources[0]), args.gradient_accumulation_steps, cuts)
         self.hooks.assign(args, gradient_accumulation_steps=self.plan.accumulation)
         self.hooks.assign(self.trainer, _train_batch_size=divide_up(batch, cuts))
@@ -124,6 +126,7 @@ class Training:
         worker.track("pretrained", Pair(lambda: recipe, lambda _: None), Layout.RESIZABLE)
         layout = Layout.PER_RANK if self.plan is None else Layout.RESIZABLE
         worker.track("trainer", Pair(self.state_dict, self.load_state_dict), layout)
+        worker.total_steps(max_steps)
         worker.restore()
         if self.saved is None:
             self.start_from_given_checkpoint(updates_per_epoch)

@@ -11,7 +11,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Itera
 from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
 from supervise._adapters.link import Limit
 from supervise._data.loading import exact_loader, limit_workers
-from supervise._data.plan import Plan, planned_ranks, set_epoch
+from supervise._data.plan import Plan, planned_ranks, set_epoch, spread, warn_if_not_as_planned
 from supervise._errors import Error
 from supervise._state.generators import seeded
 from supervise._worker import Worker
@@ -67,6 +67,8 @@ class Data:
         self.plan = None
         if len(loaders) == 1 and _is_indexed(loaders[0]) and loop.max_batches > 0 and self.accumulates():
             self.install_plan(loaders[0])
+        if self.plan is None or not self.resizable:
+            warn_if_not_as_planned(self.worker)
 
     def accumulates(self) -> bool:
         """Whether the accumulation is ours to set."""
@@ -97,7 +99,7 @@ class Data:
         sources = self.sources_of(loader)
         length = _portion(len(sources[0]), trainer.limit_train_batches)
         batch = getattr(loader.batch_sampler, "batch_size", None)
-        cuts = self.micro_batch.cuts(batch) if batch else 1
+        cuts = spread(self.micro_batch.cuts(batch), batch, self.accumulation, len(sources), self.worker) if batch else 1
         self.plan = plan = Plan(self.worker, sources, length, self.accumulation, cuts)
         loop._combined_loader.reset()
         loop._combined_loader.flattened = [exact_loader(loader, plan)]

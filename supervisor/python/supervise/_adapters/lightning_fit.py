@@ -13,7 +13,7 @@ from supervise._adapters import lightning_state
 from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
 from supervise._adapters.lightning_data import Data
 from supervise._adapters.link import Pair, join, record_metrics, step_or_exit
-from supervise._data.plan import planned_ranks
+from supervise._data.plan import divide_up, planned_ranks
 from supervise._errors import Error
 from supervise._state.arrays import is_a
 from supervise._state.generators import global_state, set_global_state
@@ -37,12 +37,19 @@ def attach(trainer: Any, worker: Worker | None) -> None:
     hooks = Hooks(package, TESTED)
     hooks.require(trainer, "_run", "_signal_connector", "_checkpoint_connector", "_data_connector")
     hooks.warn_if_untested()
-    # A remedy has started fewer ranks than the script asks for devices, which Lightning would refuse.
-    if (ranks := int(os.environ.get("WORLD_SIZE", 0))) < planned_ranks(ranks) and 0 < ranks < trainer.num_devices:
-        trainer.strategy.parallel_devices = trainer.strategy.parallel_devices[:ranks]
-        trainer.strategy._configure_launcher()
+    _follow_the_pool(trainer)
     # Not a closure: the spawn strategies pickle the Trainer.
     trainer._run = partial(_run, package, trainer, worker)
+
+
+def _follow_the_pool(trainer: Any) -> None:
+    """The run may have other ranks or nodes now than the script asks for, which Lightning would refuse."""
+    ranks, strategy = int(os.environ.get("WORLD_SIZE", 0)), trainer.strategy
+    if ranks in (0, planned_ranks(ranks)) or not hasattr(strategy, "parallel_devices"):
+        return
+    local = int(os.environ.get("LOCAL_WORLD_SIZE", ranks))
+    strategy.parallel_devices, strategy.num_nodes = strategy.parallel_devices[:local], ranks // local
+    strategy._configure_launcher()
 
 
 def _run(package: str, trainer: Any, worker: Worker | None, *arguments: Any, **options: Any) -> Any:
@@ -105,6 +112,7 @@ class Fit:
         layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
         worker.track("trainer", Pair(self.state_dict, partial(setattr, self, "saved")), layout)
         worker.restore()
+        worker.total_steps(self.total_steps())
         self.restored = True
         # Only now do all ranks have the same snapshot for certain, and what follows may talk to the others.
         if saved := self.saved:
@@ -118,6 +126,16 @@ class Fit:
             lightning_state.load_logged(trainer, saved["logged"])
             lightning_state.load_extras(trainer, saved["extras"])
             self.saved, self.random_state = None, random_state
+
+    def total_steps(self) -> int:
+        """Not Trainer's estimated_stepping_batches, which may set the data up anew. It is 0 if unknown."""
+        trainer = self.trainer
+        limits = []
+        if trainer.max_steps > 0 and trainer.lightning_module.automatic_optimization:
+            limits.append(trainer.max_steps)
+        if (trainer.max_epochs or 0) > 0 and isinstance(batches := trainer.num_training_batches, int):
+            limits.append(trainer.max_epochs * divide_up(batches, trainer.accumulate_grad_batches))
+        return min(limits, default=0)
 
     def run(self, original: Method) -> None:
         original()

@@ -1,7 +1,8 @@
-"""Cuts a framework's own batches into smaller ones, or for fewer ranks, so that each update keeps its samples."""
+"""Cuts a framework's own batches into smaller ones, or for other ranks, so that each update keeps its samples."""
 
 import itertools
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,8 +14,34 @@ from supervise._worker import Worker
 
 
 def planned_ranks(ranks: int) -> int:
-    """The number of ranks that the trainer's batch settings are meant for, which a remedy may have cut to `ranks`."""
-    return int(os.environ.get("SUPERVISE_PLANNED_RANKS", ranks))
+    """The number of ranks that the trainer's batch settings are meant for, where there are now `ranks`."""
+    return int(os.environ.get("SUPERVISE_PLANNED_RANKS") or ranks)
+
+
+def warn_if_not_as_planned(worker: Worker) -> None:
+    """For data that a Plan cannot deal out anew."""
+    if (planned := planned_ranks(worker.ranks)) != worker.ranks and worker.rank == 0:
+        warnings.warn(
+            f"the global batch CHANGES to {worker.ranks}/{planned} of its size: the batch settings are meant for "
+            f"{planned} rank(s), and this data loader cannot be dealt out to {worker.ranks}",
+            stacklevel=2,
+        )
+
+
+def spread(cuts: int, batch: int, accumulation: int, planned: int, worker: Worker) -> int:
+    """Into how many pieces, at least `cuts`, to cut each batch so that more ranks than planned get equally many."""
+    if planned >= worker.ranks:
+        return cuts
+    batches = accumulation * planned
+    if even := next((more for more in range(cuts, batch + 1) if more * batches % worker.ranks == 0), None):
+        return even
+    if worker.rank == 0:
+        warnings.warn(
+            f"the global batch of {batch * batches} samples, meant for {planned} rank(s), does not divide among "
+            f"{worker.ranks}: it is kept, so some ranks work on fillers that count for nothing",
+            stacklevel=2,
+        )
+    return max(cuts, min(batch, divide_up(worker.ranks, batches)))
 
 
 def divide_up(value: int, by: int) -> int:
@@ -47,7 +74,7 @@ class Plan:
     def __init__(self, worker: Worker, sources: Sequence[Any], length: int, accumulation: int, cuts: int) -> None:
         self.planned_ranks, self.planned_length, self.planned_accumulation = len(sources), length, accumulation
         self._rank, self._ranks, self._cuts = worker.rank, worker.ranks, cuts
-        # With every rank still there, each needs only its own batches.
+        # With the ranks as planned, each needs only its own batches.
         self._alone = len(sources) == worker.ranks
         self._sources = [sources[worker.rank]] if self._alone else sources
         self.accumulation = self._pieces_for(accumulation)

@@ -254,6 +254,8 @@ def tracked(name: str, state: Any, layout: Layout) -> Tracked:
     if not isinstance(layout, Layout):
         raise TypeError(f"the layout of {name!r} must be a supervise.Layout, such as Layout.DATA_PARALLEL")
     scope = SCOPES[layout]
+    if is_a(state, "supervise", "Sampler"):
+        raise TypeError(f"{name!r} is a Sampler, which tracks itself: leave this call out, or give the Sampler name=")
     if generator := generators.as_generator(state):
         return Generators(name, scope, generator)
     if is_a(state, "torch.nn", "Module"):

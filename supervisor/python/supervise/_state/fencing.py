@@ -1,0 +1,47 @@
+"""Places Worker.fence() before each update of an optimizer."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class _Fenced:
+    """A closure that ends in the fence. An optimizer may look at its attributes."""
+
+    def __init__(self, closure: Callable[..., Any], fence: Callable[[], None]) -> None:
+        self.__wrapped__, self.__fence = closure, fence
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        loss = self.__wrapped__(*arguments, **options)
+        self.__fence()
+        return loss
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+
+def fence_updates(optimizer: Any, fence: Callable[[], None]) -> Callable[[], None]:
+    """Returns what undoes it. An optimizer that takes no hooks is left as it is, and its snapshots do not overlap."""
+    torch = sys.modules["torch"]
+    # Wrappers, such as Accelerate's and Lightning's, hand step() on to the optimizer that has the hooks.
+    while isinstance(inner := getattr(optimizer, "optimizer", None), torch.optim.Optimizer) and inner is not optimizer:
+        optimizer = inner
+    if not hasattr(optimizer, "_optimizer_step_pre_hooks"):
+        return lambda: None
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+
+    def before_step(_: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> Arguments | None:
+        if is_compiling():  # A call into the Worker would break the graph.
+            return None
+        # A closure is the forward and backward pass. The first argument is the optimizer.
+        if callable(options.get("closure")):
+            return arguments, options | {"closure": _Fenced(options["closure"], fence)}
+        if len(arguments) > 1 and callable(arguments[1]):
+            return (arguments[0], _Fenced(arguments[1], fence), *arguments[2:]), options
+        fence()
+        return None
+
+    remove: Callable[[], None] = optimizer.register_step_pre_hook(before_step).remove
+    return remove
