@@ -1,0 +1,71 @@
+"""Runs ddp_trainer.py on two ranks under either launcher, and reads off its progress."""
+
+import itertools
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from engine import BUILD
+
+TRAINER = Path(__file__).with_name("ddp_trainer.py")
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "--max-restarts=9"]
+WARM_STEPS = 5
+
+
+class Run:
+    """`mode` is the trainer's. With "worker" it runs under supervise with `options`, and otherwise under torchrun."""
+
+    def __init__(self, scratch: Path, mode: str, *options: str) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=scratch))
+        ours = [BUILD / "bin/supervise", "--run-dir", self.folder / "run", "-n", "2", *options, "--", sys.executable]
+        # With its shared store, torchrun's restarts often hang.
+        environment = os.environ | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+        with (self.folder / "log").open("w") as log:
+            command = [*(ours if mode == "worker" else TORCHRUN), TRAINER, self.folder, mode]
+            self.process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+
+    def __enter__(self) -> "Run":
+        try:
+            self.wait_for(lambda: len(self.steps()) >= WARM_STEPS)
+        except BaseException:
+            self.__exit__()
+            raise
+        self.start = self.steps()[-1]
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+    def wait_for(self, condition) -> None:
+        deadline = time.monotonic() + 300
+        while not condition():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"the trainer stopped making steps:\n{(self.folder / 'log').read_text()[-3000:]}")
+            time.sleep(0.2)
+
+    def steps(self) -> list[tuple[int, float]]:
+        log = self.folder / "steps"
+        lines = log.read_text().split("\n")[:-1] if log.exists() else []
+        return [(int(step), float(end)) for step, end in map(str.split, lines)]
+
+    def sleep_until(self, seconds: float) -> None:
+        time.sleep(max(0, self.start[1] + seconds - time.monotonic()))
+
+    def kill_a_rank(self) -> None:
+        killed = time.monotonic()
+        os.kill(int((self.folder / "pid-1").read_text()), signal.SIGKILL)
+        self.wait_for(lambda: sum(end > killed for _, end in self.steps()) > 1)
+
+    def seconds_for_a_step(self) -> float:
+        """The wall time for each step gained since the start."""
+        step, end = self.steps()[-1]
+        return (end - self.start[1]) / (step - self.start[0])
+
+    def median_step(self) -> float:
+        return statistics.median(after[1] - before[1] for before, after in itertools.pairwise(self.steps()))

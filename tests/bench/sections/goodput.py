@@ -1,0 +1,35 @@
+"""the useful share of wall time: two ranks of Python DDP with 100 MB of state, and a kill every 30 s"""
+
+import math
+import statistics
+from pathlib import Path
+
+from ddp_runs import Run
+from report import Report
+
+PERIOD = 30
+
+
+def pace(run: Run, kills: int) -> float:
+    """The steps gained, at the run's own median time for one, over the wall time. So the machine's drift cancels."""
+    for kill in range(kills):
+        run.sleep_until((kill + 0.5) * PERIOD)
+        run.kill_a_rank()
+    run.sleep_until(max(kills, 0.5) * PERIOD)
+    return run.median_step() / run.seconds_for_a_step()
+
+
+def measure(report: Report, scratch: Path) -> None:
+    with Run(scratch, "bare") as run:
+        undisturbed = min(pace(run, 0), 1)
+        report.note("a step, with no kill and no saving", f"{run.median_step() * 1e3:.0f} ms")
+    with Run(scratch, "0") as run:
+        save = statistics.median(map(float, (run.folder / "saves").read_text().split()))
+    # Young's formula: it balances the time spent saving against the time lost with each kill.
+    interval = math.sqrt(2 * save * PERIOD)
+    with Run(scratch, str(interval)) as run:
+        share = pace(run, 2) / undisturbed
+    report.note(f"torchrun, at its best save interval ({interval:.1f} s, of {save:.2f} s each)", f"{100 * share:.1f}%")
+    with Run(scratch, "worker", "--standby", "--no-adapt") as run:
+        share = pace(run, 3) / undisturbed
+    report.at_least("supervise --standby", 100 * share, 95, "%")
