@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/slot/late_copy.h"
 #include "tests/checkpoint/model.h"
 #include "tests/cuda/fake_cuda.h"
 
@@ -87,6 +88,63 @@ TEST_F(CudaTest, AFailedKernelLeavesNoValidSnapshot) {
 
   saved.strides = {2};
   EXPECT_THROW(Capture({}, saved.tracked()), std::invalid_argument);
+}
+
+class CudaOverlap : public CudaTest {
+ protected:
+  CudaOverlap() { slot.begin_fill(capture, {{1, 1}, 1, 1}, 1, late.get()); }
+
+  /// Runs a kernel on the trainer's stream before the copy gets its turn.
+  void train(std::function<void()> kernel) {
+    fake_cuda::launch(&saved, std::move(kernel));
+    fake_cuda::run(&saved);
+  }
+
+  [[nodiscard]] std::unique_ptr<Snapshot> open() const {
+    std::vector<Descriptor> slots;
+    slots.emplace_back(::dup(slot.fd()));
+    return open_slots(std::move(slots), {1, 1});
+  }
+
+  const Capture capture{{}, saved.tracked()};
+  Slot slot{capture.slot_bytes()};
+  std::unique_ptr<LateCopy> late = LateCopy::create(capture, {});
+};
+
+TEST_F(CudaOverlap, CopiesOnASideStreamWhatTheQueuedWorkLeft) {
+  EXPECT_EQ(fake_cuda::counts().bytes_to_pinned, 0U);
+  EXPECT_THROW((void)open(), Damaged);
+  bool waited_for_the_trainer = false;
+  fake_cuda::launch(&saved, [&] { waited_for_the_trainer = true; });
+  late->read();
+  EXPECT_FALSE(waited_for_the_trainer);
+  EXPECT_EQ(fake_cuda::counts().bytes_on_side_streams, saved.values.size() * sizeof(float));
+  EXPECT_EQ(fake_cuda::counts().bytes_to_pinned, saved.values.size() * sizeof(float));
+
+  train([this] { std::ranges::fill(saved.values, 9.0F); });  // The update, after the fence.
+  EXPECT_TRUE(late->changed().empty());
+  slot.end_fill();
+  expect_loads(*open());
+}
+
+TEST_F(CudaOverlap, NoticesOneElementChangedBeforeTheFence) {
+  train([this] { saved.values[123'456] = -saved.values[123'456]; });
+  late->read();
+  EXPECT_EQ(late->changed(), std::vector<std::string>{"'weights' in 'model'"});
+}
+
+TEST_F(CudaOverlap, NoticesValuesThatWereSwappedAndSwappedBack) {
+  const auto swap = [this] { std::swap(saved.values[1], saved.values[2]); };
+  train(swap);
+  late->read();
+  train(swap);
+  EXPECT_EQ(late->changed().size(), 1U);
+}
+
+TEST_F(CudaOverlap, AFailedDeviceIsAnError) {
+  fake_cuda::fail_with(0, 700);
+  EXPECT_THROW(late->read(), std::runtime_error);
+  EXPECT_THROW((void)open(), Damaged);
 }
 
 }  // namespace

@@ -16,10 +16,13 @@ struct Counts {
   std::size_t pinned_now = 0;
   std::size_t bytes_to_pinned = 0;
   std::size_t bytes_to_pageable = 0;
+  std::size_t bytes_on_side_streams = 0;  ///< Those that the product has created.
 };
 Counts& counts();
 
 /// What the next calls to pin memory, and to wait for a stream, return.
 void fail_with(int pinning, int waiting);
+/// Does a stream's work, as a device would in its own time.
+void run(void* stream);
 
 }  // namespace fake_cuda

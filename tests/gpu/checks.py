@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import supervise
+
 SUPERVISE = [sys.executable, "-m", "supervise"]
 TRAINERS = Path(__file__).with_name("trainers.py")
 
@@ -84,8 +86,27 @@ def blocked_time(args):
     return summary
 
 
+def overlap(args):
+    mib = args.mib or (2048 if args.device == "cuda" else 128)
+    run = Run(args, "overlap", ["overlapped", mib], "--checkpoint-every", 10, "--keep-last", 99)
+    (results,) = run.results
+    run.expect("in 'state' changed before the fence" in run.log, "the early change was not noticed")
+    run.expect(run.log.count("changed before the fence") == 1, "a snapshot was dropped for nothing")
+    for checkpoint in json.loads(subprocess.check_output([*SUPERVISE, "ls", "--json", run.folder])):
+        values = supervise.load(run.folder, step=checkpoint["step"], only=["state"])["state"].values()
+        run.expect(all((value == checkpoint["step"]).all() for value in values), f"{checkpoint['step']} is torn")
+    ratio = results["blocked"] / results["dcp"]
+    summary = (
+        f"{results['blocked'] * 1e3:.1f} ms: {ratio:.3f}x dcp.async_save (at most 0.1); an early change was noticed"
+    )
+    run.expect(ratio <= 0.1 or args.device == "cpu", summary)
+    return summary
+
+
 def main():
-    checks = {check.__name__: check for check in (training_memory, evaluation_memory, exact_resume, blocked_time)}
+    checks = {
+        check.__name__: check for check in (training_memory, evaluation_memory, exact_resume, blocked_time, overlap)
+    }
     parser = argparse.ArgumentParser(prog="tests/gpu/run", description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"by default all: {', '.join(checks)}")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")

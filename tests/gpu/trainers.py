@@ -127,11 +127,11 @@ def exact(worker, *deaths):
 
 def timed(action):
     if CUDA:
-        torch.cuda.synchronize()
+        torch.cuda.current_stream().synchronize()
     start = time.perf_counter()
     result = action()
     if CUDA:
-        torch.cuda.synchronize()
+        torch.cuda.current_stream().synchronize()
     return time.perf_counter() - start, result
 
 
@@ -141,12 +141,12 @@ def time_copy(state):
     return statistics.median(times[1:])
 
 
-def time_dcp(state):
+def time_dcp(state, cached=CUDA):
     import torch.distributed.checkpoint as dcp
 
     times = []
     with tempfile.TemporaryDirectory(dir=os.environ["TRAINER_SCRATCH"]) as folder:
-        writer = dcp.FileSystemWriter(folder, cache_staged_state_dict=CUDA)  # Its cache is pinned memory.
+        writer = dcp.FileSystemWriter(folder, cache_staged_state_dict=cached)  # Its cache is pinned memory.
         for _ in range(6):
             seconds, saving = timed(lambda: dcp.async_save(state, storage_writer=writer))
             times.append(seconds)
@@ -180,6 +180,28 @@ def speed(worker, mib):
         times += [seconds] * (state.saves > saves)
     name = torch.cuda.get_device_name() if CUDA else "the CPU"
     report(snapshot=statistics.median(times[3:]), copy=copy, dcp=dcp, device=name)
+
+
+def overlapped(worker, mib):
+    """Every element counts the steps."""
+    state = Counted({f"t{i}": torch.zeros(1 << 20, device=DEVICE) for i in range(int(mib) // 4)})
+    dcp, times = time_dcp(state.tensors, cached=False), []
+    worker.track("state", state, SAME)
+    worker.restore()
+    while len(times) < 3 + 7:
+        worker.fence()
+        for tensor in state.tensors.values():
+            tensor += 1
+        saves, (seconds, _) = state.saves, timed(worker.step)
+        if state.saves > saves:
+            # Once, one element of the tensor that is copied last is wrong until the fence.
+            early = tensor[1 << 19 :][: int(len(times) == 6)]
+            early += 0.5
+            time.sleep(int(mib) / 1000)  # The forward and backward pass.
+            times.append(seconds + timed(worker.fence)[0])
+            early -= 0.5
+        time.sleep(0.01)
+    report(blocked=statistics.median(times[3:]), dcp=dcp)
 
 
 if __name__ == "__main__":

@@ -156,16 +156,98 @@ TEST_F(SnapshotsTest, RanksThatFinishAtDifferentStepsAreAnError) {
   EXPECT_EQ(host.exit_code, 125);
 }
 
-TEST(Schedule, AutomaticIntervalsFollowTheMeasuredCosts) {
+TEST_F(SnapshotsTest, OnlyPeriodicSnapshotsWithASlotToFallBackOnMayOverlap) {
+  host.begin_training();
+  EXPECT_TRUE(host.last_take().may_overlap);
+  host.from_all(from_rank::Want{1});
+  EXPECT_FALSE(host.last_take().may_overlap);
+  host.take_all();
+  host.loop->on_stop_signal(SIGTERM);
+  EXPECT_TRUE(host.last_take().then_stop);
+  EXPECT_FALSE(host.last_take().may_overlap);
+
+  FakeHost poor({.ranks = 2, .checkpoint_every = Steps{10}});
+  poor.headroom = room_for_one_slot;
+  poor.begin_training();
+  EXPECT_FALSE(poor.last_take().may_overlap);
+}
+
+TEST_F(SnapshotsTest, ASpoiledSnapshotIsMadeUpForAtOnceAndTheThirdEndsOverlapping) {
+  host.begin_training();
+  for (const std::int64_t step : {10, 20, 30}) {
+    EXPECT_TRUE(host.last_take().may_overlap);
+    host.reach(step);
+    host.take(0);
+    host.take(1, Problem{Trouble::changed, "'w' changed"});
+    EXPECT_FALSE(host.job);
+    EXPECT_FALSE(host.last_take().may_overlap);
+    host.take_all();
+    EXPECT_EQ(committing(), step + 1);
+    host.writer_done();
+  }
+  EXPECT_EQ(host.last_take().info.step, 40);
+  EXPECT_FALSE(host.last_take().may_overlap);
+  EXPECT_THAT(host.said, testing::HasSubstr("on rank 1, 'w' changed"));
+}
+
+TEST_F(SnapshotsTest, ADeathInMidCopyRestoresTheSnapshotBefore) {
+  host.begin_training();
+  host.take_all();
+  host.writer_done();
+  host.reach(20);
+  host.take(0);
+  host.from(1, from_rank::Copying{*host.last_take().slot});
+  host.exits(1, {.signal = SIGKILL});
+  host.pass(5s);
+  EXPECT_THAT(host.said, testing::HasSubstr("restarting from step 10 (from memory"));
+}
+
+TEST(AutomaticSnapshots, AreStagedOftenAndTheNewestIsMadeDurableByADeath) {
+  FakeHost host({.ranks = 2});
+  host.begin_training();
+  host.pass(1s);
+  host.take_all();
+  host.writer_done();
+  for (int more = 0; more < 5; ++more) {
+    host.pass(300ms);
+    host.take_all();
+    EXPECT_FALSE(host.job);
+  }
+  EXPECT_EQ(host.last_take().info.step, 7);
+  host.exits(0, {.signal = SIGKILL});
+  EXPECT_EQ(std::get<job::Commit>(host.job.value()).info.step, 7);
+}
+
+TEST(Schedule, SnapshotsTakeAHundredthOfTheTimeDespiteOneStall) {
   const Time start{};
   Schedule schedule(Automatic{}, start);
-  schedule.on_snapshot(start, 200ms);
-  EXPECT_EQ(schedule.next(7, start + 19s, true), std::nullopt);
-  EXPECT_EQ(schedule.next(7, start + 20s, true), 8);
+  const auto expect_interval = [&](Schedule::Cost cost, Duration interval) {
+    schedule.on_snapshot(start, cost);
+    EXPECT_EQ(schedule.next(7, start + interval - 1ms, true), std::nullopt);
+    EXPECT_EQ(schedule.next(7, start + interval, true), 8);
+  };
+  expect_interval({200ms}, 20s);
+  expect_interval({5s}, 20s);
+  expect_interval({300ms}, 30s);
+  expect_interval({1us}, 30s);
+  expect_interval({1us}, 250ms);
+  expect_interval({.blocked = 1us, .ranks = 64}, 1s);
+}
+
+TEST(Schedule, CommitsAreRarerWhereTheWriterCompetesForTheCores) {
+  const Time start{};
+  Schedule schedule(Automatic{}, start);
   schedule.on_commit_begun(start);
-  schedule.on_committed(5s);
-  EXPECT_FALSE(schedule.wants_durable(true, start + 99s));
-  EXPECT_TRUE(schedule.wants_durable(true, start + 100s));
+  const auto expect_interval = [&](Duration took, double busy, Duration interval) {
+    schedule.on_snapshot(start, {.busy = busy});
+    schedule.on_committed(took);
+    EXPECT_FALSE(schedule.wants_durable(true, start + interval - 1s));
+    EXPECT_TRUE(schedule.wants_durable(true, start + interval));
+  };
+  expect_interval(10ms, 1, 10s);
+  expect_interval(5s, 0.05, 100s);
+  expect_interval(5s, 1, 1000s);
+  expect_interval(1min, 1, 30min);
 }
 
 }  // namespace

@@ -1,13 +1,17 @@
 """The adapters for Hugging Face and Lightning, in the test's own process."""
 
+import collections
 import os
 import signal
+import types
 
 import pytest
 
 supervise = pytest.importorskip("supervise")
 torch = pytest.importorskip("torch")
 from trainers import digest, recorder, train  # noqa: E402
+
+from supervise._data.plan import Plan, spread  # noqa: E402
 
 FRAMEWORKS = ["huggingface", "lightning"]
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -80,6 +84,44 @@ def test_the_frameworks_own_updates_are_kept_whatever_the_micro_batch(framework,
         cut = train(framework, f"cut-{micro_batch}", seen, micro_batch=micro_batch, **options)
         assert samples == own_samples
         assert largest_difference(cut, own) < 1e-5
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_the_fence_comes_between_the_last_backward_pass_and_the_update(framework, monkeypatch):
+    events, totals = [], []
+    fence_updates = supervise._worker.fence_updates
+    monkeypatch.setattr(
+        "supervise._worker.fence_updates", lambda optimizer, _: fence_updates(optimizer, lambda: events.append("fence"))
+    )
+    monkeypatch.setattr(supervise.Worker, "total_steps", lambda _, count: totals.append(count))
+    train(framework, "run", lambda step, _: step and events.append(step))
+    assert events == [event for step in range(1, 19) for event in (step, step, "fence")]
+    assert totals == [18]
+
+
+@pytest.mark.parametrize(("planned", "ranks", "accumulation"), [(1, 2, 1), (2, 4, 1), (2, 3, 2), (1, 3, 1), (1, 5, 1)])
+def test_more_ranks_than_planned_share_the_same_global_batch(planned, ranks, accumulation, recwarn):
+    sources = [
+        [list(range(start, start + 4)) for start in range(100 * rank, 100 * rank + 16, 4)] for rank in range(planned)
+    ]
+    weights, idle = collections.Counter(), 0
+    for rank in range(ranks):
+        worker = types.SimpleNamespace(rank=rank, ranks=ranks)
+        plan = Plan(worker, sources, 4, accumulation, spread(1, 4, accumulation, planned, worker))
+        plan.begin(0, 0)
+        for index, piece in enumerate(plan.pieces[: plan.accumulation]):
+            weights.update(dict.fromkeys(piece.samples, plan.scale(index) / len(piece.samples) / ranks))
+            idle += piece.share == 0
+    wanted = {sample: 1 / 4 / planned for own in sources for batch in own[:accumulation] for sample in batch}
+    assert weights == pytest.approx(wanted)
+    assert idle == sum("does not divide among 5" in str(one.message) for one in recwarn) == (ranks == 5)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_stream_on_other_ranks_than_planned_gets_a_warning(framework):
+    os.environ["SUPERVISE_PLANNED_RANKS"] = "2"
+    with pytest.warns(UserWarning, match="global batch CHANGES to 1/2"):
+        train(framework, "run", stream=True, max_steps=1)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

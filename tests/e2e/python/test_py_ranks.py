@@ -121,6 +121,22 @@ def test_an_adapter_is_exact_after_kills_and_keeps_its_updates_under_remedies(bo
     assert_close(model.state_dict(), wanted)
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_an_adapter_keeps_the_updates_of_one_planned_rank_on_two(box, framework, monkeypatch):
+    module, epochs = FRAMEWORKS[framework]
+    options = {epochs: 1, "dropout": 0}
+    trainer = forked(module, HERE / "trainers.py", framework, json.dumps(options))
+    job = box.supervise("--", "env", "SUPERVISE_PLANNED_RANKS=1", *trainer).ends()
+
+    trainers = importlib.import_module("trainers")
+    monkeypatch.chdir(box.path)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    alone, seen = trainers.recorder()
+    model = trainers.train(framework, "alone", seen, **options)
+    assert {step: set(map(str, batch)) for step, batch in alone.items() if step} == samples(job)
+    assert_close(model.state_dict(), supervise.load(box.run_dir)["model"])
+
+
 def test_ranks_that_are_left_learn_how_many_were_planned(box):
     source = """
 import os, signal, sys, supervise

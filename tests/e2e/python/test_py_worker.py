@@ -95,6 +95,15 @@ def test_ctrl_c_in_one_rank_stops_all_on_the_same_step(box):
     ]
 
 
+def test_the_total_and_the_loss_reach_the_supervisor(box):
+    source = COUNTER.format(before="", loss=0.25).replace("random.seed", "worker.total_steps(300), random.seed")
+    job = box.supervise("--", *python(source))
+    job.until(lambda: box.live().get("step") == 20)
+    assert (box.live()["total_steps"], box.live()["loss"]) == (300, 0.25)
+    box.go()
+    job.ends()
+
+
 def test_a_loss_that_stays_nan_is_divergence(box):
     box.go()
     job = box.supervise("--", *counter(loss="float('nan') if done > 100 else 1.0")).ends(None)
@@ -131,6 +140,8 @@ def test_misuse_is_named(tmp_path):
         with pytest.raises(ValueError, match="first >= floor"):
             worker.cap("spans", first=1, floor=2)
         sampler = supervise.Sampler(worker, samples=4, global_batch=2)
+        with pytest.raises(TypeError, match="tracks itself"):
+            worker.track("samples", sampler, supervise.Layout.DATA_PARALLEL)
         with pytest.raises(RuntimeError, match=r"before Worker\.restore"):
             sampler.next()
         assert (worker.cap("spans", first=9), worker.local_eval(), worker.eval_batch(4)) == (None, False, 4)

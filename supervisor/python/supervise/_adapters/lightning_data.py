@@ -38,6 +38,7 @@ class Data:
         self.loader_workers = Limit(worker.loader_workers)
         self.plan: Plan | None = None
         self.resizable = False
+        self.given_loader: Any = None  # For training, before Lightning has shared it out among the ranks.
         hooks.wrap(trainer._data_connector, "_prepare_dataloader", self.prepare_loader)
         hooks.wrap(trainer.fit_loop, "setup_data", self.set_up)
 
@@ -47,6 +48,8 @@ class Data:
 
     def prepare_loader(self, original: Method, *arguments: Any, **options: Any) -> Any:
         loader = original(*arguments, **options)
+        if options["mode"] == "train":
+            self.given_loader = arguments[0]
         if isinstance(loader, DataLoader):
             if loader.num_workers > 0:
                 limit_workers(loader, self.loader_workers(loader.num_workers))
@@ -89,6 +92,10 @@ class Data:
         own = loader.sampler
         if not isinstance(own, DistributedSampler):
             return self.distributed_sampler(loader, True, 0, num_replicas=ranks, rank=rank)
+        if ranks == 1 and not isinstance(self.given_loader.sampler, DistributedSampler):
+            # One device takes the loader's own order, which all ranks must now draw alike.
+            self.seed = self.trainer.strategy.broadcast(self.seed)
+            return self.given_loader.sampler
         DistributedSampler.__init__(
             other := copy.copy(own), own.dataset, ranks, rank, own.shuffle, own.seed, own.drop_last
         )

@@ -1,0 +1,18 @@
+# Each C++ block of the page becomes snippet_<number>.inc, which api_page.cc includes where it belongs.
+set(page ${PROJECT_SOURCE_DIR}/docs/api.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+file(READ ${page} rest)
+set(count 0)
+while(rest MATCHES "```cpp\n([^`]*)```(.*)")
+  set(snippet "${CMAKE_MATCH_1}")
+  set(rest "${CMAKE_MATCH_2}")
+  math(EXPR count "${count} + 1")
+  file(CONFIGURE OUTPUT snippet_${count}.inc CONTENT "@snippet@" @ONLY)
+endwhile()
+
+add_executable(api_page api_page.cc)
+supervise_defaults(api_page)
+target_include_directories(api_page SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(api_page PRIVATE SNIPPETS=${count})
+target_compile_options(api_page PRIVATE -O0)
+target_link_libraries(api_page PRIVATE supervise::supervisor torch)

@@ -1,0 +1,87 @@
+"""Runs the snippets of docs/api.md and docs/python.md, as they stand in the pages."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from harness import BUILD
+
+DOCS = Path(__file__).parents[3] / "docs"
+API_PAGE = BUILD / "tests/bin/api_page"
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+# A snippet that is added must be given a test.
+(ORDER,) = snippets("api.md")
+LOOP, READING, HUGGING_FACE, LIGHTNING = snippets("python.md")
+
+
+@pytest.fixture
+def supervise(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    return pytest.importorskip("supervise")
+
+
+def only_run(folder):
+    (journal,) = folder.rglob("events.jsonl")
+    return journal.parent
+
+
+@pytest.mark.skipif(not API_PAGE.exists(), reason="it needs LibTorch")
+def test_the_cpp_snippets_train_and_resume(box):
+    assert box.start(API_PAGE).ends().out.count("evaluated, local 0") == 2
+    assert box.status(only_run(box.path))["step"] == 6
+    assert [box.supervise("--", API_PAGE, "state").ends().out for _ in range(2)] == ["best 4\n", "best 2\n"]
+
+
+def test_the_order_of_samples_is_as_described(supervise):
+    exec(ORDER, names := {})
+    with supervise.Worker() as worker:
+        sampler = supervise.Sampler(worker, samples=37, global_batch=100, seed=5)
+        worker.restore()
+        assert sampler.next()[0].samples == [names["sample_at"](position, 37, 5) for position in range(100)]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_plain_loop_trains_and_its_checkpoint_is_read(supervise, tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Model(torch.nn.Linear):
+        def forward(self, batch):
+            return super().forward(batch).square().mean()
+
+    model, fresh = Model(2, 1), Model(2, 1)
+    names = {"supervise": supervise, "sys": sys, "dataset": torch.randn(300, 2), "steps": 3, "model": model}
+    with pytest.raises(SystemExit, match="0"):
+        exec(LOOP, names | {"optimizer": torch.optim.AdamW(model.parameters())})
+    (tmp_path / "runs").mkdir()
+    only_run(tmp_path).rename(tmp_path / "runs/a")
+    exec(READING, names | {"model": fresh})
+    assert torch.equal(fresh.weight, model.weight)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("framework", ["huggingface", "lightning"])
+def test_the_adapters_lines_checkpoint_a_training(supervise, tmp_path, framework):
+    torch = pytest.importorskip("torch")
+    import trainers
+
+    def in_place_of_training(trainer):
+        # The trainer's own call comes next, with the arguments that the page leaves to the reader.
+        def run_snippet(model=None, train_loader=None, val_loader=None, **_):
+            delattr(trainer, call)
+            names = {"model": model, "train_loader": train_loader, "val_loader": val_loader}
+            exec(snippet, names | {"supervise": supervise, "trainer": trainer})
+
+        setattr(trainer, call, run_snippet)
+
+    snippet, call = (HUGGING_FACE, "train") if framework == "huggingface" else (LIGHTNING, "fit")
+    model = getattr(trainers, framework)(in_place_of_training, lambda *_: None, max_steps=2)
+    saved = supervise.load(only_run(tmp_path), step=2)["model"]
+    assert all(torch.equal(saved[name], value) for name, value in model.state_dict().items())
