@@ -74,6 +74,11 @@ extern "C" {
 
 int cuInit(unsigned /*flags*/) { return 0; }
 
+int cuDeviceGetCount(int* count) {
+  *count = 3;
+  return 0;
+}
+
 int cuGetErrorString(int error, const char** text) {
   *text = error == invalid_context ? "invalid device context" : "an illegal memory access was encountered";
   return 0;
