@@ -7,6 +7,7 @@ add_executable(supervise
   main.cc
   parsing.cc
   run_flags.cc
+  torchrun.cc
   status.cc)
 supervise_defaults(supervise)
 set_property(SOURCE run_flags.cc PROPERTY COMPILE_DEFINITIONS SUPERVISE_VERSION="${PROJECT_VERSION}")

@@ -13,7 +13,7 @@ class PlainHelp final : public CLI::Formatter {
   std::string make_help(const CLI::App* app, std::string, CLI::AppFormatMode) const override {
     std::string text = app->get_description() + "\nOptions:\n";
     for (const CLI::Option* option : app->get_options()) {
-      if (option->get_positional()) continue;
+      if (option->get_positional() || option->get_group().empty()) continue;
       std::string names = option->get_name(false, true);
       if (option->get_expected_max() > 0) names += ' ' + option->get_type_name();
       text += fmt::format("  {:28} {}\n", names, option->get_description());

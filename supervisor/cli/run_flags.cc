@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "supervisor/cli/parsing.h"
+#include "supervisor/cli/torchrun.h"
 #include "supervisor/config/config_file.h"
+#include "supervisor/config/ranks.h"
 #include "supervisor/config/values.h"
 
 namespace supervise::cli {
@@ -22,7 +24,8 @@ Exit codes:
 void add_run_options(CLI::App& app, Supervise& request) {
   using namespace supervisor;
   Options& options = request.options;
-  add_parsed(app, "-n", options.ranks, parse_integer<int>, "start this many ranks, with torchrun's environment")
+  add_parsed(app, "-n", options.ranks, parse_ranks,
+             "ranks on each node, with torchrun's environment: N, gpu, cpu or auto")
       ->type_name("RANKS");
   add_parsed(app, "--run-dir", options.run_dir, parse_path, "keep the journal, logs and checkpoints here")
       ->type_name("DIR");
@@ -67,40 +70,66 @@ void add_run_options(CLI::App& app, Supervise& request) {
   add_parsed(app, "--prometheus", options.prometheus, parse_path, "keep the run's metrics in this textfile")
       ->type_name("FILE");
   Cluster& cluster = options.cluster;
-  add_parsed(app, "--nnodes", cluster.nodes, parse_integer<int>, "the number of nodes")->type_name("N");
-  add_parsed(app, "--node-rank", cluster.node_rank, parse_integer<int>, "this node's number")->type_name("N");
-  app.add_option("--master-addr", cluster.master_addr, "node 0's address")->type_name("HOST");
-  add_parsed(app, "--master-port", cluster.master_port, parse_integer<int>, "node 0's port")->type_name("PORT");
-  app.add_option("--rdzv-id", cluster.id, "nodes join only those with the same")->type_name("NAME");
   add_parsed(app, "--join-timeout", cluster.join_timeout, parse_duration, "how long nodes wait for each other (5m)")
       ->type_name("TIME");
   add_parsed(app, "--node-timeout", cluster.node_timeout, parse_duration,
              "a node that is silent for longer is lost (30s)")
       ->type_name("TIME");
+  app.add_flag_callback(
+      "--no-requeue", [&] { cluster.requeue = false; }, "do not ask Slurm to run a stopped job again");
+}
+
+struct CommandLine {
+  Words flags;  ///< Spelled as `app` knows them.
+  bool dashes = false;
+  Words command;
+};
+
+/// The command begins after `--`, or at the first word that is neither a flag nor a flag's value.
+CommandLine split(const Words& words, const CLI::App& app, const TorchrunFlags& torchrun) {
+  CommandLine line;
+  auto word = words.begin();
+  const auto goes_on = [&] { return word != words.end() && *word != "--"; };
+  while (goes_on() && word->starts_with('-')) {
+    const std::string text = *word++;
+    const std::size_t end = text.starts_with("--") ? text.find('=') : 2;
+    const std::string name = torchrun.spelled_out(text.substr(0, end));
+    const std::string attached = end < text.size() ? text.substr(end) : "";
+    const CLI::Option* flag = app.get_option_no_throw(name);
+    if (flag == nullptr) throw unknown_option(text, app);
+    const bool takes_value = flag->get_expected_max() > 0;
+    // CLI11 would give `--flag=` the next word.
+    if (takes_value && attached == "=") {
+      line.flags.insert(line.flags.end(), {name, ""});
+    } else {
+      line.flags.push_back(name + attached);
+    }
+    if (takes_value && attached.empty() && goes_on()) line.flags.push_back(*word++);
+  }
+  line.dashes = word != words.end() && *word == "--";
+  line.command.assign(word + (line.dashes ? 1 : 0), words.end());
+  return line;
 }
 
 /// Reads the flags on top of `base`.
 Request parse_flags(const Words& words, const char* description, Options base, std::filesystem::path& config) {
   Supervise request{.options = std::move(base)};
   CLI::App app(description, "supervise");
-  app.footer(exit_codes)->prefix_command()->option_defaults()->take_last();
+  app.footer(exit_codes)->option_defaults()->take_last();
   add_run_options(app, request);
   add_parsed(app, "--config", config, parse_path, "read options, knobs and signatures from a TOML file")
       ->type_name("FILE");
   bool version = false;
   app.add_flag("--version", version, "print the version");
+  TorchrunFlags torchrun(app, request.options);
 
-  const auto dashes = std::ranges::find(words, "--");
-  if (auto help = parse(app, {words.begin(), dashes})) return *help;
+  const CommandLine line = split(words, app, torchrun);
+  if (auto help = parse(app, line.flags)) return *help;
   if (version) return Print{"supervise " SUPERVISE_VERSION "\n"};
-  // The dashes may be left out before a command that cannot be taken for an option.
-  request.command = app.remaining();
-  if (!request.command.empty() && request.command.front().starts_with('-'))
-    throw unknown_option(request.command.front(), app);
-  request.command.insert(request.command.end(), dashes + (request.command.empty() && dashes != words.end() ? 1 : 0),
-                         words.end());
+  request.command = line.command;
   if (request.command.empty())
     throw Error("there is no command to run", "write `supervise -- ./train args`, or see `supervise --help`");
+  torchrun.finish(request.command, line.dashes);
   return request;
 }
 

@@ -13,6 +13,7 @@
 #include "policies/knobs/spelling.h"
 #include "policies/presets/preset.h"
 #include "supervise/error.h"
+#include "supervisor/config/ranks.h"
 #include "supervisor/config/text_file.h"
 #include "supervisor/config/values.h"
 
@@ -29,11 +30,13 @@ struct Mistake {
   Error error;
 };
 
+Readers cluster_readers(Cluster& cluster);
 Readers option_readers(Options& options);
 
 std::string hint_for_key(const std::string& name, const std::vector<std::string>& names) {
   Options unused;
   if (option_readers(unused).contains(name)) return "a setting of the whole run must stand above the first table";
+  if (cluster_readers(unused.cluster).contains(name)) return "it belongs in the table [cluster]";
   return policies::suggest(name, names);
 }
 
@@ -85,10 +88,22 @@ std::string word(Node node) {
   return value;
 }
 
-int whole(Node node, int least) {
+int whole(Node node, int least, int most = std::numeric_limits<int>::max()) {
   const auto number = policies::parse_integer(policies::trimmed(text(node)));
-  if (number >= least && number <= std::numeric_limits<int>::max()) return static_cast<int>(*number);
-  throw Error(fmt::format("'{}' is not allowed", text(node)), fmt::format("give a whole number, {} or more", least));
+  if (number >= least && number <= most) return static_cast<int>(*number);
+  throw Error(fmt::format("'{}' is not allowed", text(node)),
+              most == std::numeric_limits<int>::max() ? fmt::format("give a whole number, {} or more", least)
+                                                      : fmt::format("give a whole number from {} to {}", least, most));
+}
+
+int ranks(Node node) {
+  return policies::parse_integer(policies::trimmed(text(node))) ? whole(node, 1) : parse_ranks(text(node));
+}
+
+std::chrono::milliseconds timeout(Node node) {
+  const auto duration = parse_duration(text(node));
+  if (duration.count() == 0) throw Error("it must be more than 0", "give a number and a unit, such as 30s or 5m");
+  return duration;
 }
 
 bool truth(Node node) {
@@ -189,6 +204,20 @@ Signature signature(Node node) {
   return found;
 }
 
+Readers cluster_readers(Cluster& cluster) {
+  constexpr int last_port = 65535;
+  return {
+      {"nodes", [&](Node value) { cluster.nodes = whole(value, 1); }},
+      {"node_rank", [&](Node value) { cluster.node_rank = whole(value, 0); }},
+      {"master_addr", [&](Node value) { cluster.master_addr = policies::trimmed(text(value)); }},
+      {"master_port", [&](Node value) { cluster.master_port = whole(value, 1, last_port); }},
+      {"id", [&](Node value) { cluster.id = text(value); }},
+      {"join_timeout", [&](Node value) { cluster.join_timeout = timeout(value); }},
+      {"node_timeout", [&](Node value) { cluster.node_timeout = timeout(value); }},
+      {"requeue", [&](Node value) { cluster.requeue = truth(value); }},
+  };
+}
+
 Readers option_readers(Options& options) {
   const Readers keep{{"last", [&](Node value) { options.keep.last = whole(value, 1); }},
                      {"every", [&](Node value) { options.keep.every = whole(value, 0); }},
@@ -199,13 +228,13 @@ Readers option_readers(Options& options) {
     read_each(values, [&](Node value) { options.signatures.push_back(signature(value)); });
   };
   return {
-      {"ranks", [&](Node value) { options.ranks = whole(value, 1); }},
+      {"ranks", [&](Node value) { options.ranks = ranks(value); }},
       {"run_dir", [&](Node value) { options.run_dir = text(value); }},
       {"fresh", [&](Node value) { options.fresh = truth(value); }},
       {"max_restarts", [&](Node value) { options.max_restarts = whole(value, 0); }},
       {"adapt", [&](Node value) { options.adapt = truth(value); }},
       {"memory_limit", [&](Node value) { options.memory_limit = parse_size(text(value)); }},
-      {"hang_timeout", [&](Node value) { options.hang_timeout = parse_duration(text(value)); }},
+      {"hang_timeout", [&](Node value) { options.hang_timeout = timeout(value); }},
       {"stop_timeout", [&](Node value) { options.stop_timeout = parse_duration(text(value)); }},
       {"checkpoint_every", [&](Node value) { options.checkpoint_every = parse_interval(text(value)); }},
       {"keep", [keep](Node value) { value.is_table() ? read_table(value, keep) : keep.at("last")(value); }},
@@ -214,6 +243,10 @@ Readers option_readers(Options& options) {
       {"knobs", knobs},
       {"signature", signatures},
       {"signatures", signatures},
+      {"standby", [&](Node value) { options.standby = truth(value); }},
+      {"cluster", [&](Node value) { read_table(value, cluster_readers(options.cluster)); }},
+      {"on_event", [&](Node value) { options.on_event = text(value); }},
+      {"prometheus", [&](Node value) { options.prometheus = text(value); }},
   };
 }
 

@@ -23,10 +23,11 @@ add_library(supervise_wrap STATIC
   resume/resume.cc
   resume/search.cc
   ../config/config_file.cc
+  ../config/ranks.cc
   ../config/text_file.cc
   ../config/values.cc)
 supervise_defaults(supervise_wrap)
 target_include_directories(supervise_wrap PUBLIC $<BUILD_INTERFACE:${supervise_SOURCE_DIR}/supervisor/include>)
 target_link_libraries(supervise_wrap
   PUBLIC supervise::policies
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::RE2 PkgConfig::YAML tomlplusplus::tomlplusplus)
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::RE2 PkgConfig::YAML tomlplusplus::tomlplusplus ${CMAKE_DL_LIBS})

@@ -77,6 +77,29 @@ TEST_F(Config, SetsEveryOption) {
   EXPECT_EQ(options.signatures[0].phase, Phase::eval);
 }
 
+TEST_F(Config, SetsTheClusterAndTheHooks) {
+  const Options options = load(R"(
+    standby = true
+    on_event = "./notify.sh"
+    prometheus = "run.prom"
+    [cluster]
+    nodes = 4
+    node_rank = 3
+    master_addr = "head"
+    master_port = 1234
+    id = "tagger"
+    join_timeout = "10m"
+    node_timeout = 45
+    requeue = false)");
+  EXPECT_EQ(std::tuple(options.standby, options.on_event, options.prometheus),
+            std::tuple(true, "./notify.sh", "run.prom"));
+  const Cluster& cluster = options.cluster;
+  EXPECT_EQ(std::tuple(cluster.nodes, cluster.node_rank, cluster.master_addr, cluster.master_port, cluster.id),
+            std::tuple(4, 3, "head", 1234, "tagger"));
+  EXPECT_EQ(std::tuple(cluster.join_timeout, cluster.node_timeout, cluster.requeue), std::tuple(10min, 45s, false));
+  EXPECT_GE(load("ranks = 'cpu'").ranks, 1);
+}
+
 TEST_F(Config, ReadsAFileAsWindowsSavesIt) {
   EXPECT_EQ(load("\xEF\xBB\xBFRanks = 2 \r\n").ranks, 2);
   std::string wide = "\xFF\xFE";
@@ -90,6 +113,9 @@ TEST_F(Config, NamesTheFileTheLineAndAWayOut) {
   EXPECT_HAS(mistake("memory_limit = 'lots'"), "s.toml:2: memory_limit: 'lots' is not a size");
   EXPECT_HAS(mistake("memory_limit = 2G"), "s.toml:2: ");
   EXPECT_HAS(mistake("ranks = 0"), "1 or more");
+  EXPECT_HAS(mistake("nodes = 2"), "in the table [cluster]");
+  EXPECT_HAS(mistake("[cluster]\nmaster_port = 70000"), "s.toml:3: master_port: ");
+  EXPECT_HAS(mistake("[cluster]\nnode_timeout = 0"), "more than 0");
   EXPECT_HAS(mistake("preset = 'lightening'"), "did you mean 'lightning'?");
   EXPECT_HAS(mistake("[[knob]]\nrole = 'batch'\nflga = '--b'"), "s.toml:4: unknown key 'flga' | did you mean 'flag'?");
   EXPECT_HAS(mistake("[[knob]]\nflag = '--b'\nrole = 'bach'"),

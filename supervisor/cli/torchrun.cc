@@ -1,0 +1,229 @@
+#include "supervisor/cli/torchrun.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "policies/knobs/spelling.h"
+#include "supervisor/base/system.h"
+#include "supervisor/config/ranks.h"
+#include "supervisor/config/values.h"
+#include "supervisor/pool/spawn.h"
+
+namespace supervise::cli {
+namespace {
+
+using supervisor::environment;
+
+constexpr int c10d_port = 29400;
+constexpr const char* logs_hint = "leave it out: output is shown, and also kept in RUN_DIR/attempts/N/rank-R.log";
+constexpr const char* plain_hint = "leave it out; docs/clusters.md lists how this differs from torchrun";
+
+struct Unsupported {
+  const char* names;
+  const char* usual;  ///< torchrun's default, which is accepted. Null for a switch.
+  const char* hint;
+};
+
+constexpr std::array unsupported{
+    Unsupported{"--log-dir", "", logs_hint},
+    Unsupported{"-r,--redirects", "0", logs_hint},
+    Unsupported{"-t,--tee", "0", logs_hint},
+    Unsupported{"--log-line-prefix-template", "", logs_hint},
+    Unsupported{"--local-ranks-filter", "", logs_hint},
+    Unsupported{"--duplicate-stdout-filters", "", logs_hint},
+    Unsupported{"--duplicate-stderr-filters", "", logs_hint},
+    Unsupported{"--logs-specs", "", logs_hint},
+    Unsupported{"--event-log-handler", "null", "leave it out: see --on-event, and RUN_DIR/events.jsonl"},
+    Unsupported{"--role", "default", plain_hint},
+    Unsupported{"--local-addr", "", "leave it out: only node 0's address is needed, as --master-addr"},
+    Unsupported{"--numa-binding", "", "leave it out, or start each rank through numactl"},
+    Unsupported{"--signals-to-handle", "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
+                "leave it out: SIGTERM, SIGUSR1, SIGHUP and SIGINT all save and stop"},
+    Unsupported{"--print-completion", "", plain_hint},
+    Unsupported{"--run-path", nullptr, "leave it out: the script is run as `python SCRIPT`"},
+    Unsupported{"--virtual-local-rank", nullptr, "leave it out, and choose the device by LOCAL_RANK"},
+};
+
+int parse_nodes(const std::string& text) {
+  const std::size_t colon = text.find(':');
+  const int least = parse_integer<int>(text.substr(0, colon));
+  if (colon != std::string::npos && parse_integer<int>(text.substr(colon + 1)) != least) {
+    throw Error(fmt::format("a range of nodes such as {} is not supported", text),
+                "give one number; a stopped run can be resumed on another");
+  }
+  return least;
+}
+
+bool is_dynamic(const std::string& backend) {
+  if (backend == "c10d" || backend == "static") return backend == "c10d";
+  throw Error(fmt::format("'{}' is not supported", backend), "use c10d or static: the nodes meet at node 0");
+}
+
+std::string parse_host(const std::string& text) {
+  const std::string host(policies::trimmed(text));
+  if (host.empty()) throw Error("the host is empty", "is a shell variable unset?");
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
+void read_endpoint(const std::string& text, Cluster& cluster) try {
+  const std::size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
+  cluster.master_addr = parse_host(text.substr(0, colon));
+  if (colon != std::string::npos) cluster.master_port = parse_integer<std::uint16_t>(text.substr(colon + 1));
+} catch (const Error& error) {
+  throw Error(fmt::format("--rdzv-endpoint: {}", error.what()), "write HOST or HOST:PORT, with IPv6 in brackets");
+}
+
+Cluster with_settings(Cluster cluster, const std::string& settings) {
+  for (const std::string& setting : policies::split(settings, ',')) {
+    const std::size_t equals = setting.find('=');
+    const std::string key(policies::trimmed(setting.substr(0, equals)));
+    if (key.empty()) continue;
+    if (equals == std::string::npos || (key != "timeout" && key != "join_timeout")) {
+      throw Error(fmt::format("'{}' is not supported", setting),
+                  "only timeout=SECONDS and join_timeout=SECONDS are; see also --node-timeout");
+    }
+    cluster.join_timeout = supervisor::parse_duration(setting.substr(equals + 1));
+  }
+  return cluster;
+}
+
+/// Then PET_* is meant for the command.
+bool runs_torchrun(const Words& command) {
+  return std::ranges::any_of(command, [](const std::string& argument) {
+    return std::ranges::any_of(policies::split(argument, ' '), [](const std::string& word) {
+      return word == "torchrun" || word.ends_with("/torchrun") || word == "torch.distributed.run" ||
+             word == "torch.distributed.launch";
+    });
+  });
+}
+
+std::string python() {
+  if (const auto chosen = environment("PYTHON_EXEC")) return *chosen;
+  try {
+    supervisor::find_program("python");
+    return "python";
+  } catch (const supervisor::CannotRun&) {
+    return "python3";
+  }
+}
+
+}  // namespace
+
+TorchrunFlags::TorchrunFlags(CLI::App& app, Options& options) : app_(app), options_(options) {
+  const auto ours = std::ssize(app.get_options());
+  add_placement();
+  add_others();
+  flags_ = app.get_options([](const CLI::Option*) { return true; });
+  flags_.erase(flags_.begin(), flags_.begin() + ours);
+}
+
+void TorchrunFlags::add_placement() {
+  Cluster& cluster = options_.cluster;
+  add_parsed(app_, "--nproc-per-node", options_.ranks, supervisor::parse_ranks, "the same as -n")
+      ->type_name("RANKS")
+      ->excludes("-n");
+  add_parsed(app_, "--nnodes", cluster.nodes, parse_nodes, "the number of nodes (1, or as srun says)")->type_name("N");
+  add_parsed(app_, "--node-rank", cluster.node_rank, parse_integer<int>, "this node's number, from 0")->type_name("N");
+  add_parsed(app_, "--master-addr", cluster.master_addr, parse_host, "node 0's address")->type_name("HOST");
+  add_parsed(app_, "--master-port", cluster.master_port, parse_integer<int>, "the port on which node 0 listens")
+      ->type_name("PORT");
+  app_.add_option("--rdzv-endpoint", endpoint_, "both of these at once")->type_name("HOST:PORT");
+  app_.add_option("--rdzv-id", cluster.id, "nodes join only those with the same")->type_name("NAME");
+  add_parsed(app_, "--rdzv-backend", dynamic_, is_dynamic, "static, or c10d to pass over --node-rank")
+      ->type_name("NAME");
+  app_.add_flag("--standalone", standalone_, "use this node alone");
+}
+
+void TorchrunFlags::add_others() {
+  app_.add_flag("-m,--module", module_, "the command is a Python module");
+  app_.add_flag("--no-python", no_python_, "the command is a program, even if it ends in .py");
+  // The help leaves out the flags with no group.
+  const auto read_settings = [this](const std::string& text) { return with_settings(options_.cluster, text); };
+  add_parsed(app_, "--rdzv-conf", options_.cluster, read_settings, "")->group("");
+  add_parsed(app_, "--shutdown-timeout", options_.stop_timeout, supervisor::parse_duration, "")->group("");
+  // A death is seen at once, and torchrun itself uses the start method only for functions.
+  for (const char* name : {"--monitor-interval", "--start-method"})
+    app_.add_option_function<std::string>(name, [](const std::string&) {})->group("");
+  for (const Unsupported& flag : unsupported) {
+    const auto refuse = [&flag] {
+      throw Error(fmt::format("torchrun's {} is not supported", policies::split(flag.names, ',').back()), flag.hint);
+    };
+    const auto check = [&flag, refuse](const std::string& value) {
+      if (value != flag.usual) refuse();
+    };
+    (flag.usual == nullptr ? app_.add_flag_callback(flag.names, refuse)
+                           : app_.add_option_function<std::string>(flag.names, check))
+        ->group("");
+  }
+}
+
+std::string TorchrunFlags::spelled_out(std::string name) const {
+  if (!name.starts_with("--")) return name;
+  std::string dashed = name;
+  std::ranges::replace(dashed, '_', '-');
+  if (app_.get_option_no_throw(dashed) != nullptr) return dashed;
+  const auto matches =
+      app_.get_options([&](const CLI::Option* flag) { return flag->get_name(false, false).starts_with(dashed); });
+  const bool abbreviates = matches.size() == 1 && std::ranges::count(flags_, matches.front()) > 0;
+  return abbreviates ? matches.front()->get_name() : name;
+}
+
+bool TorchrunFlags::any_given() const {
+  return std::ranges::any_of(flags_, [](const CLI::Option* flag) { return flag->count() > 0; });
+}
+
+void TorchrunFlags::read_variables() {
+  const auto given = [this](const char* name) { return app_.count(name) > 0; };
+  std::vector<CLI::Option*> flags = flags_;
+  flags.push_back(app_.get_option("--max-restarts"));
+  for (CLI::Option* flag : flags) {
+    const std::string name = policies::plain_name(flag->get_lnames().front());
+    std::string variable = "PET_" + name;
+    std::ranges::transform(variable, variable.begin(), [](unsigned char c) { return std::toupper(c); });
+    const std::string value(policies::trimmed(environment(variable.c_str()).value_or("")));
+    const bool overridden = flag->count() > 0 || (name == "nproc_per_node" && given("-n")) ||
+                            (name == "shutdown_timeout" && given("--stop-timeout")) ||
+                            (name == "rdzv_conf" && given("--join-timeout"));
+    if (value.empty() || overridden) continue;
+    try {
+      const bool is_switch = flag->get_expected_max() == 0;
+      if (is_switch && parse_integer<int>(value) == 0) continue;
+      flag->add_result(is_switch ? "true" : value);
+      flag->run_callback();
+    } catch (const Error& error) {
+      throw Error(fmt::format("{} (from {})", error.what(), variable), error.hint());
+    }
+  }
+}
+
+void TorchrunFlags::settle_placement() {
+  Cluster& cluster = options_.cluster;
+  if (standalone_) {
+    if (app_.count("--nnodes") > 0 && cluster.nodes != 1)
+      throw Error("--standalone is for one node, but --nnodes is not 1", "leave one of them out");
+    cluster.nodes = 1;
+    cluster.node_rank.reset();
+    return;
+  }
+  // Scripts rely on torchrun's ignoring it: `srun torchrun --node-rank $SLURM_PROCID` gives every node a 0.
+  if (dynamic_) cluster.node_rank.reset();
+  const std::string endpoint(policies::trimmed(endpoint_));
+  if (endpoint.empty()) return;
+  if (dynamic_) cluster.master_port = c10d_port;
+  read_endpoint(endpoint, cluster);
+}
+
+void TorchrunFlags::finish(Words& command, bool dashes) {
+  const bool flagged = any_given();
+  if (!runs_torchrun(command)) read_variables();
+  settle_placement();
+  if (module_ && no_python_) throw Error("-m and --no-python contradict each other", "leave one of them out");
+  const bool is_script = command.front().ends_with(".py") && !no_python_ && (!dashes || flagged);
+  if (module_) command.insert(command.begin(), "-m");
+  if (module_ || is_script) command.insert(command.begin(), python());
+  // torchrun starts one rank unless it is told otherwise.
+  if (module_ || is_script || no_python_ || (flagged && !dashes)) options_.ranks = options_.ranks.value_or(1);
+}
+
+}  // namespace supervise::cli
