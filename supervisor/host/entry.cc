@@ -2,13 +2,17 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cstdio>
 
 #include "policies/diagnosis/diagnose.h"
 #include "supervise/run.h"
 #include "supervisor/base/exit_codes.h"
+#include "supervisor/base/redactor.h"
 #include "supervisor/host/owner.h"
 #include "supervisor/loop/narration.h"
+#include "supervisor/scheduler/kubernetes.h"
 #include "supervisor/scheduler/placement.h"
 #include "supervisor/writer/writer.h"
 
@@ -17,17 +21,38 @@ namespace supervisor {
 namespace {
 
 constexpr int most_ranks = 1024;
+constexpr int most_nodes = 4096;
+constexpr int last_port = 65535;
+constexpr std::size_t longest_id = 256;
 
 void require(bool holds, std::string_view flag, std::string_view rule) {
   if (!holds) throw Error(fmt::format("{} must be {}", flag, rule), "see `supervise --help`");
 }
 
+void validate_cluster(const Cluster& cluster) {
+  const auto in_host_name = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view(".-_:%").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  const std::string& host = cluster.master_addr;
+  require(!cluster.nodes || (*cluster.nodes >= 1 && *cluster.nodes <= most_nodes), "--nnodes",
+          fmt::format("from 1 to {}", most_nodes));
+  require(cluster.node_rank.value_or(0) >= 0, "--node-rank", "0 or more");
+  require(std::ranges::all_of(host, in_host_name) && std::ranges::count(host, ':') != 1, "--master-addr",
+          fmt::format("one host name or address, with no port, not '{}'", host));
+  require(cluster.master_port.value_or(0) >= 0 && cluster.master_port.value_or(0) <= last_port, "--master-port",
+          fmt::format("from 1 to {}", last_port));
+  require(cluster.id.size() <= longest_id, "--rdzv-id", fmt::format("at most {} bytes long", longest_id));
+  require(cluster.join_timeout.count() > 0, "--join-timeout", "more than 0");
+  require(cluster.node_timeout.count() > 0, "--node-timeout", "more than 0");
+}
+
 int host(const Job& job, const Options& given) try {
+  heed_signals_as_init();
   validate(given);
   if (job.command.empty()) throw Error("there is no command to run", "write it after `--`: supervise -- ./train args");
   // Before anything is created for it.
   if (job.program.empty()) find_program(job.command.front());
-  const Options options = placed(given);
+  const Options options = placed(given, job.command);
   const WrappedCommand wrapped(job.command, options);
   const ProcessSetup process;
   return Owner({job, options, wrapped, process}).run();
@@ -66,6 +91,9 @@ void validate(const Options& options) {
           "more than 0");
   require(options.keep.last >= 1, "--keep-last", "1 or more");
   require(options.keep.every >= 0, "--keep-every", "0 or more");
+  require(!options.prometheus.has_relative_path() || options.prometheus.has_filename(), "--prometheus",
+          "a file, not a folder");
+  validate_cluster(options.cluster);
   for (const Signature& signature : options.signatures) policies::validate(signature);
 }
 
@@ -76,6 +104,7 @@ int run_command(const std::vector<std::string>& command, const Options& options)
 int report_current_error() {
   const auto [error, code] = current_error();
   write_all(STDERR_FILENO, fmt::format("supervise: {}\n", describe(error)));
+  write_termination_message(Redactor(own_command())(describe(error)));
   return code;
 }
 

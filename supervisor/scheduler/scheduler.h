@@ -6,6 +6,8 @@
 
 #include "supervise/options.h"
 #include "supervisor/node/node.h"
+#include "supervisor/scheduler/slurm_job.h"
+#include "supervisor/scheduler/time_limit.h"
 
 namespace supervise::supervisor {
 
@@ -20,10 +22,21 @@ struct Outcome {
 class Scheduler {
  public:
   /// Calls `node.stop(SIGALRM)` when the job's time limit is near.
-  Scheduler(const Options& /*options*/, const std::filesystem::path& /*run_dir*/, Node& /*node*/) {}
+  Scheduler(const Options& options, std::filesystem::path run_dir, Node& node);
+
+  /// Options::fresh, but only once in a job that its scheduler starts again. For the owner, just before it opens the
+  /// run. Throws.
+  [[nodiscard]] bool starts_fresh() const;
 
   /// Once the event loop has ended. It may block for a bounded time.
-  void conclude(const Outcome& /*outcome*/) {}
+  void conclude(const Outcome& outcome);
+
+ private:
+  const Options& options_;
+  std::filesystem::path run_dir_;
+  Node& node_;
+  std::optional<SlurmJob> slurm_;
+  std::optional<TimeLimit> time_limit_;
 };
 
 }  // namespace supervise::supervisor

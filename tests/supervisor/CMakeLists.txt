@@ -1,3 +1,3 @@
 supervise_test(supervisor_test
-  SOURCES fake_host.cc hang_watch_test.cc journal_test.cc protocol_test.cc run_loop_test.cc snapshots_test.cc worker_test.cc
+  SOURCES fake_host.cc hang_watch_test.cc host_list_test.cc journal_test.cc protocol_test.cc run_loop_test.cc snapshots_test.cc worker_test.cc
   LIBRARIES supervise::supervisor supervise_wrap checkpoint_testing)

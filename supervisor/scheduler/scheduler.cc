@@ -1,0 +1,63 @@
+#include "supervisor/scheduler/scheduler.h"
+
+#include <fmt/format.h>
+
+#include "policies/diagnosis/wording.h"
+#include "supervisor/base/exit_codes.h"
+#include "supervisor/loop/narration.h"
+#include "supervisor/run_dir/journal.h"
+#include "supervisor/scheduler/bounded.h"
+#include "supervisor/scheduler/kubernetes.h"
+#include "supervisor/scheduler/requeue.h"
+
+namespace supervise::supervisor {
+namespace {
+
+JobNotes notes_of(const SlurmJob& job, const std::filesystem::path& run_dir) {
+  return {run_dir, fmt::format("slurm-{}", job.id)};
+}
+
+std::string termination_message(const Outcome& outcome, const std::filesystem::path& run_dir) {
+  const History history = bounded([run_dir] { return read_journal(run_dir).history; }).value_or(History{});
+  if (!outcome.message.empty()) {
+    const bool follows_a_failure =
+        history.ended && !history.failures.empty() && history.ended->reason == history.failures.back().decision.reason;
+    return (follows_a_failure ? describe(history.failures.back().diagnosis) + '\n' : "") + outcome.message;
+  }
+  if (outcome.exit_code == exit_code::finished) {
+    const std::string line = describe_finish(history);
+    return line.empty() ? "finished" : line;
+  }
+  return fmt::format("stopped{}{}", outcome.signal ? " by " + policies::signal_name(*outcome.signal) : "",
+                     history.newest ? fmt::format(" with step {} saved", history.newest->step) : "");
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Options& options, std::filesystem::path run_dir, Node& node)
+    : options_(options), run_dir_(std::move(run_dir)), node_(node), slurm_(slurm_job()) {
+  if (!slurm_) return;
+  const auto& step = slurm_->step;
+  const bool another_watches = step && step->node > 0 && options.cluster.nodes == step->nodes;
+  if (!another_watches) time_limit_.emplace(*slurm_, options.stop_timeout, node);
+}
+
+bool Scheduler::starts_fresh() const {
+  if (!options_.fresh || (!slurm_ && !completion_index())) return options_.fresh;
+  const JobNotes notes = slurm_ ? notes_of(*slurm_, run_dir_) : JobNotes(run_dir_, "kubernetes-" + options_.cluster.id);
+  if ((!slurm_ || slurm_->restarts > 0) && notes.has_started_fresh()) {
+    node_.say(Tone::note, "passing over --fresh, since this job has already started its run");
+    return false;
+  }
+  notes.note_fresh();
+  return true;
+}
+
+void Scheduler::conclude(const Outcome& outcome) {
+  time_limit_.reset();
+  if (has_termination_log()) write_termination_message(termination_message(outcome, run_dir_));
+  if (slurm_ && options_.cluster.requeue && outcome.exit_code == exit_code::stopped)
+    requeue(*slurm_, notes_of(*slurm_, run_dir_), options_, node_);
+}
+
+}  // namespace supervise::supervisor

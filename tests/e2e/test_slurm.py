@@ -1,0 +1,201 @@
+"""Slurm's environment and signals, with a stand-in for scontrol. tests/slurm/ has the real one."""
+
+import os
+import re
+import signal
+import time
+
+import pytest
+from harness import SUPERVISE, TOY, weights
+
+SCONTROL = """\
+#!/bin/sh
+echo "$*" >> calls
+[ -e "fails-$1" ] && { cat "fails-$1"; exit 1; }
+[ "$1" != show ] || cat "$2"
+[ ! -e later ] || mv later job
+"""
+ENDLESS = [TOY, "steps=1000000"]
+
+
+class Slurm:
+    def __init__(self, box):
+        self.box = box
+        (box.path / "scontrol").write_text(SCONTROL)
+        (box.path / "scontrol").chmod(0o755)
+        box.env |= {"PATH": f"{box.path}:{box.env['PATH']}", "SLURM_JOB_ID": "41"}
+        self.show()
+
+    def show(self, **changes):
+        job = {"JobId": 41, "JobState": "RUNNING", "Reason": "None", "Requeue": 1, "Restarts": 0, "BatchFlag": 1}
+        job |= {"RunTime": "00:00:00", "TimeLimit": "1-00:00:00"} | changes
+        (self.box.path / "next").write_text("\n   ".join(f"{key}={value}" for key, value in job.items()))
+        (self.box.path / "next").rename(self.box.path / "job")
+
+    def calls(self, verb):
+        file = self.box.path / "calls"
+        return [line for line in (file.read_text().splitlines() if file.exists() else []) if line.startswith(verb)]
+
+    def restart(self, count):
+        self.box.env["SLURM_RESTART_COUNT"] = str(count)
+        self.show(Restarts=count)
+
+    def stopped(self, *arguments, by=signal.SIGUSR1, code=75):
+        job = self.box.supervise(*(arguments or ["--", *ENDLESS]))
+        job.until_printed("^step")
+        job.send(by)
+        return job.ends(code)
+
+
+@pytest.fixture
+def slurm(box):
+    return Slurm(box)
+
+
+@pytest.mark.parametrize("by", [signal.SIGUSR1, signal.SIGTERM])
+def test_a_signal_saves_and_then_requeues_once(box, slurm, by):
+    slurm.stopped(by=by)
+    assert slurm.calls("requeue") == ["requeue Incomplete 41"]
+    assert box.saved_step() >= 10
+
+
+@pytest.mark.parametrize("by", [signal.SIGUSR1, signal.SIGTERM])
+@pytest.mark.parametrize("trainer", [ENDLESS, ["sh", "-c", "echo step; exec sleep 1000"]], ids=["linked", "wrapped"])
+def test_a_signal_may_reach_every_process_and_the_supervisor_last(box, slurm, trainer, by):
+    job = box.supervise("-n", 2, "--", *trainer)
+    job.until_printed("^step", 2)
+    for pid in [job.rank(0), job.rank(1)]:
+        os.kill(pid, by)
+    job.send(by)
+    job.ends(75)
+    assert slurm.calls("requeue") == ["requeue Incomplete 41"]
+    assert box.status()["knobs"] == {}
+
+
+@pytest.mark.parametrize(
+    ("shown", "calls", "said"),
+    [
+        ({"JobState": "COMPLETING"}, [], "was cancelled"),
+        ({"JobState": "CANCELLED"}, [], "was cancelled"),
+        ({"JobState": "COMPLETING", "Restarts": 1}, [], "stopped"),
+        ({"Restarts": 1}, [], "stopped"),
+        ({"Requeue": 0}, [], "sbatch --requeue"),
+        ({"BatchFlag": 0}, [], "interactive"),
+        ({"JobState": "COMPLETING", "Reason": "TimeLimit"}, ["requeue 41"], "requeueing"),
+    ],
+)
+def test_the_jobs_state_decides_whether_it_is_requeued(slurm, shown, calls, said):
+    slurm.show(**shown)
+    assert said in slurm.stopped(by=signal.SIGTERM).err
+    assert slurm.calls("requeue") == calls
+
+
+def test_only_a_stopped_run_is_requeued(box, slurm):
+    box.supervise("--", "true").ends()
+    box.supervise("--", "sh", "-c", "exit 75").ends(1)
+    slurm.stopped(by=signal.SIGINT, code=130)
+    slurm.stopped("--no-requeue", "--", *ENDLESS)
+    assert slurm.calls("requeue") == []
+
+
+def test_a_task_of_an_array_requeues_only_itself(box, slurm):
+    box.env |= {"SLURM_ARRAY_JOB_ID": "41", "SLURM_ARRAY_TASK_ID": "3"}
+    slurm.show(ArrayJobId=41)
+    slurm.stopped()
+    # These variables are left over from the task that submitted this job.
+    box.env["SLURM_JOB_ID"] = "50"
+    slurm.stopped()
+    assert slurm.calls("requeue") == ["requeue Incomplete 41_3", "requeue Incomplete 50"]
+
+
+def test_a_refusal_is_shown_and_loses_nothing(box, slurm):
+    (box.path / "fails-requeue").write_text("Access/permission denied for job 41\n")
+    assert "not requeued: Access/permission denied" in slurm.stopped().err
+    assert box.status()["state"] == "stopped"
+
+
+def test_a_job_that_gets_nowhere_is_not_requeued_for_ever(box, slurm):
+    def start(count, *trainer):
+        slurm.restart(count)
+        return slurm.stopped("--max-restarts", 3, "--", *trainer).err
+
+    stuck = ["sh", "-c", "echo step; exec sleep 1000"]
+    assert all("requeueing" in start(count, *stuck) for count in range(3))
+    assert "3 times with no new checkpoint" in start(3, *stuck)
+    assert all("requeueing" in start(count, *ENDLESS) for count in range(4, 9))
+    assert len(slurm.calls("requeue")) == 8
+
+
+def test_after_a_requeue_the_run_goes_on_adapted_and_fresh_does_not_strike_again(box, slurm):
+    box.supervise("--", TOY, "steps=5", "micro=6").ends()
+    command = ["--fresh", "--", TOY, "steps=60", "at=step:5:0:kill:2", "at=step:30:0:wait:3"]
+    # It was requeued before it first got this far.
+    slurm.restart(1)
+    job = box.supervise(*command)
+    job.until_printed("fault wait")
+    job.send(signal.SIGUSR1)
+    job.until_printed("saving and stopping")
+    box.go()
+    job.ends(75)
+    slurm.restart(2)
+    again = box.supervise(*command).ends()
+    assert re.search(r"begins at [1-9]\d* with micro-batch 4", again.out), again
+    assert weights(again.out) == weights(box.start(TOY, "steps=60").ends().out)
+    assert [path.name for path in (box.run_dir / "previous").iterdir()] == ["1"]
+
+
+def test_a_requeued_script_does_not_repeat_a_run_that_has_finished(box, slurm):
+    box.tool("--", TOY, "steps=20")
+    slurm.restart(1)
+    assert "begins at 20 " in box.tool("--", TOY, "steps=20").out
+
+
+def test_the_time_limit_is_seen_coming(box, slurm):
+    slurm.show(RunTime="23:59:59")
+    assert "time limit is near" in box.supervise("--", *ENDLESS).ends(75).err
+    assert slurm.calls("requeue") == ["requeue Incomplete 41"]
+
+
+def test_a_raised_time_limit_is_noticed(box, slurm):
+    slurm.show(TimeLimit="UNLIMITED")
+    (box.path / "job").rename(box.path / "later")
+    slurm.show(RunTime="23:59:53")
+    job = box.supervise("--", TOY, "at=step:5:0:wait")
+    job.until(lambda: len(slurm.calls("show")) == 2)
+    box.watched_for(job, 0.5)
+    box.go()
+    job.ends()
+
+
+def test_without_scontrol_the_time_limit_comes_from_the_environment(box):
+    env = {"PATH": str(box.path), "SLURM_JOB_ID": "41", "SLURM_JOB_END_TIME": str(int(time.time()) + 3)}
+    job = box.supervise("--", *ENDLESS, env=env).ends(75)
+    assert "time limit is near" in job.err
+    assert "not requeued: cannot run scontrol" in job.err
+
+
+def step(node, nodes=2, **more):
+    names = {"STEP_ID": 0, "STEP_NUM_NODES": nodes, "STEP_NUM_TASKS": nodes, "NODEID": node, "JOB_NUM_NODES": nodes}
+    names |= {"STEP_NODELIST": f"127.0.0.[1-{nodes}]"} | more
+    return {f"SLURM_{name}": str(value) for name, value in names.items()}
+
+
+def test_a_shell_of_the_job_is_one_node(box, slurm):
+    for env in ({"SLURM_JOB_NUM_NODES": "2", "SLURM_NNODES": "2", "SLURM_NODEID": "0"}, step(0, STEP_ID=-6)):
+        job = box.tool("-n", 1, "--", "printenv", "WORLD_SIZE", env=env)
+        assert job.out == "1\n"
+        assert "srun supervise" in job.err
+    assert box.tool("--standalone", "printenv", "WORLD_SIZE", env=step(1, STEP_NUM_TASKS=8)).out == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "said"),
+    [
+        ([], step(0, STEP_NUM_TASKS=16), "--ntasks-per-node=1"),
+        (["--nnodes", 4], step(0), "srun started this on 2"),
+        ([], step("first"), "SLURM_NODEID is 'first'"),
+        ([], step(0, STEP_NODELIST="127.0.0.[1-"), "is not a Slurm list"),
+    ],
+)
+def test_a_step_that_makes_no_sense_is_refused(box, slurm, flags, env, said):
+    assert said in box.start(SUPERVISE, *flags, "-n", 1, "--", "true", env=env).ends(125).err

@@ -1,0 +1,123 @@
+"""torchrun's command lines, with only the first word replaced."""
+
+import json
+import os
+import re
+import socket
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from harness import BUILD, SUPERVISE
+
+SCRIPT = """\
+import json, os, sys
+os.write(1, json.dumps({"argv": sys.argv[1:], **os.environ}).encode() + b"\\n")
+"""
+
+
+@pytest.fixture(autouse=True)
+def script(box):
+    (box.path / "train.py").write_text(SCRIPT)
+
+
+def ranks(job):
+    return sorted((json.loads(line) for line in job.ends().out.splitlines()), key=lambda rank: rank.get("RANK"))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        ("train.py", 1),
+        ("--standalone --nnodes=1 --nproc-per-node=2 train.py", 2),
+        ("--nproc_per_node 2 --nnodes 1:1 --node_rank 0 --master_addr 127.0.0.1 --master_port 29500 train.py", 2),
+        ("--rdzv-backend=c10d --rdzv-endpoint=localhost:0 --rdzv_id 7 --nproc 2 --nnode=1 ./train.py", 2),
+        ("--rdzv_endpoint= --max_restarts=0 --monitor-interval 5 --start-method=spawn --tee 0 train.py", 1),
+        ("--nproc-per-node 2 -m train", 2),
+        ("--nproc-per-node 2 -- train.py", 2),
+        (f"--no_python {sys.executable} train.py", 1),
+    ],
+)
+def test_a_usual_command_line_works(box, line, count):
+    arguments = ["--nnodes", "9", "-m", "--master_port=1", "--", "x"]
+    found = ranks(box.start(SUPERVISE, *line.split(), *arguments))
+    assert [(rank["RANK"], rank["WORLD_SIZE"]) for rank in found] == [(str(i), str(count)) for i in range(count)]
+    assert found[0]["argv"] == arguments
+
+
+def test_ranks_may_follow_the_hardware(box):
+    one_cpu = {"preexec_fn": lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])}
+    gpus = {"LD_LIBRARY_PATH": str(BUILD / "tests/lib")}
+    none = {"CUDA_VISIBLE_DEVICES": ""}
+    for word, env, count in [("gpu", gpus, 3), ("auto", gpus, 3), ("cpu", gpus, 1), ("auto", none, 1)]:
+        assert box.tool("--nproc-per-node", word, "echo", "x", env=env, **one_cpu).out == "x\n" * count
+    assert "no NVIDIA GPU" in box.tool("--nproc-per-node=gpu", "train.py", env=none, code=125).err
+
+
+def test_variables_stand_between_flags_and_the_config_file(box):
+    (box.path / "c.toml").write_text("ranks = 4\n")
+    env = {"PET_NPROC_PER_NODE": "2", "PET_MAX_RESTARTS": "5", "PET_MODULE": "1", "PET_RUN_PATH": "0"}
+    found = ranks(box.start(SUPERVISE, "--config", "c.toml", "train", env=env))
+    assert [rank["TORCHELASTIC_MAX_RESTARTS"] for rank in found] == ["5", "5"]
+    for flag in ("-n", "--nproc_per_node"):
+        assert len(ranks(box.start(SUPERVISE, flag, 3, "train", env=env))) == 3
+    assert "PET_NNODES" in box.tool("train.py", env={"PET_NNODES": "1:4"}, code=125).err
+    assert "PET_TEE" in box.tool("train.py", env={"PET_TEE": "3"}, code=125).err
+
+
+def test_variables_are_left_to_a_wrapped_torchrun(box):
+    (box.path / "torchrun").write_text(f"#!{sys.executable}\n{SCRIPT}")
+    (box.path / "torchrun").chmod(0o755)
+    [child] = ranks(box.start(SUPERVISE, "--", "./torchrun", env={"PET_NPROC_PER_NODE": "2"}))
+    assert "RANK" not in child
+    assert child["PET_NPROC_PER_NODE"] == "2"
+
+
+def test_python_exec_chooses_the_interpreter(box):
+    assert box.tool("train.py", "a", env={"PYTHON_EXEC": "echo"}).out == "train.py a\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("--nnodes=1:4", "--nnodes: a range"),
+        ("--nnodes=0", "--nnodes must be"),
+        ("--nnodes=2 --standalone", "--standalone"),
+        ("--nnodes=2 --node-rank=2", "this is node 2"),
+        ("--nnodes=2 --rdzv-endpoint=127.0.0.1:0", "port 0"),
+        ("--nproc-per-node=xpu", "'xpu'"),
+        ("--rdzv_backend=etcd", "'etcd' is not supported"),
+        ("--rdzv-endpoint=127.0.0.1:http", "--rdzv-endpoint"),
+        ("--rdzv-endpoint=:29400", "host is empty"),
+        ("--rdzv-conf=timeout=5,is_host=1", "'is_host=1' is not supported"),
+        ("--master-addr=127.0.0.1:29500", "no port"),
+        ("--master-port=70000", "65535"),
+        ("--join-timeout=0", "--join-timeout"),
+        ("--log_dir=logs", "--log-dir is not supported"),
+        ("-t 3", "--tee is not supported"),
+        ("--run-path", "--run-path is not supported"),
+        ("-m --no-python", "--no-python"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(box, line, said):
+    problem, hint = box.tool(*line.split(), "train.py", code=125).err.splitlines()
+    assert said in problem
+    assert hint.startswith("  hint: ")
+    assert not (box.path / ".supervise").exists()
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="it reads torchrun's source")
+def test_every_flag_of_the_installed_torchrun_is_known_and_documented(box):
+    source = (Path(find_spec("torch").origin).parent / "distributed/run.py").read_text()
+    flags = re.findall(r'^ +"(--?[a-z_-]+)",$', source, re.MULTILINE)
+    assert len(flags) > 40
+    page = (Path(__file__).parents[2] / "docs/clusters.md").read_text()
+    for flag in flags:
+        assert "unknown option" not in box.tool("--dry-run", flag, "1", "train.py", code=None).err
+        assert re.search(f"`{flag.replace('_', '-')}[` ]", page), flag
