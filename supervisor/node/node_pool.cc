@@ -79,6 +79,8 @@ void Node::spawn_pool(const PoolPlan& plan, const PythonCommand& python) try {
                   .listener = std::move(listener)},
       console_, keeper_, standby_ ? *standby_ : cold_start_);
   if (!standby_ && plan.restarts > 0 && seat_.node == 0) suggestion_.on_restart(python, pool_->any_rank());
+  // Work and debuggers, which excuse silence, show only in samples.
+  if (const auto& timeout = program_.options.hang_timeout) pool_->watch().sample_at_least_every(*timeout / 4);
   listener_->on_pool_started();
 } catch (const std::exception&) {
   report_current_exception();

@@ -50,6 +50,7 @@ int Descendants::see(const ProcessInfo& process, std::uint64_t memory) {
     Descriptor handle(static_cast<int>(::syscall(SYS_pidfd_open, process.pid, 0)));
     known = followed_.emplace(process.pid, Followed{{rank, own_rank(process.pid)}, std::move(handle)}).first;
   }
+  known->second.seen_alive = !process.dead();
   if (memory > 0) known->second.death.memory = memory;
   return known->second.death.rank;
 }
@@ -64,8 +65,9 @@ void Descendants::on_reaped(pid_t pid, policies::Ending ending, policies::Elapse
 
 void Descendants::check(policies::Elapsed now) {
   for (auto entry = followed_.begin(); entry != followed_.end();) {
-    const auto process = inspect(entry->first);
-    if (process && !process->dead()) {
+    const bool seen_alive = std::exchange(entry->second.seen_alive, false);
+    const auto process = seen_alive ? std::nullopt : inspect(entry->first);
+    if (seen_alive || (process && !process->dead())) {
       ++entry;
       continue;
     }

@@ -19,7 +19,7 @@ class Descendants {
   /// Notes a process of the pool, after its parent, and returns the rank that it belongs to.
   int see(const ProcessInfo& process, std::uint64_t memory);
   void on_reaped(pid_t pid, policies::Ending ending, policies::Elapsed now);
-  /// Notes the deaths of those that have ended since the last call.
+  /// Notes the deaths of those that have ended since the last call, unless see() has just shown them alive.
   void check(policies::Elapsed now);
 
   /// The latest ones that were not clean exits.
@@ -29,6 +29,7 @@ class Descendants {
   struct Followed {
     policies::DescendantDeath death;
     Descriptor handle;
+    bool seen_alive = false;  ///< Since the last check.
   };
 
   [[nodiscard]] bool is_rank(pid_t pid) const { return ranks_.contains(pid); }

@@ -10,16 +10,27 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration longest_pause = 250ms;
+// While processes come and go, which is when those that die young must be seen.
+constexpr Duration pause_while_changing = 250ms;
+constexpr Duration time_to_settle = 10s;
 constexpr Duration shortest_pause = 10ms;
-constexpr double fastest_growth = 4e9;  // Bytes a second that a process can touch.
 constexpr std::size_t longest_history = 512;
+
+MemoryGuard::Targets leaders(const std::map<pid_t, int>& ranks) {
+  MemoryGuard::Targets targets;
+  for (const auto& [pid, rank] : ranks) targets.pids.push_back(-pid);
+  return targets;
+}
 
 }  // namespace
 
 PoolWatch::PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, std::optional<std::uint64_t> limit,
                      Listener listener)
-    : own_limit_(limit), listener_(std::move(listener)), scanner_(std::move(scanner)), descendants_(ranks) {
+    : own_limit_(limit),
+      listener_(std::move(listener)),
+      scanner_(std::move(scanner)),
+      descendants_(ranks),
+      guard_(kernel_, leaders(ranks), {.on_shrinking = [this] { sample_now(); }, .on_kill = listener_.on_limit}) {
   for (int rank = 0; std::cmp_less(rank, ranks.size()); ++rank) evidence_.ranks.push_back({.rank = rank});
   thread_ = start_thread([this] { run(); });
 }
@@ -34,6 +45,8 @@ void PoolWatch::sample_now() {
   woken_.notify_one();
 }
 
+void PoolWatch::sample_at_least_every(Duration period) { longest_pause_ = std::min(longest_pause_.load(), period); }
+
 void PoolWatch::set_slots(SlotUsage slots) {
   const std::scoped_lock lock(mutex_);
   slots_ = slots;
@@ -45,6 +58,7 @@ void PoolWatch::on_orphan_reaped(pid_t pid, policies::Ending ending) {
 }
 
 void PoolWatch::stop_noting_deaths() {
+  guard_.stand_down();
   const std::scoped_lock lock(mutex_);
   if (std::exchange(noting_deaths_, false)) descendants_.check(elapsed());
   woken_.notify_one();
@@ -52,12 +66,13 @@ void PoolWatch::stop_noting_deaths() {
 
 void PoolWatch::stop() {
   stop_noting_deaths();
+  guard_.stop();
   if (thread_.joinable()) thread_.join();
 }
 
 policies::Evidence PoolWatch::finish() {
   stop();
-  const OomCounts now = kernel_->oom_counts();
+  const OomCounts now = kernel_.oom_counts();
   const auto before = [&](Duration window) {
     const Time then = oom_counts_.back().first - window;
     const auto later = std::ranges::upper_bound(oom_counts_, then, {}, &std::pair<Time, OomCounts>::first);
@@ -65,26 +80,26 @@ policies::Evidence PoolWatch::finish() {
   };
   evidence_.memory.cgroup_oom_kills = now.cgroup - std::min(now.cgroup, before(cgroup_window).cgroup);
   evidence_.memory.system_oom_kills = now.system - std::min(now.system, before(system_window).system);
+  if (const auto verdict = guard_.verdict(); verdict && !evidence_.finding) {
+    evidence_.finding = {Cause::host_memory, std::nullopt, *verdict};
+    // Unlike --memory-limit, the kernel counts them.
+    evidence_.memory.slots = slots_.total;
+  }
   evidence_.descendants = descendants_.deaths();
   return std::move(evidence_);
 }
 
 void PoolWatch::run() {
-  kernel_.emplace();
   for (;;) {
     const Time begun = Clock::now();
     if (oom_counts_.empty() || begun - oom_counts_.back().first > 1s)
-      oom_counts_.emplace_back(begun, kernel_->oom_counts());
+      oom_counts_.emplace_back(begun, kernel_.oom_counts());
     if (begun - oom_counts_.front().first > 2 * cgroup_window) oom_counts_.pop_front();
     const PoolSample taken = sample();
     if (evidence_.finding) return;
     listener_.on_sample(taken);
 
-    // Near a limit, look often enough that the pool cannot go far past it unseen.
-    const std::chrono::duration<double> to_limit(static_cast<double>(taken.headroom.value_or(INT64_MAX / 1'000'000)) /
-                                                 fastest_growth);
-    const Duration pause = std::clamp(std::chrono::duration_cast<Duration>(to_limit),
-                                      own_limit_ ? shortest_pause : 10 * shortest_pause, longest_pause);
+    const Duration pause = pause_after(taken);
     std::unique_lock lock(mutex_);
     woken_.wait_for(lock, pause, [this] { return sample_wanted_ || !noting_deaths_; });
     if (!noting_deaths_) return;
@@ -92,11 +107,21 @@ void PoolWatch::run() {
   }
 }
 
+Duration PoolWatch::pause_after(const PoolSample& sample) {
+  Duration pause = longest_pause_;
+  if (Clock::now() - last_change_ < time_to_settle) pause = std::min(pause, pause_while_changing);
+  if (own_limit_) {
+    climb_.add(Clock::now(), *own_limit_ - std::min(*own_limit_, sample.memory));
+    pause = std::min(pause, climb_.pause());
+  }
+  return std::max(pause, shortest_pause);
+}
+
 PoolSample PoolWatch::sample() {
   PoolSample sample;
   std::vector<Member> members;
   std::uint64_t sum = 0;
-  for (ProcessInfo& process : scanner_.scan()) {
+  for (ProcessInfo& process : scanner_.update()) {
     const ProcessStatus status = read_status(process.pid);
     sum += status.held;
     sample.transient += status.transient;
@@ -104,6 +129,7 @@ PoolSample PoolWatch::sample() {
     sample.debugged |= status.traced;
     members.push_back({.process = std::move(process), .memory = status.held});
   }
+  if (std::exchange(members_, members.size()) != members.size()) last_change_ = Clock::now();
   SlotUsage slots;
   {
     const std::scoped_lock lock(mutex_);
@@ -117,8 +143,17 @@ PoolSample PoolWatch::sample() {
 
   const std::uint64_t mapped = without_overlap(members, sum);
   sample.memory = mapped + slots.unmapped;
-  sample.limit = kernel_->limit();
-  if (const auto headroom = kernel_->headroom()) sample.headroom = static_cast<std::int64_t>(*headroom);
+  MemoryGuard::Targets targets{.memory = sample.memory};
+  for (const Member& member : members) {
+    const ProcessInfo& process = member.process;
+    // A session's first group also has those that start before the next sample.
+    if (!process.dead()) targets.pids.push_back(process.session == process.pid ? -process.pid : process.pid);
+  }
+  guard_.aim_at(std::move(targets));
+
+  const MemoryReading reading = kernel_.read();
+  sample.limit = reading.limit;
+  if (reading.headroom) sample.headroom = static_cast<std::int64_t>(*reading.headroom);
   if (own_limit_) {
     sample.limit = std::min(*own_limit_, sample.limit.value_or(*own_limit_));
     const auto left = static_cast<std::int64_t>(*own_limit_ - sample.memory);
@@ -134,14 +169,20 @@ PoolSample PoolWatch::sample() {
 std::uint64_t PoolWatch::without_overlap(std::vector<Member>& members, std::uint64_t sum) {
   if (members.size() < 2) return sum;
   // Exact figures are dear, so they get a small share of the time, and more only while the limit could be passed.
+  const bool could_pass = own_limit_ && sum > *own_limit_;
+  const bool roomy = sum < evidence_.memory.limit.value_or(0) / 2;
+  // A fork or an exit changes the overlap at once.
+  const bool outdated =
+      members.size() != overlap_members_ && std::max(sum, overlap_sum_) - std::min(sum, overlap_sum_) > sum / 50;
   const Duration spacing =
-      own_limit_ && sum > *own_limit_ ? 10 * overlap_cost_ : std::max<Duration>(2s, 500 * overlap_cost_);
+      could_pass || outdated ? 10 * overlap_cost_ : std::max<Duration>(2s, (roomy ? 2000 : 500) * overlap_cost_);
   const Time now = Clock::now();
-  if (now - overlap_time_ > (members.size() != overlap_members_ ? 10 * overlap_cost_ : spacing)) {
+  if (now - overlap_time_ > spacing) {
     std::uint64_t exact = 0;
     for (const Member& member : members) exact += std::min(member.memory, proportional_memory(member.process.pid));
     overlap_ = sum - exact;
     overlap_members_ = members.size();
+    overlap_sum_ = sum;
     overlap_time_ = Clock::now();
     overlap_cost_ = overlap_time_ - now;
   }

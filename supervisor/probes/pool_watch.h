@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -11,15 +12,18 @@
 
 #include "policies/diagnosis/evidence.h"
 #include "supervisor/base/system.h"
+#include "supervisor/probes/climb.h"
 #include "supervisor/probes/descendants.h"
 #include "supervisor/probes/kernel_memory.h"
+#include "supervisor/probes/memory_guard.h"
 #include "supervisor/probes/pool_sample.h"
 #include "supervisor/probes/process_table.h"
 
 namespace supervise::supervisor {
 
 /// Watches the processes of one attempt from a thread of its own, since reading /proc can block. It keeps the memory
-/// history, and enforces --memory-limit as the kernel would: by killing the largest process.
+/// history, and enforces --memory-limit as the kernel would: by killing the largest process. The kernel's own limits
+/// are for its MemoryGuard.
 class PoolWatch {
  public:
   /// How far back OOM kills count. A rank may take a while to notice that a loader worker was killed, and the machine's
@@ -27,7 +31,7 @@ class PoolWatch {
   static constexpr Duration cgroup_window = std::chrono::seconds(30);
   static constexpr Duration system_window = std::chrono::seconds(3);
 
-  /// Both are called on the watch's thread.
+  /// Both are called on threads of the watch.
   struct Listener {
     std::function<void(const PoolSample&)> on_sample;
     std::function<void()> on_limit;
@@ -40,6 +44,7 @@ class PoolWatch {
   ~PoolWatch() { stop(); }
 
   void sample_now();
+  void sample_at_least_every(Duration period);
   void set_slots(SlotUsage slots);
   void on_orphan_reaped(pid_t pid, policies::Ending ending);
   /// Deaths from now on are our own doing.
@@ -58,6 +63,7 @@ class PoolWatch {
   void stop();
   void run();
   PoolSample sample();
+  [[nodiscard]] Duration pause_after(const PoolSample& sample);
   /// The pool's memory with shared pages counted once, given the sum that counts them in full.
   std::uint64_t without_overlap(std::vector<Member>& members, std::uint64_t sum);
   void enforce_limit(std::vector<Member>& members);
@@ -67,24 +73,30 @@ class PoolWatch {
   const std::optional<std::uint64_t> own_limit_;
   const Listener listener_;
   const Time start_ = Clock::now();
+  const KernelMemory kernel_;
 
   // The thread's own.
   PoolScanner scanner_;
-  std::optional<KernelMemory> kernel_;
+  Climb climb_;  ///< Towards --memory-limit.
   std::deque<std::pair<Time, OomCounts>> oom_counts_;
+  std::size_t members_ = 0;
+  Time last_change_;
   policies::Evidence evidence_;
   policies::Elapsed history_spacing_{};
   std::uint64_t overlap_ = 0;
   std::size_t overlap_members_ = 0;
+  std::uint64_t overlap_sum_ = 0;
   Time overlap_time_;
   Duration overlap_cost_{};
 
+  std::atomic<Duration> longest_pause_{std::chrono::seconds(1)};
   std::mutex mutex_;
   std::condition_variable woken_;
   Descendants descendants_;
   SlotUsage slots_;
   bool sample_wanted_ = false;
   bool noting_deaths_ = true;
+  MemoryGuard guard_;
   std::thread thread_;
 };
 

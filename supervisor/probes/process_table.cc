@@ -5,15 +5,27 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <charconv>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
-#include <sstream>
+#include <span>
 #include <unordered_map>
 
-#include "supervisor/base/system.h"
-
 namespace supervise::supervisor {
+namespace {
+
+/// The id that the kernel gave out last, or 0 if it does not say.
+pid_t newest_id() {
+  const std::string text = read_tail("/proc/sys/kernel/ns_last_pid").value_or("");
+  pid_t pid = 0;
+  std::from_chars(text.data(), text.data() + text.size(), pid);
+  return pid;
+}
+
+}  // namespace
 
 std::vector<pid_t> list_processes() {
   std::vector<pid_t> pids;
@@ -37,12 +49,18 @@ std::optional<ProcessInfo> inspect(pid_t pid) {
   const std::size_t close = text.rfind(')');
   if (open == text.npos || close == text.npos) return std::nullopt;
   ProcessInfo info{.pid = pid, .name = text.substr(open + 1, close - open - 1)};
-  std::istringstream words(text.substr(close + 1));
-  words >> info.state;
+  if (close + 3 >= text.size()) return std::nullopt;
+  info.state = text[close + 2];
   // Numbered as in proc(5).
-  std::vector<std::uint64_t> field(4);
-  for (std::uint64_t value = 0; words >> value;) field.push_back(value);
-  field.resize(53);
+  std::array<std::uint64_t, 53> field{};
+  const char* next = text.c_str() + close + 3;
+  for (std::uint64_t& value : std::span(field).subspan(4)) {
+    char* end = nullptr;
+    value = std::strtoull(next, &end, 10);
+    next = end;
+  }
+  // /proc also answers for a thread's id. A thread has no exit signal.
+  if (static_cast<int>(field[38]) == -1) return std::nullopt;
   info.parent = static_cast<pid_t>(field[4]);
   info.session = static_cast<pid_t>(field[6]);
   info.cpu_ticks = field[14] + field[15] + field[16] + field[17];
@@ -75,10 +93,33 @@ policies::Ending decode_wait_status(int status) {
 }
 
 std::vector<ProcessInfo> PoolScanner::scan() {
+  newest_ids_.fill(newest_id());
+  listed_ = Clock::now();
+  return members_among(list_processes(), {});
+}
+
+std::vector<ProcessInfo> PoolScanner::update() {
+  constexpr pid_t most_new = 128;
+  const pid_t newest = newest_id();
+  // From the look before the last, since a process has its id a moment before it shows in /proc.
+  const pid_t known = newest_ids_[0];
+  if (known == 0 || newest < known || newest - known > most_new || Clock::now() - listed_ > std::chrono::seconds(10))
+    return scan();
+  newest_ids_ = {newest_ids_[1], newest};
+  std::vector<pid_t> pids = members_;
+  std::erase_if(pids, [&](pid_t pid) { return pid > known && pid <= newest; });
+  for (pid_t pid = known + 1; pid <= newest; ++pid) {
+    pids.push_back(pid);
+    strangers_.erase(pid);
+  }
+  return members_among(pids, strangers_);
+}
+
+std::vector<ProcessInfo> PoolScanner::members_among(const std::vector<pid_t>& pids,
+                                                    std::unordered_set<pid_t> strangers) {
   const pid_t our_session = ::getsid(0);
-  std::unordered_set<pid_t> strangers;
   std::unordered_multimap<pid_t, ProcessInfo> by_parent;
-  for (const pid_t pid : list_processes()) {
+  for (const pid_t pid : pids) {
     const auto info = strangers_.contains(pid) ? std::nullopt : inspect(pid);
     const bool foreign_parent =
         info && info->parent != ::getpid() && (info->parent == 0 || strangers_.contains(info->parent));
@@ -98,6 +139,8 @@ std::vector<ProcessInfo> PoolScanner::scan() {
   };
   adopt_children_of(::getpid());
   for (std::size_t visited = 0; visited != members.size();) adopt_children_of(members[visited++].pid);
+  members_.resize(members.size());
+  std::ranges::transform(members, members_.begin(), &ProcessInfo::pid);
   return members;
 }
 

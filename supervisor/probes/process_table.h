@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "policies/diagnosis/evidence.h"
+#include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
 
@@ -53,10 +55,17 @@ class PoolScanner {
 
   /// Zombies included, and each parent before its children.
   std::vector<ProcessInfo> scan();
+  /// The same for frequent looks. Rather than list the machine's processes, it mostly tries the ids given out lately.
+  std::vector<ProcessInfo> update();
 
  private:
+  std::vector<ProcessInfo> members_among(const std::vector<pid_t>& pids, std::unordered_set<pid_t> strangers);
+
   std::uint64_t since_;
   std::function<bool(pid_t)> set_aside_;
+  std::vector<pid_t> members_;
+  std::array<pid_t, 2> newest_ids_{};  // At the last two looks.
+  Time listed_;
   std::unordered_set<pid_t> strangers_;  // Spares reading every process of a busy machine each time.
 };
 

@@ -1,1 +1,3 @@
-supervise_test(kernel_memory_test SOURCES kernel_memory_test.cc LIBRARIES supervise::supervisor)
+supervise_test(probes_test
+  SOURCES climb_test.cc kernel_memory_test.cc memory_guard_test.cc process_table_test.cc
+  LIBRARIES supervise::supervisor)

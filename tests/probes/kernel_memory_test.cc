@@ -2,36 +2,15 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-#include <fstream>
+#include "tests/probes/kernel_tree.h"
 
 namespace supervise::supervisor {
 namespace {
 
-namespace fs = std::filesystem;
-
-class KernelTree : public testing::Test {
- protected:
-  KernelTree() {
-    std::string name = testing::TempDir() + "kernel-XXXXXX";
-    root = mkdtemp(name.data());
-    write("proc/meminfo", "MemTotal:  1000 kB\nMemFree:  10 kB\nMemAvailable:  600 kB\n");
-    write("proc/vmstat", "pgfault 77\noom_kill 5\n");
-  }
-  ~KernelTree() override { fs::remove_all(root); }
-
-  void write(const fs::path& file, const std::string& text) const {
-    fs::create_directories((root / file).parent_path());
-    std::ofstream(root / file) << text;
-  }
-
-  fs::path root;
-};
-
 TEST_F(KernelTree, WithoutCgroupsTheMachineIsTheLimit) {
   const KernelMemory memory(root);
-  EXPECT_EQ(memory.limit(), 1000 * 1024);
-  EXPECT_EQ(memory.headroom(), 600 * 1024);
+  EXPECT_EQ(memory.read().limit, 1000 * 1024);
+  EXPECT_EQ(memory.read().headroom, 600 * 1024);
   EXPECT_EQ(memory.oom_counts().system, 5);
   EXPECT_EQ(memory.oom_counts().cgroup, 0);
 }
@@ -40,8 +19,8 @@ TEST_F(KernelTree, WhatCannotBeReadIsLeftOut) {
   write("empty/proc/self/cgroup", "nonsense\n");
   write("empty/proc/meminfo", "MemTotal:\n");
   const KernelMemory memory(root / "empty");
-  EXPECT_EQ(memory.limit(), std::nullopt);
-  EXPECT_EQ(memory.headroom(), std::nullopt);
+  EXPECT_EQ(memory.read().limit, std::nullopt);
+  EXPECT_EQ(memory.read().headroom, std::nullopt);
   EXPECT_EQ(memory.oom_counts().system, 0);
 }
 
@@ -56,21 +35,21 @@ TEST_F(KernelTree, V2TakesAnAncestorsLimitButOnlyItsOwnKills) {
   write("groups/job/step/memory.events", "oom 4\noom_kill 2\noom_group_kill 0\n");
   write("groups/job/step/task/cgroup.procs", "1\n");
   const KernelMemory memory(root);
-  EXPECT_EQ(memory.limit(), 8000);
-  EXPECT_EQ(memory.headroom(), 4000);
+  EXPECT_EQ(memory.read().limit, 8000);
+  EXPECT_EQ(memory.read().headroom, 4000);
   EXPECT_EQ(memory.oom_counts().cgroup, 2);
 
   write("groups/job/step/memory.events", "oom_kill 3\n");
   write("groups/job/memory.current", "12000\n");
   EXPECT_EQ(memory.oom_counts().cgroup, 3);
-  EXPECT_EQ(memory.headroom(), 0);
+  EXPECT_EQ(memory.read().headroom, 0);
 }
 
 TEST_F(KernelTree, V2InACgroupNamespace) {
   write("proc/self/cgroup", "0::/\n");
   write("sys/fs/cgroup/memory.max", "4096\n");
   write("sys/fs/cgroup/memory.events", "oom_kill 1\n");
-  EXPECT_EQ(KernelMemory(root).limit(), 4096);
+  EXPECT_EQ(KernelMemory(root).read().limit, 4096);
   EXPECT_EQ(KernelMemory(root).oom_counts().cgroup, 1);
 }
 
@@ -81,12 +60,83 @@ TEST_F(KernelTree, V1InAContainerThatSeesOnlyItsOwnCgroup) {
         "32 1 0:28 /pods/a /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n");
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
   write("sys/fs/cgroup/memory/memory.usage_in_bytes", "5000\n");
-  write("sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit 6000\ntotal_inactive_file 500\n");
+  write("sys/fs/cgroup/memory/memory.stat",
+        "hierarchical_memory_limit 6000\ntotal_inactive_anon 4000\ntotal_active_anon 500\ntotal_inactive_file 500\n");
   write("sys/fs/cgroup/memory/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 7\n");
   const KernelMemory memory(root);
-  EXPECT_EQ(memory.limit(), 6000);
-  EXPECT_EQ(memory.headroom(), 1500);
+  EXPECT_EQ(memory.read().limit, 6000);
+  EXPECT_EQ(memory.read().headroom, 1500);
   EXPECT_EQ(memory.oom_counts().cgroup, 7);
+}
+
+TEST_F(KernelTree, OnlyWhatCannotBeReclaimedCounts) {
+  contain(8000);
+  write("sys/fs/cgroup/memory.current", "8000\n");
+  write("sys/fs/cgroup/memory.stat", "anon 1000\ninactive_file 3000\nactive_file 2000\nslab_reclaimable 1500\n");
+  const Room room = *KernelMemory(root).read().nearest;
+  EXPECT_EQ(room.left, 6500);
+  EXPECT_EQ(room.limit, 8000);
+  EXPECT_FALSE(room.of_machine);
+}
+
+TEST_F(KernelTree, TheNearestLimitNeedNotBeTheTightest) {
+  contain(700 * 1024);
+  const MemoryReading reading = KernelMemory(root).read();
+  EXPECT_EQ(reading.limit, 700 * 1024);
+  EXPECT_EQ(reading.nearest->left, 600 * 1024);
+  EXPECT_TRUE(reading.nearest->of_machine);
+}
+
+TEST_F(KernelTree, SwapPutsTheKillOffAsFarAsTheCgroupMayUseIt) {
+  write("proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 600 kB\nSwapTotal: 100 kB\nSwapFree: 50 kB\n");
+  contain(8000);
+  hold(7000);
+  write("sys/fs/cgroup/memory.swap.max", "max\n");
+  write("sys/fs/cgroup/memory.swap.current", "500\n");
+  const KernelMemory memory(root);
+  EXPECT_EQ(memory.read().nearest->left, 1000 + 50 * 1024);
+  EXPECT_EQ(memory.read().headroom, 1000);
+  write("sys/fs/cgroup/memory.swap.max", "2000\n");
+  EXPECT_EQ(memory.read().nearest->left, 2500);
+  EXPECT_EQ(memory.read().limit, 10000);
+  write("sys/fs/cgroup/memory.swap.max", "0\n");
+  EXPECT_EQ(memory.read().nearest->left, 1000);
+}
+
+TEST_F(KernelTree, V1LimitsMemoryAndSwapTogether) {
+  write("proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 600 kB\nSwapTotal: 100 kB\nSwapFree: 50 kB\n");
+  write("proc/self/cgroup", "4:memory:/\n");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "8000\n");
+  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "7000\n");
+  write("sys/fs/cgroup/memory/memory.memsw.limit_in_bytes", "10000\n");
+  write("sys/fs/cgroup/memory/memory.memsw.usage_in_bytes", "7500\n");
+  write("sys/fs/cgroup/memory/memory.stat", "total_active_anon 7000\n");
+  EXPECT_EQ(KernelMemory(root).read().nearest->left, 2500);
+  EXPECT_EQ(KernelMemory(root).read().limit, 10000);
+}
+
+TEST_F(KernelTree, V1TakesTheKernelsCachesForFree) {
+  write("proc/meminfo", "MemTotal: 9000000 kB\n");
+  write("proc/self/cgroup", "4:memory:/\n");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "1000000000\n");
+  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000000000\n");
+  write("sys/fs/cgroup/memory/memory.stat", "total_active_anon 600000000\n");
+  EXPECT_NEAR(static_cast<double>(*KernelMemory(root).read().headroom), 4e8, 4e6);
+}
+
+TEST_F(KernelTree, TheCacheOfZfsCountsAsFree) {
+  write("proc/spl/kstat/zfs/arcstats", "name  type data\nc_min     4    1000\nsize      4    5000\nl2_size   4    9\n");
+  EXPECT_EQ(KernelMemory(root).read().headroom, 600 * 1024 + 4000);
+}
+
+TEST_F(KernelTree, AGroupKillCountsUnderItsOwnLimitAndThoseAbove) {
+  write("proc/self/cgroup", "0::/pod/container\n");
+  write("sys/fs/cgroup/pod/memory.max", "8000\n");
+  write("sys/fs/cgroup/pod/container/memory.oom.group", "1\n");
+  EXPECT_TRUE(KernelMemory(root).read().nearest->kills_all);
+  write("sys/fs/cgroup/pod/container/memory.oom.group", "0\n");
+  write("sys/fs/cgroup/memory.oom.group", "1\n");
+  EXPECT_FALSE(KernelMemory(root).read().nearest->kills_all);
 }
 
 }  // namespace

@@ -1,0 +1,2 @@
+add_executable(hog hog.cc)
+supervise_defaults(hog)
