@@ -1,7 +1,7 @@
 #include "supervisor/output/relay.h"
 
 #include <fcntl.h>
-#include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <termios.h>
@@ -10,6 +10,8 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <set>
+#include <span>
 
 namespace supervise::supervisor {
 namespace {
@@ -21,6 +23,7 @@ constexpr auto short_hold = 20ms;
 constexpr auto long_hold = 1s;
 constexpr std::size_t read_size = std::size_t{64} << 10;
 constexpr int most_final_reads = 256;
+constexpr std::uint64_t finishing_key = UINT64_MAX;  // A stream's key is its index.
 
 /// The reading end, then the writing end.
 using Ends = std::pair<Descriptor, Descriptor>;
@@ -55,7 +58,15 @@ Relay::Relay(Console& console, std::filesystem::path folder, int first_rank)
     : console_(console),
       folder_(std::move(folder)),
       first_rank_(first_rank),
-      finishing_(checked(::eventfd(0, EFD_CLOEXEC), "create an eventfd")) {}
+      finishing_(checked(::eventfd(0, EFD_CLOEXEC), "create an eventfd")),
+      poller_(checked(::epoll_create1(EPOLL_CLOEXEC), "create an epoll")) {
+  watch(finishing_, finishing_key);
+}
+
+void Relay::watch(const Descriptor& source, std::uint64_t key) const {
+  epoll_event event{.events = EPOLLIN, .data = {.u64 = key}};
+  checked(::epoll_ctl(poller_.get(), EPOLL_CTL_ADD, source.get(), &event), "watch a rank's output");
+}
 
 Relay::RankStreams Relay::open_streams(Console& console) {
   const auto open = [](const Outlet& outlet) {
@@ -72,6 +83,7 @@ Relay::RankStreams Relay::open_streams(Console& console) {
 void Relay::add_stream(Outlet& outlet, Descriptor source) {
   ::fcntl(source.get(), F_SETFL, O_NONBLOCK);
   copy_terminal_size(outlet.fd(), source.get());
+  watch(source, streams_.size());
   streams_.push_back({.source = std::move(source), .outlet = &outlet, .rank = seen_.size() - 1});
 }
 
@@ -99,18 +111,24 @@ void Relay::follow_terminal_size() const {
 void Relay::run() {
   for (std::size_t rank = 0; rank < seen_.size(); ++rank)
     logs_.emplace_back(log_file(folder_, first_rank_ + static_cast<int>(rank)));
-  std::vector<pollfd> sources;
-  do {
-    sources.clear();
-    for (const Stream& stream : streams_) sources.push_back({stream.open ? stream.source.get() : -1, POLLIN, 0});
-    sources.push_back({finishing_.get(), POLLIN, 0});
-    const bool holding = std::ranges::any_of(streams_, [](const Stream& stream) { return !stream.partial.empty(); });
-    ::poll(sources.data(), sources.size(), holding ? static_cast<int>(short_hold.count()) : -1);
-    for (std::size_t i = 0; Stream& stream : streams_) {
-      if (sources[i++].revents != 0) read(stream);
-      if (Clock::now() - stream.partial_since >= hold_for(stream)) pass_on(stream, stream.partial.size());
+  std::set<Stream*> holding;
+  std::array<epoll_event, 64> events{};
+  for (bool finishing = false; !finishing;) {
+    const int ready = ::epoll_wait(poller_.get(), events.data(), events.size(),
+                                   holding.empty() ? -1 : static_cast<int>(short_hold.count()));
+    for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(std::max(ready, 0)))) {
+      if (event.data.u64 == finishing_key) {
+        finishing = true;
+      } else if (Stream& stream = streams_[event.data.u64]; read(stream)) {
+        holding.insert(&stream);
+      }
     }
-  } while (sources.back().revents == 0);
+    const Time now = Clock::now();
+    std::erase_if(holding, [&](Stream* stream) {
+      if (now - stream->partial_since >= hold_for(*stream)) pass_on(*stream, stream->partial.size());
+      return stream->partial.empty();
+    });
+  }
 
   for (Stream& stream : streams_) {
     for (int reads = 0; reads < most_final_reads && read(stream);) ++reads;
@@ -129,7 +147,7 @@ bool Relay::read(Stream& stream) {
   std::array<char, read_size> buffer;
   const ssize_t count = ::read(stream.source.get(), buffer.data(), buffer.size());
   if (count <= 0) {
-    stream.open = count < 0 && errno == EAGAIN;
+    if (count == 0 || errno != EAGAIN) ::epoll_ctl(poller_.get(), EPOLL_CTL_DEL, stream.source.get(), nullptr);
     return false;
   }
   const bool was_holding = !stream.partial.empty();
@@ -148,7 +166,7 @@ void Relay::pass_on(Stream& stream, std::size_t count) {
     Seen& seen = seen_[stream.rank];
     seen.bytes += count;
     seen.tail += data;
-    if (seen.tail.size() > tail_size + tail_size / 2) seen.tail.erase(0, seen.tail.size() - tail_size);
+    if (seen.tail.size() > tail_size + tail_size / 8) seen.tail.erase(0, seen.tail.size() - tail_size);
   }
   logs_[stream.rank].write(data);
   stream.outlet->relay(data);

@@ -58,7 +58,6 @@ class Relay {
     Descriptor source;
     Outlet* outlet = nullptr;
     std::size_t rank = 0;
-    bool open = true;
     std::string partial;  ///< An unfinished line waits a moment, so that ranks do not cut into each other's lines.
     Time partial_since;
     bool mid_line = false;  ///< The line's beginning has been passed on.
@@ -70,6 +69,7 @@ class Relay {
   };
 
   void add_stream(Outlet& outlet, Descriptor source);
+  void watch(const Descriptor& source, std::uint64_t key) const;
   void run();
   [[nodiscard]] Duration hold_for(const Stream& stream) const;
   bool read(Stream& stream);
@@ -79,6 +79,7 @@ class Relay {
   std::filesystem::path folder_;
   int first_rank_;  ///< Of this node, for the names of the logs.
   Descriptor finishing_;
+  Descriptor poller_;
   std::vector<Stream> streams_;
   std::vector<RankLog> logs_;
   mutable std::mutex mutex_;
