@@ -9,10 +9,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from layers import INCLUDE, violations
+
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ["SUPERVISE_BUILD_DIR"])
 PASSED = Path(os.environ["SUPERVISE_CACHE"]) / "tidy"
-INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+SHELL_SCRIPT = re.compile(rb"#!.*\b(ba|da)?sh\b|# shellcheck shell=")
 
 
 def output(*command: str) -> str:
@@ -72,9 +74,24 @@ def tidy(files: list[str]) -> bool:
         return all(list(pool.map(check, files)))
 
 
-def main(action: str, *paths: str) -> int:
+def files_in(*paths: str) -> list[str]:
     listed = output("git", "ls-files", "--cached", "--others", "--exclude-standard", "--", *paths).splitlines()
-    files = [name for name in listed if (ROOT / name).is_file()]
+    return [name for name in listed if (ROOT / name).is_file()]
+
+
+def is_shell_script(name: str) -> bool:
+    return name.endswith(".sh") or SHELL_SCRIPT.match((ROOT / name).read_bytes()) is not None
+
+
+def check_layers() -> bool:
+    found = list(violations({name: (ROOT / name).read_text() for name in files_in("*.cc", "*.h")}))
+    for violation in found:
+        print(violation)
+    return not found
+
+
+def main(action: str, *paths: str) -> int:
+    files = files_in(*paths)
     cxx = [name for name in files if name.endswith((".cc", ".h"))]
     python = [name for name in files if name.endswith(".py")]
     if action == "format":
@@ -85,7 +102,8 @@ def main(action: str, *paths: str) -> int:
             run(["ruff", "format", "--check", "-q"], python),
             run(["ruff", "check", "-q"], python),
             run(["mypy", "--no-error-summary"], [name for name in python if not name.startswith("tests/")]),
-            run(["shellcheck", "-x"], [name for name in files if name.endswith(".sh") or name in ("dev", ".ci/run")]),
+            run(["shellcheck", "-x"], [name for name in files if is_shell_script(name)]),
+            check_layers(),
             tidy([name for name in cxx if name.endswith(".cc")]),
         ]
         print("lint: clean" if all(results) else "lint: failed")

@@ -1,0 +1,39 @@
+"""The check of `./dev lint` on which folder includes which."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+violations = runpy.run_path(str(Path(__file__).parents[2] / ".ci/layers.py"))["violations"]
+SOUND = {
+    "checkpoint/include/supervise/state.h": "#include <vector>",
+    "checkpoint/include/supervise/torch.h": '#include <torch/types.h>\n#include "supervise/state.h"',
+    "checkpoint/io/file.h": "#include <fcntl.h>",
+    "supervisor/base/system.h": '#include "checkpoint/io/file.h"',
+    "supervisor/pool/pool.h": '#include "supervisor/base/system.h"',
+    "supervisor/node/node.h": '#include "supervisor/pool/pool.h"',
+    "examples/train.cc": "#include <torch/torch.h>",
+}
+
+
+def test_a_sound_tree_passes():
+    assert list(violations(SOUND)) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "header", "complaint"),
+    [
+        ("policies/a.cc", '"supervise/state.h"', "policies/ may not use checkpoint/"),
+        ("checkpoint/io/a.cc", '"../../supervisor/base/system.h"', "checkpoint/ may not use supervisor/"),
+        ("supervisor/base/a.cc", '"supervisor/node/node.h"', "depend on each other"),
+        ("supervisor/include/supervise/a.h", "<fmt/format.h>", "a public header"),
+        ("checkpoint/include/supervise/a.h", '"checkpoint/io/file.h"', "a public header"),
+        ("supervisor/pool/a.cc", '"supervise/torch.h"', "only checkpoint/include/supervise/torch"),
+        ("checkpoint/io/a.cc", "<hdf5.h>", "only checkpoint/hdf5/"),
+    ],
+)
+def test_a_wrong_include_is_named_with_its_line(path, header, complaint):
+    (found,) = violations(SOUND | {path: f"\n#include {header}\n"})
+    assert complaint in found
+    assert f"{path}:2:" in found
