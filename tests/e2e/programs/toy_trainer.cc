@@ -85,7 +85,8 @@ std::string fault(const std::string& place, std::int64_t step) {
 /// Stands in for a collective: ranks cannot drift apart, and one that is left alone waits for ever.
 class Barrier {
  public:
-  explicit Barrier(const supervise::Worker& worker) : rank_(worker.rank()), ranks_(worker.ranks()) {
+  explicit Barrier(const supervise::Worker& worker)
+      : rank_(worker.rank()), ranks_(setting("lockstep", 1) != 0 ? worker.ranks() : 1) {
     if (ranks_ == 1) return;
     const std::string name = fmt::format("barrier-{}", std::getenv("SUPERVISE_TOKEN"));
     std::FILE* file = std::fopen(name.c_str(), "a+");
