@@ -3,6 +3,7 @@ project(supervise VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A fault-tolerant tr
 
 option(SUPERVISE_BUILD_TESTS "Build the tests, where GoogleTest is installed" ${PROJECT_IS_TOP_LEVEL})
 option(SUPERVISE_BUILD_EXAMPLES "Build the examples, where LibTorch is installed" ${PROJECT_IS_TOP_LEVEL})
+option(SUPERVISE_INSTALL "Add the rules for cmake --install and CPack" ${PROJECT_IS_TOP_LEVEL})
 option(SUPERVISE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -15,10 +16,15 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
+macro(supervise_needs_package debian)
+  find_package(${ARGN} REQUIRED)
+  list(APPEND supervise_debian_packages ${debian})
+endmacro()
+macro(supervise_needs_module debian name module)
+  pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${module})
+  list(APPEND supervise_debian_packages ${debian})
+endmacro()
+include(supervisor/package/dependencies.cmake)
 
 # Gives one of our targets the language level, the warnings, and internal headers by their path from the root.
 function(supervise_defaults target)
@@ -46,6 +52,8 @@ add_subdirectory(policies)
 add_subdirectory(supervisor)
 
 if(SUPERVISE_BUILD_EXAMPLES)
+  # LibTorch looks for kineto as a library of its own, and warns, although it is built in.
+  set(kineto_LIBRARY torch)
   find_package(Torch QUIET)
   if(Torch_FOUND)
     add_subdirectory(examples)

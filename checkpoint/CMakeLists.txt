@@ -1,8 +1,3 @@
-pkg_check_modules(hdf5 REQUIRED IMPORTED_TARGET hdf5>=1.10.5)
-pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy>=1.0)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
-pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd>=1.5.4)
-
 supervise_library(checkpoint
   codec/chunk_codec.cc
   codec/frame.cc
@@ -17,6 +12,7 @@ supervise_library(checkpoint
   hdf5/driver.cc
   hdf5/hdf5_file.cc
   hdf5/library.cc
+  hdf5/symbols.cc
   io/file_system.cc
   io/posix.cc
   io/thread_pool.cc
@@ -47,4 +43,16 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(codec/hash_avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")
 endif()
 target_link_libraries(supervise_checkpoint
-  PRIVATE PkgConfig::hdf5 PkgConfig::hwy PkgConfig::xxhash PkgConfig::zstd Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE PkgConfig::hwy PkgConfig::xxhash PkgConfig::zstd Threads::Threads ${CMAKE_DL_LIBS})
+
+# HDF5 is loaded on first use, by its soname. See hdf5/symbols.h.
+set(hdf5_library ${hdf5_LINK_LIBRARIES})
+list(FILTER hdf5_library INCLUDE REGEX "/libhdf5[^/]*$")
+list(GET hdf5_library 0 hdf5_library)
+file(REAL_PATH ${hdf5_library} hdf5_library)
+if(NOT hdf5_library MATCHES "^(.*)/(libhdf5[^/]*[.]so([.][0-9]+)?)[^/]*$")
+  message(FATAL_ERROR "HDF5 must be a shared library, but pkg-config found ${hdf5_library}")
+endif()
+set(SUPERVISE_HDF5_LIBRARY ${CMAKE_MATCH_1}/${CMAKE_MATCH_2} CACHE INTERNAL "")
+set_property(SOURCE hdf5/symbols.cc PROPERTY COMPILE_DEFINITIONS SUPERVISE_HDF5_LIBRARY="${SUPERVISE_HDF5_LIBRARY}")
+target_include_directories(supervise_checkpoint SYSTEM PRIVATE ${hdf5_INCLUDE_DIRS})

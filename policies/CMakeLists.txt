@@ -1,5 +1,3 @@
-pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET GLOBAL re2)
-
 # The tables of messages are plain text, compiled in as string literals.
 foreach(table activities frames signatures/1-lookalikes signatures/2-resources signatures/3-faults signatures/4-endings)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/diagnosis/data/${table}.txt)

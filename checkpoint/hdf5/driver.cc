@@ -1,9 +1,5 @@
 #include "checkpoint/hdf5/driver.h"
 
-#if __has_include(<H5FDdevelop.h>)
-#include <H5FDdevelop.h>
-#endif
-
 #include <algorithm>
 #include <functional>
 #include <limits>

@@ -39,6 +39,7 @@ Handle make_boolean() {
 }  // namespace
 
 Guard::Guard() : lock_(library_mutex) {
+  load();
   H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   H5PLget_loading_state(&plugins_);

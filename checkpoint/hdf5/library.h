@@ -1,17 +1,16 @@
 // The C interface of HDF5, made safe to call. Only this folder includes it.
 #pragma once
 
-#include <hdf5.h>
-
 #include <mutex>
 #include <utility>
 
+#include "checkpoint/hdf5/symbols.h"
 #include "supervise/state.h"
 
 namespace supervise::checkpoint::hdf5 {
 
-/// Held around every call. It keeps other threads out, error stacks off stderr and plugins unloaded, and then puts
-/// the settings back, since the trainer may use HDF5 too.
+/// Held around every call. It loads the library, keeps other threads out, error stacks off stderr and plugins unloaded,
+/// and then puts the settings back, since the trainer may use HDF5 too.
 class Guard {
  public:
   Guard();

@@ -44,7 +44,6 @@ endforeach()
 if(SKBUILD)
   # A source install keeps using the libraries that it was built against, wherever they are.
   set_target_properties(supervise_python supervise PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  target_link_options(supervise PRIVATE LINKER:--as-needed)
   install(TARGETS supervise_python LIBRARY DESTINATION supervise COMPONENT python)
   install(TARGETS supervise RUNTIME DESTINATION supervise/bin COMPONENT python)
 endif()

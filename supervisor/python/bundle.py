@@ -15,6 +15,7 @@ from pathlib import Path
 GLIBC = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|util|resolv))\.so")
 # Boost.Process links these 40 MB and calls none of it.
 UNUSED = re.compile(r"lib(boost_regex|icu)")
+BUNDLED_HDF5 = "libhdf5-supervise.so"  # As in checkpoint/hdf5/symbols.cc.
 LIBSTDCXX, LIBGCC = "libstdc++.so.6", "libgcc_s.so.1"
 
 
@@ -28,6 +29,11 @@ def libraries_of(binary: Path) -> dict[str, Path]:
         sys.exit(f"{binary.name} needs libraries that are missing:\n{listing}")
     found = re.findall(r"^\s*(\S+) => (.+) \(0x", listing, re.MULTILINE)
     return {name: Path(path) for name, path in found if not GLIBC.match(Path(name).name) and not UNUSED.match(name)}
+
+
+def loaded_hdf5(binary: Path) -> Path:
+    """No binary links HDF5: each holds its path, and loads it on first use."""
+    return Path(re.findall(rb"(?<=\0)/[^\0]*/libhdf5[^/\0]*\.so[.\d]*(?=\0)", binary.read_bytes())[0].decode())
 
 
 def private_name(name: str, path: Path) -> str:
@@ -52,10 +58,12 @@ def copy_stripped(source: Path, target: Path) -> Path:
 
 def bundle(root: Path) -> None:
     module, command = root / "supervise/_native.abi3.so", root / "supervise/bin/supervise"
-    libraries = libraries_of(module) | libraries_of(command)
+    hdf5 = loaded_hdf5(command)
+    libraries = libraries_of(module) | libraries_of(command) | libraries_of(hdf5) | {hdf5.name: hdf5}
     # Only the command gets this one. The module has it linked in, and leaves the trainer's process to the system's.
     runtime = copy_stripped(libraries.pop(LIBSTDCXX), command.with_name(LIBSTDCXX))
     names = {name: private_name(name, path) for name, path in libraries.items()}
+    names[hdf5.name] = BUNDLED_HDF5
     (folder := root / "supervise.libs").mkdir()
     for name, path in libraries.items():
         copy = copy_stripped(path, folder / names[name])

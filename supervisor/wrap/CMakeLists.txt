@@ -1,6 +1,3 @@
-find_package(tomlplusplus REQUIRED)
-pkg_check_modules(YAML REQUIRED IMPORTED_TARGET GLOBAL yaml-cpp)
-
 add_library(supervise_wrap STATIC
   binding.cc
   dry_run.cc

@@ -1,0 +1,25 @@
+# All that the libraries link. The build and the installed CMake package both read this list, so a dependency that is
+# added here reaches both. Each line begins with the Debian package that a program needs in order to link to us.
+#
+#   supervise_needs_package(<debian> <find_package's arguments>)
+#   supervise_needs_module(<debian> <name> <pkg-config module>), which gives the target PkgConfig::<name>
+
+supervise_needs_package(libc6-dev Threads)
+supervise_needs_package(pkg-config PkgConfig)
+supervise_needs_package(libfmt-dev fmt)
+supervise_needs_package(libspdlog-dev spdlog)
+supervise_needs_package(libtomlplusplus-dev tomlplusplus)
+supervise_needs_package(nlohmann-json3-dev nlohmann_json)
+supervise_needs_package(libboost1.81-dev Boost 1.81 CONFIG)
+# Boost.Process was header-only until 1.86.
+if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
+  supervise_needs_package(libboost-process-dev Boost CONFIG COMPONENTS process)
+endif()
+
+supervise_needs_module(libhdf5-dev hdf5 hdf5>=1.10.5)
+supervise_needs_module(libhwy-dev hwy libhwy>=1.0)
+supervise_needs_module(libre2-dev RE2 re2)
+supervise_needs_module(libsodium-dev sodium libsodium)
+supervise_needs_module(libxxhash-dev xxhash libxxhash>=0.8)
+supervise_needs_module(libyaml-cpp-dev YAML yaml-cpp)
+supervise_needs_module(libzstd-dev zstd libzstd>=1.5.4)
