@@ -27,7 +27,8 @@ Node::Node(const Program& program, Setup setup)
       log_(console_.err()),
       reaper_(events_, [this](pid_t pid, policies::Ending ending) { on_reaped(pid, ending); }),
       signals_(events_.on_signals(program_.process.signals(), [this](int signal) { on_signal(signal); })) {
-  if (program_.options.standby) standby_.emplace(events_, console_, log_, program_.options.memory_limit);
+  if (program_.options.standby)
+    standby_.emplace(events_, console_, log_, program_.options.memory_limit, [this](pid_t pid) { on_dying(pid); });
 }
 
 int Node::run() {

@@ -83,6 +83,8 @@ class Node final : public PoolCommands {
   void check_pool_gone();
   void on_signal(int signal);
   void on_reaped(pid_t pid, policies::Ending ending);
+  void on_dying(pid_t pid);
+  void report_exit(const std::optional<Pool::Exit>& exit);
   void tick();
   void refresh_vitals();
   [[nodiscard]] bool pool_lives() const { return pool_ && !pool_ended_; }

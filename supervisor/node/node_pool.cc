@@ -13,6 +13,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration time_to_die = 60s;
+// Every death in an ending pool reaches us as a SIGCHLD. This is for deadlines, and for orphans to tell to stop.
+constexpr Duration second_look = 50ms;
 
 /// The probes count this node's processes from 0.
 void renumber(policies::Evidence& evidence, int first) {
@@ -100,7 +102,7 @@ void Node::sample_now() {
 
 void Node::end_pool(Duration grace, const std::optional<LaunchRequest>& request) {
   if (!pool_lives()) return;
-  ending_ = {Clock::now() + grace, request, events_.every(grace > 0s ? 50ms : 5ms, [this] { check_pool_gone(); })};
+  ending_ = {Clock::now() + grace, request, events_.every(second_look, [this] { check_pool_gone(); })};
   events_.post([this] { check_pool_gone(); });
 }
 
@@ -141,12 +143,19 @@ void Node::recover_pool(std::int64_t attempt, int processes, const LaunchRequest
   });
 }
 
+void Node::report_exit(const std::optional<Pool::Exit>& exit) {
+  if (!exit) return;
+  server_->drain();
+  listener_->on_rank_exit(seat_.first + exit->rank, exit->ending);
+}
+
+void Node::on_dying(pid_t pid) {
+  if (pool_lives()) report_exit(pool_->on_dying(pid));
+}
+
 void Node::on_reaped(pid_t pid, policies::Ending ending) {
   if (standby_) standby_->on_reaped(pid, ending);
-  if (const auto process = pool_lives() ? pool_->on_reaped(pid, ending) : std::nullopt) {
-    server_->drain();
-    listener_->on_rank_exit(seat_.first + *process, ending);
-  }
+  if (pool_lives()) report_exit(pool_->on_reaped(pid, ending));
   // After the others that have ended by now: one look at the pool serves them all.
   if (ending_ && !std::exchange(ending_->check_due, true)) {
     events_.post([this] {

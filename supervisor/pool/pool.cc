@@ -43,11 +43,19 @@ Pool::Pool(const PoolPlan& plan, Setup setup, Console& console, const Keeper& ke
   watch_.emplace(*scanner_, ranks_, setup.memory_limit, std::move(setup.listener));
 }
 
-std::optional<int> Pool::on_reaped(pid_t pid, policies::Ending ending) {
+std::optional<Pool::Exit> Pool::on_reaped(pid_t pid, policies::Ending ending) {
   const auto rank = ranks_.extract(pid);
-  if (rank) return rank.mapped();
-  watch_->on_orphan_reaped(pid, ending);
-  return std::nullopt;
+  if (!rank) watch_->on_orphan_reaped(pid, ending);
+  return rank && !dying_.contains(pid) ? std::optional(Exit{rank.mapped(), ending}) : std::nullopt;
+}
+
+std::optional<Pool::Exit> Pool::on_dying(pid_t pid) {
+  const auto process = ranks_.contains(pid) ? inspect(pid) : std::nullopt;
+  // A stopped process shows the signal that stopped it.
+  if (!process || process->state == 'T' || process->state == 't') return std::nullopt;
+  const policies::Ending ending = decode_wait_status(process->wait_status);
+  if (ending.signal == 0 || !dying_.insert(pid).second) return std::nullopt;
+  return Exit{ranks_.at(pid), ending};
 }
 
 void Pool::signal_ranks(int signal) {

@@ -43,8 +43,14 @@ class Pool {
   /// Throws CannotRun or std::system_error. The keeper then ends any rank that had started.
   Pool(const PoolPlan& plan, Setup setup, Console& console, const Keeper& keeper, RankStarter& starter);
 
-  /// Notes a child that the supervisor has reaped. Returns its rank, if it was one.
-  std::optional<int> on_reaped(pid_t pid, policies::Ending ending);
+  struct Exit {
+    int rank = 0;
+    policies::Ending ending;
+  };
+  /// Notes a child that the supervisor has reaped. Each rank's exit is returned once, by this or by the next.
+  std::optional<Exit> on_reaped(pid_t pid, policies::Ending ending);
+  /// Looks whether a signal is killing this process, which cannot be reaped yet.
+  std::optional<Exit> on_dying(pid_t pid);
 
   void signal_ranks(int signal);
   void signal_all(int signal);
@@ -69,6 +75,7 @@ class Pool {
   Time start_ = Clock::now();
   Relay relay_;
   std::map<pid_t, int> ranks_;  ///< Those not yet reaped, whose ids therefore cannot have been used again.
+  std::set<pid_t> dying_;
   bool terminating_ = false;
   std::set<pid_t> told_;  ///< Descendants that have had a signal to stop.
   std::optional<PoolScanner> scanner_;

@@ -57,12 +57,13 @@ Hook::Hook() : archive_(checked(::memfd_create("supervise-hook", MFD_CLOEXEC), "
   checked(write_all(archive_.get(), archive) ? 0 : -1, "write a file in memory");
 }
 
-Spawn Hook::added_to(Spawn how, Role role, int link, const std::string& own_package) const {
+Spawn Hook::added_to(Spawn how, Role role, const HookLink& link, const std::string& own_package) const {
   std::string& path = how.environment["PYTHONPATH"];
   path = fmt::format("/proc/self/fd/{}{}{}", archive_.get(), path.empty() ? "" : ":", path);
+  const auto [socket, tripwire] = link.far_ends();
   how.environment["SUPERVISE_STANDBY"] =
-      fmt::format("{} {} {} {}", role == Role::rank ? "rank" : "standby", link, ::getpid(), own_package);
-  how.inherited.insert(how.inherited.end(), {archive_.get(), link});
+      fmt::format("{} {} {} {} {}", role == Role::rank ? "rank" : "standby", socket, tripwire, ::getpid(), own_package);
+  how.inherited.insert(how.inherited.end(), {archive_.get(), socket, tripwire});
   return how;
 }
 

@@ -4,6 +4,7 @@
 
 #include "checkpoint/io/descriptor.h"
 #include "supervisor/pool/spawn.h"
+#include "supervisor/standby/hook_link.h"
 
 namespace supervise::supervisor {
 
@@ -17,8 +18,8 @@ class Hook {
   /// Throws std::system_error.
   Hook();
 
-  /// Makes the process load the hook, which will talk through `link`. `own_package` is never imported ahead of time.
-  [[nodiscard]] Spawn added_to(Spawn how, Role role, int link, const std::string& own_package) const;
+  /// Makes the process load the hook, which will talk to `link`. `own_package` is never imported ahead of time.
+  [[nodiscard]] Spawn added_to(Spawn how, Role role, const HookLink& link, const std::string& own_package) const;
 
  private:
   Descriptor archive_;

@@ -4,10 +4,22 @@
 
 namespace supervise::supervisor {
 
-HookLink::HookLink(EventLoop& events, Channel channel, Handler handler)
-    : channel_(std::move(channel)),
+HookLink::HookLink(EventLoop& events, Handler handler) : HookLink(events, Channel::pair(), std::move(handler)) {}
+
+HookLink::HookLink(EventLoop& events, std::pair<Channel, Channel> ends, Handler handler)
+    : channel_(std::move(ends.first)),
+      far_end_(std::move(ends.second)),
       handler_(std::move(handler)),
       readable_(events.when_readable(channel_.fd(), [this] { receive(); })) {}
+
+void HookLink::started(pid_t pid) {
+  pid_ = pid;
+  far_end_.reset();
+}
+
+void HookLink::arm_tripwire(const std::function<void(pid_t)>& dying) {
+  tripwire_.arm(pid_, [dying, pid = pid_] { dying(pid); });
+}
 
 bool HookLink::send(const Fields& message) const {
   std::string packet;

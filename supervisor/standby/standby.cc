@@ -32,8 +32,9 @@ bool is_gone(pid_t group) { return ::kill(-group, 0) != 0; }
 
 }  // namespace
 
-Standby::Standby(EventLoop& events, Console& console, const Log& log, std::optional<std::uint64_t> memory_limit)
-    : events_(events), console_(console), log_(log), memory_limit_(memory_limit) {}
+Standby::Standby(EventLoop& events, Console& console, const Log& log, std::optional<std::uint64_t> memory_limit,
+                 std::function<void(pid_t)> on_dying)
+    : events_(events), console_(console), log_(log), memory_limit_(memory_limit), on_dying_(std::move(on_dying)) {}
 
 Standby::~Standby() {
   ranks_.clear();
@@ -89,11 +90,12 @@ pid_t Standby::start(int number, Spawn how, Relay& relay) {
     return standby->pid();
   }
   if (restarting_) say_once("this restart is cold: " + *refusal);
-  auto [ours, theirs] = Channel::pair();
-  rank.link = std::make_unique<HookLink>(events_, std::move(ours), std::move(handler));
+  rank.link = std::make_unique<HookLink>(events_, std::move(handler));
   rank.hooked = false;
-  return RankStarter::start(number, hook_->added_to(rank.how, Hook::Role::rank, theirs.fd(), command_.own_package),
-                            relay);
+  const pid_t pid =
+      RankStarter::start(number, hook_->added_to(rank.how, Hook::Role::rank, *rank.link, command_.own_package), relay);
+  rank.link->started(pid);
+  return pid;
 }
 
 bool Standby::sets_aside(pid_t session) const {
@@ -104,6 +106,7 @@ bool Standby::sets_aside(pid_t session) const {
 void Standby::on_message(Rank& rank, const Fields& message) {
   const std::string& verb = message.front();
   if (verb == "hello") rank.hooked = message.back() == std::to_string(command_.arguments);
+  if (verb == "holding") rank.link->arm_tripwire([this](pid_t pid) { events_.post([this, pid] { on_dying_(pid); }); });
   if (verb == "cold") say_once("this restart is cold: " + message.back());
   if (verb == "unfit") leave_out(rank, message);
   if (verb == "import") rank.imports.add(message);

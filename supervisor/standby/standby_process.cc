@@ -62,19 +62,18 @@ StandbyProcess::StandbyProcess(Spawn like, const Setup& setup)
   for (const char* name : set_later) like.environment.erase(name);
   append_changes(like.environment, environment_, begin);
 
-  auto [ours, theirs] = Channel::pair();
-  link_ = std::make_unique<HookLink>(setup.events, std::move(ours),
-                                     [this, on_unfit = setup.on_unfit](const Fields& message) {
-                                       if (message.front() != "next") return on_unfit(message);
-                                       busy_since_.reset();
-                                       measured_ = {};
-                                       feed();
-                                     });
+  link_ = std::make_unique<HookLink>(setup.events, [this, on_unfit = setup.on_unfit](const Fields& message) {
+    if (message.front() != "next") return on_unfit(message);
+    busy_since_.reset();
+    measured_ = {};
+    feed();
+  });
   link_->send(begin);
   const Relay::RankEnds ends = std::move(streams_.ends);
   like.streams[1] = ends.out.get();
   like.streams[2] = (ends.err ? ends.err : ends.out).get();
-  pid_ = spawn(setup.hook.added_to(std::move(like), Hook::Role::standby, theirs.fd(), setup.command.own_package));
+  pid_ = spawn(setup.hook.added_to(std::move(like), Hook::Role::standby, *link_, setup.command.own_package));
+  link_->started(pid_);
   set_oom_score(pid_, first_to_be_killed);
 }
 

@@ -35,14 +35,14 @@ class Launcher:
         self.process.terminate()
         self.process.communicate()
 
-    def until(self, start: str) -> list[str]:
-        """The words of the next line that starts so."""
+    def until(self, text: str) -> list[str]:
+        """The words of the next line that starts so, or whose message does."""
         passed = []
         for line in self.process.stdout:
-            if line.startswith(start):
+            if line.rpartition("supervise: ")[2].startswith(text):
                 return line.split()
             passed.append(line)
-        raise RuntimeError(f"{self.process.args} ended without printing '{start}':\n{''.join(passed[-30:])}")
+        raise RuntimeError(f"{self.process.args} ended without printing '{text}':\n{''.join(passed[-30:])}")
 
     def children(self, file: str, text: bytes) -> Iterator[int]:
         """Those whose file in /proc holds the text."""
@@ -112,7 +112,7 @@ def measure_char_lm(report: Report, scratch: Path) -> None:
             starts.append(time.monotonic() - launcher.started)
             launcher.until(f"step {45 + 2 * number} ")
             killed = kill(next(launcher.children("environ", b"\0RANK=1\0")))
-            launcher.until("supervise: restarting from step")
+            launcher.until("restarting from step")
             launcher.until("step ")
             restarts.append(time.monotonic() - killed)
     report.note("char_lm: cold start to the first step", f"{median(starts):.3f} s")

@@ -1,6 +1,7 @@
 """What a standby must not do, and when a restart is cold instead."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -80,8 +81,8 @@ except ImportError:
     (second,) = scene.restart()
     assert second["early"] == ["heavy"]
     assert len(set(second["ports"])) == 1
-    said = [line for line in scene.finish().err.splitlines() if "leaves out" in line]
-    assert said == [f"supervise: --standby leaves out a_{name}: its import {why}" for name, (_, why) in cases.items()]
+    said = re.findall("--standby leaves out (.*)", scene.finish().err)
+    assert said == [f"a_{name}: its import {why}" for name, (_, why) in cases.items()]
 
 
 def test_a_restart_is_cold_when_an_import_has_read_what_changed(box, scene):

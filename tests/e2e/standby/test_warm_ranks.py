@@ -123,6 +123,14 @@ def test_a_warm_rank_has_the_terminal_and_hears_ctrl_c(box, scene):
     terminal.job.ends(130)
 
 
+def test_a_rank_that_replaces_its_program_is_not_taken_for_dead(box, scene):
+    scene.run(ranks=2)
+    scene.order("os.remove(f'order-{os.getpid()}'); os.execv(sys.executable, [sys.executable, *sys.argv])")
+    scene.job.until_printed("^facts", 3)
+    scene.finish()
+    assert box.causes() == []
+
+
 def test_a_raised_file_limit_reaches_a_warm_rank(box, scene):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     scene.trainer("import heavy, resource\nfacts['files'] = resource.getrlimit(resource.RLIMIT_NOFILE)[0]")

@@ -10,15 +10,17 @@ from .libraries import Libraries
 from .link import Link
 from .preloader import Preloader
 from .recorder import Recorder
+from .tripwire import hold_tripwire
 
 
 def start(setting: str) -> None:
     """Returns when the script may run. A standby that is never released does not return."""
-    role, descriptor, supervisor, package = setting.split(" ")
+    role, socket, tripwire, supervisor, package = setting.split(" ")
     if os.getppid() != int(supervisor):
         return  # A wrapper's child, and not the process that the supervisor started.
     try:
-        link = Link(int(descriptor))
+        link = Link(int(socket))
+        os.set_inheritable(int(tripwire), False)
         identity = Identity()
         libraries = Libraries(package)
         if role == "standby":
@@ -26,6 +28,8 @@ def start(setting: str) -> None:
         else:
             link.send("hello", str(len(sys.argv) - 1))
         identity.show()
+        if hold_tripwire(int(tripwire)):
+            link.send("holding")
         Recorder(link, libraries).install()
     except BaseException:
         # `site` would report the error and go on to the script.

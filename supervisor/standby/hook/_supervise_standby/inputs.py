@@ -44,6 +44,10 @@ class Inputs:
                     inputs._listed[id(name)] = name
                     yield name
 
+            def clear(self) -> None:
+                for name in list(super().__iter__()):
+                    del self[name]
+
         class Arguments(list):  # type: ignore[type-arg]
             def __getitem__(self, index: Any) -> Any:
                 inputs.arguments |= index != 0
@@ -69,6 +73,7 @@ class Inputs:
         self.copied_environment = witness
         self.arguments |= arguments
         os.environ.__class__, sys.argv = self._usual
+        os.environ.pop(WITNESS, None)
 
     def _count_references(self) -> tuple[int, int]:
         return sys.getrefcount(self._witness), sys.getrefcount(sys.argv)

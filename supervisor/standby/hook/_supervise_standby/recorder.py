@@ -36,8 +36,14 @@ class Recorder(Finder):
         return False
 
     def on_import(self, spec: ModuleSpec) -> None:
-        if not spec.has_location or not self._libraries.hold(spec):
+        try:
+            if spec.has_location and self._libraries.hold(spec):
+                self._report(spec)
+        except Exception:
+            # The script can put anything into `sys`, and its import must not fail for our sake.
             return
+
+    def _report(self, spec: ModuleSpec) -> None:
         self._outermost = spec
         front = self._put_before_path()
         program = str(sys.argv[0]) if sys.argv else ""
