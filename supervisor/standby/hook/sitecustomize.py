@@ -9,14 +9,15 @@ import sys
 
 setting = os.environ.pop("SUPERVISE_STANDBY", "")
 archive = os.path.dirname(__file__)
-start = None
+usable = setting and sys.hexversion >= 0x03080000
 
 try:
-    if setting and sys.hexversion >= 0x03080000:
+    if usable:
         from _supervise_standby import start
 except BaseException:
     if setting.startswith("standby"):
         os._exit(1)
+    usable = False
 
 sys.path[:] = [folder for folder in sys.path if folder != archive]
 sys.path_importer_cache.pop(archive, None)
@@ -28,11 +29,13 @@ others = [folder for folder in os.environ.pop("PYTHONPATH", archive).split(":") 
 if others:
     os.environ["PYTHONPATH"] = ":".join(others)
 
-# Python 2 empties a module that nothing refers to.
 ours = sys.modules.pop("sitecustomize")
 try:
     # The one that this has hidden. If there is none, `site` expects the ImportError.
     __import__("sitecustomize")
+except BaseException:
+    sys.modules["sitecustomize"] = ours  # For the importer to remove, which before Python 3.10 must find it.
+    raise
 finally:
-    if start is not None:
+    if usable:
         start(setting)

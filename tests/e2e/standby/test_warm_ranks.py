@@ -31,8 +31,10 @@ if __name__ == "__main__":
         child=queue.get(), stack=traceback.format_stack(), faulthandler=faulthandler.is_enabled(),
         handlers=[repr(signal.getsignal(number)) for number in range(1, 32)],
         blocked=list(signal.pthread_sigmask(signal.SIG_BLOCK, [])), files=resource.getrlimit(resource.RLIMIT_NOFILE),
-        leads=[os.getsid(0) == os.getpid(), os.getpgrp() == os.getpid()], types=repr([type(os.environ), type(sys.argv)]),
-        streams=[(s.isatty(), s.seekable(), s.line_buffering, s.write_through) for s in (sys.stdin, sys.stdout, sys.stderr)],
+        leads=[os.getsid(0) == os.getpid(), os.getpgrp() == os.getpid()],
+        types=repr([type(os.environ), type(sys.argv)]),
+        streams=[(s.isatty(), s.seekable(), s.line_buffering, s.write_through)
+                 for s in (sys.stdin, sys.stdout, sys.stderr)],
         proc={name: open("/proc/self/" + name).read() for name in ("cmdline", "comm", "oom_score_adj")},
         shown=sorted(entry.partition("=")[0] for entry in open("/proc/self/environ").read().split("\\0")),
         variables=sorted(os.environ), python_path=os.environ["PYTHONPATH"], site=getattr(sys, "customised", None),

@@ -1,4 +1,4 @@
-"""The socket to the supervisor. A message is a packet of fields, each ended by a NUL; standby/hook_link.h lists them."""
+"""The socket to the supervisor. A packet holds fields that each end in a NUL; see standby/hook_link.h."""
 
 from __future__ import annotations
 
