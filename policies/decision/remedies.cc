@@ -1,6 +1,7 @@
 #include "policies/decision/remedies.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace supervise::policies {
 namespace {
@@ -95,6 +96,23 @@ std::optional<Knobs> step(Knobs knobs, Role role, std::int64_t factor) {
 
 Knobs exhaust(Knobs knobs, Role role) {
   while (auto next = step(knobs, role)) knobs = std::move(*next);
+  return knobs;
+}
+
+std::optional<Knobs> for_other_nodes(Knobs knobs, std::int64_t planned, std::int64_t nodes) {
+  const auto accumulation = std::ranges::find(knobs, Role::accumulation, &Knob::role);
+  const bool accumulates = accumulation != knobs.end();
+  const auto micro_batches = scaled(accumulates ? std::max(accumulation->value.value_or(1), one) : 1, planned, 1);
+  // What accumulation cannot share out among the nodes is taken from the batch.
+  const auto divisor = accumulates ? nodes / std::gcd(micro_batches, nodes) : nodes / planned;
+  if (!accumulates && nodes % planned != 0) return std::nullopt;
+  if (divisor > 1 && std::ranges::count(knobs, Role::batch, &Knob::role) == 0) return std::nullopt;
+  for (auto& knob : knobs) {
+    if (knob.role != Role::batch || divisor == 1) continue;
+    if (!knob.value || *knob.value % divisor != 0 || *knob.value / divisor < knob.floor) return std::nullopt;
+    *knob.value /= divisor;
+  }
+  if (accumulates) accumulation->value = scaled(micro_batches, divisor, nodes);
   return knobs;
 }
 

@@ -17,6 +17,10 @@ std::optional<Knobs> step(Knobs knobs, Role role, std::int64_t factor = 2);
 /// The knobs after every step that the role has left.
 Knobs exhaust(Knobs knobs, Role role);
 
+/// The knobs that give the same global batch on `nodes` as these give on `planned`, if there are any. No rank's batch
+/// grows, since it might not fit.
+std::optional<Knobs> for_other_nodes(Knobs knobs, std::int64_t planned, std::int64_t nodes);
+
 /// Whether the global batch survives a change of the batch or the ranks.
 bool keeps_global_batch(const Knobs& knobs);
 

@@ -147,8 +147,10 @@ void decode(const Json& source, T& value) {
   } else if constexpr (is_a<T, std::chrono::duration>) {
     value = std::chrono::duration_cast<T>(std::chrono::duration<double>(std::clamp(source.get<double>(), 0.0, 1e9)));
   } else if constexpr (is_a<T, std::optional>) {
-    value.reset();
-    if (!source.is_null()) decode(source, value.emplace());
+    if (source.is_null()) return value.reset();
+    typename T::value_type held{};
+    decode(source, held);
+    value = std::move(held);
   } else if constexpr (is_a<T, std::vector>) {
     for (const Json& element : source) decode(element, value.emplace_back());
   } else if constexpr (is_a<T, std::map>) {

@@ -1,1 +1,16 @@
-target_sources(supervise_supervisor PRIVATE)
+target_sources(supervise_supervisor PRIVATE
+  agent.cc
+  cipher.cc
+  command_merge.cc
+  joint_writer.cc
+  leader.cc
+  merge.cc
+  messages.cc
+  node_link.cc
+  roster.cc
+  secret.cc
+  tcp.cc
+  uplink.cc)
+
+pkg_check_modules(sodium REQUIRED IMPORTED_TARGET GLOBAL libsodium)
+target_link_libraries(supervise_supervisor PRIVATE PkgConfig::sodium)

@@ -1,3 +1,4 @@
 target_sources(supervise_supervisor PRIVATE
   entry.cc
+  follower.cc
   owner.cc)

@@ -10,6 +10,8 @@
 #include "supervise/run.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/redactor.h"
+#include "supervisor/cluster/tcp.h"
+#include "supervisor/host/follower.h"
 #include "supervisor/host/owner.h"
 #include "supervisor/loop/narration.h"
 #include "supervisor/scheduler/kubernetes.h"
@@ -55,7 +57,10 @@ int host(const Job& job, const Options& given) try {
   const Options options = placed(given, job.command);
   const WrappedCommand wrapped(job.command, options);
   const ProcessSetup process;
-  return Owner({job, options, wrapped, process}).run();
+  const Node::Program program{job, options, wrapped, process};
+  if (options.cluster.nodes == 1) return Owner(program).run();
+  auto listener = listen_if_master(options.cluster);
+  return listener ? Owner(program, std::move(listener)).run() : Follower(program).run();
 } catch (const std::exception&) {
   return report_current_error();
 }

@@ -7,6 +7,8 @@
 
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/redactor.h"
+#include "supervisor/cluster/secret.h"
+#include "supervisor/loop/narration.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -17,23 +19,60 @@ std::int64_t as_knob_value(rlim_t limit) { return static_cast<std::int64_t>(std:
 
 }  // namespace
 
-Owner::Owner(const Node::Program& program)
+Owner::Owner(const Node::Program& program, std::optional<Descriptor> listener)
     : program_(program),
       directory_(program.options.run_dir, program.job.command),
       node_(program, {.run_dir = directory_.path(),
                       .marker = directory_.identity() + ':' + random_hex(8),
                       .fence = directory_.fence()}),
-      scheduler_(program.options, directory_.path(), node_) {}
+      scheduler_(program.options, directory_.path(), node_),
+      listener_(std::move(listener)) {}
 
 int Owner::run() {
   if (std::filesystem::exists(directory_.path() / journal_name)) clear_leftovers(directory_.identity() + ':');
-  begin(NodeMap({program_.options.ranks.value_or(1)}), node_);
-  node_.report_to(*loop_);
+  if (listener_) {
+    gather_nodes();
+  } else {
+    begin(NodeMap::alone(program_.options.ranks), node_);
+    node_.report_to(*loop_);
+  }
   outcome_.exit_code = node_.run();
   outcome_.message = Redactor(program_.job.command)(outcome_.message);
-  observers_->finish();
+  if (roster_) roster_->dismiss({outcome_.exit_code, outcome_.signal, outcome_.message});
+  if (observers_) observers_->finish();
   scheduler_.conclude(outcome_);
   return outcome_.exit_code;
+}
+
+void Owner::gather_nodes() {
+  roster_.emplace(node_.events(), std::move(*listener_), program_.options, establish_secret(directory_.path()),
+                  Roster::Handlers{.on_slow = [this](const std::string& text) { say(Tone::note, text); },
+                                   .on_timeout = [this](const Error& error) { abandon(error, exit_code::stopped); },
+                                   .on_gathered = [this](const NodeMap& node_map) { on_gathered(node_map); },
+                                   .on_report =
+                                       [this](int node, Report report) {
+                                         if (loop_) leader_->on_report(node, std::move(report));
+                                       },
+                                   .on_lost =
+                                       [this](const NodeLoss& loss) {
+                                         if (loop_) leader_->on_lost(loss);
+                                       }});
+}
+
+void Owner::on_gathered(const NodeMap& node_map) try {
+  for (int node = 1; node < node_map.nodes(); ++node) {
+    roster_->send(node, order::Begin{host_name(), program_.job.command});
+  }
+  begin(node_map, leader_.emplace(node_, *roster_, node_map, directory_.path()));
+  leader_->report_to(*loop_);
+} catch (const std::exception&) {
+  const auto [error, code] = current_error();
+  abandon(error, code);
+}
+
+void Owner::abandon(const Error& error, int code) {
+  say(Tone::error, describe(error));
+  exit(code);
 }
 
 void Owner::begin(const NodeMap& node_map, PoolCommands& pool) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "supervisor/cluster/leader.h"
 #include "supervisor/loop/run_loop.h"
 #include "supervisor/node/node.h"
 #include "supervisor/observe/observers.h"
@@ -13,8 +14,8 @@ namespace supervise::supervisor {
 /// The supervisor that owns the run directory and runs the loop: the only one, or node 0 of several.
 class Owner final : public Commands {
  public:
-  /// Takes the run directory. Throws Error.
-  explicit Owner(const Node::Program& program);
+  /// Takes the run directory. With several nodes, `listener` is where the others call. Throws Error.
+  explicit Owner(const Node::Program& program, std::optional<Descriptor> listener = {});
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
   ~Owner() override { node_.background().finish(); }
@@ -29,12 +30,18 @@ class Owner final : public Commands {
   void publish(const Live& live) override;
   void exit(int code) override { node_.quit(code); }
 
+  void gather_nodes();
+  void on_gathered(const NodeMap& node_map);
   void begin(const NodeMap& node_map, PoolCommands& pool);
+  void abandon(const Error& error, int code);
 
   const Node::Program program_;
   RunDirectory directory_;
   Node node_;
   Scheduler scheduler_;
+  std::optional<Descriptor> listener_;
+  std::optional<Roster> roster_;
+  std::optional<Leader> leader_;
   std::optional<Observers> observers_;
   std::optional<RunLoop> loop_;
   Outcome outcome_;

@@ -1,6 +1,7 @@
 target_sources(supervise_supervisor PRIVATE
   attempt.cc
   committer.cc
+  growth_watch.cc
   hang_watch.cc
   knob_set.cc
   narration.cc

@@ -115,7 +115,19 @@ void Attempt::on_tick(const Vitals& vitals) {
 void Attempt::on_sample(const PoolSample& sample) {
   sample_ = sample;
   hang_watch_.on_sample(sample, run_.now());
-  if (linked()) workers_->snapshots().on_sample(sample);
+  if (!linked()) return;
+  workers_->snapshots().on_sample(sample);
+  check_growth();
+}
+
+void Attempt::check_growth() {
+  if (state_ != State::running || stop_deadline_ || vitals_.pulses.empty() || !workers_->unsaved()) return;
+  const policies::Heartbeat& first = vitals_.pulses.begin()->second.heartbeat;
+  if (first.phase != Phase::train) return;
+  const GrowthWatch::Outlook outlook = growth_watch_.on_sample(sample_, mapped_slot_bytes(), first.step);
+  if (outlook == GrowthWatch::Outlook::calm) return;
+  workers_->snapshots().hurry();
+  if (outlook == GrowthWatch::Outlook::last_chance && !last_step_to_fit_) last_step_to_fit_ = first.step + 1;
 }
 
 void Attempt::publish() {
@@ -156,6 +168,15 @@ void Attempt::on_error(const Error& error) {
   if (state_ != State::running) return;
   error_ = error;
   end();
+}
+
+void Attempt::on_node_lost() {
+  if (state_ == State::ending) return;
+  failed_ = true;
+  // No snapshot can be completed now. But a wrapped trainer may be able to save by itself.
+  if (linked()) return end();
+  if (!stop_deadline_) run_.pool.signal_pool(SIGTERM);
+  end_after(stop_deadline_ ? *stop_deadline_ - run_.now() : run_.options.stop_timeout);
 }
 
 void Attempt::stop(int signal) {
@@ -214,6 +235,10 @@ void Attempt::check_stop() {
 }
 
 void Attempt::check_workers() {
+  if (last_step_to_fit_ && workers_->unsaved() && workers_->snapshots().last_staged_step() >= last_step_to_fit_) {
+    return on_finding({.cause = Cause::host_memory,
+                       .evidence = "memory was climbing to its limit, so the pool was saved and ended in time"});
+  }
   for (const int rank : exited_) {
     if (!workers_->restorer().waits_for(rank)) continue;
     return on_error(Error(fmt::format("rank {} exited while the others wait for it in restore()", rank),

@@ -6,6 +6,7 @@
 
 #include "supervise/error.h"
 #include "supervisor/loop/commands.h"
+#include "supervisor/loop/growth_watch.h"
 #include "supervisor/loop/hang_watch.h"
 #include "supervisor/loop/workers.h"
 
@@ -32,6 +33,7 @@ class Attempt {
   void on_resumed() { hang_watch_.excuse(run_.now()); }
   void on_finding(policies::Finding finding);
   void on_error(const Error& error);
+  void on_node_lost();
   /// Lets the ranks save and leave, until the stop timeout.
   void stop(int signal);
   /// Kills the pool now.
@@ -62,6 +64,7 @@ class Attempt {
   void check_progress();
   void check_stop();
   void check_workers();
+  void check_growth();
   void publish();
   [[nodiscard]] policies::Elapsed elapsed() const;
   [[nodiscard]] bool all_exited() const { return std::cmp_equal(exited_.size(), processes_); }
@@ -89,7 +92,9 @@ class Attempt {
   Vitals vitals_;
   PoolSample sample_;
   HangWatch hang_watch_;
-  std::optional<Workers> workers_;  ///< Once one has joined.
+  GrowthWatch growth_watch_;
+  std::optional<std::int64_t> last_step_to_fit_;  ///< Once a snapshot of it is staged, the attempt ends.
+  std::optional<Workers> workers_;                ///< Once one has joined.
 };
 
 }  // namespace supervise::supervisor

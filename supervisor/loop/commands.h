@@ -144,6 +144,8 @@ struct Run {
   PoolCommands& pool;
 
   [[nodiscard]] Time now() const { return commands.now(); }
+  /// Each rank's slot holds only a part of the replicated state, and no rank can read the slots of another node.
+  [[nodiscard]] bool restores_from_memory() const { return node_map.nodes() == 1; }
   void record(const Event& event) {
     history.apply(event);
     commands.record(event);

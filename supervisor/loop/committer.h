@@ -27,6 +27,7 @@ class Committer {
   /// Warns that a step could not be saved: at once, and then now and again until one is.
   void warn_unsaved(std::int64_t step, const Problem& problem);
 
+  [[nodiscard]] bool committing() const { return committing_.has_value(); }
   [[nodiscard]] bool idle() const { return writer_.idle(); }
   /// The snapshots in slots that are no older than what is on disk or on its way there, newest first.
   [[nodiscard]] std::vector<Staged> restorable() const;

@@ -1,7 +1,11 @@
 #include "supervisor/loop/knob_set.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
+
+#include "policies/decision/remedies.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -14,6 +18,12 @@ constexpr int all_slots = 2;
 std::optional<std::int64_t> adapted_value(const History& history, const std::string& name) {
   const auto found = history.adapted.find(name);
   return found == history.adapted.end() ? std::nullopt : found->second;
+}
+
+bool has_moved(const History& history) { return history.started->nodes != history.planned_nodes; }
+
+bool keeps_own_global_batch(const History& history) {
+  return history.linked && std::ranges::any_of(history.linked->knobs, &Knob::keeps_global_batch);
 }
 
 std::vector<Knob> adapt(std::vector<Knob> knobs, const History& history) {
@@ -62,6 +72,30 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
 std::vector<Knob> KnobSet::offered(const History& history) const { return adapt(unadapted(history), history); }
 
 std::vector<Knob> KnobSet::for_launch(const History& history) const {
+  const std::vector<Knob> knobs = for_planned_nodes(history);
+  if (!has_moved(history) || keeps_own_global_batch(history)) return knobs;
+  return policies::for_other_nodes(knobs, history.planned_nodes, history.started->nodes).value_or(knobs);
+}
+
+std::optional<std::string> KnobSet::describe_move(const History& history) const {
+  if (!has_moved(history)) return std::nullopt;
+  const std::string move = fmt::format("the run began on {} node{} and is now on {}", history.planned_nodes,
+                                       history.planned_nodes == 1 ? "" : "s", history.started->nodes);
+  if (keeps_own_global_batch(history)) return move + ", with the same global batch";
+  const std::vector<Knob> before = for_planned_nodes(history);
+  const auto changes = policies::changes_between(before, for_launch(history));
+  // The command has changed, so its Worker has yet to say what it offers.
+  if (changes.empty() && history.newest && !history.linked) return move + "; a Sampler or an adapter keeps its batch";
+  if (changes.empty()) return move + ": THE GLOBAL BATCH CHANGES, since no batch or accumulation knob can keep it";
+  std::string text = move + ", with the same global batch";
+  for (const Change& change : changes) {
+    text += fmt::format("\n  {}: {} -> {}", change.knob, policies::find_knob(before, change.knob)->value.value_or(1),
+                        change.value.value_or(1));
+  }
+  return text;
+}
+
+std::vector<Knob> KnobSet::for_planned_nodes(const History& history) const {
   std::vector<Knob> knobs = given();
   // A name that a Worker has declared means the Worker's knob.
   if (history.linked) {
@@ -95,11 +129,13 @@ std::optional<std::int64_t> KnobSet::planned_ranks(const History& history) const
     const auto knob = std::ranges::find(knobs, role, &Knob::role);
     return static_cast<double>(knob == knobs.end() ? 1 : knob->value.value_or(1));
   };
-  if (value(now, Role::ranks) >= value(before, Role::ranks)) return std::nullopt;
+  const double ranks_now = value(now, Role::ranks) * history.started->nodes;
+  const double ranks_before = value(before, Role::ranks) * history.planned_nodes;
+  if (ranks_now == ranks_before || std::ranges::count(now, Role::ranks, &Knob::role) == 0) return std::nullopt;
   // Before a Worker had linked, the command's own accumulation may have made up for some of them.
   const auto per_rank = [&](const auto& knobs) { return value(knobs, Role::batch) * value(knobs, Role::accumulation); };
-  const double made_up = std::max(1.0, per_rank(now) / per_rank(before));
-  return std::llround(std::max(value(now, Role::ranks), value(before, Role::ranks) / made_up));
+  const double planned = ranks_before * per_rank(before) / per_rank(now);
+  return std::llround(std::clamp(planned, std::min(ranks_now, ranks_before), std::max(ranks_now, ranks_before)));
 }
 
 int KnobSet::most_slots(const History& history) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "supervise/policy.h"
@@ -25,19 +26,22 @@ class KnobSet {
   [[nodiscard]] std::vector<Knob> given() const;
   /// What a policy may change, with the adapted values.
   [[nodiscard]] std::vector<Knob> offered(const History& history) const;
-  /// The command's knobs and the number of ranks, with the adapted values.
+  /// The command's knobs and the number of ranks, with the adapted values, and fitted to the number of nodes.
   [[nodiscard]] std::vector<Knob> for_launch(const History& history) const;
   /// What differs from the user's own values once the changes are made.
   [[nodiscard]] Adapted after(const History& history, const std::vector<Change>& changes) const;
 
   [[nodiscard]] std::optional<int> ranks(const History& history) const;
-  /// After ranks were cut: how many the batch settings of the launched command are meant for.
+  /// What the user should know if the run has moved to another number of nodes.
+  [[nodiscard]] std::optional<std::string> describe_move(const History& history) const;
+  /// If it is not the number of ranks on all nodes: how many the batch settings of the launched command are meant for.
   [[nodiscard]] std::optional<std::int64_t> planned_ranks(const History& history) const;
   [[nodiscard]] static int most_slots(const History& history);
   [[nodiscard]] static std::optional<std::int64_t> open_files(const History& history);
 
  private:
   [[nodiscard]] std::vector<Knob> unadapted(const History& history) const;
+  [[nodiscard]] std::vector<Knob> for_planned_nodes(const History& history) const;
 
   Sources sources_;
 };

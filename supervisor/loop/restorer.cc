@@ -13,7 +13,7 @@ Restorer::Restorer(Run& run, Committer& committer, WriterQueue& writer, int rank
 void Restorer::on_ready(int rank) {
   if (!ready_.insert(rank).second || std::cmp_less(ready_.size(), ranks_)) return;
   const std::vector<Staged> staged = committer_.restorable();
-  if (staged.empty()) return list_checkpoints();
+  if (staged.empty() || !run_.restores_from_memory()) return list_checkpoints();
   load(staged.front().info.id, staged.front().slots);
 }
 
@@ -21,17 +21,47 @@ void Restorer::load(checkpoint::SnapshotId id, const Files& slots) {
   loading_ = id;
   from_memory_ = !slots.empty();
   answered_.clear();
+  loaded_step_.reset();
   problem_.reset();
+  missing_.clear();
+  loading_since_ = run_.now();
   run_.broadcast(ranks_, to_rank::Load{id}, slots);
 }
 
 void Restorer::on_loaded(int rank, const from_rank::Loaded& loaded) {
   if (!loading_ || !answered_.insert(rank).second) return;
-  // Only damage lets an older checkpoint be tried, so any other problem outweighs it.
-  if (loaded.problem && (!problem_ || problem_->trouble == Trouble::damaged)) problem_ = loaded.problem;
-  if (problem_ && problem_->trouble == Trouble::missing) problem_->trouble = Trouble::damaged;
-  if (std::cmp_less(answered_.size(), ranks_)) return;
-  problem_ ? fall_back(*problem_) : accept(loaded.step);
+  if (!loaded.problem) {
+    loaded_step_ = loaded.step;
+  } else if (loaded.problem->trouble == Trouble::missing) {
+    missing_[rank] = *loaded.problem;
+  } else if (!problem_ || problem_->trouble == Trouble::damaged) {
+    // Only damage lets an older checkpoint be tried, so any other problem outweighs it.
+    problem_ = loaded.problem;
+  }
+  if (std::cmp_equal(answered_.size(), ranks_)) judge_loading();
+}
+
+void Restorer::judge_loading() {
+  if (problem_) return fall_back(*problem_);
+  if (missing_.empty()) return accept(*loaded_step_);
+  const auto& [rank, problem] = *missing_.begin();
+  if (!loaded_step_ || run_.node_map.nodes() == 1) return fall_back({Trouble::damaged, problem.text});
+  // Other ranks have found the file, so a shared file system is only slow to show it.
+  if (run_.now() - loading_since_ < longest_invisibility) {
+    retry_at_ = run_.now() + std::chrono::milliseconds(500);
+    return;
+  }
+  fail_(Error(fmt::format("rank {} cannot see the checkpoint in {}: {}", rank, run_.name, problem.text),
+              "all nodes must share the run directory"));
+}
+
+void Restorer::on_tick() {
+  if (!retry_at_ || run_.now() < *retry_at_) return;
+  retry_at_.reset();
+  for (const auto& [rank, problem] : std::exchange(missing_, {})) {
+    answered_.erase(rank);
+    run_.pool.send(rank, to_rank::Load{*loading_}, {});
+  }
 }
 
 void Restorer::fall_back(const Problem& problem) {
@@ -57,6 +87,9 @@ void Restorer::fall_back(const Problem& problem) {
 void Restorer::list_checkpoints() {
   committer_.discard_shares();
   ask_writer(job::List{}, [this](const from_writer::Done& done) {
+    // The newest snapshot may have been waiting behind an older one.
+    if (committer_.committing()) return list_checkpoints();
+    committer_.slots.keep_only(std::nullopt);
     candidates_ = done.listed;
     if (candidates_.empty() && !run_.history.newest && !loading_) return begin(0);
     if (!candidates_.empty()) newest_listed_ = candidates_.back();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -20,6 +21,7 @@ class Restorer {
 
   void on_ready(int rank);
   void on_loaded(int rank, const from_rank::Loaded& loaded);
+  void on_tick();
 
   /// The step that the ranks began from, once they have.
   [[nodiscard]] std::optional<std::int64_t> begun() const { return begun_; }
@@ -28,6 +30,7 @@ class Restorer {
 
  private:
   void load(checkpoint::SnapshotId id, const Files& slots);
+  void judge_loading();
   void fall_back(const Problem& problem);
   void list_checkpoints();
   void try_next_checkpoint();
@@ -47,7 +50,11 @@ class Restorer {
   std::set<int> answered_;
   std::optional<checkpoint::SnapshotId> loading_;
   bool from_memory_ = false;
+  std::optional<std::int64_t> loaded_step_;  ///< Once some rank has loaded it.
   std::optional<Problem> problem_;
+  std::map<int, Problem> missing_;  ///< What ranks could not find.
+  Time loading_since_;
+  std::optional<Time> retry_at_;
   std::optional<std::string> first_damage_;
   std::vector<checkpoint::SnapshotId> candidates_;
   std::optional<checkpoint::SnapshotId> newest_listed_;

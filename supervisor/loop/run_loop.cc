@@ -18,6 +18,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration long_life = 10min;
+// Of its memory limit, when a node was last heard of.
+constexpr double nearly_full = 0.9;
 
 bool sets_checkpoint_options(const Options& options) {
   const Keep usual;
@@ -39,6 +41,7 @@ RunLoop::RunLoop(Run run, std::filesystem::path run_dir, KnobSet knobs)
 void RunLoop::start() {
   const History& history = run_.history;
   if (!history.adapted.empty()) run_.commands.say(Tone::note, "keeping the adapted " + describe(history.adapted));
+  if (const auto move = knobs_.describe_move(history)) run_.commands.say(Tone::note, *move);
   if (!history.attempt_open) return prepare();
   state_ = State::running;
   run_.pool.recover_pool(history.attempt, history.ranks.value_or(1), launch_request(history.attempt));
@@ -59,6 +62,7 @@ LaunchRequest RunLoop::launch_request(std::int64_t attempt) const {
 
 void RunLoop::prepare() {
   attempt_.reset();
+  if (loss_) return conclude_short_of_node();
   state_ = State::preparing;
   run_.pool.prepare(launch_request(run_.history.attempt + 1));
 }
@@ -80,13 +84,16 @@ void RunLoop::on_prepared(const Launch& launch, const std::optional<OwnCheckpoin
     // With this, the adapters for frameworks keep the global batch of the ranks that the user asked for.
     told.environment["SUPERVISE_PLANNED_RANKS"] = std::to_string(*planned);
   }
+  const Cluster& cluster = run_.options.cluster;
   run_.pool.start_pool({.attempt = history.attempt,
                         .restarts = history.restarts,
                         .ranks = ranks,
                         .seat = seat,
                         .open_files = KnobSet::open_files(history),
                         .fresh_port = std::ranges::any_of(history.failures, port_was_taken),
-                        .run_id = history.started->run_id,
+                        .port = history.failures.empty() ? cluster.master_port : std::nullopt,
+                        .master_addr = cluster.master_addr.empty() ? PoolPlan{}.master_addr : cluster.master_addr,
+                        .run_id = cluster.id.empty() ? history.started->run_id : cluster.id,
                         .launch = std::move(told)});
 }
 
@@ -102,8 +109,9 @@ void RunLoop::announce(const Launch& launch) {
     const auto point = staged.empty() ? run_.history.newest : staged.front().info;
     const bool rejected = point && run_.history.rejected.contains(point->id);
     const auto step = point ? std::optional(point->step) : std::nullopt;
+    const bool from_memory = !staged.empty() && run_.restores_from_memory();
     run_.commands.say(Tone::note, describe_restart(rejected ? "from an earlier checkpoint"
-                                                            : describe_resume(*failure, step, !staged.empty()),
+                                                            : describe_resume(*failure, step, from_memory),
                                                    *failure));
   } else if (launch.resumes_from) {
     run_.commands.say(Tone::note, describe_restart(launch.resume, *failure));
@@ -123,9 +131,18 @@ void RunLoop::on_pool_started() {
 }
 
 void RunLoop::on_error(const Error& error, int exit_code) {
-  if (state_ == State::done) return;
+  // Every node may meet the same error.
+  if (state_ == State::done || (state_ == State::draining && ending_.state == RunState::failed)) return;
   run_.commands.say(Tone::error, describe(error));
   conclude({.state = RunState::failed, .exit_code = exit_code, .reason = error.what()});
+}
+
+void RunLoop::on_node_lost(const NodeLoss& loss) {
+  if (loss_) return;
+  loss_ = loss;
+  if (state_ == State::preparing || state_ == State::starting) return conclude_short_of_node();
+  failed_before_loss_ = !attempt_ || attempt_->failed();
+  if (attempt_ && state_ == State::running) attempt_->on_node_lost();
 }
 
 void RunLoop::on_rank_exit(int rank, policies::Ending ending) {
@@ -266,8 +283,39 @@ Diagnosis RunLoop::diagnose() {
     diagnosis.evidence.clear();
     diagnosis.advice = "End the trainer with `return worker.finish();`.";
   }
-  if (attempt_) return diagnosis;
+  if (!attempt_) return diagnose_recovered(std::move(diagnosis));
+  const bool symptom = diagnosis.cause == Cause::peer_lost || diagnosis.cause == Cause::hang;
+  if (loss_ && (symptom || !failed_before_loss_)) return diagnose_loss();
+  const NodeMap& nodes = run_.node_map;
+  if (nodes.nodes() > 1 && diagnosis.rank && !evidence.own_ranks) {
+    const int node = nodes.node_of(*diagnosis.rank, knobs_.ranks(run_.history));
+    diagnosis.evidence.push_back(fmt::format("rank {} is on {}", *diagnosis.rank, nodes.name(node)));
+  }
+  return diagnosis;
+}
 
+Diagnosis RunLoop::diagnose_loss() {
+  const std::string node = run_.node_map.name(loss_->node);
+  const policies::MemoryEvidence& memory = remains_.evidence.memory;
+  const auto held = static_cast<double>(memory.history.empty() ? 0 : memory.history.back().bytes);
+  const bool full = memory.limit && held >= nearly_full * static_cast<double>(*memory.limit);
+  const auto& past = run_.history.failures;
+  const bool again = !made_progress() && !past.empty() && past.back().diagnosis.summary.ends_with(" was lost");
+  // Kubernetes kills the whole container on one OOM, and all that shows from here is a connection that closes.
+  const Cause cause = !loss_->died ? Cause::peer_lost
+                      : full       ? Cause::host_memory
+                      : again      ? Cause::killed
+                                   : Cause::peer_lost;
+  const Seat seat = run_.node_map.seats(knobs_.ranks(run_.history)).at(static_cast<std::size_t>(loss_->node));
+  remains_.evidence.finding = {cause, seat.first, fmt::format("{} {}", node, loss_->how)};
+  Diagnosis diagnosis = policies::diagnose(remains_.evidence);
+  if (cause != Cause::host_memory) diagnosis.summary = node + " was lost";
+  if (remains_.evidence.own_ranks) diagnosis.rank.reset();
+  return diagnosis;
+}
+
+Diagnosis RunLoop::diagnose_recovered(Diagnosis diagnosis) {
+  policies::Evidence& evidence = remains_.evidence;
   // An error that a rank printed is not what killed the supervisor.
   if (diagnosis.cause != Cause::killed && diagnosis.cause != Cause::host_memory &&
       diagnosis.cause != Cause::preempted) {
@@ -333,6 +381,14 @@ void RunLoop::reject_restore_point(event::Failure& event) {
 void RunLoop::conclude_stopped() {
   conclude(
       {.state = RunState::stopped, .exit_code = stop_signal_ == SIGINT ? exit_code::interrupted : exit_code::stopped});
+}
+
+void RunLoop::conclude_short_of_node() {
+  if (stop_signal_) return conclude_stopped();
+  const History& history = run_.history;
+  std::string reason = fmt::format("{} {}", run_.node_map.name(loss_->node), loss_->how);
+  if (!history.adapted.empty()) reason += "; the run will go on with " + describe(history.adapted);
+  on_error(Error("stopping: " + reason, "run the same command again on every node to go on"), exit_code::stopped);
 }
 
 void RunLoop::conclude(event::Ended ending) {

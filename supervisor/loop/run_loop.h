@@ -44,6 +44,8 @@ class RunLoop final : public PoolEvents {
   void on_stop_signal(int signal) override;
   void on_resumed() override;
   [[nodiscard]] SlotUsage slot_usage() const override;
+  /// No attempt can follow. If its pool was alive, on_pool_ended() still comes.
+  void on_node_lost(const NodeLoss& loss);
 
   [[nodiscard]] const History& history() const { return run_.history; }
 
@@ -58,10 +60,13 @@ class RunLoop final : public PoolEvents {
   void on_success();
   void on_failure();
   [[nodiscard]] Diagnosis diagnose();
+  [[nodiscard]] Diagnosis diagnose_recovered(Diagnosis diagnosis);
+  [[nodiscard]] Diagnosis diagnose_loss();
   [[nodiscard]] bool made_progress() const;
   void reject_restore_point(event::Failure& event);
   void conclude(event::Ended ending);
   void conclude_stopped();
+  void conclude_short_of_node();
   void on_writer_progress();
   void leave();
 
@@ -76,6 +81,8 @@ class RunLoop final : public PoolEvents {
   std::optional<Time> first_signal_;  ///< When the supervisor itself was first signalled.
   bool impatient_ = false;            ///< After a second Ctrl-C, nothing is waited for.
   std::optional<Attempt> attempt_;    ///< Empty while judging an attempt whose supervisor was killed.
+  std::optional<NodeLoss> loss_;
+  bool failed_before_loss_ = false;
   Remains remains_;
   std::optional<PastFailure> to_announce_;
   std::optional<OwnCheckpoint> resumed_from_;

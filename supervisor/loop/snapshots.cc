@@ -73,6 +73,14 @@ void Snapshots::give_up_slots(const std::string& why) {
   run_.broadcast(ranks_, to_rank::Release{});
 }
 
+void Snapshots::hurry() {
+  hurried_ = true;
+  const bool distant = request_ && request_->purpose == Purpose::periodic && !steps_.empty() &&
+                       request_->take.info.step > committer_.schedule.soonest(std::ranges::max(steps_));
+  if (distant) cancel();
+  advance();
+}
+
 void Snapshots::stop() {
   stopping_ = true;
   if (request_ && request_->purpose == Purpose::periodic) cancel();
@@ -108,7 +116,8 @@ void Snapshots::arrange_slots() {
 void Snapshots::name_next() {
   const Schedule& schedule = committer_.schedule;
   const std::int64_t reached = std::max(std::ranges::max(steps_), last_staged_step_.value_or(0));
-  const auto step = stopping_ ? schedule.soonest(reached) : schedule.next(reached, run_.now(), slot_count_ > 0);
+  const auto step =
+      stopping_ || hurried_ ? schedule.soonest(reached) : schedule.next(reached, run_.now(), slot_count_ > 0);
   if (step && open_request(*step, stopping_ ? Purpose::stop : Purpose::periodic)) {
     run_.broadcast(ranks_, request_->take);
   }
@@ -210,6 +219,7 @@ void Snapshots::stage() {
   const checkpoint::SnapshotInfo& info = request.take.info;
   last_staged_step_ = info.step;
   committer_.schedule.on_snapshot(run_.now(), request.cost);
+  hurried_ = false;
   if (request.purpose == Purpose::stop || request.purpose == Purpose::last) closing_ = {info.id, request.purpose};
   if (request.purpose == Purpose::stop) run_.broadcast(ranks_, to_rank::Stop{});
   if (!request.take.slot) return committer_.commit_shares(info);
@@ -245,7 +255,7 @@ bool Snapshots::waits_for_peers_of(int rank) const { return request_ && request_
 std::uint64_t Snapshots::snapshot_bytes() const {
   std::uint64_t total = 0;
   for (const auto& [rank, bytes] : share_bytes_) total += bytes;
-  return total;
+  return total / static_cast<std::uint64_t>(run_.node_map.nodes());
 }
 
 std::uint64_t Snapshots::mapped_bytes() const {

@@ -29,12 +29,15 @@ class Snapshots {
   void on_steps(std::vector<std::int64_t> steps);
   void on_sample(const PoolSample& sample);
   void on_commit_ended(const checkpoint::SnapshotInfo& info, const std::optional<Problem>& problem);
+  /// Takes the next snapshot at the nearest step, whatever the schedule says.
+  void hurry();
   /// Saves and stops at the nearest step.
   void stop();
   /// The attempt is ending: no new snapshot is begun, but one under way may still complete.
   void close() { closed_ = true; }
 
   [[nodiscard]] bool closed() const { return closed_; }
+  [[nodiscard]] std::optional<std::int64_t> last_staged_step() const { return last_staged_step_; }
   /// Whether this rank has delivered its share of a snapshot that the others have yet to finish.
   [[nodiscard]] bool waits_for_peers_of(int rank) const;
   /// Whether the snapshot that finish() asked for is durable.
@@ -74,6 +77,7 @@ class Snapshots {
   void refuse(const Problem& problem);
   void give_up_slots(const std::string& why);
   [[nodiscard]] bool measured() const { return std::cmp_equal(share_bytes_.size(), ranks_); }
+  /// On each node.
   [[nodiscard]] std::uint64_t snapshot_bytes() const;
 
   Run& run_;
@@ -96,6 +100,7 @@ class Snapshots {
   std::optional<Purpose> saved_;
   std::optional<Problem> closing_problem_;
   int spoiled_ = 0;  ///< Overlapped snapshots whose state changed too soon.
+  bool hurried_ = false;
   bool stopping_ = false;
   bool closed_ = false;
 };

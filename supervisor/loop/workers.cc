@@ -72,6 +72,7 @@ void Workers::on_left(int rank) {
 }
 
 void Workers::on_vitals(const Vitals& vitals) {
+  if (!snapshots_.closed()) restorer_.on_tick();
   if (!restorer_.begun() || std::cmp_not_equal(vitals.pulses.size(), ranks_)) return;
   std::vector<std::int64_t> steps(vitals.pulses.size());
   std::ranges::transform(vitals.pulses, steps.begin(), [](const auto& entry) { return entry.second.heartbeat.step; });

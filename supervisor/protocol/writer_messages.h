@@ -16,6 +16,9 @@ constexpr const char* writer_variable = "SUPERVISE_WRITER";
 /// Names the owner's fence, on node 0.
 constexpr const char* fence_variable = "SUPERVISE_FENCE";
 
+/// How long a shared file system may take to show one node what another has written. NFS caches a folder for 60 s.
+constexpr Duration longest_invisibility = std::chrono::seconds(90);
+
 namespace job {
 
 /// Commits a snapshot, then applies retention. Carries the slots; without them, the ranks have written their shares.
@@ -25,13 +28,23 @@ struct Commit {
   int keep_last = 0;
   std::int64_t keep_every = 0;
   std::vector<std::int64_t> keep_steps;
+  Duration patience{};  ///< With shares that cannot be seen yet.
 
   void fields(auto& field) {
     field("snapshot", info);
     field("keep_last", keep_last);
     field("keep_every", keep_every);
     field("keep_steps", keep_steps);
+    field("patience", patience);
   }
+};
+
+/// Makes the shares in the slots that it carries durable, for a Commit on another node.
+struct WriteShares {
+  static constexpr const char* kind = "write-shares";
+  checkpoint::SnapshotInfo info;
+
+  void fields(auto& field) { field("snapshot", info); }
 };
 
 /// Lists the committed checkpoints.
@@ -55,7 +68,7 @@ struct AbandonAfter {
 
 }  // namespace job
 
-using WriterJob = std::variant<job::Commit, job::List, job::Discard, job::AbandonAfter>;
+using WriterJob = std::variant<job::Commit, job::WriteShares, job::List, job::Discard, job::AbandonAfter>;
 
 namespace from_writer {
 

@@ -22,6 +22,8 @@ void History::on(const event::Started& event) {
     adapted = proven_;
     rejected_paths.clear();
   }
+  const bool trained = newest || own_checkpoint || !ended || ended->step || ended->state == RunState::stopped;
+  if (!started || !trained || !same_settings(started->knobs, event.knobs)) planned_nodes = std::max(event.nodes, 1);
   if (started && !same_settings(started->knobs, event.knobs)) {
     // The command's knobs were adapted as a set, to keep the global batch. The user's new values replace them all.
     for (const Knob& knob : started->knobs) {

@@ -35,6 +35,7 @@ struct History {
   std::vector<PastFailure> failures;
   std::size_t forgiven = 0;  ///< So many failures came before the run last finished or gave up. Policies skip them.
   Adapted adapted;
+  int planned_nodes = 1;  ///< How many nodes the command's batch settings were meant for.
 
   std::optional<checkpoint::SnapshotInfo> newest;  ///< The newest checkpoint.
   std::int64_t highest_step = 0;                   ///< The highest that was ever durable or resumed from.

@@ -28,6 +28,7 @@ class Writer {
     from_writer::Done done;
     try {
       std::visit(Overloaded{[&](const job::Commit& commit) { done = this->commit(commit, slots); },
+                            [&](const job::WriteShares& write) { write_shares(write.info, slots); },
                             [&](const job::List&) { done.listed = list(); },
                             [&](const job::Discard&) { store_.discard_unfinished(); },
                             [&](const job::AbandonAfter& abandon) { store_.abandon_after(abandon.id); }},
@@ -40,7 +41,7 @@ class Writer {
 
  private:
   from_writer::Done commit(const job::Commit& job, const Files& slots) {
-    const checkpoint::Checkpoint saved = make_durable(job.info, slots);
+    const checkpoint::Checkpoint saved = make_durable(job, slots);
     try {
       store_.prune({job.keep_last, job.keep_every, {job.keep_steps.begin(), job.keep_steps.end()}},
                    [this](auto, auto) { show_life(); });
@@ -49,11 +50,31 @@ class Writer {
     return {.committed = saved.info, .raw_bytes = saved.raw_bytes, .stored_bytes = saved.stored_bytes};
   }
 
-  checkpoint::Checkpoint make_durable(const checkpoint::SnapshotInfo& info, const Files& slots) {
+  checkpoint::Checkpoint make_durable(const job::Commit& job, const Files& slots) {
+    const checkpoint::SnapshotInfo& info = job.info;
     // An earlier writer may have died between committing and saying so.
     if (std::ranges::binary_search(store_.ids(), info.id)) return store_.describe(info.id);
-    if (slots.empty()) return store_.commit_shares(info);
+    if (slots.empty()) return commit_shares(info, Clock::now() + job.patience);
     return store_.commit(*checkpoint::open_slots(duplicate(slots), info.id), [this](auto, auto) { show_life(); });
+  }
+
+  void write_shares(const checkpoint::SnapshotInfo& info, const Files& slots) {
+    for (Descriptor& slot : duplicate(slots)) {
+      store_.write_share(*checkpoint::open_share(std::move(slot), info), info, [this](auto, auto) { show_life(); });
+    }
+  }
+
+  checkpoint::Checkpoint commit_shares(const checkpoint::SnapshotInfo& info, Time deadline) {
+    for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 1s)) {
+      try {
+        return store_.commit_shares(info);
+      } catch (const checkpoint::Damaged&) {
+        // A file that another node has written may seem absent or short.
+        if (Clock::now() >= deadline) throw;
+      }
+      show_life();
+      std::this_thread::sleep_for(pause);
+    }
   }
 
   std::vector<checkpoint::SnapshotId> list() {

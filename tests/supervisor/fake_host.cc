@@ -6,10 +6,11 @@ namespace supervise::supervisor {
 
 FakeHost::FakeHost(Options given, History history) : options(std::move(given)) {
   KnobSet knobs({.ranks = options.ranks, .open_files = 1024, .most_open_files = 4096});
-  record(event::Started{.run_id = "id", .knobs = knobs.given()});
+  const int nodes = options.cluster.nodes.value_or(1);
+  record(event::Started{.run_id = "id", .knobs = knobs.given(), .nodes = nodes});
   history.apply(journal.back());
-  loop.emplace(Run{options, "run", std::move(history), NodeMap({options.ranks.value_or(1)}), *this, *this}, "/run",
-               std::move(knobs));
+  const NodeMap map(std::vector(static_cast<std::size_t>(nodes), NodeMap::Member{options.ranks.value_or(1)}));
+  loop.emplace(Run{options, "run", std::move(history), map, *this, *this}, "/run", std::move(knobs));
   loop->start();
   settle();
 }

@@ -88,7 +88,8 @@ class Barrier {
   explicit Barrier(const supervise::Worker& worker)
       : rank_(worker.rank()), ranks_(setting("lockstep", 1) != 0 ? worker.ranks() : 1) {
     if (ranks_ == 1) return;
-    const std::string name = fmt::format("barrier-{}", std::getenv("SUPERVISE_TOKEN"));
+    const std::string name =
+        fmt::format("barrier-{}", std::getenv(variable("GROUP_WORLD_SIZE") > 1 ? "MASTER_PORT" : "SUPERVISE_TOKEN"));
     std::FILE* file = std::fopen(name.c_str(), "a+");
     if (file == nullptr || ::ftruncate(fileno(file), size) != 0) throw std::runtime_error("no barrier");
     arrived_ = static_cast<std::atomic<std::int64_t>*>(
@@ -184,6 +185,7 @@ int train() {
   const std::int64_t steps = setting("steps", 100);
   const std::int64_t eval_every = setting("eval_every", 0);
   std::vector<char> hog;
+  std::vector<std::vector<char>> leaked;
   worker.total_steps(steps);
 
   auto done = worker.restore();
@@ -200,6 +202,9 @@ int train() {
     if (done >= steps) break;
     const std::string action = fault("step", done);
     if (action == "hog") hog.assign(static_cast<std::size_t>(setting("hog_mib", 0)) << 20, 1);
+    if (const auto kib = static_cast<std::size_t>(setting("leak_kib", 0));
+        std::ssize(leaked) < setting("leak_steps", steps))
+      leaked.emplace_back(kib << 10, 1);
     if (action == "nan") model.weights[0] = std::nanf("");
     sampler.next();
     std::this_thread::sleep_for(std::chrono::microseconds(setting("pace", 2000)));

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "policies/decision/remedies.h"
 #include "tests/policies/decision/simulated_run.h"
 
 namespace supervise::policies {
@@ -189,6 +190,15 @@ TEST(OwnPolicy, DecidesUnlessItBreaksARule) {
     EXPECT_EQ(ask(broken).changes, (Changes{{"batch", 4}}));
     EXPECT_NE(ask(broken).reason.find("overruled"), std::string::npos);
   }
+}
+
+TEST(OtherNodes, KeepTheGlobalBatchOrSayThatTheyCannot) {
+  EXPECT_EQ(for_other_nodes({batch(8), accumulation(3)}, 4, 2), (Knobs{batch(8), accumulation(6)}));
+  EXPECT_EQ(for_other_nodes({batch(8), accumulation(3)}, 2, 4), (Knobs{batch(4), accumulation(3)}));
+  EXPECT_EQ(for_other_nodes({batch(8)}, 2, 4), Knobs{batch(4)});
+  EXPECT_FALSE(for_other_nodes({batch(8)}, 4, 2));
+  EXPECT_FALSE(for_other_nodes({batch(8), accumulation(1)}, 2, 3));
+  EXPECT_FALSE(for_other_nodes({}, 1, 2));
 }
 
 TEST(DescribeChanges, NamesThoseThatCanChangeResults) {

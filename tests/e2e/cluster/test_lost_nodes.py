@@ -1,0 +1,150 @@
+"""Nodes that die, are cut off, or lag behind on the shared disk."""
+
+import os
+import signal
+
+import pytest
+from harness import TOY, python, wait_for, weights
+from nodes import all_end
+
+EVERY_20 = ["-n", 1, "--checkpoint-every", "1h", "--keep-lowest", "error", "--", TOY, "steps=60", "eval_every=20"]
+
+
+def held_after_step_20(cluster, *options, nodes=2):
+    jobs = cluster.start_all(*options, *EVERY_20, "at=step:25:0:wait", nodes=nodes)
+    jobs[0].until(lambda: "fault wait" in jobs[0].out and cluster.box.saved_step() == 20)
+    return jobs
+
+
+def resumes_from(cluster, step, nodes=2):
+    wait_for(lambda: not cluster.box.processes(), "the last run's processes to end")
+    jobs = cluster.finish(*EVERY_20, nodes=nodes)
+    assert cluster.box.events("restored")[-1]["step"] == step
+    assert weights(jobs[0].out) == cluster.undisturbed("steps=60")
+    cluster.box.tool("verify", "run")
+
+
+def test_when_a_node_is_lost_the_others_stop_and_name_it(cluster, box):
+    jobs = held_after_step_20(cluster, nodes=3)
+    jobs[1].send(signal.SIGKILL)
+    for job in all_end([jobs[0], jobs[2]], 75):
+        assert "node 1 (host1) closed its connection" in job.err
+    status = box.status()
+    assert (status["state"], status["knobs"], box.causes()) == ("stopped", {}, ["peer-lost"])
+    resumes_from(cluster, 20, nodes=3)
+
+
+def test_when_node_0_is_lost_the_others_stop_and_name_it(cluster):
+    jobs = held_after_step_20(cluster, nodes=3)
+    jobs[0].send(signal.SIGKILL)
+    for job in all_end(jobs[1:], 75):
+        assert "node 0 (host0) was lost" in job.err
+    resumes_from(cluster, 20, nodes=3)
+
+
+def test_both_sides_of_a_partition_stop(cluster, box):
+    jobs = held_after_step_20(cluster, "--node-timeout", "3s")
+    cluster.network.cut_off(1)
+    box.go()
+    all_end(jobs, 75)
+    assert "node 1 (host1) has not answered for 3 s" in jobs[0].err
+    assert "node 0 (host0) was lost: it has not answered for 3 s" in jobs[1].err
+    cluster.network.reconnect(1)
+    resumes_from(cluster, 20)
+
+
+def test_a_suspended_job_has_lost_no_node(cluster, box):
+    jobs = held_after_step_20(cluster, "--node-timeout", "2s")
+    for job in jobs:
+        job.send(signal.SIGSTOP)
+    # Another job, which is left to time out, shows that more than the timeout has passed.
+    cluster.start(2, "--master-port", 1, "--join-timeout", "3s", "--", "true", nodes=3).ends(75)
+    for job in jobs:
+        job.send(signal.SIGCONT)
+    box.go()
+    all_end(jobs)
+    assert box.causes() == []
+
+
+def test_a_wrapped_trainer_may_save_when_another_node_is_lost(cluster):
+    script = "import signal, sys; signal.signal(15, lambda *_: sys.exit('saved')); print('ready'); signal.pause()"
+    for lost in (0, 1):
+        jobs = cluster.start_all("-n", 1, "--", *python(script))
+        for job in jobs:
+            job.until_printed("ready")
+        jobs[lost].send(signal.SIGKILL)
+        assert "saved" in jobs[1 - lost].ends(75).err
+        wait_for(lambda: not cluster.box.processes())
+
+
+def test_a_node_that_dies_at_its_memory_limit_is_adapted_for(cluster, box):
+    command = ["-n", 1, "--memory-limit", "400M", "--", TOY, "at=step:5:1:hog", "hog_mib=362", "at=step:6:1:hang"]
+    jobs = cluster.start_all(*command)
+    jobs[0].until(lambda: box.live().get("memory", 0) > 360 << 20)
+    jobs[1].send(signal.SIGKILL)
+    jobs[0].ends(75)
+    assert box.causes() == ["host-memory"]
+    assert all("micro-batch 4" in job.out for job in cluster.finish(*command))
+
+
+def test_a_node_that_is_lost_at_every_start_ends_the_run(cluster, box):
+    for code in (75, 75, 1):
+        jobs = cluster.start_all("-n", 1, "--max-restarts", 2, "--", TOY, "at=step:0:1:hang:9")
+        jobs[1].until_printed("fault hang")
+        jobs[1].send(signal.SIGKILL)
+        jobs[0].ends(code)
+    assert box.causes()[:2] == ["peer-lost", "killed"]
+
+
+def stalled_before_the_manifest(cluster):
+    """Node 1's share of step 40 is durable, and node 0's writer is stopped."""
+    box = cluster.box
+    jobs = cluster.start_all(*EVERY_20, "at=step:25:0:wait", "at=step:45:0:hang")
+    jobs[0].until(lambda: "fault wait" in jobs[0].out and box.saved_step() == 20)
+    writer = jobs[0].writer()
+    os.kill(writer, signal.SIGSTOP)
+    box.go()
+    shares = (box.run_dir / "checkpoints").glob
+    [share] = jobs[0].until(lambda: [path for path in shares("*.rank1.share") if path.stat().st_size > 0])
+    assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [20]
+    return jobs, writer, share
+
+
+@pytest.mark.parametrize(("killed", "step"), [(0, 20), (1, 40)])
+def test_a_kill_between_a_share_and_the_manifest_leaves_a_whole_checkpoint(cluster, killed, step):
+    jobs, writer, _ = stalled_before_the_manifest(cluster)
+    jobs[killed].send(signal.SIGKILL)
+    if killed == 1:
+        jobs[0].until_printed("closed its connection")
+        os.kill(writer, signal.SIGCONT)
+    jobs[1 - killed].ends(75)
+    resumes_from(cluster, step)
+    assert not list((cluster.box.run_dir / "checkpoints").glob("*.share"))
+
+
+def test_a_share_that_is_slow_to_appear_is_waited_for(cluster, box):
+    jobs, writer, share = stalled_before_the_manifest(cluster)
+    hidden = share.rename(box.path / "hidden")
+    os.kill(writer, signal.SIGCONT)
+    own = share.with_name(share.name.replace("rank1", "rank0"))
+    jobs[0].until(lambda: own.exists() and own.stat().st_size > 0)
+    box.watched_for(jobs[0], 1)
+    assert box.saved_step() == 20
+    hidden.rename(share)
+    jobs[0].until(lambda: box.saved_step() == 40)
+    for job in jobs:
+        job.send(signal.SIGKILL)
+    assert "NOT SAVED" not in jobs[0].err
+    resumes_from(cluster, 40)
+
+
+def test_the_writer_of_another_node_is_replaced(cluster, box):
+    jobs = held_after_step_20(cluster)
+    writer = jobs[1].writer()
+    os.kill(writer, signal.SIGSTOP)
+    box.go()
+    jobs[0].until(lambda: list((box.run_dir / "checkpoints").glob("*.rank0.share")))
+    os.kill(writer, signal.SIGKILL)
+    all_end(jobs)
+    assert "writer of node 1 (host1) was killed" in jobs[0].err
+    assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [20, 40, 60]

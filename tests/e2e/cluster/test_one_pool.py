@@ -1,0 +1,125 @@
+"""Several nodes act as one pool."""
+
+import json
+import re
+import signal
+
+import pytest
+from harness import TOY, python, weights
+from nodes import all_end
+
+SHOW_PLACE = """
+import json, os
+names = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE MASTER_ADDR MASTER_PORT".split()
+print(json.dumps({name: os.environ[name] for name in names}))
+"""
+
+
+def test_ranks_are_numbered_across_nodes_of_any_size(cluster):
+    jobs = [
+        cluster.start(node, "-n", ranks, "--", *python(SHOW_PLACE), nodes=3) for node, ranks in enumerate((2, 1, 3))
+    ]
+    places = [json.loads(line) for job in all_end(jobs) for line in sorted(job.out.splitlines())]
+    assert [
+        (int(p["RANK"]), int(p["GROUP_RANK"]), int(p["LOCAL_RANK"]), int(p["LOCAL_WORLD_SIZE"])) for p in places
+    ] == [
+        *[(0, 0, 0, 2), (1, 0, 1, 2)],
+        (2, 1, 0, 1),
+        *[(3, 2, 0, 3), (4, 2, 1, 3), (5, 2, 2, 3)],
+    ]
+    [shared] = {(p["WORLD_SIZE"], p["GROUP_WORLD_SIZE"], p["MASTER_ADDR"], p["MASTER_PORT"]) for p in places}
+    assert shared[:3] == ("6", "3", cluster.network.master)
+
+
+def test_nodes_without_a_number_are_given_one(cluster):
+    jobs = cluster.finish("-n", 1, "--", *python(SHOW_PLACE), nodes=3, numbered=False)
+    assert [json.loads(job.out)["RANK"] for job in jobs] == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("memory", [[], ["--memory-limit", "100M"]], ids=["slots", "no slots"])
+def test_a_death_on_another_node_gives_one_diagnosis_and_one_restore_point(cluster, box, memory):
+    size = f"weights={(16 << 20) // 2 if memory else 4096}"
+    faults = ["eval_every=20", "at=eval:40:3:kill"]
+    jobs = cluster.finish("-n", 2, *memory, "--checkpoint-every", "1h", "--", TOY, size, "steps=60", *faults)
+    assert box.status()["failures"] == [{**box.status()["failures"][0], "cause": "killed", "rank": 3}]
+    assert "rank 3 is on node 1 (host1)" in jobs[0].err
+    assert [attempt["attempt"] for attempt in box.events("attempt")] == [1, 2]
+    [restored] = box.events("restored")
+    assert restored["step"] in (20, 40)
+    for job in jobs:
+        assert re.findall(r"begins at (\d+)", job.out) == ["0", "0", *[str(restored["step"])] * 2]
+    assert weights(jobs[0].out) == cluster.undisturbed(size, "steps=60")
+    assert len([name for name in box.checkpoints()[-1]["files"] if name.endswith(".h5")]) >= 4
+    box.tool("verify", "run")
+
+
+def test_a_snapshot_that_was_only_in_memory_is_not_lost(cluster, box):
+    trainer = [TOY, "steps=60", "eval_every=20", "at=step:45:1:kill"]
+    jobs = cluster.finish("-n", 1, "--checkpoint-every", "1h", "--", *trainer)
+    assert box.events("restored")[0]["step"] == 40
+    assert "restarting from step 40 (from disk" in jobs[0].err
+
+
+def test_a_snapshot_with_a_nan_on_one_node_is_never_resumed_from(cluster, box):
+    trainer = [TOY, "steps=60", "eval_every=20", "at=step:39:0:nan", "at=step:39:1:nan", "at=step:45:1:kill"]
+    jobs = cluster.finish("-n", 1, "--checkpoint-every", "1h", "--", *trainer)
+    assert box.events("restored")[0]["step"] == 20
+    assert weights(jobs[0].out) == cluster.undisturbed("steps=60")
+
+
+def test_a_bug_on_one_node_ends_all_with_its_code(cluster, box):
+    jobs = cluster.finish("-n", 2, "--", TOY, "at=step:0:2:throw", code=1)
+    assert "rank 2 failed" in jobs[0].err and "the label is out of range" in jobs[0].err
+    assert "from node 0: giving up" in jobs[1].err
+    assert box.status()["state"] == "failed"
+
+
+def test_a_hang_on_another_node_is_found(cluster, box):
+    jobs = cluster.finish("-n", 1, "--hang-timeout", "3s", "--", TOY, "at=step:30:1:hang")
+    assert box.causes() == ["hang"]
+    assert weights(jobs[0].out) == cluster.undisturbed()
+
+
+def test_memory_is_limited_on_each_node(cluster, box):
+    trainer = [TOY, "at=step:30:1:hog", "hog_mib=300", "at=step:31:1:hang"]
+    cluster.finish("-n", 1, "--memory-limit", "200M", "--", *trainer)
+    [failure] = box.status()["failures"]
+    assert (failure["cause"], failure["rank"]) == ("host-memory", 1)
+
+
+@pytest.mark.parametrize(("told", "number", "code"), [([1], signal.SIGTERM, 75), ([0, 1], signal.SIGINT, 130)])
+def test_a_signal_to_any_node_saves_and_stops_all(cluster, box, told, number, code):
+    jobs = cluster.start_all("-n", 2, "--checkpoint-every", "1h", "--", TOY, "steps=10000000")
+    jobs[0].until_printed("^step 20")
+    for node in told:
+        jobs[node].send(number)
+    all_end(jobs, code)
+    assert {step for job in jobs for step in re.findall(r"leaves at (\d+)", job.out)} == {str(box.saved_step())}
+
+
+def test_a_run_resumes_on_another_number_of_nodes(cluster, box):
+    for nodes, steps in ((2, 30), (3, 60), (1, 90)):
+        jobs = cluster.finish("-n", 2, "--", TOY, f"steps={steps}", nodes=nodes)
+    assert [restored["step"] for restored in box.events("restored")] == [30, 60]
+    assert "began on 2 nodes and is now on 1" in jobs[0].err
+    assert weights(jobs[0].out) == cluster.undisturbed("steps=90")
+
+
+@pytest.mark.parametrize(("nodes", "settings"), [(1, "12 4"), (3, "4 4")])
+def test_a_wrapped_trainer_keeps_its_global_batch_on_other_nodes(cluster, nodes, settings):
+    script = "import os, signal, sys; print(sys.argv[2], sys.argv[4]); os.path.exists('go') or signal.pause()"
+    command = ["-n", 1, "--", *python(script), "--batch-size", 12, "--gradient-accumulation-steps", 2]
+    jobs = cluster.start_all(*command)
+    jobs[1].until_printed("^12 2$")
+    jobs[1].send(signal.SIGTERM)
+    all_end(jobs, 75)
+    cluster.box.go()
+    assert {job.out for job in cluster.finish(*command, nodes=nodes)} == {f"{settings}\n"}
+
+
+def test_each_node_keeps_its_own_words_in_an_adapted_command(cluster):
+    script = (
+        "import sys; print(*sys.argv[1:]); sys.argv[-1] == '8' and sys.exit('CUDA out of memory. Tried to allocate')"
+    )
+    jobs = [cluster.start(node, "--", *python(script), "--machine_rank", node, "--batch-size", 8) for node in (0, 1)]
+    assert [job.out.splitlines()[-1] for job in all_end(jobs)] == [f"--machine_rank {n} --batch-size 4" for n in (0, 1)]

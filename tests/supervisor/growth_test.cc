@@ -1,0 +1,56 @@
+#include <gmock/gmock.h>
+
+#include "tests/supervisor/fake_host.h"
+
+namespace supervise::supervisor {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr std::int64_t limit = 1'000'000;
+
+struct Growth : testing::Test {
+  Growth() { host.begin_training(); }
+
+  /// Takes the next step, and the snapshot that is due there.
+  void step_holding(std::int64_t bytes) {
+    const auto takes = host.sent<to_rank::Take>(0);
+    ++step;
+    !takes.empty() && takes.back().info.step == step ? host.take_all() : host.reach(step);
+    hold(bytes);
+  }
+  void hold(std::int64_t bytes) {
+    host.loop->on_sample({.memory = static_cast<std::uint64_t>(bytes), .limit = limit, .headroom = limit - bytes});
+    host.settle();
+  }
+
+  FakeHost host{{.ranks = 2, .checkpoint_every = Steps{1'000'000}}};
+  std::int64_t step = 1;
+};
+
+TEST_F(Growth, EndsTheAttemptOnTheLastSnapshotThatFits) {
+  std::int64_t bytes = limit / 2;
+  for (; host.plans.size() == 1; bytes += limit / 100) step_holding(bytes);
+  EXPECT_GT(bytes, limit * 97 / 100);
+  EXPECT_LE(bytes, limit * 101 / 100);
+  EXPECT_EQ(host.recorded<event::Failure>().at(0).failure.diagnosis.cause, Cause::host_memory);
+  EXPECT_THAT(host.said, HasSubstr("climbing to its limit"));
+  EXPECT_THAT(host.said, HasSubstr(", 0 steps lost"));
+}
+
+TEST_F(Growth, LeavesAFullPoolThatHoldsSteadyAlone) {
+  for (const int percent : {30, 60, 80, 95}) step_holding(limit * percent / 100);
+  for (int i = 0; i < 1000; ++i) step_holding(limit * 99 / 100 + i % 7 * limit / 1000);
+  EXPECT_EQ(host.plans.size(), 1U);
+}
+
+TEST_F(Growth, TakesEverHigherSpikesForNoTrend) {
+  for (int percent = 80; percent < 100; ++percent) {
+    step_holding(limit / 2);
+    hold(limit * percent / 100);
+  }
+  EXPECT_EQ(host.sent<to_rank::Take>(0).size(), 1U);
+}
+
+}  // namespace
+}  // namespace supervise::supervisor
