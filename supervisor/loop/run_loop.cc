@@ -91,7 +91,7 @@ void RunLoop::on_prepared(const Launch& launch, const std::optional<OwnCheckpoin
                         .seat = seat,
                         .open_files = KnobSet::open_files(history),
                         .fresh_port = std::ranges::any_of(history.failures, port_was_taken),
-                        .port = history.failures.empty() ? cluster.master_port : std::nullopt,
+                        .port = history.failures.empty() && cluster.master_port > 0 ? cluster.master_port : std::nullopt,
                         .master_addr = cluster.master_addr.empty() ? PoolPlan{}.master_addr : cluster.master_addr,
                         .run_id = cluster.id.empty() ? history.started->run_id : cluster.id,
                         .launch = std::move(told)});
