@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from harness import Sandbox, wait_for, weights, TOY, SUPERVISE
+from harness import SUPERVISE, TOY, Sandbox, wait_for, weights
 
 MANIFEST = Path(__file__).parents[2] / "examples/cluster/job.yaml"
 BIN = Path(os.environ["KUBERNETES_BIN"])
