@@ -80,6 +80,7 @@ void MemoryGuard::run() {
   for (;;) {
     Duration pause = std::chrono::seconds(1);
     if (const auto room = kernel_.read().nearest) {
+      if (listener_.on_look) listener_.on_look(*room);
       climb.add(Clock::now(), room->left);
       if (climb.doomed(room->limit) && kill_if_to_blame(*room)) return listener_.on_kill();
       const bool halved = room->left < left_when_told / 2;

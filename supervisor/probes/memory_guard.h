@@ -24,10 +24,11 @@ class MemoryGuard {
     std::uint64_t memory = 0;  ///< What they hold.
   };
 
-  /// Both are called on the guard's thread.
+  /// All are called on the guard's thread.
   struct Listener {
     std::function<void()> on_shrinking;  ///< Half of the room that was left is gone.
     std::function<void()> on_kill;
+    std::function<void(const Room&)> on_look = {};  ///< Before any kill. It must be quick.
   };
 
   MemoryGuard(const KernelMemory& kernel, Targets targets, Listener listener);

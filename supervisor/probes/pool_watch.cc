@@ -30,7 +30,8 @@ PoolWatch::PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, std
       listener_(std::move(listener)),
       scanner_(std::move(scanner)),
       descendants_(ranks),
-      guard_(kernel_, leaders(ranks), {.on_shrinking = [this] { sample_now(); }, .on_kill = listener_.on_limit}) {
+      guard_(kernel_, leaders(ranks),
+             {.on_shrinking = [this] { sample_now(); }, .on_kill = listener_.on_limit, .on_look = listener_.on_look}) {
   for (int rank = 0; std::cmp_less(rank, ranks.size()); ++rank) evidence_.ranks.push_back({.rank = rank});
   thread_ = start_thread([this] { run(); });
 }

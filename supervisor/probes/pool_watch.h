@@ -31,10 +31,11 @@ class PoolWatch {
   static constexpr Duration cgroup_window = std::chrono::seconds(30);
   static constexpr Duration system_window = std::chrono::seconds(3);
 
-  /// Both are called on threads of the watch.
+  /// All are called on threads of the watch.
   struct Listener {
     std::function<void(const PoolSample&)> on_sample;
     std::function<void()> on_limit;
+    std::function<void(const Room&)> on_look = {};  ///< The guard's.
   };
 
   PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, std::optional<std::uint64_t> limit,
