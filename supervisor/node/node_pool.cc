@@ -69,7 +69,10 @@ void Node::spawn_pool(const PoolPlan& plan, const PythonCommand& python) try {
                                },
                                [this] { events_.post([this] { listener_->on_memory_limit(); }); }};
   const std::filesystem::path& program = program_.job.program;
-  if (standby_) standby_->begin_attempt(python, seat_.processes);
+  if (standby_) {
+    standby_->begin_attempt(python, seat_.processes);
+    listener.on_look = [this](const Room& room) { standby_->on_room(room); };
+  }
   pool_ = std::make_shared<Pool>(
       plan,
       Pool::Setup{.program = program.empty() ? find_program(plan.launch.command.front()) : program,

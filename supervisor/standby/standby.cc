@@ -21,11 +21,14 @@ constexpr Duration first_pause = 1min;
 constexpr Duration longest_pause = 1h;
 constexpr std::size_t most_left_out = 32;
 constexpr int most_unread = 4096;
+constexpr const char* no_memory = "memory was too short for a standby";
+
+std::uint64_t reserve_under(std::uint64_t limit) { return limit / 10; }
 
 /// Half of what is spare at the job's peak, since snapshot slots may take the other half at once.
 std::int64_t allowance(const PoolSample& sample) {
   if (!sample.headroom) return INT64_MAX;
-  return (*sample.headroom - static_cast<std::int64_t>(sample.transient + sample.limit.value_or(0) / 10)) / 2;
+  return (*sample.headroom - static_cast<std::int64_t>(sample.transient + reserve_under(sample.limit.value_or(0)))) / 2;
 }
 
 bool is_gone(pid_t group) { return ::kill(-group, 0) != 0; }
@@ -54,6 +57,7 @@ void Standby::begin_attempt(PythonCommand command, int processes) {
   for (const Rank& rank : ranks_) {
     for (int count = 0; rank.link && count < most_unread && rank.link->receive();) ++count;
   }
+  if (sacrificed_.exchange(false)) yield_memory();
   command_ = std::move(command);
   try {
     if (command_.obstacle.empty() && !hook_) hook_.emplace();
@@ -69,6 +73,7 @@ void Standby::begin_attempt(PythonCommand command, int processes) {
   not_before_ = Clock::now() + (restarting_ ? time_for_restart : time_after_import);
   pause_ = first_pause;
   allowance_.reset();
+  held_ = 0;
 }
 
 pid_t Standby::start(int number, Spawn how, Relay& relay) {
@@ -127,7 +132,7 @@ void Standby::on_tick() {
     if (rank.imports.left_out() > most_left_out) {
       absence_ = "too many libraries cannot be imported ahead of time";
     } else if (std::cmp_less_equal(*allowance_, largest_ * ranks_.size())) {
-      absence_ = "memory was too short for a standby";
+      absence_ = no_memory;
     } else {
       start_standby(rank);
     }
@@ -148,6 +153,7 @@ void Standby::start_standby(Rank& rank) try {
   rank.standby = std::make_unique<StandbyProcess>(
       std::move(like), StandbyProcess::Setup{events_, console_, *hook_, command_, rank.imports, on_unfit});
   sessions_.insert(rank.standby->pid());
+  held_ += 1;  // Until the next sample says how much.
   absence_.clear();
 } catch (const std::exception& error) {
   give_up(fmt::format("the standby could not start ({})", error.what()));
@@ -155,6 +161,7 @@ void Standby::start_standby(Rank& rank) try {
 
 void Standby::give_up(const std::string& why) {
   for (Rank& rank : ranks_) rank.standby.reset();
+  held_ = 0;
   absence_ = why;
   not_before_ = Clock::now() + std::exchange(pause_, std::min(2 * pause_, longest_pause));
 }
@@ -172,13 +179,27 @@ void Standby::on_sample(PoolSample& sample) {
     sample.headroom = std::max(*sample.headroom, std::min(*sample.headroom + held, own));
   }
   allowance_ = allowance(sample);
-  if (held == 0 || held <= *allowance_) return;
+  held_ = static_cast<std::uint64_t>(held);
+  if (held > 0 && held > *allowance_) yield_memory();
+}
+
+void Standby::on_room(const Room& room) {
+  if (held_ == 0 || room.left >= held_ + reserve_under(room.limit)) return;
+  const std::scoped_lock lock(mutex_);
+  held_ = 0;
+  sacrificed_ = true;
+  for (const pid_t group : sessions_) ::kill(-group, SIGKILL);
+}
+
+void Standby::yield_memory() {
   say_once("giving up the standby, since memory is short");
-  give_up("memory was too short for a standby");
+  give_up(no_memory);
 }
 
 void Standby::on_reaped(pid_t pid, policies::Ending ending) {
-  if (std::ranges::any_of(ranks_, [&](const Rank& rank) { return rank.standby && rank.standby->pid() == pid; })) {
+  const auto had_it = [&](const Rank& rank) { return rank.standby && rank.standby->pid() == pid; };
+  if (sacrificed_.exchange(false)) yield_memory();
+  if (std::ranges::any_of(ranks_, had_it)) {
     if (ending.signal == SIGKILL) kills_.push_back(Clock::now());
     give_up(ending.signal != 0 ? "the standby was killed by " + policies::signal_name(ending.signal)
                                : fmt::format("the standby exited with code {}", ending.code));

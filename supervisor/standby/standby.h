@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -35,6 +36,8 @@ class Standby final : public RankStarter {
   void on_tick();
   /// Gives the standbys up if memory is short. Otherwise it adds theirs to the headroom, since the job can have it.
   void on_sample(PoolSample& sample);
+  /// The same for a spike, which leaves no time for a sample. Any thread may call it.
+  void on_room(const Room& room);
   void on_reaped(pid_t pid, policies::Ending ending);
   /// Takes the standbys out of the kernel's OOM counts.
   void discount(policies::Evidence& evidence) const;
@@ -53,6 +56,7 @@ class Standby final : public RankStarter {
   void start_standby(Rank& rank);
   /// Until the next attempt, or for a time that doubles.
   void give_up(const std::string& why);
+  void yield_memory();
   void say_once(const std::string& text);
 
   EventLoop& events_;
@@ -73,7 +77,9 @@ class Standby final : public RankStarter {
 
   std::optional<std::int64_t> allowance_;  ///< The bytes that all standbys may hold, by this attempt's last sample.
   std::uint64_t largest_ = 0;
-  std::deque<Time> kills_;
+  std::deque<Time> kills_;  ///< By others, perhaps the kernel.
+  std::atomic<std::uint64_t> held_ = 0;
+  std::atomic<bool> sacrificed_ = false;  ///< on_room() has killed them.
 
   mutable std::mutex mutex_;
   std::set<pid_t> sessions_;  ///< Of the standbys, dying ones included.

@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import TOY, wait_for
+from harness import SUPERVISE, TOY, wait_for
 from scene import Scene
 
 COUNTS = "import os\nopen('runs', 'a').write(f'{__name__} {os.getpid()}\\n')\n"
+UNSHARE = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--mount"]
 CUDA = """
 static int active;
 int cuDeviceGetCount(int* count) { *count = 1; return 0; }
@@ -149,6 +150,29 @@ def test_the_standby_goes_first_when_memory_is_short_and_never_counts_against_th
     scene.job.until(lambda: not scene.standbys())
     scene.finish()
     assert box.causes() == []
+
+
+@pytest.mark.skipif(subprocess.run([*UNSHARE, "true"], capture_output=True).returncode, reason="it needs namespaces")
+def test_the_standby_goes_when_the_machine_runs_short_and_is_back_with_the_next_attempt(box, scene):
+    meminfo = scene.write("meminfo")
+
+    def leave(mib):
+        with meminfo.open("r+") as file:
+            file.write(f"MemTotal: 4000000 kB\nMemAvailable: {mib << 10:8} kB\n")
+
+    leave(3000)
+    pretend = [*UNSHARE, "sh", "-ec", 'mount --bind meminfo /proc/meminfo; exec "$@"', "sh"]
+    scene.job = box.start(*pretend, SUPERVISE, "--run-dir", "run", "--standby", "--", sys.executable, "train.py")
+    scene.attempt(ranks=1)
+    scene.ready()
+    leave(300)
+    scene.job.until_printed("giving up the standby, since memory is short")
+    scene.job.until(lambda: not scene.standbys())
+    leave(3000)
+    scene.kill()
+    assert scene.attempt()[0]["early"] == []
+    assert scene.restart()[0]["early"] == ["heavy"]
+    assert "this restart is cold: memory was too short" in scene.finish().err
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import NoReturn
 
+# An import makes many objects and little garbage, so this has a standby ready sooner.
+RARE_COLLECTIONS = 200_001
 # Native code reads variables where we cannot see it. These are the ones that it is known to read as it loads.
 READ_BY_INTERPRETER = ("PYTHON", "LD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ")
 READ_BY_EXTENSIONS = (
@@ -55,6 +58,9 @@ class Preloader(Finder):
             if verb == "release":
                 return self._become_rank(fields)
             if verb == "ready":
+                # Otherwise the first full collection after so many imports would fall into the restart.
+                if gc.isenabled():
+                    gc.collect()
                 self._identity.show_title("supervise-standby (ready)")
                 continue
             if verb == "begin":
@@ -78,11 +84,15 @@ class Preloader(Finder):
         sys.path[:0] = front
         program, sys.argv[0] = sys.argv[0], program
         self.install()
+        thresholds = gc.get_threshold()
+        gc.set_threshold(RARE_COLLECTIONS)
         try:
             with Inputs() as inputs:
                 __import__(self._module)
         except (Exception, SystemExit) as error:
             self._give_up(self._objection(inputs) or f"its import raises {type(error).__name__}")
+        if gc.get_threshold()[0] == RARE_COLLECTIONS:
+            gc.set_threshold(thresholds[0])
         self.uninstall()
         sys.argv[0] = program
         for folder in front:
