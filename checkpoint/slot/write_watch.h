@@ -24,7 +24,8 @@ class WriteWatch {
   /// Watches the whole pages within `memory`, and returns them. It is none if they cannot be watched, or if they are
   /// shared or a file's, which another process could change unseen.
   Bytes add(Bytes memory);
-  /// Whether pages that add() returned are all still there, and have not been written to.
+  /// Whether pages that add() returned are all still there, and have not been written to. It errs only on the safe
+  /// side, as for a page that the kernel was moving during add().
   [[nodiscard]] bool untouched(Bytes pages) const;
   /// Ends all watching, so that writes run at full speed again.
   void clear();

@@ -1,6 +1,7 @@
 #include "supervisor/loop/schedule.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 namespace supervise::supervisor {
@@ -21,6 +22,7 @@ constexpr Duration shortest_commit_interval = 10s;
 // Slots go with their node, so sparing the cores must not put hours at stake.
 constexpr Duration longest_courtesy = 30min;
 constexpr std::size_t costs_remembered = 3;
+constexpr int longest_pause = 256;
 constexpr std::int64_t longest_lead = std::int64_t{1} << 30;
 
 }  // namespace
@@ -58,9 +60,16 @@ bool Schedule::wants_durable(bool periodic, Time now) const {
 
 void Schedule::on_missed() { lead_ = std::min(2 * lead_, longest_lead); }
 
+void Schedule::on_spoiled() {
+  makes_up_ = true;
+  // Each spoil teaches a rank what to copy at once. State that goes on changing follows no pattern.
+  pause_left_ = std::exchange(next_pause_, std::min(4 * next_pause_, longest_pause));
+}
+
 void Schedule::on_snapshot(Time now, const Cost& cost) {
   last_snapshot_ = now;
   makes_up_ = false;
+  pause_left_ = std::max(pause_left_ - 1, 0);
   last_cost_ = cost;
   last_cost_.busy = std::clamp(cost.busy, 0.0, 1.0);
   recent_blocks_.push_back(cost.blocked);

@@ -28,11 +28,11 @@ class Schedule {
   /// Whether a snapshot should go to disk. One that the user's interval asked for always does.
   [[nodiscard]] bool wants_durable(bool periodic, Time now) const;
 
-  /// Whether the next snapshot makes up for one that was spoiled.
-  [[nodiscard]] bool makes_up() const { return makes_up_; }
+  [[nodiscard]] bool may_overlap() const { return pause_left_ == 0; }
 
   void on_missed();
-  void on_spoiled() { makes_up_ = true; }
+  /// An overlapped snapshot was dropped, since its state changed too soon.
+  void on_spoiled();
   void on_snapshot(Time now, const Cost& cost);
   void on_commit_begun(Time now) { last_commit_ = now; }
   void on_committed(Duration took) { commit_cost_ = took; }
@@ -45,6 +45,8 @@ class Schedule {
   std::int64_t lead_ = 1;
   Time last_snapshot_;
   bool makes_up_ = false;
+  int next_pause_ = 1;  ///< In snapshots that do not overlap.
+  int pause_left_ = 0;
   Cost last_cost_;
   std::deque<Duration> recent_blocks_;
   std::optional<Time> last_commit_;

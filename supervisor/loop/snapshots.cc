@@ -9,8 +9,7 @@
 namespace supervise::supervisor {
 namespace {
 
-// Each teaches a rank what to copy at once. State that still changes after so many follows no pattern.
-constexpr int most_spoiled = 3;
+constexpr int most_notes_of_spoils = 3;
 
 bool keeps_best(const Options& options) { return !options.keep.lowest.empty() || !options.keep.highest.empty(); }
 
@@ -164,8 +163,7 @@ bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
     return false;
   }
   // With one slot, a crash in the next step would find it half written.
-  const bool may_overlap =
-      purpose == Purpose::periodic && slot_count_ == 2 && spoiled_ < most_spoiled && !committer_.schedule.makes_up();
+  const bool may_overlap = purpose == Purpose::periodic && slot_count_ == 2 && committer_.schedule.may_overlap();
   request_ = Request{{.info = {{run_.history.attempt, ++sequence_}, step, ranks_},
                       .slot = slot,
                       .wanted = purpose == Purpose::evaluation || purpose == Purpose::last,
@@ -198,11 +196,11 @@ void Snapshots::on_failed(int rank, const Problem& problem) {
     committer_.schedule.on_missed();
   } else if (problem.trouble == Trouble::changed) {
     committer_.schedule.on_spoiled();
-    run_.commands.say(
-        Tone::note,
-        fmt::format(
-            "dropping the snapshot of step {} for a new one: on rank {}, {}\n  from now on, {} is copied at once", step,
-            rank, problem.text, ++spoiled_ < most_spoiled ? "that" : "all state"));
+    if (++spoiled_ <= most_notes_of_spoils) {
+      run_.commands.say(Tone::note, fmt::format("dropping the snapshot of step {} for a new one: on rank {}, {}\n"
+                                                "  from now on, that is copied inside step()",
+                                                step, rank, problem.text));
+    }
   } else if (problem.trouble == Trouble::not_finite) {
     alarm_(problem, rank);
   } else {

@@ -206,7 +206,7 @@ class SupervisedLink final : public Link {
     }
   }
 
-  void take(const to_rank::Take& order) {
+  void take(to_rank::Take order) {
     const Saving saving(trainee_.pulse());
     overlap_.settle();
     const Time start = Clock::now();
@@ -218,6 +218,8 @@ class SupervisedLink final : public Link {
         const Duration blocked = Clock::now() - start;
         mailbox_.send(from_rank::Copying{*order.slot});
         auto slot = slots_.get(*order.slot, share.slot_bytes(), share.cuda_device());
+        // Allocating the other slot holds a lock that watching each tensor would have to wait for.
+        order.may_overlap &= !slots_.busy();
         return overlap_.fill(std::move(slot), std::move(share), order, blocked);
       }
       checkpoint::Store(welcome_.run_dir).write_share(share, order.info, [&](auto, auto) { trainee_.pulse().beat(); });

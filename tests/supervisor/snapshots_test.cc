@@ -172,21 +172,22 @@ TEST_F(SnapshotsTest, OnlyPeriodicSnapshotsWithASlotToFallBackOnMayOverlap) {
   EXPECT_FALSE(poor.last_take().may_overlap);
 }
 
-TEST_F(SnapshotsTest, ASpoiledSnapshotIsMadeUpForAtOnceAndTheThirdEndsOverlapping) {
+TEST_F(SnapshotsTest, ASpoiledSnapshotIsMadeUpForAtOnceAndOverlappingPausesEverLonger) {
   host.begin_training();
-  for (const std::int64_t step : {10, 20, 30}) {
-    EXPECT_TRUE(host.last_take().may_overlap);
-    host.reach(step);
+  for (const int pause : {1, 4, 16}) {
+    const to_rank::Take spoiled = host.last_take();
+    EXPECT_TRUE(spoiled.may_overlap);
+    host.reach(spoiled.info.step);
     host.take(0);
     host.take(1, Problem{Trouble::changed, "'w' changed"});
     EXPECT_FALSE(host.job);
-    EXPECT_FALSE(host.last_take().may_overlap);
-    host.take_all();
-    EXPECT_EQ(committing(), step + 1);
-    host.writer_done();
+    EXPECT_EQ(host.last_take().info.step, spoiled.info.step + 1);
+    for (int taken = 0; taken < pause; ++taken) {
+      EXPECT_FALSE(host.last_take().may_overlap);
+      host.take_all();
+      host.writer_done();
+    }
   }
-  EXPECT_EQ(host.last_take().info.step, 40);
-  EXPECT_FALSE(host.last_take().may_overlap);
   EXPECT_THAT(host.said, testing::HasSubstr("on rank 1, 'w' changed"));
 }
 
