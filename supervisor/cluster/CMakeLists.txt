@@ -11,6 +11,3 @@ target_sources(supervise_supervisor PRIVATE
   secret.cc
   tcp.cc
   uplink.cc)
-
-pkg_check_modules(sodium REQUIRED IMPORTED_TARGET GLOBAL libsodium)
-target_link_libraries(supervise_supervisor PRIVATE PkgConfig::sodium)
