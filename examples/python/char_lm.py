@@ -3,8 +3,8 @@
     supervise -n 2 -- python examples/python/char_lm.py --steps 2000
 
 Kill a rank at any moment: the run goes on from its last good step, and every step sees the samples that it would have
-seen anyway. With --no-adapt the final weights are the same to the bit. Across nodes whose own names resolve to a loopback
-address, Gloo needs GLOO_SOCKET_IFNAME.
+seen anyway. With --no-adapt the final weights are the same to the bit. Across nodes whose own names resolve to a
+loopback address, Gloo needs GLOO_SOCKET_IFNAME.
 """
 
 import argparse

@@ -90,14 +90,15 @@ def overlap(args):
     mib = args.mib or (2048 if args.device == "cuda" else 128)
     run = Run(args, "overlap", ["overlapped", mib], "--checkpoint-every", 10, "--keep-last", 99)
     (results,) = run.results
-    run.expect("in 'state' changed before the fence" in run.log, "the early change was not noticed")
-    run.expect(run.log.count("changed before the fence") == 1, "a snapshot was dropped for nothing")
+    # On a CPU, whether that snapshot overlapped at all depends on the kernel and on the load.
+    dropped = run.log.count("changed before the fence")
+    run.expect(dropped == 1 or args.device == "cpu", f"{dropped} snapshots were dropped for one early change")
     for checkpoint in json.loads(subprocess.check_output([*SUPERVISE, "ls", "--json", run.folder])):
         values = supervise.load(run.folder, step=checkpoint["step"], only=["state"])["state"].values()
         run.expect(all((value == checkpoint["step"]).all() for value in values), f"{checkpoint['step']} is torn")
     ratio = results["blocked"] / results["dcp"]
     summary = (
-        f"{results['blocked'] * 1e3:.1f} ms: {ratio:.3f}x dcp.async_save (at most 0.1); an early change was noticed"
+        f"{results['blocked'] * 1e3:.1f} ms: {ratio:.3f}x dcp.async_save (at most 0.1); {dropped} dropped, none torn"
     )
     run.expect(ratio <= 0.1 or args.device == "cpu", summary)
     return summary

@@ -6,7 +6,9 @@ import datetime
 import os
 import signal
 import threading
+import weakref
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import Self, SupportsFloat, TypeVar
 
@@ -53,6 +55,17 @@ class _Interrupt:
     def swap(old: object, new: Callable[[int, FrameType | None], object]) -> None:
         if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGINT) is old:
             signal.signal(signal.SIGINT, new)
+
+
+def _weakly(method: Callable[[], None]) -> Callable[[], None]:
+    """Calls the method for as long as something else keeps its object alive."""
+    reference = weakref.WeakMethod(method)
+
+    def call() -> None:
+        if alive := reference():
+            alive()
+
+    return call
 
 
 def _number(value: SupportsFloat) -> float:
@@ -139,7 +152,7 @@ class Worker:
         """
         self._add(tracked := tracking.tracked(name, state, layout))
         if isinstance(tracked, tracking.Optimizer):
-            self._unhook.append(fence_updates(state, self._native.fence))
+            self._unhook.append(fence_updates(state, _weakly(self.fence)))
 
     def _add(self, state: tracking.Tracked) -> None:
         self._native.track(state.name, state.save, state.load)
@@ -151,7 +164,8 @@ class Worker:
         """
         done = self._native.restore()
         self._restored = True
-        atexit.register(self.fence)  # An exception in a step should not cost the snapshot before it.
+        # An exception in a step should not cost the snapshot before it.
+        self._unhook.append(partial(atexit.unregister, atexit.register(_weakly(self.fence))))
         return done
 
     def step(self, loss: SupportsFloat | None = None) -> None:
@@ -205,7 +219,6 @@ class Worker:
     def close(self) -> None:
         """Gives back the signals, the run directory and the tracked objects. It saves nothing: only finish() does."""
         self._interrupt.remove()
-        atexit.unregister(self.fence)
         while self._unhook:
             self._unhook.pop()()
         self._native.close()

@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 from engine import BUILD
 from report import Report, rate
-
 from sections.speed import ELEMENTS, SIZE, TENSORS, async_save_stall
 
 

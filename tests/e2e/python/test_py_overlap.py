@@ -12,7 +12,7 @@ import pytest
 from harness import python
 
 supervise = pytest.importorskip("supervise")
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 from hazards import digest  # noqa: E402
 
 
@@ -87,6 +87,17 @@ def test_a_death_in_mid_copy_resumes_exactly(box, death):
     states = set(re.findall(r"^state (\d+) (\w+)", job.out, re.MULTILINE))
     assert len(states) == len(dict(states))
     assert_all_exact(job, box)
+
+
+def test_the_fences_hooks_do_not_keep_a_forgotten_worker_alive(tmp_path):
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+    for _ in range(2):
+        worker = supervise.Worker(run_dir=tmp_path)
+        worker.track("optimizer", optimizer, supervise.Layout.DATA_PARALLEL)
+        assert worker.restore() == 0
+        worker._interrupt.remove()
+        del worker
+        optimizer.step()
 
 
 def test_a_loop_with_no_fence_never_overlaps_and_one_of_its_own_does(box):
