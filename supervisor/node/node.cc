@@ -16,6 +16,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration tick_period = 50ms;
+// Waking up is most of what a running job costs us, and no short deadline is pending while no process starts or ends.
+constexpr Duration calm_tick_period = 125ms;
+constexpr Duration time_to_calm_down = 5s;
 constexpr Duration longest_disk_stall = 30min;
 
 }  // namespace
@@ -32,7 +35,7 @@ Node::Node(const Program& program, Setup setup)
 }
 
 int Node::run() {
-  const auto ticks = events_.every(tick_period, [this] { tick(); });
+  tick_every(tick_period);
   events_.run();
   listener_ = nullptr;
 
@@ -139,7 +142,13 @@ void Node::refresh_vitals() {
   if (Clock::now() - last_tick_ > 1ms) tick();
 }
 
+void Node::tick_every(Duration period) {
+  if (std::exchange(tick_period_, period) != period) ticks_ = events_.every(period, [this] { tick(); });
+}
+
 void Node::tick() {
+  const bool calm = pool_lives() && !ending_ && Clock::now() - last_start_or_exit_ > time_to_calm_down;
+  tick_every(calm ? calm_tick_period : tick_period);
   if (background_.busy_for() > longest_disk_stall && !pool_lives()) {
     write_all(STDERR_FILENO, "supervise: the run directory's file system does not answer\n");
     std::_Exit(exit_code::stopped);

@@ -85,6 +85,7 @@ class Node final : public PoolCommands {
   void on_reaped(pid_t pid, policies::Ending ending);
   void on_dying(pid_t pid);
   void report_exit(const std::optional<Pool::Exit>& exit);
+  void tick_every(Duration period);
   void tick();
   void refresh_vitals();
   [[nodiscard]] bool pool_lives() const { return pool_ && !pool_ended_; }
@@ -116,7 +117,10 @@ class Node final : public PoolCommands {
   bool pool_ended_ = false;  ///< Its processes are gone, and its remains are being collected.
   std::optional<WriterProcess> writer_;
   EventLoop::Subscription writer_exit_;
+  EventLoop::Subscription ticks_;
+  Duration tick_period_{};
   Time last_tick_;
+  Time last_start_or_exit_;
   std::optional<int> exit_code_;
   Background background_;  // Last, since its tasks use the rest.
 };

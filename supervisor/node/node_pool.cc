@@ -45,6 +45,7 @@ void Node::start_pool(const PoolPlan& plan) {
 
 void Node::spawn_pool(const PoolPlan& plan, const PythonCommand& python) try {
   seat_ = plan.seat;
+  last_start_or_exit_ = Clock::now();
   server_.emplace(events_, RankServer::Handlers{[this](const from_rank::Hello& hello, const PoolEvents::Reply& reply) {
                                                   // So that the probes know this process, and can tell how it ends
                                                   // even if it is not our child.
@@ -157,6 +158,7 @@ void Node::on_dying(pid_t pid) {
 }
 
 void Node::on_reaped(pid_t pid, policies::Ending ending) {
+  last_start_or_exit_ = Clock::now();
   if (standby_) standby_->on_reaped(pid, ending);
   if (pool_lives()) report_exit(pool_->on_reaped(pid, ending));
   // After the others that have ended by now: one look at the pool serves them all.

@@ -1,5 +1,6 @@
 #include "supervisor/writer/writer.h"
 
+#include <malloc.h>
 #include <sys/prctl.h>
 
 #include <algorithm>
@@ -109,6 +110,8 @@ int run_writer(const std::filesystem::path& run_dir, const std::optional<std::fi
     const from_writer::Done done = writer.run(*job, packet->files);
     packet.reset();
     channel.send_waiting(encode(FromWriter(done)));
+    // The ranks may need the memory of its buffers before the next job does.
+    ::malloc_trim(0);
   }
   return 0;
 }
