@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 using Seconds = std::chrono::duration<double>;
 
 // From one look to the kill that follows the next, on a machine whose cores are all busy.
-constexpr Duration reaction_time = 10ms;
+constexpr Duration reaction_time = 20ms;
 constexpr Duration time_to_count_as_survived = 100ms;
 constexpr Duration time_to_count_as_steady = 10s;
 constexpr double largest_reserve = 0.03;  // Of the limit.

@@ -41,7 +41,7 @@ TEST(Climb, AnyRateIsCaughtJustBeforeTheLimit) {
       const auto left =
           watch(limit, 1e4, [&](double t) { return limit - spare + rate * std::max(0.0, t - 30); }).left_at_alarm;
       EXPECT_GT(left.value_or(0), 0) << limit << " at " << rate;
-      EXPECT_LT(left.value_or(0), std::max(8 * mib, rate / 99)) << limit << " at " << rate;
+      EXPECT_LT(left.value_or(0), std::max(8 * mib, rate / 49)) << limit << " at " << rate;
     }
   }
 }
@@ -56,7 +56,7 @@ TEST(Climb, ALeakInBurstsIsCaught) {
 }
 
 TEST(Climb, AFastClimbThatStopsShortIsLeftAlone) {
-  EXPECT_FALSE(watch(8 * gib, 60, [](double t) { return std::min(7.96 * gib, 3 * gib * t); }).left_at_alarm);
+  EXPECT_FALSE(watch(8 * gib, 60, [](double t) { return std::min(7.93 * gib, 3 * gib * t); }).left_at_alarm);
 }
 
 TEST(Climb, AJobThatSitsAtTheBrinkIsLeftAlone) {

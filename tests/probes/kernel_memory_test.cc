@@ -124,6 +124,11 @@ TEST_F(KernelTree, V1TakesTheKernelsCachesForFree) {
   EXPECT_NEAR(static_cast<double>(*KernelMemory(root).read().headroom), 4e8, 4e6);
 }
 
+TEST_F(KernelTree, TheLastOfTheKernelsOwnCachesIsNotFree) {
+  write("proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 600 kB\nSReclaimable: 100 kB\n");
+  EXPECT_EQ(KernelMemory(root).read().headroom, 500 * 1024);
+}
+
 TEST_F(KernelTree, TheCacheOfZfsCountsAsFree) {
   write("proc/spl/kstat/zfs/arcstats", "name  type data\nc_min     4    1000\nsize      4    5000\nl2_size   4    9\n");
   EXPECT_EQ(KernelMemory(root).read().headroom, 600 * 1024 + 4000);
