@@ -171,6 +171,8 @@ std::uint64_t PoolWatch::without_overlap(std::vector<Member>& members, std::uint
   if (members.size() < 2) return sum;
   // Exact figures are dear, so they get a small share of the time, and more only while the limit could be passed.
   const bool could_pass = own_limit_ && sum > *own_limit_;
+  // Ranks that have only just begun share nothing, and walking their pages would slow a warm restart.
+  if (!could_pass && members.size() == evidence_.ranks.size() && elapsed() < 2s) return sum;
   const bool roomy = sum < evidence_.memory.limit.value_or(0) / 2;
   // A fork or an exit changes the overlap at once.
   const bool outdated =
