@@ -1,5 +1,6 @@
 """What a standby must not do, and when a restart is cold instead."""
 
+import json
 import os
 import re
 import signal
@@ -38,7 +39,10 @@ def test_the_users_own_code_never_runs_in_a_standby(box, scene, form):
     scene.write("checkout/linked.py", COUNTS)
     (scene.libraries / "linked.py").symlink_to(box.path / "checkout/linked.py")
     scene.library("picky.py", "import mine")
-    scene.trainer("import editable, linked, picky", scene.libraries / "tool/run.py", first=COUNTS)
+    scene.library("installed.py", COUNTS)
+    scene.library("project-1.dist-info/RECORD", "installed.py,,\n")
+    scene.library("project-1.dist-info/direct_url.json", json.dumps({"dir_info": {}, "url": box.path.as_uri()}))
+    scene.trainer("import editable, linked, installed, picky", scene.libraries / "tool/run.py", first=COUNTS)
     stub = "import sys\nfrom tool import main\nsys.exit(main())"
     scene.library(
         "tool/__init__.py", COUNTS + "import runpy\nmain = lambda: runpy.run_module('tool.run', {}, '__main__') and 0"
@@ -47,7 +51,7 @@ def test_the_users_own_code_never_runs_in_a_standby(box, scene, form):
     box.env["PYTHONPATH"] += f":{box.path}/checkout"
     (first,) = scene.run(command=[sys.executable, "-m", "tool.run"] if form == "module" else ["./tool-run"])
     scene.ready()
-    names = ["tool", "__main__", "editable", "linked", "mine"]
+    names = ["tool", "__main__", "editable", "linked", "installed", "mine"]
     assert runs(box) == [f"{name} {first['pid']}" for name in names]
     (second,) = scene.restart()
     assert second["early"] == ["heavy"]

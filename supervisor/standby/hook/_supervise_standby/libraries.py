@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -20,20 +20,38 @@ def is_loading(spec: ModuleSpec | None) -> bool:
     return getattr(spec, "_initializing", False)
 
 
+def _built_from(folder: str, places: tuple[str, ...]) -> Iterator[str]:
+    """The packages in `folder` that were installed from a project which holds one of these places."""
+    for record in (name for name in os.listdir(folder) if name.endswith(".dist-info")):
+        try:
+            with open(f"{folder}/{record}/direct_url.json", "rb") as file:
+                url = file.read().partition(b'"file://')[2].partition(b'"')[0]
+            plain, *escaped = url.split(b"%")
+            project = os.fsdecode(plain + b"".join(bytes([int(part[:2], 16)]) + part[2:] for part in escaped))
+            if project and any(place.startswith(project + os.sep) for place in places):
+                with open(f"{folder}/{record}/RECORD", "rb") as file:
+                    yield from (package_of(os.fsdecode(line).partition("/")[0]) for line in file)
+        except (OSError, ValueError):
+            continue
+
+
 class Libraries:
     def __init__(self, own_package: str) -> None:
-        self.standard = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
+        standard = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
         installed = ("site-packages", "dist-packages", "lib-dynload")
-        folders = [folder for folder in sys.path if os.path.basename(folder) in installed]
-        self._folders = (self.standard, *(os.path.realpath(folder) + os.sep for folder in folders))
-        self._own_package = own_package
+        folders = [
+            folder for folder in sys.path if os.path.basename(folder) in installed and os.access(folder, os.R_OK)
+        ]
+        self._folders = (standard, *(os.path.realpath(folder) + os.sep for folder in folders))
         # A script may lie among the installed packages, with its modules beside it.
         beside_script = os.path.dirname(os.path.realpath(sys.argv[0])) + os.sep
         self._own_folders = (beside_script,) if beside_script.startswith(self._folders) else ()
+        places = beside_script, os.path.realpath(".") + os.sep
+        self._own_packages = {own_package, *(name for folder in folders for name in _built_from(folder, places))}
 
     def hold(self, spec: ModuleSpec) -> bool:
         """An editable install is found elsewhere, or through a link that leads elsewhere."""
-        if package_of(spec.name) == self._own_package:
+        if package_of(spec.name) in self._own_packages:
             return False
         if not spec.has_location:
             return True
