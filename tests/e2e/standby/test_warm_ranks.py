@@ -4,6 +4,7 @@ import importlib.util
 import os
 import re
 import resource
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -156,6 +157,26 @@ facts["device"] = heavy.device""")
     seen = [(facts["early"], facts["before"], facts["device"]) for facts in scene.restart()]
     assert seen == [(["heavy"], None, "0"), (["heavy"], None, "1")]
     scene.finish()
+
+
+def test_a_warm_ranks_worker_joins_the_new_attempt_and_restores(box, scene):
+    package = Path(pytest.importorskip("supervise").__file__).parent
+    shutil.copytree(package, scene.libraries / "supervise")
+    scene.trainer("""
+facts["supervise"] = "supervise" in sys.modules
+import supervise
+worker = supervise.Worker()
+state = {"sum": 0}
+worker.track("state", state, supervise.Layout.DATA_PARALLEL)
+facts["restored"] = worker.restore(), state["sum"]
+for step in range(facts["restored"][0], 5):
+    state["sum"] += step
+    worker.step()
+worker.finish()""")
+    scene.run()
+    (second,) = scene.restart()
+    assert (second["supervise"], second["restored"]) == (True, [5, 10])
+    assert "standby" not in scene.finish().err
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
