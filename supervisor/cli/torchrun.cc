@@ -202,8 +202,7 @@ void TorchrunFlags::settle_placement() {
   if (standalone_) {
     if (app_.count("--nnodes") > 0 && cluster.nodes != 1)
       throw Error("--standalone is for one node, but --nnodes is not 1", "leave one of them out");
-    cluster.nodes = 1;
-    cluster.node_rank.reset();
+    cluster = {.nodes = 1, .requeue = cluster.requeue};
     return;
   }
   // Scripts rely on torchrun's ignoring it: `srun torchrun --node-rank $SLURM_PROCID` gives every node a 0.

@@ -18,12 +18,14 @@ namespace {
 
 constexpr int torchrun_port = 29500;
 
-/// Jobs and steps may share a node. The range lies below torchrun's ports and those that the kernel hands out.
+/// Jobs and steps may share a node, and a port that was taken should not be tried again after a requeue. The range lies
+/// below torchrun's ports and those that the kernel hands out.
 int port_of(const SlurmJob& job, const SlurmStep& step) {
   constexpr std::int64_t first = 17000;
   constexpr std::int64_t count = 12000;
   constexpr std::int64_t step_stride = 4099;
-  return static_cast<int>(first + (job.id % count + step.id * step_stride) % count);
+  constexpr std::int64_t restart_stride = 1021;
+  return static_cast<int>(first + (job.id % count + step.id * step_stride + job.restarts * restart_stride) % count);
 }
 
 /// Slurm's name for a node need not be a host name. The controller is asked only then, since every node would ask.

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -13,13 +14,15 @@ from harness import SUPERVISE, TOY, wait_for, weights
 UNSHARE = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--pid", "--fork", "--mount-proc", "--uts"]
 ENTER = """\
 echo "$0" > /proc/sys/kernel/hostname 2>/dev/null || hostname "$0"
-mkdir -p dev
-for name in null urandom; do : > dev/$name; mount --bind /dev/$name dev/$name; done
-ln -sfn /proc/self/fd dev/fd
-: > dev/termination-log
-mount --rbind dev /dev
+mkdir -p $0
+for name in null urandom; do : > $0/$name; mount --bind /dev/$name $0/$name; done
+ln -sfn /proc/self/fd $0/fd
+: > $0/termination-log
+mount --rbind $0 /dev
 exec "$@"
 """
+# It is slow enough to be killed in time only where PACE says so, and the weights do not depend on that.
+PACED = ["--checkpoint-every", 5, "--", "sh", "-c", 'exec "$0" steps=1000 pace=${PACE:-0}', TOY]
 
 pytestmark = pytest.mark.skipif(
     subprocess.run([*UNSHARE, "true"], capture_output=True).returncode != 0, reason="it needs namespaces"
@@ -45,8 +48,8 @@ def init_of(job):
     return pid
 
 
-def message(box):
-    return (box.path / "dev/termination-log").read_text()
+def message(box, host="train-0"):
+    return (box.path / host / "termination-log").read_text()
 
 
 def test_sigterm_saves_and_the_next_pod_finishes(box):
@@ -83,19 +86,38 @@ def test_orphans_are_reaped_while_the_trainer_runs(box):
 
 
 def test_a_killed_container_resumes_and_adapts_where_pids_repeat(box):
-    command = ["-n", 2, "--checkpoint-every", 10, "--fresh", "--rdzv-id", "../uid", "--", TOY, "at=step:35:0:wait"]
-    first = pod(box, *command)
-    first.until(lambda: box.saved_step() >= 10 and box.live().get("step") == 35)
+    command = ["-n", 2, "--fresh", "--rdzv-id", "../uid", *PACED]
+    first = pod(box, *command, PACE="50000")
+    first.until(lambda: box.saved_step() and box.live().get("step"))
     os.kill(init_of(first), signal.SIGKILL)
     first.ends(None)
     wait_for(lambda: not box.processes())
     second = pod(box, *command, host="train-0-again").ends()
-    assert re.search(r"rank 0 pid \d\d? begins at [1-3]0 with micro-batch 4", second.out), second
-    assert weights(second.out) == weights(box.start(TOY).ends().out)
+    assert re.search(r"rank 0 pid \d\d? begins at [1-9]\d* with micro-batch 4", second.out), second
+    assert weights(second.out) == weights(box.start(*PACED[3:]).ends().out)
     assert box.causes() == ["killed"]
-    assert "after 1 restart, with" in message(box)
+    assert "after 1 restart, with" in message(box, "train-0-again")
     # Another Job is another wish to start over.
     assert "begins at 0 " in pod(box, "--fresh", "--rdzv-id", "other", "--", TOY, "steps=1").ends().out
+
+
+def test_the_pods_of_an_indexed_job_go_on_after_one_is_killed(box):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        placement = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", probe.getsockname()[1]]
+    command = [*placement, "-n", 1, *PACED]
+
+    def pods(**env):
+        return [pod(box, *command, host=f"train-{index}", JOB_COMPLETION_INDEX=str(index), **env) for index in range(2)]
+
+    first, second = pods(PACE="50000")
+    first.until(box.saved_step)
+    os.kill(init_of(second), signal.SIGKILL)
+    first.ends(75)
+    assert "node 1 (train-1)" in message(box)
+    first, second = (job.ends() for job in pods())
+    assert re.search(r"rank 1 pid \d+ begins at [1-9]", second.out), second
+    assert weights(first.out) == weights(box.start(*PACED[3:]).ends().out)
+    assert message(box, "train-1") == "finished at step 1000 after 1 restart"
 
 
 def test_the_message_says_why_it_gave_up_and_keeps_secrets(box):

@@ -1,12 +1,13 @@
 """Slurm's environment and signals, with a stand-in for scontrol. tests/slurm/ has the real one."""
 
+import contextlib
 import os
 import re
 import signal
 import time
 
 import pytest
-from harness import SUPERVISE, TOY, weights
+from harness import SUPERVISE, TOY, wait_for, weights
 
 SCONTROL = """\
 #!/bin/sh
@@ -65,7 +66,9 @@ def test_a_signal_may_reach_every_process_and_the_supervisor_last(box, slurm, tr
     job = box.supervise("-n", 2, "--", *trainer)
     job.until_printed("^step", 2)
     for pid in [job.rank(0), job.rank(1)]:
-        os.kill(pid, by)
+        # The first one's death may have ended the pool already.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, by)
     job.send(by)
     job.ends(75)
     assert slurm.calls("requeue") == ["requeue Incomplete 41"]
@@ -178,6 +181,31 @@ def step(node, nodes=2, **more):
     names = {"STEP_ID": 0, "STEP_NUM_NODES": nodes, "STEP_NUM_TASKS": nodes, "NODEID": node, "JOB_NUM_NODES": nodes}
     names |= {"STEP_NODELIST": f"127.0.0.[1-{nodes}]"} | more
     return {f"SLURM_{name}": str(value) for name, value in names.items()}
+
+
+def srun(box, slurm, *arguments):
+    """Two nodes, in a job whose id gives them a port that no other test has."""
+    box.env["SLURM_JOB_ID"] = str(os.getpid())
+    slurm.show(JobId=os.getpid())
+    return [box.start(SUPERVISE, *arguments, env=step(node)) for node in range(2)]
+
+
+def test_srun_places_the_nodes_and_they_share_the_default_run_directory(box, slurm):
+    nodes = srun(box, slurm, "-n", 2, "--", "sh", "-c", "echo $GROUP_RANK $RANK/$WORLD_SIZE $MASTER_ADDR")
+    for node, job in enumerate(nodes):
+        assert sorted(job.ends().out.splitlines()) == [f"{node} {2 * node + i}/4 127.0.0.1" for i in range(2)]
+    assert len(list(box.path.glob(".supervise/*/events.jsonl"))) == 1
+
+
+@pytest.mark.parametrize(("node", "by"), [(1, signal.SIGUSR1), (0, signal.SIGKILL), (1, signal.SIGKILL)])
+def test_of_several_nodes_one_requeues_whichever_is_lost(box, slurm, node, by):
+    nodes = srun(box, slurm, "-n", 1, "--", *ENDLESS)
+    nodes[0].until_printed("^step")
+    nodes[node].send(by)
+    nodes[1 - node].ends(75)
+    nodes[node].ends(None)
+    assert slurm.calls("requeue") == [f"requeue Incomplete {os.getpid()}"]
+    wait_for(lambda: not box.processes())
 
 
 def test_a_shell_of_the_job_is_one_node(box, slurm):

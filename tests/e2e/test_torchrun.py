@@ -51,6 +51,25 @@ def test_a_usual_command_line_works(box, line, count):
     assert found[0]["argv"] == arguments
 
 
+@pytest.mark.parametrize(
+    ("line", "env"),
+    [
+        ("--nnodes 2 --node_rank {node} --master_addr 127.0.0.1 --master_port {port} --nproc_per_node 2", ""),
+        ("--nnodes=2:2 --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=localhost:{port} --node-rank=0", ""),
+        ("", "PET_NNODES=2 PET_NPROC_PER_NODE=2 PET_NODE_RANK={node} PET_MASTER_ADDR=127.0.0.1 PET_MASTER_PORT={port}"),
+    ],
+    ids=["static", "c10d", "kubeflow"],
+)
+def test_a_usual_command_line_for_two_nodes_works(box, line, env):
+    port = free_port()
+    nodes = []
+    for node in range(2):
+        variables = dict(word.split("=") for word in env.format(node=node, port=port).split())
+        nodes.append(box.start(SUPERVISE, *line.format(node=node, port=port).split(), "train.py", env=variables))
+    found = sorted((rank["GROUP_RANK"], rank["RANK"], rank["WORLD_SIZE"]) for job in nodes for rank in ranks(job))
+    assert found == [(str(rank // 2), str(rank), "4") for rank in range(4)]
+
+
 def test_ranks_may_follow_the_hardware(box):
     one_cpu = {"preexec_fn": lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])}
     gpus = {"LD_LIBRARY_PATH": str(BUILD / "tests/lib")}

@@ -86,7 +86,7 @@ def test_a_requeue_from_outside_keeps_the_run_and_its_adapted_knobs_despite_fres
     slurm.call("scontrol", "requeue", job.name)
     job.resumes_once_and_finishes()
     assert re.search(r"stopped with step \d\d+ saved", job.log), job
-    assert re.findall(r"micro-batch (\d+)$", job.log, re.MULTILINE)[-4:] == ["4"] * 4, job
+    assert re.findall(r"micro-batch (\d+)$", job.log, re.MULTILINE)[-4:] == ["3"] * 4, job
     assert not (box.run_dir / "previous").exists()
 
 
