@@ -163,10 +163,11 @@ std::string TorchrunFlags::spelled_out(std::string name) const {
   std::string dashed = name;
   std::ranges::replace(dashed, '_', '-');
   if (app_.get_option_no_throw(dashed) != nullptr) return dashed;
-  const auto matches =
-      app_.get_options([&](const CLI::Option* flag) { return flag->get_name(false, false).starts_with(dashed); });
+  const auto matches = app_.get_options([&](const CLI::Option* flag) {
+    return !flag->get_lnames().empty() && flag->get_lnames().front().starts_with(dashed.substr(2));
+  });
   const bool abbreviates = matches.size() == 1 && std::ranges::count(flags_, matches.front()) > 0;
-  return abbreviates ? matches.front()->get_name() : name;
+  return abbreviates ? "--" + matches.front()->get_lnames().front() : name;
 }
 
 bool TorchrunFlags::any_given() const {
