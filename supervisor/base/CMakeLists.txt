@@ -1,3 +1,4 @@
 target_sources(supervise_worker PRIVATE
   redactor.cc
-  system.cc)
+  system.cc
+  wall_time.cc)

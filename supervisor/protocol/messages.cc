@@ -37,12 +37,8 @@ Trouble trouble_of_current_exception() {
 
 }  // namespace
 
-std::string_view to_string(Trouble trouble) { return trouble_names.at(static_cast<std::size_t>(trouble)); }
-
-void parse(std::string_view name, Trouble& trouble) {
-  const auto* found = std::ranges::find(trouble_names, name);
-  if (found != trouble_names.end()) trouble = static_cast<Trouble>(found - trouble_names.begin());
-}
+std::string_view to_string(Trouble trouble) { return trouble_names.of(trouble); }
+void parse(std::string_view name, Trouble& trouble) { trouble_names.parse(name, trouble); }
 
 Problem current_problem() {
   constexpr std::size_t longest = 2000;

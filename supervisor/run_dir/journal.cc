@@ -3,31 +3,20 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
-#include <array>
-#include <ctime>
 #include <span>
 #include <system_error>
 
 #include "checkpoint/io/descriptor.h"
 #include "supervise/error.h"
+#include "supervisor/base/enum_names.h"
 #include "supervisor/base/json_fields.h"
 
 namespace supervise::supervisor {
 namespace {
 
 constexpr const char* tag = "event";
-constexpr std::array<std::string_view, 4> state_names{"running", "stopped", "finished", "failed"};
+constexpr EnumNames<RunState, 4> state_names{{"running", "stopped", "finished", "failed"}};
 constexpr std::size_t most_unwritten = std::size_t{16} << 20;
-
-std::string timestamp() {
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME, &now);
-  std::tm utc{};
-  ::gmtime_r(&now.tv_sec, &utc);
-  std::array<char, 32> seconds{};
-  std::strftime(seconds.data(), seconds.size(), "%FT%T", &utc);
-  return fmt::format("{}.{:03}Z", seconds.data(), now.tv_nsec / 1'000'000);
-}
 
 void redact(Event& event, const Redactor& redactor) {
   const auto clean = [&](std::string& text) { text = redactor(std::move(text)); };
@@ -54,14 +43,10 @@ void check_readable(const event::Started& started) {
 
 }  // namespace
 
-std::string_view to_string(RunState state) { return state_names.at(static_cast<std::size_t>(state)); }
+std::string_view to_string(RunState state) { return state_names.of(state); }
+void parse(std::string_view name, RunState& state) { state_names.parse(name, state); }
 
-void parse(std::string_view name, RunState& state) {
-  const auto* found = std::ranges::find(state_names, name);
-  if (found != state_names.end()) state = static_cast<RunState>(found - state_names.begin());
-}
-
-Replay replay(std::string_view journal) {
+Replay replay(std::string_view journal, const EventVisitor& visit) {
   Replay result;
   for (std::int64_t number = 1;; ++number) {
     const std::size_t end = journal.find('\n', result.sound_bytes);
@@ -70,9 +55,11 @@ Replay replay(std::string_view journal) {
     result.sound_bytes = end + 1;
     if (line.find_first_not_of(" \t\r") == line.npos) continue;
     try {
-      if (const auto event = json::decode_tagged<Event>(tag, json::parse(line))) {
+      const json::Json object = json::parse(line);
+      if (const auto event = json::decode_tagged<Event>(tag, object)) {
         if (const auto* started = std::get_if<event::Started>(&*event)) check_readable(*started);
         result.history.apply(*event);
+        if (visit) visit(*event, parse_timestamp(object.value("time", "")));
       }
     } catch (const json::Json::exception&) {
       result.damaged_lines.push_back(number);
@@ -80,7 +67,8 @@ Replay replay(std::string_view journal) {
   }
 }
 
-Replay read_journal(const std::filesystem::path& run_dir, checkpoint::FileSystem& file_system) {
+Replay read_journal(const std::filesystem::path& run_dir, checkpoint::FileSystem& file_system,
+                    const EventVisitor& visit) {
   std::unique_ptr<checkpoint::File> file;
   try {
     file = file_system.open(run_dir / journal_name, checkpoint::Access::read);
@@ -90,7 +78,7 @@ Replay read_journal(const std::filesystem::path& run_dir, checkpoint::FileSystem
   }
   std::string text(file->size(), '\0');
   text.resize(file->read(0, std::as_writable_bytes(std::span(text))));
-  return replay(text);
+  return replay(text, visit);
 }
 
 Journal::Journal(const std::filesystem::path& run_dir, std::uint64_t sound_bytes, Redactor redactor,

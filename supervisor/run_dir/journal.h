@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,6 +10,7 @@
 
 #include "checkpoint/io/file_system.h"
 #include "supervisor/base/redactor.h"
+#include "supervisor/base/wall_time.h"
 #include "supervisor/run_dir/events.h"
 #include "supervisor/run_dir/history.h"
 
@@ -24,11 +26,15 @@ struct Replay {
   std::vector<std::int64_t> damaged_lines;  ///< Counted from 1.
 };
 
+/// Hears each event of a journal, with the time at which it was written.
+using EventVisitor = std::function<void(const Event&, std::optional<WallTime>)>;
+
 /// Throws Error if the journal needs a newer supervise.
-Replay replay(std::string_view journal);
+Replay replay(std::string_view journal, const EventVisitor& visit = {});
 /// A run directory with no journal has an empty history. Also throws std::system_error.
 Replay read_journal(const std::filesystem::path& run_dir,
-                    checkpoint::FileSystem& file_system = checkpoint::real_file_system());
+                    checkpoint::FileSystem& file_system = checkpoint::real_file_system(),
+                    const EventVisitor& visit = {});
 
 /// The owner's end of the journal.
 class Journal {
