@@ -2,4 +2,5 @@ target_sources(supervise_supervisor PRIVATE
   console.cc
   log.cc
   rank_log.cc
-  relay.cc)
+  relay.cc
+  terminal.cc)
