@@ -1,9 +1,8 @@
 #include "supervisor/protocol/messages.h"
 
-#include <algorithm>
-#include <array>
 #include <system_error>
 
+#include "supervisor/base/enum_names.h"
 #include "supervisor/base/json_fields.h"
 #include "supervisor/protocol/writer_messages.h"
 
@@ -11,9 +10,9 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr const char* tag = "message";
-constexpr std::array<std::string_view, 10> trouble_names{"other",    "too-late",   "no-slot",        "damaged",
+constexpr EnumNames<Trouble, 10> trouble_names{{"other",    "too-late",   "no-slot",        "damaged",
                                                          "mismatch", "not-finite", "ranks-disagree", "disk-full",
-                                                         "missing",  "changed"};
+                                                         "missing",  "changed"}};
 
 Trouble trouble_of_current_exception() {
   try {
