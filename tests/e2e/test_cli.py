@@ -12,7 +12,7 @@ def assert_one_line_and_a_hint(job, *words):
     problem, hint = job.err.splitlines()
     assert hint.startswith("  hint: ")
     assert all(word in job.err for word in words), job
-    assert problem.startswith("supervise: ")
+    assert re.match(r"(\S+Z )?supervise: ", problem)
     assert job.out == ""
 
 

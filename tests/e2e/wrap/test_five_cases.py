@@ -57,7 +57,7 @@ def test_kills_at_batch_one_lead_to_fewer_ranks_and_a_plain_bug_stops_the_run(bo
     job = box.supervise("--", *program("spawner.py"), *options).ends(1)
     assert [ranks for _, _, ranks, _ in attempts(job)] == [8, 8, 4, 2, 1]
     assert box.causes() == ["killed"] * 4 + ["program-error"]
-    assert re.search(r"^supervise: .*TypeError", job.err, re.MULTILINE)
+    assert re.search(r"^\S+Z supervise: .*TypeError", job.err, re.MULTILINE)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
