@@ -131,7 +131,8 @@ void Attempt::check_growth() {
 }
 
 void Attempt::publish() {
-  if (run_.now() - last_published_ < 500ms) return;
+  // More often at first, so that a short attempt leaves a record too.
+  if (run_.now() - last_published_ < std::clamp<Duration>(elapsed() / 20, 90ms, 500ms)) return;
   last_published_ = run_.now();
   Live live{.attempt = request_.attempt,
             .elapsed = elapsed(),
