@@ -1,4 +1,6 @@
 target_sources(supervise_worker PRIVATE
   redactor.cc
+  replace_file.cc
   system.cc
+  units.cc
   wall_time.cc)

@@ -87,7 +87,7 @@ void Owner::begin(const NodeMap& node_map, PoolCommands& pool) {
   if (options.run_dir.empty()) say(Tone::note, "the run directory is " + directory_.name());
   for (const std::string& note : directory_.notes()) say(Tone::note, note);
 
-  observers_.emplace(options, directory_.path(), node_);
+  observers_.emplace(program_, directory_.path(), node_);
   observers_->on_event(*directory_.history().started, directory_.history());
   loop_.emplace(Run{options, directory_.name(), directory_.history(), node_map, *this, pool}, directory_.path(),
                 std::move(knobs));

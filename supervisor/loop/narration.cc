@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "policies/decision/decide.h"
+#include "supervisor/base/units.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -16,10 +17,6 @@ std::string with_details(std::string line, const std::vector<std::string>& detai
     if (!detail.empty()) line += "\n  " + detail;
   }
   return line;
-}
-
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string_view fate(const Diagnosis& diagnosis) {

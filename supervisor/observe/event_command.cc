@@ -1,0 +1,92 @@
+#include "supervisor/observe/event_command.h"
+
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+
+#include "supervisor/base/json_fields.h"
+#include "supervisor/base/wall_time.h"
+#include "supervisor/loop/narration.h"
+#include "supervisor/observe/event_runner.h"
+#include "supervisor/observe/standing.h"
+
+namespace supervise::supervisor {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::string message_for(Occasion occasion, const History& history) {
+  if (occasion == Occasion::finish) {
+    const event::Ended& ended = *history.ended;
+    const std::string finish = ended.state == RunState::finished ? describe_finish(history) : "";
+    if (!finish.empty()) return finish;
+    return fmt::format("{}{}{}", to_string(ended.state), ended.reason.empty() ? "" : ": ", ended.reason);
+  }
+  const PastFailure& failure = history.failures.back();
+  if (occasion == Occasion::restart) return "restarting: " + failure.decision.reason;
+  const std::string text = describe(failure.diagnosis);
+  return text.substr(0, text.find('\n'));
+}
+
+json::Json redacted(Diagnosis diagnosis, const Redactor& redactor) {
+  for (std::string& line : diagnosis.evidence) line = redactor(line);
+  for (std::string* text : {&diagnosis.summary, &diagnosis.advice, &diagnosis.location}) *text = redactor(*text);
+  return json::encode(diagnosis);
+}
+
+}  // namespace
+
+std::string describe_event(Occasion occasion, const std::filesystem::path& run_dir, const History& history,
+                           const Redactor& redactor) {
+  constexpr std::array names{"failure", "restart", "finish"};
+  const bool ended = occasion == Occasion::finish;
+  return json::dump({{"event", names.at(static_cast<std::size_t>(occasion))},
+                     {"time", timestamp()},
+                     {"message", redactor(message_for(occasion, history))},
+                     {"run_dir", run_dir.string()},
+                     {"host", history.started->host},
+                     {"state", to_string(ended ? history.ended->state : RunState::running)},
+                     {"exit_code", ended ? json::Json(history.ended->exit_code) : json::Json()},
+                     {"step", current_step(history, std::nullopt)},
+                     {"attempt", history.attempt},
+                     {"restarts", history.restarts},
+                     {"knobs", json::encode(history.adapted)},
+                     {"failure",
+                      history.failures.empty() ? json::Json() : redacted(history.failures.back().diagnosis, redactor)}}) +
+         '\n';
+}
+
+EventCommand::EventCommand(const std::string& command, EventLoop& events, Warn warn)
+    : runner_(event_runner::start(command)),
+      warn_(std::move(warn)),
+      warnings_(events.when_readable(runner_.get(), [this] {
+        if (!pass_warning_on()) warnings_.reset();
+      })) {}
+
+void EventCommand::run(const std::string& event) const {
+  if (::send(runner_.get(), event.data(), event.size(), MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+    warn_(fmt::format("an event was dropped: {}", std::strerror(errno)));
+}
+
+bool EventCommand::pass_warning_on() {
+  std::array<char, 1024> warning{};
+  const ssize_t size = ::recv(runner_.get(), warning.data(), warning.size(), MSG_DONTWAIT);
+  if (size > 0) warn_({warning.data(), static_cast<std::size_t>(size)});
+  return size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR));
+}
+
+void EventCommand::finish() {
+  warnings_.reset();
+  ::send(runner_.get(), event_runner::last_message.data(), event_runner::last_message.size(),
+         MSG_DONTWAIT | MSG_NOSIGNAL);
+  for (const Time deadline = Clock::now() + event_runner::time_at_exit + 5s;
+       pass_warning_on() && Clock::now() < deadline;) {
+    pollfd readable{runner_.get(), POLLIN, 0};
+    ::poll(&readable, 1, 100);
+  }
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "supervisor/base/units.h"
+#include "supervisor/run_dir/journal.h"
+
+namespace supervise::supervisor {
+
+/// Where training is now or, with no `live`, where it would resume.
+std::int64_t current_step(const History& history, const std::optional<Live>& live);
+
+/// Where a run stands, as another process finds it in the run directory.
+struct Standing {
+  Replay journal;
+  RunState state = RunState::stopped;
+  std::optional<Live> live;  ///< While an attempt is running.
+  std::optional<double> steps_per_second;
+
+  [[nodiscard]] const History& history() const { return journal.history; }
+  [[nodiscard]] std::int64_t step() const { return current_step(history(), live); }
+  [[nodiscard]] std::optional<Seconds> time_left() const;
+  /// Why it is no longer running. It may be empty.
+  [[nodiscard]] std::string reason() const;
+};
+
+/// Like has_owner(), it is not for the run's owner. Throws as read_journal() does.
+Standing read_standing(const std::filesystem::path& run_dir, const EventVisitor& visit = {});
+
+}  // namespace supervise::supervisor
