@@ -1,83 +1,90 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <unistd.h>
 
-#include "policies/diagnosis/wording.h"
+#include <algorithm>
+
 #include "supervisor/base/json_fields.h"
 #include "supervisor/cli/commands.h"
-#include "supervisor/loop/narration.h"
-#include "supervisor/run_dir/run_directory.h"
+#include "supervisor/cli/status_text.h"
 
 namespace supervise::cli {
 namespace {
 
+using namespace std::chrono_literals;
 using namespace supervisor;
 
-struct Standing {
-  History history;
-  RunState state = RunState::stopped;
-  std::optional<Live> live;
+constexpr Duration watch_period = 1s;
+constexpr Duration log_period = 10s;
 
-  /// Where training is now or, if it is not running, where it would resume.
-  [[nodiscard]] std::int64_t step() const {
-    if (live && live->step) return std::max(*live->step, history.durable_step());
-    return history.newest || !history.ended ? history.durable_step() : history.ended->step.value_or(0);
-  }
-};
-
-Standing read_standing(const std::filesystem::path& run_dir) {
-  // In this order, a run that ends in between is not taken for one whose supervisor was killed.
-  const bool owned = has_owner(run_dir);
-  Standing standing{read_journal(run_dir).history};
-  const History& history = standing.history;
-  standing.state = history.ended                 ? history.ended->state
-                   : owned || has_owner(run_dir) ? RunState::running
-                                                 : RunState::stopped;
-  if (standing.state == RunState::running) standing.live = read_live(run_dir);
-  if (standing.live && standing.live->attempt != history.attempt) standing.live.reset();
-  return standing;
-}
-
-void print_json(const Standing& standing) {
-  const History& history = standing.history;
+std::string status_json(const Standing& standing) {
+  const History& history = standing.history();
+  const Live live = standing.live.value_or(Live{});
   json::Json failures = json::Json::array();
   for (const PastFailure& failure : history.failures) failures.push_back(json::encode(failure.diagnosis));
-  fmt::print("{}\n", json::dump({{"state", to_string(standing.state)},
-                                 {"step", standing.step()},
-                                 {"durable_step", history.newest ? json::Json(history.newest->step) : json::Json()},
-                                 {"attempt", history.attempt},
-                                 {"restarts", history.restarts},
-                                 {"failures", failures},
-                                 {"knobs", json::encode(history.adapted)}}));
+  return json::dump({{"state", to_string(standing.state)},
+                     {"step", standing.step()},
+                     {"total_steps", json::encode(live.total_steps)},
+                     {"staged_step", json::encode(live.staged_step)},
+                     {"durable_step", history.newest ? json::Json(history.newest->step) : json::Json()},
+                     {"steps_per_second", json::encode(standing.steps_per_second)},
+                     {"seconds_left", json::encode(standing.time_left())},
+                     {"loss", json::encode(live.loss)},
+                     {"memory", standing.live ? json::Json(live.memory) : json::Json()},
+                     {"memory_limit", json::encode(live.memory_limit)},
+                     {"attempt", history.attempt},
+                     {"restarts", history.restarts},
+                     {"failures", failures},
+                     {"knobs", json::encode(history.adapted)}}) +
+         '\n';
 }
 
-void print_text(const Standing& standing) {
-  const History& history = standing.history;
-  const auto row = [](std::string_view label, const auto& value) { fmt::print("{:10}{}\n", label, value); };
-  const bool killed = standing.state == RunState::stopped && !history.ended;
-  const std::string reason = history.ended ? history.ended->reason : killed ? "its supervisor was killed" : "";
-  row("state", fmt::format("{}{}{}", to_string(standing.state), reason.empty() ? "" : ": ", reason));
-  if (history.started) row("command", fmt::format("{}", fmt::join(history.started->command, " ")));
-  if (history.linked || standing.step() > 0) row("step", standing.step());
-  if (history.newest) row("on disk", fmt::format("step {}", history.newest->step));
-  if (const auto& live = standing.live; live && live->memory > 0) {
-    row("memory", policies::size_in_words(live->memory) +
-                      (live->memory_limit ? " of " + policies::size_in_words(*live->memory_limit) : ""));
+/// Shows one look after another: drawn over the last on a terminal, and otherwise a line at a time.
+class Display {
+ public:
+  explicit Display(const Status& request) : request_(request) {}
+
+  void show(const Standing& standing) {
+    fmt::print("{}", text_for(standing));
+    checked(std::fflush(stdout), "write to standard output");
   }
-  row("restarts", history.restarts);
-  if (!history.adapted.empty()) row("knobs", describe(history.adapted));
-  for (const PastFailure& failure : history.failures) {
-    const std::string text = describe(failure.diagnosis);
-    row("failure", fmt::format("{}: {}", to_string(failure.diagnosis.cause), text.substr(0, text.find('\n'))));
+
+ private:
+  std::string text_for(const Standing& standing) {
+    if (request_.json) return status_json(standing);
+    const bool last = !request_.watch || standing.state != RunState::running;
+    if (!last && !can_redraw(STDOUT_FILENO)) return next_line(standing);
+    const std::string table = status_table(standing, Painter(STDOUT_FILENO));
+    const auto drawn = std::exchange(lines_, std::ranges::count(table, '\n'));
+    const std::string erase = drawn == 0 ? "" : fmt::format("\r\x1b[{}A\x1b[J", drawn);
+    // Wrapping is off for a table that will be erased, so that its lines can be counted.
+    return erase + (last ? table : "\x1b[?7l" + table + "\x1b[?7h");
   }
-}
+
+  std::string next_line(const Standing& standing) {
+    const std::int64_t attempt = standing.history().attempt;
+    if (std::exchange(attempt_, attempt) == attempt && Clock::now() < next_line_) return "";
+    next_line_ = Clock::now() + log_period;
+    return fmt::format("{} {}\n", timestamp(), status_line(standing));
+  }
+
+  const Status& request_;
+  std::ptrdiff_t lines_ = 0;
+  std::int64_t attempt_ = 0;
+  Time next_line_;
+};
 
 }  // namespace
 
 int execute(const Status& request) {
   require_run(request.run_dir);
-  const Standing standing = read_standing(request.run_dir);
-  request.json ? print_json(standing) : print_text(standing);
-  return 0;
+  for (Display display(request);;) {
+    const Time start = Clock::now();
+    const Standing standing = read_standing(request.run_dir);
+    display.show(standing);
+    if (!request.watch || standing.state != RunState::running) return 0;
+    // A long journal is read less often.
+    std::this_thread::sleep_for(std::max(watch_period, 10 * (Clock::now() - start)));
+  }
 }
 
 }  // namespace supervise::cli

@@ -1,0 +1,124 @@
+#include "supervisor/cli/status_text.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "policies/diagnosis/text/line_splitter.h"
+#include "policies/diagnosis/wording.h"
+#include "policies/knobs/shell.h"
+#include "supervisor/loop/narration.h"
+#include "supervisor/observe/summary.h"
+
+namespace supervise::cli {
+namespace {
+
+using namespace supervisor;
+using Parts = std::vector<std::string>;
+
+constexpr std::size_t most_failures = 5;
+
+std::string joined(Parts parts, std::string_view joint = ", ") {
+  std::erase(parts, "");
+  return fmt::format("{}", fmt::join(parts, joint));
+}
+
+template <typename Value>
+std::string if_known(fmt::format_string<const Value&> form, const std::optional<Value>& value) {
+  return value ? fmt::format(form, *value) : "";
+}
+
+std::string percent(auto part, auto whole) {
+  return whole > 0 ? fmt::format(" ({:.0f}%)", std::floor(100 * static_cast<double>(part) / static_cast<double>(whole)))
+                   : "";
+}
+
+std::string state(const Standing& standing) {
+  const std::string name(to_string(standing.state));
+  const auto& live = standing.live;
+  if (!live) return joined({name, standing.reason()}, ": ");
+  return fmt::format("{}{}, attempt {} for {}", name,
+                     live->phase == Phase::unknown ? "" : fmt::format(" ({})", to_string(live->phase)), live->attempt,
+                     time_in_words(live->elapsed));
+}
+
+std::string step(const Standing& standing) {
+  if (!standing.history().linked && standing.step() == 0) return "";
+  std::string text = std::to_string(standing.step());
+  const auto& live = standing.live;
+  if (!live) return text;
+  if (live->total_steps) text += fmt::format(" of {}{}", *live->total_steps, percent(standing.step(), *live->total_steps));
+  return joined({text, if_known("epoch {}", live->epoch), if_known("loss {:.4g}", live->loss)});
+}
+
+std::string speed(const Standing& standing) {
+  if (!standing.steps_per_second) return "";
+  const auto left = standing.time_left();
+  return joined({speed_in_words(*standing.steps_per_second), left ? "about " + time_in_words(*left) + " left" : ""});
+}
+
+std::string memory(const Standing& standing) {
+  using policies::size_in_words;
+  const auto& live = standing.live;
+  if (!live || live->memory == 0) return "";
+  std::string text = size_in_words(live->memory);
+  if (const auto limit = live->memory_limit) text += " of " + size_in_words(*limit) + percent(live->memory, *limit);
+  return live->slots == 0 ? text : fmt::format("{}, with {} in snapshots", text, size_in_words(live->slots));
+}
+
+std::string saved(const Standing& standing) {
+  const auto& durable = standing.history().newest;
+  return joined({standing.live ? if_known("step {} in memory", standing.live->staged_step) : "",
+                 durable ? fmt::format("step {} on disk", durable->step) : ""});
+}
+
+std::string command(const History& history) {
+  Parts words = history.started ? history.started->command : Parts{};
+  for (std::string& word : words) word = policies::shell_quote(word);
+  return joined(words, " ");
+}
+
+Colour colour_of(RunState state) {
+  return state == RunState::failed ? Colour::red : state == RunState::stopped ? Colour::yellow : Colour::green;
+}
+
+}  // namespace
+
+std::string status_table(const Standing& standing, const Painter& paint) {
+  const History& history = standing.history();
+  std::string table;
+  const auto row = [&](std::string_view label, std::string value, Colour colour = Colour::none) {
+    std::ranges::replace(value, '\n', ' ');
+    if (!value.empty()) table += fmt::format("{:10}{}\n", label, paint(colour, policies::printable(value, 1000)));
+  };
+  const auto& live = standing.live;
+  const bool tight = live && live->memory_limit && live->memory > *live->memory_limit / 10 * 9;
+  row("state", state(standing), colour_of(standing.state));
+  row("command", command(history));
+  row("step", step(standing));
+  row("speed", speed(standing));
+  row("memory", memory(standing), tight ? Colour::yellow : Colour::none);
+  row("saved", saved(standing));
+  row("restarts", std::to_string(history.restarts));
+  row("knobs", describe(history.adapted));
+  const std::size_t count = history.failures.size();
+  if (count > most_failures) row("in all", fmt::format("{}; the last {}:", describe_failures(history), most_failures));
+  for (std::size_t i = count - std::min(count, most_failures); i < count; ++i) {
+    const Diagnosis& diagnosis = history.failures[i].diagnosis;
+    const std::string text = describe(diagnosis);
+    row("failure", fmt::format("{}: {}", to_string(diagnosis.cause), text.substr(0, text.find('\n'))));
+  }
+  if (const auto& damaged = standing.journal.damaged_lines; !damaged.empty())
+    row("damage", fmt::format("line {} of {} was passed over", damaged.front(), journal_name), Colour::yellow);
+  return table;
+}
+
+std::string status_line(const Standing& standing) {
+  const auto labelled = [](const char* label, const std::string& value) { return value.empty() ? "" : label + value; };
+  return policies::printable(joined({state(standing), labelled("step ", step(standing)), speed(standing),
+                                     labelled("memory ", memory(standing)), saved(standing),
+                                     counted(standing.history().restarts, "restart")},
+                                    "; "),
+                             1000);
+}
+
+}  // namespace supervise::cli

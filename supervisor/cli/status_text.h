@@ -1,0 +1,16 @@
+// Where a run stands, for people.
+#pragma once
+
+#include <string>
+
+#include "supervisor/observe/standing.h"
+#include "supervisor/output/terminal.h"
+
+namespace supervise::cli {
+
+/// A table of a few lines.
+std::string status_table(const supervisor::Standing& standing, const supervisor::Painter& paint);
+/// One line, for a log.
+std::string status_line(const supervisor::Standing& standing);
+
+}  // namespace supervise::cli

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checkpoint/state/contents.h"
+
+namespace supervise::drill {
+
+struct Difference {
+  std::string value;  ///< Its label.
+  std::string how;
+};
+
+/// The values that are not the same bit for bit, in the order in which they were saved. Throws as reading does.
+std::vector<Difference> compare(const checkpoint::Contents& expected, const checkpoint::Contents& found);
+
+}  // namespace supervise::drill

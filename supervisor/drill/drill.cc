@@ -1,0 +1,271 @@
+#include "supervisor/drill/drill.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "checkpoint/store/store.h"
+#include "policies/diagnosis/text/line_splitter.h"
+#include "supervisor/base/exit_codes.h"
+#include "supervisor/base/units.h"
+#include "supervisor/drill/compare.h"
+#include "supervisor/drill/kills.h"
+#include "supervisor/host/entry.h"
+#include "supervisor/loop/narration.h"
+#include "supervisor/observe/log_tail.h"
+#include "supervisor/output/terminal.h"
+#include "supervisor/pool/spawn.h"
+#include "supervisor/run_dir/run_directory.h"
+
+namespace supervise::drill {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace supervisor;
+using Lines = std::vector<std::string>;
+
+constexpr std::size_t most_named = 8;
+
+/// Also the exit code.
+enum class Result { exact = 0, wrong = 1, unknown = 2 };
+
+struct Verdict {
+  Result result = Result::unknown;
+  std::string headline;
+  Lines details;
+};
+
+/// A trial that has ended.
+struct Ended {
+  fs::path run_dir;
+  int exit_code = 0;
+  History history;
+  std::vector<event::Restored> restores;
+
+  /// Why it did not finish.
+  [[nodiscard]] Lines trouble() const {
+    Lines lines;
+    const std::string reason = history.ended ? history.ended->reason : "";
+    if (history.failures.empty() || exit_code == exit_code::own_error) {
+      lines.push_back(reason.empty() ? fmt::format("it exited with code {}", exit_code) : reason);
+    } else {
+      const std::string text = describe(history.failures.back().diagnosis);
+      lines.push_back(text.substr(0, text.find('\n')));
+    }
+    lines.push_back(fmt::format("its output is in {}.log", run_dir.string()));
+    return lines;
+  }
+
+  [[nodiscard]] std::unique_ptr<checkpoint::Snapshot> final_state() const {
+    return checkpoint::Store(run_dir).open(history.newest.value().id);
+  }
+
+  [[nodiscard]] std::string last_line() const {
+    const auto tail = read_log_tail(attempt_folder(run_dir, history.attempt));
+    return tail && !tail->lines.empty() ? tail->lines.back() : "";
+  }
+};
+
+Ended outcome_of(Trial& trial) {
+  Ended ended{trial.run_dir(), trial.wait()};
+  const auto note_restore = [&](const Event& event, auto /*time*/) {
+    if (const auto* restored = std::get_if<event::Restored>(&event)) ended.restores.push_back(*restored);
+  };
+  ended.history = read_journal(ended.run_dir, checkpoint::real_file_system(), note_restore).history;
+  return ended;
+}
+
+std::vector<Difference> differences(const Ended& expected, const Ended& found) {
+  std::vector<Difference> all = compare(*expected.final_state(), *found.final_state());
+  const std::int64_t right = expected.history.durable_step();
+  if (const std::int64_t step = found.history.durable_step(); step != right)
+    all.insert(all.begin(), {"the last step", fmt::format("{}, not {}", step, right)});
+  return all;
+}
+
+void name_first(const std::vector<Difference>& all, Lines& lines) {
+  for (std::size_t i = 0; i < std::min(all.size(), most_named); ++i) lines.push_back(all[i].value + ": " + all[i].how);
+  if (all.size() > most_named) lines.push_back(fmt::format("and {} more", all.size() - most_named));
+}
+
+void tell(const std::string& text) { fmt::print(stderr, "supervise: {}\n", text); }
+
+class Drill {
+ public:
+  Drill(const std::vector<std::string>& command, Options options, fs::path folder)
+      : command_(command), options_(std::move(options)), folder_(std::move(folder)) {
+    // A remedy would change the arithmetic, and these are no real failures to tell anyone of.
+    options_.adapt = false;
+    options_.fresh = false;
+    options_.on_event.clear();
+    options_.prometheus.clear();
+    options_.cluster = {.nodes = 1, .requeue = false};
+  }
+
+  Verdict run() {
+    tell("running the job undisturbed");
+    const Ended first = run_undisturbed("undisturbed");
+    if (first.exit_code != 0) return {Result::unknown, "the job does not finish even undisturbed", first.trouble()};
+    if (!first.history.linked) return drill_wrapped(first);
+    if (first.history.newest) return drill_linked(first);
+    return {Result::unknown, "the trainer links a Worker, but saved nothing", {"hint: call restore(), step() and finish()"}};
+  }
+
+ private:
+  [[nodiscard]] Options options_for(const char* name, int max_restarts) const {
+    Options options = options_;
+    options.run_dir = folder_ / name;
+    options.max_restarts = max_restarts;
+    return options;
+  }
+
+  [[nodiscard]] Ended run_undisturbed(const char* name) const {
+    Trial trial(command_, options_for(name, 0));
+    return outcome_of(trial);
+  }
+
+  /// For a trial with kills that did not finish.
+  static Verdict unfinished(const Ended& killed, bool struck) {
+    if (struck && killed.exit_code != exit_code::stopped)
+      return {Result::wrong, "after a kill, the job does not finish", killed.trouble()};
+    return {Result::unknown, "the second run ended early, and not because of a kill", killed.trouble()};
+  }
+
+  [[nodiscard]] Verdict drill_linked(const Ended& first) const {
+    const std::int64_t steps = first.history.durable_step();
+    tell(fmt::format("it took {}; running it again, with kills", counted(steps, "step")));
+    Options options = options_for("killed", 2);
+    if (std::holds_alternative<Automatic>(options.checkpoint_every)) options.checkpoint_every = Steps{interval_for(steps)};
+    int sent = 0;
+    const Ended killed = [&] {
+      Trial trial(command_, options);
+      sent = disturb_linked(trial, steps);
+      return outcome_of(trial);
+    }();
+    if (killed.exit_code != 0) return unfinished(killed, sent > 0);
+
+    // To resume at the very end proves nothing.
+    Lines places;
+    for (const event::Restored& restored : killed.restores) {
+      if (restored.step > 0 && restored.step < steps)
+        places.push_back(fmt::format("{} (from {})", restored.step, restored.from_memory ? "memory" : "disk"));
+    }
+    if (places.empty()) {
+      return {Result::unknown,
+              killed.history.failures.empty() ? "the job ended before a kill could land"
+                                              : "no kill was followed by a restore in the middle of training",
+              {"hint: let the job train for a few seconds, over several times --checkpoint-every"}};
+    }
+    const std::string resumed = fmt::format("it resumed at step{} {} of {}", places.size() > 1 ? "s" : "",
+                                            fmt::join(places, ", "), steps);
+    if (const auto wrong = differences(first, killed); !wrong.empty()) return assign_blame(first, wrong, resumed);
+    const auto state = first.final_state();
+    return {Result::exact,
+            fmt::format("after {}, the job ends as it does undisturbed, bit for bit",
+                        counted(std::ssize(killed.history.failures), "kill")),
+            {resumed, fmt::format("compared: {} in {}", counted(std::ssize(state->catalog().values), "value"),
+                                  fmt::join(state->catalog().tracked, ", "))}};
+  }
+
+  /// The resumed run differs, which says nothing unless an undisturbed one does not.
+  [[nodiscard]] Verdict assign_blame(const Ended& first, std::vector<Difference> wrong, const std::string& resumed) const {
+    tell("the results differ; running it undisturbed again, to see if it repeats itself");
+    const Ended second = run_undisturbed("repeated");
+    if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
+    const std::vector<Difference> unsteady = differences(first, second);
+    if (unsteady.empty()) {
+      Lines lines{resumed};
+      name_first(wrong, lines);
+      lines.emplace_back("hint: track all that a step depends on, and load all that is saved: the optimizer, the "
+                         "schedule, random generators and the place in the data");
+      return {Result::wrong, "two undisturbed runs agree, but after kills the job ends in another state", lines};
+    }
+    Lines lines;
+    name_first(unsteady, lines);
+    std::erase_if(wrong, [&](const Difference& one) {
+      return std::ranges::count(unsteady, one.value, &Difference::value) > 0;
+    });
+    if (!wrong.empty()) lines.emplace_back("these differ only after kills, and so may not be restored:");
+    name_first(wrong, lines);
+    lines.emplace_back("hint: seed every generator, and use deterministic kernels (torch.use_deterministic_algorithms)");
+    return {Result::unknown, "the trainer is not deterministic: two undisturbed runs already differ", lines};
+  }
+
+  [[nodiscard]] Verdict drill_wrapped(const Ended& first) const {
+    const WrappedCommand wrapped(command_, options_);
+    const std::string headline = "the trainer links no Worker, so its state cannot be compared";
+    if (wrapped.describe_resume().empty()) {
+      return {Result::unknown,
+              headline,
+              {"no checkpoint of its own is known, so a restart begins from zero unless it resumes by itself",
+               "hint: name its resume flag with --knob resume=FLAG, or link a Worker"}};
+    }
+    tell("running it again, with a kill once it has saved");
+    Trial trial(command_, options_for("killed", 2));
+    const auto saved = disturb_wrapped(trial, wrapped, options_.ranks);
+    const Ended killed = outcome_of(trial);
+    if (killed.exit_code != 0) return unfinished(killed, saved.has_value());
+    if (!saved || killed.history.restarts == 0) {
+      return {Result::unknown,
+              headline,
+              {"no kill landed: it was not seen to save a checkpoint of its own before it ended",
+               wrapped.describe_resume(), "hint: have it save early, in a job that lasts a few seconds"}};
+    }
+    Lines lines{fmt::format("it was killed after saving {}, was restarted, and finished", saved->path.string())};
+    if (first.last_line() != killed.last_line()) {
+      lines.insert(lines.end(), {"its last line differs:", "undisturbed: " + first.last_line(),
+                                 "after the kill: " + killed.last_line()});
+    } else if (!first.last_line().empty()) {
+      lines.push_back("its last line is the same as undisturbed: " + first.last_line());
+    }
+    return {Result::unknown, headline, lines};
+  }
+
+  const std::vector<std::string>& command_;
+  Options options_;
+  fs::path folder_;
+};
+
+/// A new folder, so that no run of the user's is ever touched.
+fs::path make_folder(const fs::path& given) {
+  const fs::path parent = given.empty() ? ".supervise" : given;
+  std::error_code ignored;
+  if (fs::create_directories(parent, ignored) && given.empty()) std::ofstream(parent / ".gitignore") << "*\n";
+  std::string name = parent / "drill-XXXXXX";
+  if (::mkdtemp(name.data()) != nullptr) return name;
+  throw Error(fmt::format("cannot make a folder in {}: {}", parent.string(), std::strerror(errno)),
+              "choose a writable folder with --run-dir");
+}
+
+void print(const Verdict& verdict) {
+  constexpr std::array<std::pair<const char*, Colour>, 3> words{
+      {{"resumes exactly", Colour::green}, {"does not resume correctly", Colour::red}, {"cannot tell", Colour::yellow}}};
+  const auto [word, colour] = words.at(static_cast<std::size_t>(verdict.result));
+  fmt::print("{}: {}\n", Painter(STDOUT_FILENO)(colour, word), verdict.headline);
+  for (const std::string& line : verdict.details) fmt::print("  {}\n", policies::printable(line, 1000));
+}
+
+}  // namespace
+
+int run_drill(const std::vector<std::string>& command, const Options& options) {
+  validate(options);
+  if (options.cluster.nodes > 1) throw Error("a drill runs on one node", "leave out --nnodes, and use -n for its ranks");
+  find_program(command.front());
+  std::ignore = WrappedCommand(command, options);
+  const fs::path folder = make_folder(options.run_dir);
+  try {
+    const Verdict verdict = Drill(command, options, folder).run();
+    verdict.result == Result::exact ? void(fs::remove_all(folder)) : tell("the runs are kept in " + folder.string());
+    print(verdict);
+    return static_cast<int>(verdict.result);
+  } catch (const Interrupted& stop) {
+    fs::remove_all(folder);
+    return 128 + stop.signal;
+  }
+}
+
+}  // namespace supervise::drill

@@ -1,0 +1,67 @@
+#include "supervisor/drill/kills.h"
+
+#include "supervisor/run_dir/journal.h"
+
+namespace supervise::drill {
+namespace {
+
+using namespace std::chrono_literals;
+using namespace supervisor;
+
+/// Reads the journal again only when it has grown.
+class JournalWatch {
+ public:
+  explicit JournalWatch(std::filesystem::path run_dir) : run_dir_(std::move(run_dir)) {}
+
+  const History& history() {
+    std::error_code absent;
+    const auto size = std::filesystem::file_size(run_dir_ / journal_name, absent);
+    if (std::exchange(size_, size) != size) history_ = read_journal(run_dir_).history;
+    return history_;
+  }
+
+ private:
+  std::filesystem::path run_dir_;
+  std::uintmax_t size_ = 0;
+  History history_;
+};
+
+}  // namespace
+
+std::int64_t interval_for(std::int64_t steps) { return steps / 14 | 1; }
+
+int disturb_linked(Trial& trial, std::int64_t steps) {
+  constexpr int planned = 3;
+  JournalWatch journal(trial.run_dir());
+  std::int64_t struck_attempt = 0;
+  int sent = 0;
+  while (sent < planned && trial.runs_after(2ms)) {
+    const History& history = journal.history();
+    const auto& saved = history.newest;
+    if (!saved || !history.attempt_open || history.attempt == struck_attempt || saved->id.attempt != history.attempt)
+      continue;
+    // At once, then after three and after five eighths.
+    if (saved->step == 0 || saved->step >= steps || (sent > 0 && saved->step < steps / 8 * (2 * sent + 1))) continue;
+    if (sent == 1) {
+      trial.kill_job();
+    } else if (!trial.kill_rank(static_cast<std::size_t>(sent / 2))) {
+      continue;
+    }
+    struck_attempt = history.attempt;
+    ++sent;
+  }
+  trial.wait();
+  return sent;
+}
+
+std::optional<OwnCheckpoint> disturb_wrapped(Trial& trial, const WrappedCommand& wrapped, std::optional<int> ranks) {
+  std::optional<OwnCheckpoint> saved;
+  while (!saved && trial.runs_after(20ms)) {
+    saved = wrapped.newest_checkpoint({.ranks = ranks, .run_dir = trial.run_dir()});
+    if (saved && !trial.kill_rank(0)) saved.reset();
+  }
+  trial.wait();
+  return saved;
+}
+
+}  // namespace supervise::drill

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervise/options.h"
+#include "supervisor/base/system.h"
+
+namespace supervise::drill {
+
+/// The drill was told to stop.
+struct Interrupted {
+  int signal = 0;
+};
+
+/// One of a drill's runs, under a supervisor that is a child of ours. Its output goes to a log beside its directory.
+/// It forks, so the caller must have no other thread. Ctrl-C and SIGTERM are passed on, and then it throws Interrupted.
+class Trial {
+ public:
+  Trial(std::vector<std::string> command, Options options);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial();
+
+  [[nodiscard]] const std::filesystem::path& run_dir() const { return options_.run_dir; }
+  [[nodiscard]] std::filesystem::path log() const { return run_dir().string() + ".log"; }
+
+  /// Waits for `time`, or until it ends. Returns whether it is still running.
+  bool runs_after(supervisor::Duration time);
+  /// Returns its exit code.
+  int wait();
+
+  /// Sends SIGKILL to one of the processes that the supervisor started, counting round. Returns false if there is none.
+  bool kill_rank(std::size_t which);
+  /// Sends SIGKILL to the supervisor, and runs the same command again, as a scheduler would.
+  void kill_job();
+
+ private:
+  void start();
+
+  std::vector<std::string> command_;
+  Options options_;
+  const supervisor::SignalsBlocked blocked_;  // Those that matter are waited for instead.
+  pid_t pid_ = 0;                             ///< Until it has been reaped.
+  int exit_code_ = 0;
+};
+
+}  // namespace supervise::drill
