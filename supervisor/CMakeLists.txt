@@ -18,7 +18,7 @@ else()
 endif()
 set_property(SOURCE pool/spawn.cc PROPERTY COMPILE_DEFINITIONS BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)
 
-foreach(folder async base cli cluster host loop node observe output pool probes protocol run_dir scheduler standby worker writer)
+foreach(folder async base cli cluster drill host loop node observe output pool probes protocol report run_dir scheduler standby worker writer)
   add_subdirectory(${folder})
 endforeach()
 

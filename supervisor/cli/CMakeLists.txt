@@ -6,10 +6,13 @@ add_executable(supervise
   explain.cc
   main.cc
   parsing.cc
+  progress_bar.cc
+  report.cc
   run_flags.cc
-  torchrun.cc
-  status.cc)
+  status.cc
+  status_text.cc
+  torchrun.cc)
 supervise_defaults(supervise)
 set_property(SOURCE run_flags.cc PROPERTY COMPILE_DEFINITIONS SUPERVISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(supervise
-  PRIVATE supervise::supervisor supervise_wrap CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  PRIVATE supervise::supervisor supervise_drill supervise_report supervise_wrap CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

@@ -19,12 +19,36 @@ constexpr const char* description =
     R"(Runs a training job. When it dies, says why, adapts it, and resumes it from its last good step.
 
   supervise [OPTIONS] -- COMMAND...
+  supervise drill -- COMMAND  check that a short job resumes exactly after kills
   supervise explain LOG       why a job died, from its saved output
   supervise status DIR        where a run stands
+  supervise report DIR OUT    its story, as one HTML page
   supervise ls DIR            its checkpoints
   supervise verify DIR        check them for damage
   supervise export DIR OUT    write one as a plain .h5 or .safetensors file
 )";
+
+constexpr const char* drill_help =
+    R"(Runs a short job undisturbed, then again with kills, and tells whether it resumes exactly.
+
+  supervise drill [OPTIONS] -- COMMAND...
+
+The options are those of `supervise --help`. It runs on one node, and adapts nothing. Its runs go in a new folder under
+--run-dir or .supervise/, which is removed if they agree.
+
+Exit codes:
+  0         it resumes exactly
+  1         it does not: the first values that differ are named
+  2         cannot tell: the trainer is not deterministic, links no Worker, or ended before a kill
+  125       supervise itself could not go on
+)";
+
+Request parse_drill(const Words& words) {
+  Request request = parse_supervise(words, "");
+  auto* job = std::get_if<Supervise>(&request);
+  if (job == nullptr) return Print{drill_help};
+  return job->dry_run ? request : Drill{std::move(*job)};
+}
 
 policies::Ending parse_signal(const std::string& text) {
   std::string name = text;
@@ -66,16 +90,16 @@ Request parse_explain(const Words& words) {
 
 /// For the commands that look at a run directory.
 template <typename Inspection>
-Request parse_inspection(const std::string& name, const char* purpose, const Words& words) {
-  constexpr bool exports = std::is_same_v<Inspection, Export>;
+Request parse_inspection(const std::string& name, const char* purpose, const Words& words, const char* out = "") {
   Inspection request;
   CLI::App app(
-      fmt::format("{}\n\n  supervise {} [OPTIONS] DIR{}\n", purpose, name, exports ? " OUT.h5|OUT.safetensors" : ""),
+      fmt::format("{}\n\n  supervise {} [OPTIONS] DIR{}\n", purpose, name, out),
       "supervise " + name);
   add_parsed(app, "DIR", request.run_dir, parse_path, "")->required();
   if constexpr (requires { request.json; }) app.add_flag("--json", request.json, "print JSON");
-  if constexpr (exports) {
-    add_parsed(app, "OUT", request.out, parse_path, "")->required();
+  if constexpr (requires { request.watch; }) app.add_flag("--watch", request.watch, "keep showing it until the run ends");
+  if constexpr (requires { request.out; }) add_parsed(app, "OUT", request.out, parse_path, "")->required();
+  if constexpr (requires { request.step; }) {
     add_parsed(app, "--step", request.step, parse_integer<std::int64_t>, "export this step rather than the newest")
         ->type_name("N");
   }
@@ -88,13 +112,16 @@ Request parse_inspection(const std::string& name, const char* purpose, const Wor
 Request parse_arguments(const Words& words) {
   const std::string first = words.empty() ? "" : words.front();
   const Words rest(words.begin() + (words.empty() ? 0 : 1), words.end());
+  if (first == "drill") return parse_drill(rest);
   if (first == "explain") return parse_explain(rest);
   if (first == "status") return parse_inspection<Status>(first, "Shows where a run stands.", rest);
   if (first == "ls") return parse_inspection<List>(first, "Lists a run's checkpoints, oldest first.", rest);
   if (first == "verify")
     return parse_inspection<Verify>(first, "Reads every checkpoint, and exits with 1 on any damage.", rest);
   if (first == "export")
-    return parse_inspection<Export>(first, "Writes a checkpoint as one file that needs none of our code.", rest);
+    return parse_inspection<Export>(first, "Writes a checkpoint as one file that needs none of our code.", rest, " OUT.h5|OUT.safetensors");
+  if (first == "report")
+    return parse_inspection<Report>(first, "Writes one page about a run, to attach to a bug report.", rest, " OUT.html");
   return parse_supervise(words, description);
 }
 

@@ -22,6 +22,10 @@ struct Supervise {
   bool dry_run = false;
 };
 
+struct Drill {
+  Supervise job;
+};
+
 struct Explain {
   std::string log;  ///< "-" is standard input.
   std::optional<policies::Ending> ending;
@@ -32,6 +36,7 @@ struct Explain {
 struct Status {
   std::filesystem::path run_dir;
   bool json = false;
+  bool watch = false;
 };
 
 struct List {
@@ -49,7 +54,12 @@ struct Export {
   std::optional<std::int64_t> step;
 };
 
-using Request = std::variant<Print, Supervise, Explain, Status, List, Verify, Export>;
+struct Report {
+  std::filesystem::path run_dir;
+  std::filesystem::path out;
+};
+
+using Request = std::variant<Print, Supervise, Drill, Explain, Status, List, Verify, Export, Report>;
 
 /// `words` leaves out the program's name. Throws Error.
 Request parse_arguments(const std::vector<std::string>& words);

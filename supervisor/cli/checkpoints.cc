@@ -11,6 +11,7 @@
 #include "supervise/error.h"
 #include "supervisor/base/json_fields.h"
 #include "supervisor/cli/commands.h"
+#include "supervisor/cli/progress_bar.h"
 #include "supervisor/run_dir/journal.h"
 
 namespace supervise::cli {
@@ -89,7 +90,7 @@ int execute(const Verify& request) {
   // The journal is read first: whatever it names is committed by then, and is deleted only for a newer one.
   const supervisor::Replay journal = supervisor::read_journal(request.run_dir);
   const auto ids = store.ids();
-  std::vector<checkpoint::Damage> damage = store.verify();
+  std::vector<checkpoint::Damage> damage = store.verify(ProgressBar("verifying").listener());
   for (const std::int64_t line : journal.damaged_lines)
     damage.push_back({supervisor::journal_name, fmt::format("line {} is damaged", line)});
   if (const auto& newest = journal.history.newest;
@@ -107,7 +108,7 @@ int execute(const Export& request) {
   for (;;) {
     const checkpoint::SnapshotInfo chosen = choose(request, describe_all(store));
     try {
-      checkpoint::export_snapshot(*store.open(chosen.id), request.out);
+      checkpoint::export_snapshot(*store.open(chosen.id), request.out, ProgressBar("exporting").listener());
       fmt::print(stderr, "supervise: wrote step {} to {}\n", chosen.step, request.out.string());
       return 0;
     } catch (const checkpoint::Damaged& damage) {

@@ -10,6 +10,7 @@ int execute(const Status& request);
 int execute(const List& request);
 int execute(const Verify& request);
 int execute(const Export& request);
+int execute(const Report& request);
 
 /// Throws Error unless the folder holds a run.
 void require_run(const std::filesystem::path& run_dir);

@@ -2,6 +2,7 @@
 
 #include "supervisor/base/system.h"
 #include "supervisor/cli/commands.h"
+#include "supervisor/drill/drill.h"
 #include "supervisor/host/entry.h"
 #include "supervisor/wrap/dry_run.h"
 
@@ -18,6 +19,8 @@ int execute(const Supervise& request) {
   supervisor::validate(request.options);
   return execute(Print{supervisor::describe_dry_run(request.command, request.options)});
 }
+
+int execute(const Drill& request) { return drill::run_drill(request.job.command, request.job.options); }
 
 int run(const std::vector<std::string>& words) try {
   const int code = std::visit([](const auto& request) { return execute(request); }, parse_arguments(words));
