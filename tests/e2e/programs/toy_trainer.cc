@@ -121,6 +121,7 @@ struct Model {
   Model() {
     std::uint32_t noise = 1;
     for (float& value : frozen) value = static_cast<float>(noise = noise * 1664525 + 1013904223);
+    if (setting("unseeded", 0) != 0) frozen[0] = static_cast<float>(::getpid());
   }
 
   static std::vector<std::int64_t> shape(const std::vector<float>& values) { return {std::ssize(values)}; }
@@ -148,6 +149,7 @@ struct Model {
     in.tensor("weights", {weights.data(), supervise::DType::float32, shape(weights)});
     in.tensor("frozen", {frozen.data(), supervise::DType::float32, shape(frozen)});
     in.tensor("mask", {mask.data(), supervise::DType::float32, shape(mask)});
+    if (setting("forget", 0) != 0) weights[7] = -1;
     updates = in.integer("updates");
     own = in.integer("own");
     if (in.has("trap")) in.skip("trap");
