@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from pathlib import Path
 
 import pytest
 from harness import SUPERVISE, TOY, python, wait_for, weights
@@ -20,6 +21,16 @@ def test_help_and_version(box):
     assert re.fullmatch(r"supervise \d+\.\d+\.\d+\n", box.tool("--version").out)
     assert "--max-restarts N" in box.tool("--help").out
     assert "--step N" in box.tool("export", "--help").out
+
+
+def test_every_command_and_flag_in_the_help_is_documented(box):
+    documented = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    helps = [box.tool("--help").out]
+    commands = re.findall(r"^  supervise (\w+)", helps[0], re.MULTILINE)
+    assert set(commands) == set(re.findall(r"^supervise (\w+)", documented, re.MULTILINE))
+    helps += [box.tool(command, "--help").out for command in commands]
+    flag = re.compile(r"(?<![\w-])--[a-z][\w-]*")
+    assert set(flag.findall("".join(helps))) - set(flag.findall(documented)) == set()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,105 @@
+"""`supervise drill`."""
+
+import signal
+import sys
+
+import pytest
+from harness import SUPERVISE, TOY, wait_for
+
+JOB = [TOY, "steps=200", "pace=4000"]
+SAVES_BY_ITSELF = """
+import argparse, json, os, time
+parser = argparse.ArgumentParser()
+parser.add_argument("--resume")
+parser.add_argument("--forget", action="store_true")
+args = parser.parse_args()
+step, total = json.load(open(args.resume)) if args.resume else (0, 0)
+total *= not args.forget
+os.makedirs("out", exist_ok=True)
+for step in range(step + 1, 5):
+    total += step
+    with open("part", "w") as file: json.dump([step, total], file)
+    os.rename("part", f"out/step_{step}.json")
+    # The second run waits for its kill.
+    while os.path.exists("ran") and not args.resume: time.sleep(0.01)
+open("ran", "w").close()
+print("total", total)
+"""
+
+
+def drill(box, *arguments, code):
+    return box.tool("drill", *arguments, code=code)
+
+
+def test_a_sound_trainer_resumes_exactly_and_no_run_of_the_users_is_touched(box):
+    box.supervise("--", TOY, "steps=5").ends()
+    before = sorted(box.run_dir.rglob("*"))
+    job = drill(box, "-n", 2, "--run-dir", "run", "--fresh", "--on-event", "touch told", "--", *JOB, code=0)
+    assert job.out.startswith("resumes exactly: after ")
+    assert "(from memory)" in job.out
+    assert "in model, data" in job.out
+    assert sorted(box.run_dir.rglob("*")) == before
+    assert not (box.path / "told").exists()
+
+
+def test_state_that_is_not_restored_is_named(box):
+    job = drill(box, "--", *JOB, "forget=1", code=1)
+    assert job.out.startswith("does not resume correctly: two undisturbed runs agree")
+    named = [line for line in job.out.splitlines() if " in " in line and "model" in line]
+    assert len(named) == 1
+    assert "weights" in named[0]
+    assert " of 4096 elements; element " in named[0]
+    [kept] = box.path.glob(".supervise/drill-*")
+    assert box.status(kept / "killed")["restarts"] > 0
+
+
+def test_a_trainer_that_never_repeats_itself_is_not_blamed_for_its_resume(box):
+    job = drill(box, "--", *JOB, "unseeded=1", code=2)
+    assert job.out.startswith("cannot tell: the trainer is not deterministic")
+    assert "frozen" in job.out
+    assert "weights" not in job.out
+
+
+def test_a_trainer_that_fails_to_load_does_not_resume(box):
+    job = drill(box, "--", *JOB, "at=load:0:0:throw:99", code=1)
+    assert "after a kill, the job does not finish" in job.out
+    assert "the label is out of range" in job.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--", TOY, "steps=1"], "before a kill could land"),
+        (["--checkpoint-every", "1h", "--", TOY, "steps=20"], "before a kill could land"),
+        (["--", TOY, "at=step:5:0:throw"], "does not finish even undisturbed"),
+        (["--", "true"], "--knob resume"),
+    ],
+)
+def test_no_success_is_claimed_without_a_restore(box, arguments, said):
+    job = drill(box, *arguments, code=2)
+    assert job.out.startswith("cannot tell: ")
+    assert said in job.out
+
+
+@pytest.mark.parametrize(("flags", "said"), [([], "the same as undisturbed: total 10"), (["--forget"], "kill: total 9")])
+def test_a_wrapped_trainer_is_killed_after_it_has_saved(box, flags, said):
+    (box.path / "t.py").write_text(SAVES_BY_ITSELF)
+    job = drill(box, "--knob", "resume=--resume,from=out/step_*", "--", sys.executable, "t.py", *flags, code=2)
+    assert "links no Worker" in job.out
+    assert "step_1.json" in job.out
+    assert said in job.out
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_a_drill(box, number):
+    job = box.start(SUPERVISE, "drill", "--", TOY, "steps=1000000")
+    job.until(lambda: any("step 10" in log.read_text() for log in box.path.glob(".supervise/*/*.log")))
+    job.send(number)
+    job.ends(130 if number == signal.SIGINT else -number)
+    wait_for(lambda: not box.processes())
+
+
+def test_mistakes_are_refused_before_anything_runs(box):
+    assert "not found" in drill(box, "--", "no-such-trainer", code=127).err
+    assert "one node" in drill(box, "--nnodes", 2, "--", "true", code=125).err
+    assert not (box.path / ".supervise").exists()
