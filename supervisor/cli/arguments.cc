@@ -92,12 +92,11 @@ Request parse_explain(const Words& words) {
 template <typename Inspection>
 Request parse_inspection(const std::string& name, const char* purpose, const Words& words, const char* out = "") {
   Inspection request;
-  CLI::App app(
-      fmt::format("{}\n\n  supervise {} [OPTIONS] DIR{}\n", purpose, name, out),
-      "supervise " + name);
+  CLI::App app(fmt::format("{}\n\n  supervise {} [OPTIONS] DIR{}\n", purpose, name, out), "supervise " + name);
   add_parsed(app, "DIR", request.run_dir, parse_path, "")->required();
   if constexpr (requires { request.json; }) app.add_flag("--json", request.json, "print JSON");
-  if constexpr (requires { request.watch; }) app.add_flag("--watch", request.watch, "keep showing it until the run ends");
+  if constexpr (requires { request.watch; })
+    app.add_flag("--watch", request.watch, "keep showing it until the run ends");
   if constexpr (requires { request.out; }) add_parsed(app, "OUT", request.out, parse_path, "")->required();
   if constexpr (requires { request.step; }) {
     add_parsed(app, "--step", request.step, parse_integer<std::int64_t>, "export this step rather than the newest")
@@ -119,9 +118,11 @@ Request parse_arguments(const Words& words) {
   if (first == "verify")
     return parse_inspection<Verify>(first, "Reads every checkpoint, and exits with 1 on any damage.", rest);
   if (first == "export")
-    return parse_inspection<Export>(first, "Writes a checkpoint as one file that needs none of our code.", rest, " OUT.h5|OUT.safetensors");
+    return parse_inspection<Export>(first, "Writes a checkpoint as one file that needs none of our code.", rest,
+                                    " OUT.h5|OUT.safetensors");
   if (first == "report")
-    return parse_inspection<Report>(first, "Writes one page about a run, to attach to a bug report.", rest, " OUT.html");
+    return parse_inspection<Report>(first, "Writes one page about a run, to attach to a bug report.", rest,
+                                    " OUT.html");
   return parse_supervise(words, description);
 }
 

@@ -46,7 +46,8 @@ std::string step(const Standing& standing) {
   std::string text = std::to_string(standing.step());
   const auto& live = standing.live;
   if (!live) return text;
-  if (live->total_steps) text += fmt::format(" of {}{}", *live->total_steps, percent(standing.step(), *live->total_steps));
+  if (live->total_steps)
+    text += fmt::format(" of {}{}", *live->total_steps, percent(standing.step(), *live->total_steps));
   return joined({text, if_known("epoch {}", live->epoch), if_known("loss {:.4g}", live->loss)});
 }
 
@@ -114,11 +115,11 @@ std::string status_table(const Standing& standing, const Painter& paint) {
 
 std::string status_line(const Standing& standing) {
   const auto labelled = [](const char* label, const std::string& value) { return value.empty() ? "" : label + value; };
-  return policies::printable(joined({state(standing), labelled("step ", step(standing)), speed(standing),
-                                     labelled("memory ", memory(standing)), saved(standing),
-                                     counted(standing.history().restarts, "restart")},
-                                    "; "),
-                             1000);
+  return policies::printable(
+      joined({state(standing), labelled("step ", step(standing)), speed(standing),
+              labelled("memory ", memory(standing)), saved(standing), counted(standing.history().restarts, "restart")},
+             "; "),
+      1000);
 }
 
 }  // namespace supervise::cli

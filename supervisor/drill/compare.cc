@@ -61,7 +61,8 @@ std::string how_they_differ(const Side& expected, const Side& found) {
   const Value& value = expected.value();
   if (value.kind != found.value().kind || value.info != found.value().info) {
     const auto size = [](const Value& one) {
-      return one.kind == checkpoint::Kind::bytes ? fmt::format("{} bytes", one.bytes) : describe_type(one.kind, one.info);
+      return one.kind == checkpoint::Kind::bytes ? fmt::format("{} bytes", one.bytes)
+                                                 : describe_type(one.kind, one.info);
     };
     return fmt::format("{}, not {}", size(found.value()), size(value));
   }
@@ -84,7 +85,8 @@ std::string how_they_differ(const Side& expected, const Side& found) {
     offset += right.size();
   }
   if (count == 0 || value.bytes == width) return example;
-  if (value.kind == checkpoint::Kind::bytes) return fmt::format("{} of {} bytes, from byte {}", count, value.bytes, first);
+  if (value.kind == checkpoint::Kind::bytes)
+    return fmt::format("{} of {} bytes, from byte {}", count, value.bytes, first);
   return fmt::format("{} of {} elements; element {} is {}", count, value.bytes / width, first, example);
 }
 

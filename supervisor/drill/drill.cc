@@ -101,6 +101,7 @@ class Drill {
     // A remedy would change the arithmetic, and these are no real failures to tell anyone of.
     options_.adapt = false;
     options_.fresh = false;
+    options_.standby = false;  // A kill must hit a rank.
     options_.on_event.clear();
     options_.prometheus.clear();
     options_.cluster = {.nodes = 1, .requeue = false};
@@ -112,7 +113,9 @@ class Drill {
     if (first.exit_code != 0) return {Result::unknown, "the job does not finish even undisturbed", first.trouble()};
     if (!first.history.linked) return drill_wrapped(first);
     if (first.history.newest) return drill_linked(first);
-    return {Result::unknown, "the trainer links a Worker, but saved nothing", {"hint: call restore(), step() and finish()"}};
+    return {Result::unknown,
+            "the trainer links a Worker, but saved nothing",
+            {"hint: call restore(), step() and finish()"}};
   }
 
  private:
@@ -139,7 +142,8 @@ class Drill {
     const std::int64_t steps = first.history.durable_step();
     tell(fmt::format("it took {}; running it again, with kills", counted(steps, "step")));
     Options options = options_for("killed", 2);
-    if (std::holds_alternative<Automatic>(options.checkpoint_every)) options.checkpoint_every = Steps{interval_for(steps)};
+    if (std::holds_alternative<Automatic>(options.checkpoint_every))
+      options.checkpoint_every = Steps{interval_for(steps)};
     int sent = 0;
     const Ended killed = [&] {
       Trial trial(command_, options);
@@ -160,8 +164,8 @@ class Drill {
                                               : "no kill was followed by a restore in the middle of training",
               {"hint: let the job train for a few seconds, over several times --checkpoint-every"}};
     }
-    const std::string resumed = fmt::format("it resumed at step{} {} of {}", places.size() > 1 ? "s" : "",
-                                            fmt::join(places, ", "), steps);
+    const std::string resumed =
+        fmt::format("it resumed at step{} {} of {}", places.size() > 1 ? "s" : "", fmt::join(places, ", "), steps);
     if (const auto wrong = differences(first, killed); !wrong.empty()) return assign_blame(first, wrong, resumed);
     const auto state = first.final_state();
     return {Result::exact,
@@ -172,7 +176,8 @@ class Drill {
   }
 
   /// The resumed run differs, which says nothing unless an undisturbed one does not.
-  [[nodiscard]] Verdict assign_blame(const Ended& first, std::vector<Difference> wrong, const std::string& resumed) const {
+  [[nodiscard]] Verdict assign_blame(const Ended& first, std::vector<Difference> wrong,
+                                     const std::string& resumed) const {
     tell("the results differ; running it undisturbed again, to see if it repeats itself");
     const Ended second = run_undisturbed("repeated");
     if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
@@ -180,18 +185,19 @@ class Drill {
     if (unsteady.empty()) {
       Lines lines{resumed};
       name_first(wrong, lines);
-      lines.emplace_back("hint: track all that a step depends on, and load all that is saved: the optimizer, the "
-                         "schedule, random generators and the place in the data");
+      lines.emplace_back(
+          "hint: track all that a step depends on, and load all that is saved: the optimizer, the "
+          "schedule, random generators and the place in the data");
       return {Result::wrong, "two undisturbed runs agree, but after kills the job ends in another state", lines};
     }
     Lines lines;
     name_first(unsteady, lines);
-    std::erase_if(wrong, [&](const Difference& one) {
-      return std::ranges::count(unsteady, one.value, &Difference::value) > 0;
-    });
+    std::erase_if(
+        wrong, [&](const Difference& one) { return std::ranges::count(unsteady, one.value, &Difference::value) > 0; });
     if (!wrong.empty()) lines.emplace_back("these differ only after kills, and so may not be restored:");
     name_first(wrong, lines);
-    lines.emplace_back("hint: seed every generator, and use deterministic kernels (torch.use_deterministic_algorithms)");
+    lines.emplace_back(
+        "hint: seed every generator, and use deterministic kernels (torch.use_deterministic_algorithms)");
     return {Result::unknown, "the trainer is not deterministic: two undisturbed runs already differ", lines};
   }
 
@@ -242,8 +248,9 @@ fs::path make_folder(const fs::path& given) {
 }
 
 void print(const Verdict& verdict) {
-  constexpr std::array<std::pair<const char*, Colour>, 3> words{
-      {{"resumes exactly", Colour::green}, {"does not resume correctly", Colour::red}, {"cannot tell", Colour::yellow}}};
+  constexpr std::array<std::pair<const char*, Colour>, 3> words{{{"resumes exactly", Colour::green},
+                                                                 {"does not resume correctly", Colour::red},
+                                                                 {"cannot tell", Colour::yellow}}};
   const auto [word, colour] = words.at(static_cast<std::size_t>(verdict.result));
   fmt::print("{}: {}\n", Painter(STDOUT_FILENO)(colour, word), verdict.headline);
   for (const std::string& line : verdict.details) fmt::print("  {}\n", policies::printable(line, 1000));
@@ -253,7 +260,8 @@ void print(const Verdict& verdict) {
 
 int run_drill(const std::vector<std::string>& command, const Options& options) {
   validate(options);
-  if (options.cluster.nodes > 1) throw Error("a drill runs on one node", "leave out --nnodes, and use -n for its ranks");
+  if (options.cluster.nodes > 1)
+    throw Error("a drill runs on one node", "leave out --nnodes, and use -n for its ranks");
   find_program(command.front());
   std::ignore = WrappedCommand(command, options);
   const fs::path folder = make_folder(options.run_dir);

@@ -54,8 +54,8 @@ std::string describe_event(Occasion occasion, const std::filesystem::path& run_d
                      {"attempt", history.attempt},
                      {"restarts", history.restarts},
                      {"knobs", json::encode(history.adapted)},
-                     {"failure",
-                      history.failures.empty() ? json::Json() : redacted(history.failures.back().diagnosis, redactor)}}) +
+                     {"failure", history.failures.empty() ? json::Json()
+                                                          : redacted(history.failures.back().diagnosis, redactor)}}) +
          '\n';
 }
 

@@ -6,8 +6,8 @@
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
 #include "supervisor/base/json_fields.h"
-#include "supervisor/base/system.h"
 #include "supervisor/base/replace_file.h"
+#include "supervisor/base/system.h"
 #include "supervisor/output/rank_log.h"
 
 namespace supervise::supervisor {

@@ -43,7 +43,8 @@ struct Observers::Parts {
   }
 
   void announce(Occasion occasion, const History& history) {
-    if (command) in_background([this, line = describe_event(occasion, run_dir, history, redactor)] { command->run(line); });
+    if (command)
+      in_background([this, line = describe_event(occasion, run_dir, history, redactor)] { command->run(line); });
   }
 
   void on(const event::Started& /*event*/, const History& history) { restarts = history.restarts; }

@@ -32,7 +32,8 @@ class Exposition {
   /// Begins a metric. One that gets no value is left out.
   Exposition& metric(std::string_view name, std::string_view help) {
     name_ = fmt::format("supervise_{}", name);
-    head_ = fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name_, help, name.ends_with("_total") ? "counter" : "gauge");
+    head_ =
+        fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name_, help, name.ends_with("_total") ? "counter" : "gauge");
     return *this;
   }
   void value(auto number, const std::string& own_label = "") {

@@ -120,7 +120,8 @@ std::string closing_summary(const History& history, const RunRecord& record) {
   if (history.restarts == 0) return "";
   const std::string next_time = describe_next_time(history);
   return fmt::format("survived {}\n  cost: {}{}", describe_failures(history),
-                     describe_cost(record, account_for(record)), next_time.empty() ? "" : "\n  next time: " + next_time);
+                     describe_cost(record, account_for(record)),
+                     next_time.empty() ? "" : "\n  next time: " + next_time);
 }
 
 }  // namespace supervise::supervisor

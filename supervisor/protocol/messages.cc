@@ -10,9 +10,8 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr const char* tag = "message";
-constexpr EnumNames<Trouble, 10> trouble_names{{"other",    "too-late",   "no-slot",        "damaged",
-                                                         "mismatch", "not-finite", "ranks-disagree", "disk-full",
-                                                         "missing",  "changed"}};
+constexpr EnumNames<Trouble, 10> trouble_names{{"other", "too-late", "no-slot", "damaged", "mismatch", "not-finite",
+                                                "ranks-disagree", "disk-full", "missing", "changed"}};
 
 Trouble trouble_of_current_exception() {
   try {

@@ -72,7 +72,8 @@ std::vector<Axis::Tick> Axis::ticks(int count) const {
     const double place = (std::ceil(values_.low / step) + i) * step;
     if (place > values_.high) break;
     const double value = logarithmic_ ? std::pow(10, place) : place;
-    ticks.push_back({(*this)(value), value == 0 ? "0" : fmt::format("{:.5g}{}", value / multiple.size, multiple.suffix)});
+    ticks.push_back(
+        {(*this)(value), value == 0 ? "0" : fmt::format("{:.5g}{}", value / multiple.size, multiple.suffix)});
   }
   return ticks;
 }

@@ -63,8 +63,8 @@ std::string describe_failure(const Subject& run, const AttemptRecord& attempt, b
       "{4}</em></h3>\n<dl>{5}{6}{7}{8}</dl>\n{9}</article>\n",
       attempt.started.attempt, to_string(diagnosis.cause), text(told.substr(0, told.find('\n'))),
       time_in_words(attempt.failure->lasted), diagnosis.exit_code, row("Evidence", diagnosis.evidence),
-      row("Location", {diagnosis.location}), row("Response", response(failure, next)), row("Advice", {diagnosis.advice}),
-      quote_tail(run, attempt.started.attempt, unfolded));
+      row("Location", {diagnosis.location}), row("Response", response(failure, next)),
+      row("Advice", {diagnosis.advice}), quote_tail(run, attempt.started.attempt, unfolded));
 }
 
 }  // namespace

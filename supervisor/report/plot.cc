@@ -92,8 +92,8 @@ std::optional<std::pair<Point, Point>> extent(const Plot& plot) {
 std::string draw_x_ticks(const Axis& axis, int count, double top, double bottom) {
   std::string svg;
   for (const auto& [pixel, label] : axis.ticks(count)) {
-    svg += fmt::format(R"(<path class="grid" d="M{0:.1f} {1}V{2}"/><text class="x" x="{0:.1f}" y="{3}">{4}</text>)", pixel,
-                       top, bottom + 4, bottom + 16, label);
+    svg += fmt::format(R"(<path class="grid" d="M{0:.1f} {1}V{2}"/><text class="x" x="{0:.1f}" y="{3}">{4}</text>)",
+                       pixel, top, bottom + 4, bottom + 16, label);
   }
   return svg + '\n';
 }
@@ -124,8 +124,8 @@ std::string draw(const Plot& plot) {
     if (!drawn.empty()) legend += key(series.style, series.name);
   }
   if (!columns.empty()) legend += key("restart", "restart");
-  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\">\n{}</svg>\n<p class=\"legend\">{}<em>{}</em></p>\n", width,
-                     height, svg, legend, plot.x_title);
+  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\">\n{}</svg>\n<p class=\"legend\">{}<em>{}</em></p>\n",
+                     width, height, svg, legend, plot.x_title);
 }
 
 }  // namespace supervise::report

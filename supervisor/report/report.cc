@@ -93,8 +93,9 @@ std::string heading(const Subject& run) {
     std::vector<std::string> words;
     for (const std::string& word : started->command) words.push_back(policies::shell_quote(word));
     html += fmt::format("<p><code>{}</code></p>\n", text(fmt::format("{}", fmt::join(words, " "))));
-    html += note(fmt::format("Begun{}. Last run on {}{}{}.", run.record.began ? " " + to_the_second(*run.record.began) : "",
-                             text(started->host), started->nodes > 1 ? fmt::format(", one of {} nodes", started->nodes) : "",
+    html += note(fmt::format("Begun{}. Last run on {}{}{}.",
+                             run.record.began ? " " + to_the_second(*run.record.began) : "", text(started->host),
+                             started->nodes > 1 ? fmt::format(", one of {} nodes", started->nodes) : "",
                              history.ranks ? ", with " + counted(*history.ranks, "rank") : ""));
   }
   html += tiles(run);
@@ -106,8 +107,8 @@ std::string heading(const Subject& run) {
   for (const std::string& damage : find_damage(run)) callout("failed", "Damage:", damage);
   // What was tried in vain is no advice.
   const std::string next_time = failed ? "" : describe_next_time(history);
-  callout("running", next_time.empty() ? "Adapted:" : "Next time:",
-          next_time.empty() ? describe(history.adapted) : next_time);
+  callout("running",
+          next_time.empty() ? "Adapted:" : "Next time:", next_time.empty() ? describe(history.adapted) : next_time);
   return html;
 }
 

@@ -51,9 +51,10 @@ class Lane {
     const double middle = std::clamp(at, half, width - half);
     const bool room = middle - half >= labelled_;
     if (room) labelled_ = middle + half + 4;
-    marks_ += fmt::format(R"(<a href="#attempt-{}"><title>{}</title><path class="flag" d="M{:.1f} {}V{}"/>{}</a>)", attempt,
-                          cause, at, top - 6, bottom,
-                          room ? fmt::format(R"(<text class="x cause" x="{:.1f}" y="11">{}</text>)", middle, cause) : "");
+    marks_ +=
+        fmt::format(R"(<a href="#attempt-{}"><title>{}</title><path class="flag" d="M{:.1f} {}V{}"/>{}</a>)", attempt,
+                    cause, at, top - 6, bottom,
+                    room ? fmt::format(R"(<text class="x cause" x="{:.1f}" y="11">{}</text>)", middle, cause) : "");
   }
 
   [[nodiscard]] std::string svg() const { return bars_ + '\n' + marks_ + '\n'; }
@@ -93,8 +94,8 @@ std::string draw_timeline(const Subject& run) {
   const std::string waited = run.record.waited < Seconds(1)
                                  ? ""
                                  : fmt::format("{} with no supervisor are left out", time_in_words(run.record.waited));
-  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\">\n{}{}</svg>\n<p class=\"legend\">{}<em>{}</em></p>\n", width,
-                     bottom + 22, draw_x_ticks(x, 10, bottom, bottom), lane.svg(), legend, waited);
+  return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\">\n{}{}</svg>\n<p class=\"legend\">{}<em>{}</em></p>\n",
+                     width, bottom + 22, draw_x_ticks(x, 10, bottom, bottom), lane.svg(), legend, waited);
 }
 
 std::string draw_time_spent(const Subject& run) {

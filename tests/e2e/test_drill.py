@@ -81,7 +81,9 @@ def test_no_success_is_claimed_without_a_restore(box, arguments, said):
     assert said in job.out
 
 
-@pytest.mark.parametrize(("flags", "said"), [([], "the same as undisturbed: total 10"), (["--forget"], "kill: total 9")])
+@pytest.mark.parametrize(
+    ("flags", "said"), [([], "the same as undisturbed: total 10"), (["--forget"], "kill: total 9")]
+)
 def test_a_wrapped_trainer_is_killed_after_it_has_saved(box, flags, said):
     (box.path / "t.py").write_text(SAVES_BY_ITSELF)
     job = drill(box, "--knob", "resume=--resume,from=out/step_*", "--", sys.executable, "t.py", *flags, code=2)

@@ -78,7 +78,9 @@ def test_the_closing_summary_counts_the_steps_done_again(box):
 
 
 def test_status_shows_speed_time_left_memory_and_what_is_saved(box):
-    job = box.supervise("--memory-limit", "1G", "--checkpoint-every", 10, "--", TOY, "steps=1000000", "at=step:25:0:kill")
+    job = box.supervise(
+        "--memory-limit", "1G", "--checkpoint-every", 10, "--", TOY, "steps=1000000", "at=step:25:0:kill"
+    )
     job.until(lambda: box.live().get("attempt") == 2 and box.status()["steps_per_second"])
     status = box.status()
     assert 0 < status["steps_per_second"] < 1000

@@ -110,7 +110,9 @@ def test_a_damaged_run_is_reported_as_far_as_it_can_be(box, browser):
     max(box.run_dir.glob("checkpoints/*.manifest")).write_bytes(b"torn")
     (box.run_dir / "attempts/1/tail.json").write_text('{"lines": [')
     extreme = {"seconds": 1e300, "step": -(2**63), "loss": -1e308, "memory": 2**64 - 1, "rank_memory": [0, 2**64 - 1]}
-    (box.run_dir / "attempts/1/samples.jsonl").write_text(f'{{"version":1}}\n[]\n{{"seconds":"x"}}\n{json.dumps(extreme)}\n')
+    (box.run_dir / "attempts/1/samples.jsonl").write_text(
+        f'{{"version":1}}\n[]\n{{"seconds":"x"}}\n{json.dumps(extreme)}\n'
+    )
     page = show(box, browser)
     assert "2 damaged lines" in page.text(".callout")
     assert ".manifest" in page.text(".callout")
@@ -140,7 +142,9 @@ def test_a_million_steps_with_hundreds_of_failures_make_a_small_page(box, browse
             {"time": f"{time}:50:00.000Z", "event": "checkpoint", "snapshot": snapshot, "stored_bytes": 1 << 30},
             failure | {"time": f"{time}:59:00.000Z", "attempt": attempt, "seconds": 3540},
         ]
-        rows = [{"seconds": 10 + 35 * i, "step": first + 51 * i, "loss": 2 + i % 3, "memory": i << 20} for i in range(100)]
+        rows = [
+            {"seconds": 10 + 35 * i, "step": first + 51 * i, "loss": 2 + i % 3, "memory": i << 20} for i in range(100)
+        ]
         rows[50]["loss"] += 80 * (attempt == 77)
         folder = box.run_dir / f"attempts/{attempt}"
         folder.mkdir(exist_ok=True)
