@@ -9,6 +9,7 @@
 #include "supervisor/base/redactor.h"
 #include "supervisor/cluster/secret.h"
 #include "supervisor/loop/narration.h"
+#include "supervisor/observe/event_runner.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -22,6 +23,7 @@ std::int64_t as_knob_value(rlim_t limit) { return static_cast<std::int64_t>(std:
 Owner::Owner(const Node::Program& program, std::optional<Descriptor> listener)
     : program_(program),
       directory_(program.options.run_dir, program.job.command),
+      event_runner_(event_runner::start(program.options.on_event)),
       node_(program, {.run_dir = directory_.path(),
                       .marker = directory_.identity() + ':' + random_hex(8),
                       .fence = directory_.fence()}),
@@ -87,7 +89,7 @@ void Owner::begin(const NodeMap& node_map, PoolCommands& pool) {
   if (options.run_dir.empty()) say(Tone::note, "the run directory is " + directory_.name());
   for (const std::string& note : directory_.notes()) say(Tone::note, note);
 
-  observers_.emplace(program_, directory_.path(), node_);
+  observers_.emplace(program_, directory_.path(), node_, std::move(event_runner_));
   observers_->on_event(*directory_.history().started, directory_.history());
   loop_.emplace(Run{options, directory_.name(), directory_.history(), node_map, *this, pool}, directory_.path(),
                 std::move(knobs));

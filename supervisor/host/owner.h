@@ -37,6 +37,7 @@ class Owner final : public Commands {
 
   const Node::Program program_;
   RunDirectory directory_;
+  Descriptor event_runner_;  // It forks, so it comes before all that starts a thread.
   Node node_;
   Scheduler scheduler_;
   std::optional<Descriptor> listener_;

@@ -59,8 +59,8 @@ std::string describe_event(Occasion occasion, const std::filesystem::path& run_d
          '\n';
 }
 
-EventCommand::EventCommand(const std::string& command, EventLoop& events, Warn warn)
-    : runner_(event_runner::start(command)),
+EventCommand::EventCommand(Descriptor runner, EventLoop& events, Warn warn)
+    : runner_(std::move(runner)),
       warn_(std::move(warn)),
       warnings_(events.when_readable(runner_.get(), [this] {
         if (!pass_warning_on()) warnings_.reset();

@@ -22,8 +22,8 @@ class EventCommand {
  public:
   using Warn = std::function<void(const std::string&)>;
 
-  /// It forks, so other threads must be idle. Throws std::system_error.
-  EventCommand(const std::string& command, EventLoop& events, Warn warn);
+  /// `runner` is from event_runner::start().
+  EventCommand(Descriptor runner, EventLoop& events, Warn warn);
 
   /// Never waits. Any thread may call it.
   void run(const std::string& event) const;

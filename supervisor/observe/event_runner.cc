@@ -157,6 +157,7 @@ class Runner {
 }  // namespace
 
 Descriptor start(const std::string& command) {
+  if (command.empty()) return {};
   std::array<int, 2> ends{};
   checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "create a socket");
   Descriptor ours(ends[0]);

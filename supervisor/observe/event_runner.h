@@ -17,7 +17,8 @@ constexpr std::size_t longest_message = std::size_t{128} << 10;
 constexpr std::string_view last_message = "end";
 constexpr std::chrono::seconds time_at_exit{10};
 
-/// Forks the runner, and returns a socket to it, which closes when it exits. Throws std::system_error.
+/// Forks the runner, so no thread may have been started. Returns a socket to it, which closes when it exits, or none
+/// for an empty command. Throws std::system_error.
 Descriptor start(const std::string& command);
 
 }  // namespace supervise::supervisor::event_runner

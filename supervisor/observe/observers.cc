@@ -17,11 +17,11 @@ constexpr Duration longest_tail_period = 30s;
 }  // namespace
 
 struct Observers::Parts {
-  Parts(const Node::Program& program, std::filesystem::path directory, Node& own_node)
+  Parts(const Node::Program& program, std::filesystem::path directory, Node& own_node, Descriptor runner)
       : run_dir(std::move(directory)), node(own_node), redactor(program.job.command) {
     const Options& options = program.options;
-    if (!options.on_event.empty()) {
-      command.emplace(options.on_event, node.events(),
+    if (runner) {
+      command.emplace(std::move(runner), node.events(),
                       [this](const std::string& text) { node.say(Tone::warning, "--on-event: " + text); });
     }
     if (!options.prometheus.empty()) textfile.emplace(options.prometheus);
@@ -101,8 +101,8 @@ struct Observers::Parts {
   std::string summary;  ///< The background's own, until the event loop has ended.
 };
 
-Observers::Observers(const Node::Program& program, const std::filesystem::path& run_dir, Node& node)
-    : parts_(std::make_unique<Parts>(program, run_dir, node)) {}
+Observers::Observers(const Node::Program& program, const std::filesystem::path& run_dir, Node& node, Descriptor runner)
+    : parts_(std::make_unique<Parts>(program, run_dir, node, std::move(runner))) {}
 
 Observers::~Observers() = default;
 

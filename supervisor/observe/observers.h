@@ -11,8 +11,8 @@ namespace supervise::supervisor {
 /// can delay the run or end it.
 class Observers {
  public:
-  /// It may fork, so the node's other threads must be idle.
-  Observers(const Node::Program& program, const std::filesystem::path& run_dir, Node& node);
+  /// `runner` is from event_runner::start().
+  Observers(const Node::Program& program, const std::filesystem::path& run_dir, Node& node, Descriptor runner);
   /// The node's background must have finished.
   ~Observers();
 
