@@ -64,6 +64,11 @@ struct Ended {
     return checkpoint::Store(run_dir).open(history.newest.value().id);
   }
 
+  [[nodiscard]] std::optional<double> final_loss() const {
+    const auto live = read_live(run_dir);
+    return live && live->step == history.durable_step() ? live->loss : std::nullopt;
+  }
+
   [[nodiscard]] std::string last_line() const {
     const auto tail = read_log_tail(attempt_folder(run_dir, history.attempt));
     return tail && !tail->lines.empty() ? tail->lines.back() : "";
@@ -81,6 +86,9 @@ Ended outcome_of(Trial& trial) {
 
 std::vector<Difference> differences(const Ended& expected, const Ended& found) {
   std::vector<Difference> all = compare(*expected.final_state(), *found.final_state());
+  // It shows state that is not tracked at all, such as a forgotten model.
+  if (const auto right = expected.final_loss(), loss = found.final_loss(); right && loss && loss != right)
+    all.insert(all.begin(), {"the last loss", fmt::format("{}, not {}", *loss, *right)});
   const std::int64_t right = expected.history.durable_step();
   if (const std::int64_t step = found.history.durable_step(); step != right)
     all.insert(all.begin(), {"the last step", fmt::format("{}, not {}", step, right)});
@@ -108,14 +116,14 @@ class Drill {
   }
 
   Verdict run() {
-    tell("running the job undisturbed");
+    tell(fmt::format("running the job undisturbed, with its output in {}/undisturbed.log", folder_.string()));
     const Ended first = run_undisturbed("undisturbed");
     if (first.exit_code != 0) return {Result::unknown, "the job does not finish even undisturbed", first.trouble()};
     if (!first.history.linked) return drill_wrapped(first);
-    if (first.history.newest) return drill_linked(first);
+    if (first.history.newest && !first.final_state()->catalog().values.empty()) return drill_linked(first);
     return {Result::unknown,
             "the trainer links a Worker, but saved nothing",
-            {"hint: call restore(), step() and finish()"}};
+            {"hint: call track(), restore(), step() and finish()"}};
   }
 
  private:
@@ -158,9 +166,9 @@ class Drill {
       if (restored.step > 0 && restored.step < steps)
         places.push_back(fmt::format("{} (from {})", restored.step, restored.from_memory ? "memory" : "disk"));
     }
-    if (places.empty()) {
+    if (sent == 0 || places.empty()) {
       return {Result::unknown,
-              killed.history.failures.empty() ? "the job ended before a kill could land"
+              sent == 0 || killed.history.failures.empty() ? "the job ended before a kill could land"
                                               : "no kill was followed by a restore in the middle of training",
               {"hint: let the job train for a few seconds, over several times --checkpoint-every"}};
     }

@@ -132,7 +132,7 @@ void Attempt::check_growth() {
 
 void Attempt::publish() {
   // More often at first, so that a short attempt leaves a record too.
-  if (run_.now() - last_published_ < std::clamp<Duration>(elapsed() / 20, 90ms, 500ms)) return;
+  if (!all_exited() && run_.now() - last_published_ < std::clamp<Duration>(elapsed() / 20, 90ms, 500ms)) return;
   last_published_ = run_.now();
   Live live{.attempt = request_.attempt,
             .elapsed = elapsed(),
@@ -216,6 +216,7 @@ void Attempt::check_progress() {
   } else if (state_ == State::running && stop_deadline_) {
     check_stop();
   } else if (state_ == State::running && all_exited()) {
+    publish();
     end_after(time_for_stragglers);
   } else if (state_ == State::running && linked()) {
     check_workers();

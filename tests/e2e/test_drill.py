@@ -1,5 +1,6 @@
 """`supervise drill`."""
 
+import re
 import signal
 import sys
 
@@ -51,6 +52,11 @@ def test_state_that_is_not_restored_is_named(box):
     assert " of 4096 elements; element " in named[0]
     [kept] = box.path.glob(".supervise/drill-*")
     assert box.status(kept / "killed")["restarts"] > 0
+
+
+def test_state_that_is_not_even_tracked_shows_in_the_loss(box):
+    job = drill(box, "--", *JOB, "untracked=1", code=1)
+    assert re.search(r"\n  the last loss: \d+, not 201\n  hint: track all", job.out)
 
 
 def test_a_trainer_that_never_repeats_itself_is_not_blamed_for_its_resume(box):

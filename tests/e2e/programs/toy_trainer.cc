@@ -188,6 +188,7 @@ int train() {
   const std::int64_t eval_every = setting("eval_every", 0);
   std::vector<char> hog;
   std::vector<std::vector<char>> leaked;
+  double loss = 1;
   worker.total_steps(steps);
 
   auto done = worker.restore();
@@ -212,7 +213,8 @@ int train() {
     std::this_thread::sleep_for(std::chrono::microseconds(setting("pace", 2000)));
     barrier.wait();
     model.update(data);
-    worker.step(done >= setting("nan_loss_from", steps) || action == "nan-loss" ? std::nan("") : 1.0);
+    loss += static_cast<double>(setting("untracked", 0));
+    worker.step(done >= setting("nan_loss_from", steps) || action == "nan-loss" ? std::nan("") : loss);
     if (worker.rank() == 0 && (done + 1) % 10 == 0) say(fmt::format("step {}", done + 1));
   }
   if (fault("finish", 0).empty() && worker.rank() == 0 && !worker.stopping())
