@@ -65,7 +65,7 @@ void RecordReader::on(const event::Failure& event) {
   if (find(event.attempt) == nullptr) on(event::Attempt{.attempt = event.attempt});
   AttemptRecord& attempt = *find(event.attempt);
   attempt.failure = event;
-  if (open_) attempt.end = std::min(attempt.end, attempt.begin + event.lasted);
+  if (open_) attempt.end = std::min<Seconds>(attempt.end, attempt.begin + event.lasted);
   const Diagnosis& diagnosis = event.failure.diagnosis;
   if (attempt.ready) attempt.last_step = std::max(attempt.last_step, diagnosis.step);
   open_ = false;

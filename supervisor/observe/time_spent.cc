@@ -8,16 +8,20 @@ namespace {
 
 /// When the attempt finished a step that is short of its last.
 Seconds time_of(std::int64_t step, const AttemptRecord& attempt, Seconds ready) {
-  using Point = std::pair<Seconds, double>;
+  struct Point {
+    Seconds time;
+    std::int64_t step;
+  };
   Point before{ready, attempt.first_step()};
   Point after{attempt.end, *attempt.last_step};
   for (const Sample& sample : attempt.samples) {
     if (!sample.step) continue;
-    (*sample.step <= step ? before : after) = {attempt.begin + sample.elapsed, *sample.step};
+    (*sample.step <= step ? before : after) = Point{attempt.begin + sample.elapsed, *sample.step};
     if (*sample.step > step) break;
   }
-  const double share = (static_cast<double>(step) - before.second) / std::max(1.0, after.second - before.second);
-  return std::clamp(before.first + share * (after.first - before.first), ready, attempt.end);
+  const auto ahead = [&](std::int64_t later) { return static_cast<double>(later) - static_cast<double>(before.step); };
+  const double share = ahead(step) / std::max(1.0, ahead(after.step));
+  return std::clamp<Seconds>(before.time + share * (after.time - before.time), ready, attempt.end);
 }
 
 void add_kept_work(const AttemptRecord& attempt, const Stages& stages, TimeSpent& spent) {
