@@ -33,8 +33,15 @@ constexpr const char* drill_help =
 
   supervise drill [OPTIONS] -- COMMAND...
 
-The options are those of `supervise --help`. It runs on one node, and adapts nothing. Its runs go in a new folder under
---run-dir or .supervise/, which is removed if they agree.
+It runs on one node, and adapts nothing. It also takes the other options of `supervise --help`.
+
+Options:
+  -h,--help                    print this help
+  -n RANKS                     ranks, with torchrun's environment: N, gpu, cpu or auto
+  --run-dir DIR                put its runs in a new folder here, which is removed if they agree (.supervise)
+  --checkpoint-every WHEN      steps, or a time such as 2s (about 14 times in the job)
+  --knob SPEC                  for a trainer with no Worker, its resume flag: resume=FLAG
+  --config FILE                read options and knobs from a TOML file
 
 Exit codes:
   0         it resumes exactly
