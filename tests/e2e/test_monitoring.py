@@ -92,7 +92,7 @@ def test_status_shows_speed_time_left_memory_and_what_is_saved(box):
     assert "of 1.0 GiB" in rows["memory"]
     assert re.fullmatch(r"step \d+0 in memory, step \d+0 on disk", rows["saved"])
     assert rows["knobs"] == "micro_batch=4"
-    assert rows["failure"].startswith("killed: rank 0 was killed")
+    assert rows["failure"].startswith("killed: the trainer was killed")
     job.send(signal.SIGTERM)
     job.ends(75)
     assert box.status()["seconds_left"] is None
@@ -159,7 +159,7 @@ def test_the_command_hears_of_failure_restart_and_finish(box):
     failure, restart, finish = heard = lines_of(box.path / "heard")
     assert [event["event"] for event in heard] == ["failure", "restart", "finish"]
     assert (failure["failure"]["cause"], failure["attempt"], failure["run_dir"]) == ("killed", 1, str(box.run_dir))
-    assert failure["message"].startswith("rank 0 was killed")
+    assert failure["message"].startswith("the trainer was killed")
     assert (restart["attempt"], restart["restarts"], restart["knobs"]) == (2, 1, {"micro_batch": 4})
     assert (finish["state"], finish["exit_code"], finish["step"]) == ("finished", 0, 100)
     assert all(status["failures"] for status in lines_of(box.path / "seen"))

@@ -58,7 +58,7 @@ def test_a_rescued_run_is_told_in_full(box, browser):
     assert f"{len(box.events('checkpoint'))} checkpoints" in page.text("#checkpoints")
     assert sum(float(share[:-1]) for share in page.each("#time td:last-child")) == pytest.approx(100, abs=0.5)
     assert len(page.screenshot()) > 20_000
-    assert browser.open(next(box.path.glob("*.html")), width=400).value("document.documentElement.scrollWidth") == 400
+    assert browser.open(next(box.path.glob("*.html")), width=400).value("document.documentElement.scrollWidth") <= 400
 
 
 def test_a_failed_wrapped_trainers_text_stays_text_and_its_secrets_are_masked(box, browser):
