@@ -21,6 +21,7 @@ build_wheel() {
   CMAKE_BUILD_PARALLEL_LEVEL=${SUPERVISE_JOBS:-$(nproc)} python3 -m pip wheel --no-build-isolation --no-deps \
     --wheel-dir "$root/build/wheel" "${wheel_settings[@]}" -Ccmake.define.SUPERVISE_PORTABLE_MODULE=ON "$root" >&2
   PATH=$cache/wheel-tools/bin:$PATH "$cache/wheel-tools/bin/python" "$root/supervisor/python/bundle.py" \
-    "$root"/build/wheel/supervise-*.whl "$root/build"
+    "$root"/build/wheel/supervise-*.whl "$root/build" \
+    "$(sed -n 's/^SUPERVISE_HDF5_LIBRARY:INTERNAL=//p' "$root/build/wheel/CMakeCache.txt")"
   echo "$root"/build/supervise-*.whl
 }

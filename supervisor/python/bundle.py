@@ -1,4 +1,6 @@
-"""Makes a wheel self-contained: `bundle.py WHEEL FOLDER`. It needs patchelf, objdump and the `wheel` package.
+"""Makes a wheel self-contained: `bundle.py WHEEL FOLDER HDF5`. It needs patchelf, objdump and the `wheel` package.
+
+HDF5 is the path of that library, which no binary links, since they load it on first use.
 
 auditwheel cannot do it: it never bundles libstdc++, and the toolchain's is newer than any manylinux policy allows.
 """
@@ -31,11 +33,6 @@ def libraries_of(binary: Path) -> dict[str, Path]:
     return {name: Path(path) for name, path in found if not GLIBC.match(Path(name).name) and not UNUSED.match(name)}
 
 
-def loaded_hdf5(binary: Path) -> Path:
-    """No binary links HDF5: each holds its path, and loads it on first use."""
-    return Path(re.findall(rb"(?<=\0)/[^\0]*/libhdf5[^/\0]*\.so[.\d]*(?=\0)", binary.read_bytes())[0].decode())
-
-
 def private_name(name: str, path: Path) -> str:
     """A name of our own, so that the loader never takes h5py's HDF5 for ours, or ours for its."""
     return name.replace(".so", f"-{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}.so", 1)
@@ -56,9 +53,8 @@ def copy_stripped(source: Path, target: Path) -> Path:
     return target
 
 
-def bundle(root: Path) -> None:
+def bundle(root: Path, hdf5: Path) -> None:
     module, command = root / "supervise/_native.abi3.so", root / "supervise/bin/supervise"
-    hdf5 = loaded_hdf5(command)
     libraries = libraries_of(module) | libraries_of(command) | libraries_of(hdf5) | {hdf5.name: hdf5}
     # Only the command gets this one. The module has it linked in, and leaves the trainer's process to the system's.
     runtime = copy_stripped(libraries.pop(LIBSTDCXX), command.with_name(LIBSTDCXX))
@@ -81,11 +77,11 @@ def platform_tag(root: Path) -> str:
     return f"manylinux_2_{max(map(int, re.findall(r'GLIBC_2[.]([0-9]+)', symbols)))}_{platform.machine()}"
 
 
-def main(wheel: str, folder: str) -> None:
+def main(wheel: str, folder: str, hdf5: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         output(sys.executable, "-m", "wheel", "unpack", "--dest", scratch, wheel)
         (root,) = Path(scratch).iterdir()
-        bundle(root)
+        bundle(root, Path(hdf5))
         (metadata,) = root.glob("*.dist-info/WHEEL")
         metadata.write_text(metadata.read_text().replace(f"linux_{platform.machine()}", platform_tag(root)))
         output(sys.executable, "-m", "wheel", "pack", "--dest-dir", folder, root)
