@@ -9,5 +9,5 @@ cd "$scratch"
 
 supervise --run-dir run --memory-limit 600M --checkpoint-every 20 -- span_tagger
 supervise report run report.html
-chromium-headless-shell --no-sandbox --user-data-dir=profile --hide-scrollbars --window-size=1000,1130 \
+chromium-headless-shell --no-sandbox --user-data-dir=profile --hide-scrollbars --window-size=1000,1108 \
   --screenshot="$docs/report.png" "file://$scratch/report.html"

@@ -168,8 +168,9 @@ class Drill {
     }
     if (sent == 0 || places.empty()) {
       return {Result::unknown,
-              sent == 0 || killed.history.failures.empty() ? "the job ended before a kill could land"
-                                              : "no kill was followed by a restore in the middle of training",
+              sent == 0 || killed.history.failures.empty()
+                  ? "the job ended before a kill could land"
+                  : "no kill was followed by a restore in the middle of training",
               {"hint: let the job train for a few seconds, over several times --checkpoint-every"}};
     }
     const std::string resumed =

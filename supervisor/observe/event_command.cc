@@ -21,7 +21,7 @@ using namespace std::chrono_literals;
 std::string message_for(Occasion occasion, const History& history) {
   if (occasion == Occasion::finish) {
     const event::Ended& ended = *history.ended;
-    const std::string finish = ended.state == RunState::finished ? describe_finish(history) : "";
+    std::string finish = ended.state == RunState::finished ? describe_finish(history) : "";
     if (!finish.empty()) return finish;
     return fmt::format("{}{}{}", to_string(ended.state), ended.reason.empty() ? "" : ": ", ended.reason);
   }
@@ -60,9 +60,7 @@ std::string describe_event(Occasion occasion, const std::filesystem::path& run_d
 }
 
 EventCommand::EventCommand(Descriptor runner, EventLoop& events, Warn warn)
-    : runner_(std::move(runner)),
-      warn_(std::move(warn)),
-      warnings_(events.when_readable(runner_.get(), [this] {
+    : runner_(std::move(runner)), warn_(std::move(warn)), warnings_(events.when_readable(runner_.get(), [this] {
         if (!pass_warning_on()) warnings_.reset();
       })) {}
 

@@ -55,7 +55,7 @@ std::vector<std::string> last_lines(std::string text, Output output, const Redac
 }  // namespace
 
 void save_log_tail(const std::filesystem::path& attempt_folder, int rank, Output output, const Redactor& redactor) try {
-  if (auto text = read_tail(log_file(attempt_folder, rank), window)) {
+  if (auto text = read_tail(log_file(attempt_folder, rank), window); text && (rank == 0 || !text->empty())) {
     const LogTail tail{.rank = rank, .lines = last_lines(std::move(*text), output, redactor)};
     replace_file(attempt_folder / file_name, json::dump(json::encode(tail)) + '\n', 0600);
   } else if (rank != 0) {

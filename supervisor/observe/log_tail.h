@@ -25,7 +25,7 @@ struct LogTail {
 
 enum class Output { growing, complete };
 
-/// Takes it from rank 0's log if `rank` has none of its own. Errors lose the tail and nothing else.
+/// Takes it from rank 0's log if `rank` has printed nothing. Errors lose the tail and nothing else.
 void save_log_tail(const std::filesystem::path& attempt_folder, int rank, Output output, const Redactor& redactor);
 
 std::optional<LogTail> read_log_tail(const std::filesystem::path& attempt_folder);

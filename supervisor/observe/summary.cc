@@ -113,7 +113,12 @@ std::string describe_next_time(const History& history) {
     const Knob* declared = history.linked ? policies::find_knob(history.linked->knobs, knob.name) : nullptr;
     declared != nullptr ? settings.add_declared(*declared, *adapted->second) : settings.add(knob, *adapted->second);
   }
-  return settings.text();
+  const std::string text = settings.text();
+  // A kill with no evidence is only presumed to be for memory.
+  const bool presumed = std::ranges::all_of(history.failures, [](const PastFailure& failure) {
+    return failure.decision.changes.empty() || failure.diagnosis.cause == Cause::killed;
+  });
+  return presumed && !text.empty() ? "if the cause was memory, " + text : text;
 }
 
 std::string closing_summary(const History& history, const RunRecord& record) {

@@ -74,7 +74,8 @@ def test_the_closing_summary_spells_the_flags_as_the_trainer_does(box):
 def test_the_closing_summary_counts_the_steps_done_again(box):
     job = box.supervise("--checkpoint-every", 50, "--", TOY, "at=step:70:0:kill").ends()
     resumed = box.events("restored")[0]["step"]
-    assert f"with {70 - resumed} steps done again\n  next time: set the trainer's micro_batch to 4\n" in job.err
+    assert f"with {70 - resumed} steps done again\n" in job.err
+    assert "next time: if the cause was memory, set the trainer's micro_batch to 4\n" in job.err
 
 
 def test_status_shows_speed_time_left_memory_and_what_is_saved(box):

@@ -88,6 +88,14 @@ raise ValueError(sys.argv[3])
     assert "Gave up" in page.text(".callout")
 
 
+def test_the_output_of_rank_0_stands_in_for_a_silent_ranks(box, browser):
+    script = "[ $RANK = 0 ] && echo hello && touch said && exec sleep 1000; until [ -e said ]; do :; done; exit 3"
+    box.supervise("-n", 2, "--", "sh", "-c", script).ends(3)
+    page = show(box, browser)
+    assert "rank 1 failed" in page.text("#attempt-1 h3")
+    assert page.text("#attempt-1 pre") == "hello\n"
+
+
 def test_a_running_job_and_one_whose_supervisor_was_killed(box, browser):
     script = "import os, time; print('key', os.environ['API_TOKEN']); time.sleep(1000)"
     job = box.supervise("--", *python(script), env={"API_TOKEN": "first-secret"})
