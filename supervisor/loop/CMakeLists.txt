@@ -6,6 +6,7 @@ target_sources(supervise_supervisor PRIVATE
   knob_set.cc
   narration.cc
   node_map.cc
+  post_mortem.cc
   restorer.cc
   run_loop.cc
   schedule.cc

@@ -6,10 +6,10 @@
 #include <csignal>
 
 #include "policies/decision/decide.h"
-#include "policies/diagnosis/diagnose.h"
 #include "policies/diagnosis/wording.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/loop/narration.h"
+#include "supervisor/loop/post_mortem.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
@@ -18,8 +18,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration long_life = 10min;
-// Of its memory limit, when a node was last heard of.
-constexpr double nearly_full = 0.9;
 
 bool sets_checkpoint_options(const Options& options) {
   const Keep usual;
@@ -272,59 +270,13 @@ bool RunLoop::made_progress() const {
   return remains_.lasted > std::max(long_life, history.last_lifetime * 11 / 10);
 }
 
-Diagnosis RunLoop::diagnose() {
-  policies::Evidence& evidence = remains_.evidence;
-  Diagnosis diagnosis = policies::diagnose(evidence, run_.options.signatures);
-  if (evidence.finding && evidence.finding->cause == Cause::host_memory) {
-    diagnosis.exit_code = policies::Ending{.signal = SIGKILL}.shell_code();
-  }
-  if (attempt_ && attempt_->failed_silently() && diagnosis.summary.ends_with("exited with code 1")) {
-    diagnosis.summary = "it ended without saving its last step";
-    diagnosis.evidence.clear();
-    diagnosis.advice = "End the trainer with `return worker.finish();`.";
-  }
-  if (!attempt_) return diagnose_recovered(std::move(diagnosis));
+Diagnosis RunLoop::diagnose() const {
+  if (!attempt_) return diagnose_recovered(run_, remains_.evidence);
+  const auto ranks = knobs_.ranks(run_.history);
+  Diagnosis diagnosis = diagnose_attempt(run_, *attempt_, ranks, remains_.evidence);
   const bool symptom = diagnosis.cause == Cause::peer_lost || diagnosis.cause == Cause::hang;
-  if (loss_ && (symptom || !failed_before_loss_)) return diagnose_loss();
-  const NodeMap& nodes = run_.node_map;
-  if (nodes.nodes() > 1 && diagnosis.rank && !evidence.own_ranks) {
-    const int node = nodes.node_of(*diagnosis.rank, knobs_.ranks(run_.history));
-    diagnosis.evidence.push_back(fmt::format("rank {} is on {}", *diagnosis.rank, nodes.name(node)));
-  }
-  return diagnosis;
-}
-
-Diagnosis RunLoop::diagnose_loss() {
-  const std::string node = run_.node_map.name(loss_->node);
-  const policies::MemoryEvidence& memory = remains_.evidence.memory;
-  const auto held = static_cast<double>(memory.history.empty() ? 0 : memory.history.back().bytes);
-  const bool full = memory.limit && held >= nearly_full * static_cast<double>(*memory.limit);
-  const auto& past = run_.history.failures;
-  const bool again = !made_progress() && !past.empty() && past.back().diagnosis.summary.ends_with(" was lost");
-  // Kubernetes kills the whole container on one OOM, and all that shows from here is a connection that closes.
-  const Cause cause = !loss_->died ? Cause::peer_lost
-                      : full       ? Cause::host_memory
-                      : again      ? Cause::killed
-                                   : Cause::peer_lost;
-  const Seat seat = run_.node_map.seats(knobs_.ranks(run_.history)).at(static_cast<std::size_t>(loss_->node));
-  remains_.evidence.finding = {cause, seat.first, fmt::format("{} {}", node, loss_->how)};
-  Diagnosis diagnosis = policies::diagnose(remains_.evidence);
-  if (cause != Cause::host_memory) diagnosis.summary = node + " was lost";
-  if (remains_.evidence.own_ranks) diagnosis.rank.reset();
-  return diagnosis;
-}
-
-Diagnosis RunLoop::diagnose_recovered(Diagnosis diagnosis) {
-  policies::Evidence& evidence = remains_.evidence;
-  // An error that a rank printed is not what killed the supervisor.
-  if (diagnosis.cause != Cause::killed && diagnosis.cause != Cause::host_memory &&
-      diagnosis.cause != Cause::preempted) {
-    for (policies::RankEvidence& rank : evidence.ranks) rank.output.clear();
-    diagnosis = policies::diagnose(evidence);
-  }
-  diagnosis.rank.reset();
-  diagnosis.evidence.emplace_back("the supervisor died with it, as when a whole container is killed");
-  return diagnosis;
+  if (!loss_ || (failed_before_loss_ && !symptom)) return diagnosis;
+  return diagnose_loss(run_, *loss_, made_progress(), ranks, remains_.evidence);
 }
 
 void RunLoop::on_failure() {

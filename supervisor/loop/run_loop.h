@@ -59,9 +59,7 @@ class RunLoop final : public PoolEvents {
   void judge();
   void on_success();
   void on_failure();
-  [[nodiscard]] Diagnosis diagnose();
-  [[nodiscard]] Diagnosis diagnose_recovered(Diagnosis diagnosis);
-  [[nodiscard]] Diagnosis diagnose_loss();
+  [[nodiscard]] Diagnosis diagnose() const;
   [[nodiscard]] bool made_progress() const;
   void reject_restore_point(event::Failure& event);
   void conclude(event::Ended ending);

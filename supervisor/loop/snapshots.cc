@@ -156,7 +156,7 @@ bool Snapshots::answer(int rank, const from_rank::Want& want) {
 bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
   std::optional<int> slot;
   if (slot_count_ > 0) {
-    slot = committer_.slots.claim(*slot_count_, purpose != Purpose::periodic);
+    slot = committer_.slots.claim(*slot_count_, purpose != Purpose::periodic || hurried_);
     if (!slot) return false;
     mapped_.at(static_cast<std::size_t>(*slot)) = true;
   } else if (!committer_.idle()) {

@@ -30,7 +30,7 @@ struct Growth : testing::Test {
 
 TEST_F(Growth, EndsTheAttemptOnTheLastSnapshotThatFits) {
   std::int64_t bytes = limit / 2;
-  for (; host.plans.size() == 1; bytes += limit / 100) step_holding(bytes);
+  for (; host.plans.size() == 1 && bytes < 2 * limit; bytes += limit / 100) step_holding(bytes);
   EXPECT_GT(bytes, limit * 97 / 100);
   EXPECT_LE(bytes, limit * 101 / 100);
   EXPECT_EQ(host.recorded<event::Failure>().at(0).failure.diagnosis.cause, Cause::host_memory);

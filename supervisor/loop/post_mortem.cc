@@ -1,0 +1,71 @@
+#include "supervisor/loop/post_mortem.h"
+
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "policies/diagnosis/diagnose.h"
+
+namespace supervise::supervisor {
+namespace {
+
+// Of its memory limit, when a node was last heard of.
+constexpr double nearly_full = 0.9;
+constexpr std::string_view was_lost = " was lost";
+
+/// Kubernetes kills the whole container on one OOM, and all that shows from here is a connection that closes.
+Cause cause_of(const NodeLoss& loss, const policies::MemoryEvidence& memory, bool again) {
+  if (!loss.died) return Cause::peer_lost;
+  const auto held = static_cast<double>(memory.history.empty() ? 0 : memory.history.back().bytes);
+  if (memory.limit && held >= nearly_full * static_cast<double>(*memory.limit)) return Cause::host_memory;
+  return again ? Cause::killed : Cause::peer_lost;
+}
+
+}  // namespace
+
+Diagnosis diagnose_attempt(const Run& run, const Attempt& attempt, std::optional<int> ranks,
+                           const policies::Evidence& evidence) {
+  Diagnosis diagnosis = policies::diagnose(evidence, run.options.signatures);
+  if (evidence.finding && evidence.finding->cause == Cause::host_memory) {
+    diagnosis.exit_code = policies::Ending{.signal = SIGKILL}.shell_code();
+  }
+  if (attempt.failed_silently() && diagnosis.summary.ends_with("exited with code 1")) {
+    diagnosis.summary = "it ended without saving its last step";
+    diagnosis.evidence.clear();
+    diagnosis.advice = "End the trainer with `return worker.finish();`.";
+  }
+  if (run.node_map.nodes() > 1 && diagnosis.rank && !evidence.own_ranks) {
+    const int node = run.node_map.node_of(*diagnosis.rank, ranks);
+    diagnosis.evidence.push_back(fmt::format("rank {} is on {}", *diagnosis.rank, run.node_map.name(node)));
+  }
+  return diagnosis;
+}
+
+Diagnosis diagnose_recovered(const Run& run, policies::Evidence evidence) {
+  Diagnosis diagnosis = policies::diagnose(evidence, run.options.signatures);
+  // An error that a rank printed is not what killed the supervisor.
+  if (diagnosis.cause != Cause::killed && diagnosis.cause != Cause::host_memory &&
+      diagnosis.cause != Cause::preempted) {
+    for (policies::RankEvidence& rank : evidence.ranks) rank.output.clear();
+    diagnosis = policies::diagnose(evidence);
+  }
+  diagnosis.rank.reset();
+  diagnosis.evidence.emplace_back("the supervisor died with it, as when a whole container is killed");
+  return diagnosis;
+}
+
+Diagnosis diagnose_loss(const Run& run, const NodeLoss& loss, bool made_progress, std::optional<int> ranks,
+                        policies::Evidence evidence) {
+  const std::string node = run.node_map.name(loss.node);
+  const auto& past = run.history.failures;
+  const bool again = !made_progress && !past.empty() && past.back().diagnosis.summary.ends_with(was_lost);
+  const Cause cause = cause_of(loss, evidence.memory, again);
+  const Seat seat = run.node_map.seats(ranks).at(static_cast<std::size_t>(loss.node));
+  evidence.finding = {cause, seat.first, fmt::format("{} {}", node, loss.how)};
+  Diagnosis diagnosis = policies::diagnose(evidence);
+  if (cause != Cause::host_memory) diagnosis.summary = node + std::string(was_lost);
+  if (evidence.own_ranks) diagnosis.rank.reset();
+  return diagnosis;
+}
+
+}  // namespace supervise::supervisor
