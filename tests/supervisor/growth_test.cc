@@ -30,7 +30,8 @@ struct Growth : testing::Test {
 
 TEST_F(Growth, EndsTheAttemptOnTheLastSnapshotThatFits) {
   std::int64_t bytes = limit / 2;
-  for (; host.plans.size() == 1 && bytes < 2 * limit; bytes += limit / 100) step_holding(bytes);
+  for (; host.recorded<event::Failure>().empty() && bytes < 2 * limit; bytes += limit / 100) step_holding(bytes);
+  while (host.job) host.writer_done();
   EXPECT_GT(bytes, limit * 97 / 100);
   EXPECT_LE(bytes, limit * 101 / 100);
   EXPECT_EQ(host.recorded<event::Failure>().at(0).failure.diagnosis.cause, Cause::host_memory);
