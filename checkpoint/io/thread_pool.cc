@@ -8,17 +8,14 @@
 #include <csignal>
 #include <utility>
 
+#include "checkpoint/io/cores.h"
+
 namespace supervise::checkpoint {
 namespace {
 
 // Enough to outrun a disk, and few enough that their buffers stay small.
 constexpr int max_lanes = 8;
 constexpr int max_lanes_of_all_peers = 16;
-
-int usable_cores() {
-  cpu_set_t cores;
-  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : max_lanes;
-}
 
 /// Stays awake at first. The next task is usually microseconds away, and in a virtual machine a thread that is woken
 /// often lands on its waker's core, where the two then take turns.
@@ -45,8 +42,8 @@ void send_to_another_core(std::thread& thread) {
 }
 
 ThreadPool::ThreadPool(int peers)
-    : lanes_(static_cast<std::size_t>(
-          std::clamp(std::min(usable_cores(), max_lanes_of_all_peers) / std::max(peers, 1), 1, max_lanes))) {}
+    : lanes_(static_cast<std::size_t>(std::clamp(
+          std::min(allowed_cores().value_or(max_lanes), max_lanes_of_all_peers) / std::max(peers, 1), 1, max_lanes))) {}
 
 ThreadPool::~ThreadPool() {
   {

@@ -1,7 +1,6 @@
 #include "supervisor/config/ranks.h"
 
 #include <fmt/format.h>
-#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <limits>
 #include <thread>
 
+#include "checkpoint/io/cores.h"
 #include "checkpoint/io/descriptor.h"
 #include "checkpoint/io/shared_library.h"
 #include "policies/knobs/spelling.h"
@@ -56,11 +56,7 @@ int count_gpus() {
   return count;
 }
 
-int count_cpus() {
-  cpu_set_t allowed{};
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
+int count_cpus() { return allowed_cores().value_or(static_cast<int>(std::thread::hardware_concurrency())); }
 
 }  // namespace
 

@@ -5,10 +5,10 @@
 
 #include <csignal>
 
-#include "policies/diagnosis/wording.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/loop/narration.h"
 #include "supervisor/node/vetting.h"
+#include "supervisor/pool/ending.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -110,8 +110,7 @@ void Node::submit(const WriterJob& job, const Files& files) try {
     writer_.emplace(events_, std::move(how), [this](const FromWriter& message) { listener_->on_writer(message); });
     writer_exit_ = reaper_.watch(writer_->pid(), [this](policies::Ending ending) {
       writer_.reset();
-      listener_->on_writer_died(ending.signal != 0 ? "was killed by " + policies::signal_name(ending.signal)
-                                                   : fmt::format("exited with code {}", ending.code));
+      listener_->on_writer_died(ending_in_words(ending));
     });
   }
   writer_->submit(job, files);

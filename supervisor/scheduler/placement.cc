@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "supervise/error.h"
+#include "supervisor/base/units.h"
 #include "supervisor/run_dir/run_directory.h"
 #include "supervisor/scheduler/host_list.h"
 #include "supervisor/scheduler/kubernetes.h"
@@ -49,8 +50,8 @@ bool names_a_later_node(const std::string& master, const SlurmStep& step) {
 void place_in_step(Cluster& cluster, const SlurmJob& job, const SlurmStep& step) {
   const bool placed_by_hand = cluster.nodes == 1 || (cluster.nodes && cluster.node_rank);
   if (step.tasks > step.nodes && !placed_by_hand) {
-    throw Error(fmt::format("srun started {} tasks on {} node{}, but one supervise starts all the ranks of a node",
-                            step.tasks, step.nodes, step.nodes == 1 ? "" : "s"),
+    throw Error(fmt::format("srun started {} tasks on {}, but one supervise starts all the ranks of a node", step.tasks,
+                            counted(step.nodes, "node")),
                 "use --ntasks-per-node=1, and give that task all the CPUs and GPUs; for separate runs, --standalone");
   }
   cluster.nodes = cluster.nodes.value_or(step.nodes);

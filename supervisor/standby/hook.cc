@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "supervisor/base/little_endian.h"
 #include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
@@ -19,12 +20,10 @@ struct SourceFile {
   std::string_view text;
 };
 
-template <int Bytes>
-std::string little_endian(std::initializer_list<std::size_t> numbers) {
+template <std::size_t Bytes>
+std::string fields(std::initializer_list<std::size_t> numbers) {
   std::string bytes;
-  for (const std::size_t number : numbers) {
-    for (int byte = 0; byte < Bytes; ++byte) bytes += static_cast<char>(number >> (8 * byte));
-  }
+  for (const std::size_t number : numbers) bytes += to_little_endian(number, Bytes);
   return bytes;
 }
 
@@ -37,15 +36,14 @@ std::string zip(std::initializer_list<SourceFile> files) {
   for (const auto& [name, text] : files) {
     boost::crc_32_type crc;
     crc.process_bytes(text.data(), text.size());
-    const std::string header = little_endian<2>({version, 0, 0, 0, new_year_1980}) +
-                               little_endian<4>({crc.checksum(), text.size(), text.size()}) +
-                               little_endian<2>({name.size(), 0});
-    directory += "PK\1\2" + little_endian<2>({version}) + header + little_endian<2>({0, 0, 0}) +
-                 little_endian<4>({0, contents.size()}) + std::string(name);
+    const std::string header = fields<2>({version, 0, 0, 0, new_year_1980}) +
+                               fields<4>({crc.checksum(), text.size(), text.size()}) + fields<2>({name.size(), 0});
+    directory += "PK\1\2" + fields<2>({version}) + header + fields<2>({0, 0, 0}) + fields<4>({0, contents.size()}) +
+                 std::string(name);
     contents += "PK\3\4" + header + std::string(name) + std::string(text);
   }
-  return contents + directory + "PK\5\6" + little_endian<2>({0, 0, files.size(), files.size()}) +
-         little_endian<4>({directory.size(), contents.size()}) + little_endian<2>({0});
+  return contents + directory + "PK\5\6" + fields<2>({0, 0, files.size(), files.size()}) +
+         fields<4>({directory.size(), contents.size()}) + fields<2>({0});
 }
 
 }  // namespace

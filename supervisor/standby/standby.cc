@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "policies/diagnosis/wording.h"
+#include "supervisor/pool/ending.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -201,8 +201,7 @@ void Standby::on_reaped(pid_t pid, policies::Ending ending) {
   if (sacrificed_.exchange(false)) yield_memory();
   if (std::ranges::any_of(ranks_, had_it)) {
     if (ending.signal == SIGKILL) kills_.push_back(Clock::now());
-    give_up(ending.signal != 0 ? "the standby was killed by " + policies::signal_name(ending.signal)
-                               : fmt::format("the standby exited with code {}", ending.code));
+    give_up("the standby " + ending_in_words(ending));
   }
   const std::scoped_lock lock(mutex_);
   std::erase_if(sessions_, is_gone);

@@ -6,7 +6,9 @@
 #include <ctime>
 #include <sstream>
 
+#include "checkpoint/io/cores.h"
 #include "supervisor/base/numbers.h"
+#include "supervisor/base/units.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -29,8 +31,7 @@ std::optional<double> read_quota() {
 
 double usable_cores() {
   static const std::optional<double> quota = read_quota();
-  cpu_set_t allowed;
-  const double cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+  const double cores = allowed_cores().value_or(CPU_SETSIZE);
   return std::min(cores, quota.value_or(cores));
 }
 
@@ -47,7 +48,7 @@ void CoreUse::restart() {
 }
 
 CoreUse::Reading CoreUse::read() const {
-  const std::chrono::duration<double> work = work_by(CLOCK_PROCESS_CPUTIME_ID) - work_at_start_;
+  const Seconds work = work_by(CLOCK_PROCESS_CPUTIME_ID) - work_at_start_;
   const double cores = usable_cores();
   const double used = std::clamp(peers_ * work / std::max(Clock::now() - start_, Duration(1)), 0.0, cores);
   return {used / cores, cores - used};

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "policies/knobs/spelling.h"
+#include "supervisor/base/little_endian.h"
 #include "supervisor/wrap/files/document.h"
 
 namespace supervise::supervisor {
@@ -47,12 +48,6 @@ class File {
   std::uint64_t size_ = 0;
 };
 
-std::uint64_t little_endian(std::string_view bytes) {
-  std::uint64_t value = 0;
-  for (auto i = bytes.size(); i-- > 0;) value = value << 8U | static_cast<unsigned char>(bytes[i]);
-  return value;
-}
-
 std::optional<Document::Entries> json_in(const std::string& text) {
   try {
     return json_format().read(text);
@@ -66,11 +61,11 @@ Verdict check_zip(File& file) {
   const std::string tail = file.tail(22 + 65535);
   const auto at = tail.rfind("PK\5\6");
   return whole_if(at != std::string::npos && at + 22 <= tail.size() &&
-                  at + 22 + little_endian(tail.substr(at + 20, 2)) == tail.size());
+                  at + 22 + from_little_endian(tail.substr(at + 20, 2)) == tail.size());
 }
 
 Verdict check_safetensors(File& file) {
-  const auto header = little_endian(file.read(0, 8));
+  const auto header = from_little_endian(file.read(0, 8));
   const auto entries = header <= largest_json ? json_in(file.read(8, header)) : std::nullopt;
   if (!entries) return Verdict::torn;
   std::int64_t end = 0;
@@ -85,7 +80,7 @@ Verdict check_hdf5(File& file) {
   const std::string block = file.read(0, 64);
   if (block.size() < 64) return Verdict::torn;
   const std::size_t at = block[8] == 0 ? 40 : block[8] == 1 ? 44 : 28;
-  return whole_if(little_endian(block.substr(at, 8)) <= file.size());
+  return whole_if(from_little_endian(block.substr(at, 8)) <= file.size());
 }
 
 Verdict check_file(const fs::path& path) {
