@@ -2,9 +2,9 @@
 
 import json
 import sys
-import time
 
 import torch
+from report import timed
 
 import supervise
 
@@ -22,12 +22,6 @@ class State:
 
     def load_state_dict(self, _):
         raise AssertionError("the timed run was restarted")
-
-
-def timed(action):
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 def compute():

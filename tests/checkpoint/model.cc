@@ -2,22 +2,7 @@
 
 #include <fcntl.h>
 
-#include <cstdlib>
-
-#include "checkpoint/io/posix.h"
-
 namespace supervise::checkpoint::testing {
-
-TemporaryFolder::TemporaryFolder() {
-  std::string name = std::filesystem::temp_directory_path() / "supervise-test-XXXXXX";
-  if (::mkdtemp(name.data()) == nullptr) throw_errno("create", name);
-  path_ = name;
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
 
 std::vector<float> noise(std::size_t count, std::uint64_t seed) {
   std::uint64_t state = (seed + 1) * 0xd134'2543'de82'ef95;

@@ -9,22 +9,9 @@
 
 #include "checkpoint/slot/slot.h"
 #include "checkpoint/store/store.h"
+#include "tests/temporary_folder.h"
 
 namespace supervise::checkpoint::testing {
-
-/// A folder that is deleted with all in it.
-class TemporaryFolder {
- public:
-  TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
-
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
-};
 
 /// Roughly normal numbers, the same on every machine.
 std::vector<float> noise(std::size_t count, std::uint64_t seed);

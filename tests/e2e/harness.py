@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -27,6 +28,11 @@ def wait_for(condition, what="a condition"):
 
 def python(source):
     return [sys.executable, "-c", source]
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def environment_of(pid):
@@ -144,6 +150,10 @@ class Sandbox:
 
     def tool(self, *arguments, code=0, **popen):
         return self.start(SUPERVISE, *arguments, **popen).ends(code)
+
+    def undisturbed(self, *options):
+        """The weights on which the toy trainer ends when nothing happens to it."""
+        return weights(self.start(TOY, "pace=0", "run_dir=undisturbed", *options).ends().out)
 
     def query(self, verb, run_dir=None):
         command = [SUPERVISE, verb, "--json", run_dir or self.run_dir]

@@ -134,7 +134,7 @@ def test_an_explicit_run_directory_resumes_and_says_that_the_command_changed(box
     assert [checkpoint["step"] for checkpoint in box.checkpoints()][-1:] == [30]
     longer = box.supervise("--", TOY, "steps=60").ends()
     assert "command has changed" in longer.err
-    assert weights(longer.out) == weights(box.start(TOY, "steps=60").ends().out)
+    assert weights(longer.out) == box.undisturbed("steps=60")
 
 
 def test_fresh_sets_the_old_run_aside_and_leaves_the_users_files(box):

@@ -61,7 +61,7 @@ def test_sigterm_saves_and_the_next_pod_finishes(box):
     box.go()
     job.ends(75)
     assert message(box) == f"stopped by SIGTERM with step {box.saved_step()} saved"
-    assert weights(pod(box, *command).ends().out) == weights(box.start(TOY).ends().out)
+    assert weights(pod(box, *command).ends().out) == box.undisturbed()
     assert message(box) == "finished at step 100"
 
 

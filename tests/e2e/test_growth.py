@@ -10,7 +10,7 @@ def test_a_leak_is_saved_and_restarted_before_it_reaches_the_limit(box):
     assert (box.causes(), box.status()["knobs"]) == (["host-memory"], {})
     assert "as in a leak" in job.err
     assert box.events("restored")[0]["step"] > 150
-    assert weights(job.out) == weights(box.start(TOY, "pace=0", "run_dir=undisturbed", "steps=250").ends().out)
+    assert weights(job.out) == box.undisturbed("steps=250")
 
 
 def test_a_job_that_levels_off_near_its_limit_is_left_alone(box):

@@ -39,4 +39,4 @@ def test_a_superseded_owner_commits_and_deletes_nothing(box):
     old.send(signal.SIGCONT)
     assert "another supervisor has taken over the run" in old.ends(75).err
     assert {path: path.read_bytes() for path in [files[0], *(box.run_dir / "checkpoints").iterdir()]} == before
-    assert weights(new.out) == weights(box.start(TOY, "pace=0", "run_dir=undisturbed", "steps=60").ends().out)
+    assert weights(new.out) == box.undisturbed("steps=60")

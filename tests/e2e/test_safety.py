@@ -13,10 +13,6 @@ LARGE = f"weights={8 * MIB}"
 MODES = {2: "1G", 1: "170M", 0: "100M"}
 
 
-def undisturbed(box, *options):
-    return weights(box.start(TOY, "pace=0", "run_dir=undisturbed", *options).ends().out)
-
-
 def slots_held(job):
     """The slots that a rank maps."""
     with open(f"/proc/{job.rank(0)}/maps") as maps:
@@ -45,7 +41,7 @@ def test_the_memory_mode_follows_the_headroom_and_survives_a_death_mid_copy(box,
     assert box.causes() == ["native-crash"]
     [restored] = box.events("restored")
     assert (restored["step"], restored["from_memory"]) == (20, slots == 2)
-    assert weights(job.out) == undisturbed(box, LARGE, "steps=60")
+    assert weights(job.out) == box.undisturbed(LARGE, "steps=60")
     box.tool("verify", "run")
 
 
@@ -79,7 +75,7 @@ def test_no_other_process_can_write_to_a_slot(box):
         with pytest.raises(PermissionError), open(path, "r+b", buffering=0) as slot:
             slot.write(b"scribble")
     os.kill(job.rank(1), signal.SIGKILL)
-    assert weights(job.ends().out) == undisturbed(box)
+    assert weights(job.ends().out) == box.undisturbed()
 
 
 def test_a_killed_writer_is_replaced(box):
@@ -105,7 +101,7 @@ def test_all_ranks_fall_back_together_and_the_damaged_checkpoint_never_returns(b
     job = box.supervise("-n", 2, "--", TOY, "steps=30").ends()
     assert "passing over a damaged checkpoint" in job.err
     assert job.out.count("begins at 20 ") == 2
-    assert weights(job.out) == undisturbed(box, "steps=30")
+    assert weights(job.out) == box.undisturbed("steps=30")
     assert box.checkpoints()[-1]["step"] == 30
     box.tool("verify", "run")
 
@@ -113,7 +109,7 @@ def test_all_ranks_fall_back_together_and_the_damaged_checkpoint_never_returns(b
 @pytest.mark.parametrize("damage", ["flip", "delete"])
 def test_no_single_damaged_file_costs_the_run(box, damage):
     train_in_stages(box, 10, 20, 30, 40)
-    expected = undisturbed(box, "steps=50")
+    expected = box.undisturbed("steps=50")
     original = box.run_dir.rename(box.path / "original")
     for name in sorted(os.listdir(original / "checkpoints")):
         box.start("sh", "-c", "rm -rf run; cp -r original run").ends()

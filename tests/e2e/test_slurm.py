@@ -143,7 +143,7 @@ def test_after_a_requeue_the_run_goes_on_adapted_and_fresh_does_not_strike_again
     slurm.restart(2)
     again = box.supervise(*command).ends()
     assert re.search(r"begins at [1-9]\d* with micro-batch 4", again.out), again
-    assert weights(again.out) == weights(box.start(TOY, "steps=60").ends().out)
+    assert weights(again.out) == box.undisturbed("steps=60")
     assert [path.name for path in (box.run_dir / "previous").iterdir()] == ["1"]
 
 

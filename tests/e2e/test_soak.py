@@ -41,7 +41,7 @@ def test_random_kills_end_on_the_undisturbed_weights(box):
     steps = f"steps={box.status()['step'] + 10}"
     print(f"{dict(kills)}, {steps}")
     last = box.supervise(*options, *trainer, steps).ends()
-    assert weights(last.out) == weights(box.start(TOY, "weights=500000", "pace=0", steps).ends().out)
+    assert weights(last.out) == box.undisturbed("weights=500000", steps)
     assert set(box.causes()) <= {"killed"}
     box.tool("verify", "run")
     # A step that was once reported durable is never gone back on.

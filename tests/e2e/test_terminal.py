@@ -170,7 +170,7 @@ def test_sigterm_saves_the_step_that_all_ranks_stop_on(box, target):
     steps = f"steps={step + 10}"
     resumed = box.supervise("-n", 3, "--", TOY, steps).ends()
     assert f"begins at {step} " in resumed.out
-    assert weights(resumed.out) == weights(box.start(TOY, steps, "pace=0").ends().out)
+    assert weights(resumed.out) == box.undisturbed(steps)
     assert box.causes() == []
 
 

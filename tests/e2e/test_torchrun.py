@@ -3,13 +3,13 @@
 import json
 import os
 import re
-import socket
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from harness import BUILD, SUPERVISE
+from harness import BUILD, SUPERVISE, free_ports
+from pages import page
 
 SCRIPT = """\
 import json, os, sys
@@ -24,11 +24,6 @@ def script(box):
 
 def ranks(job):
     return sorted((json.loads(line) for line in job.ends().out.splitlines()), key=lambda rank: rank.get("RANK"))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +56,7 @@ def test_a_usual_command_line_works(box, line, count):
     ids=["static", "c10d", "kubeflow"],
 )
 def test_a_usual_command_line_for_two_nodes_works(box, line, env):
-    port = free_port()
+    [port] = free_ports(1)
     nodes = []
     for node in range(2):
         variables = dict(word.split("=") for word in env.format(node=node, port=port).split())
@@ -136,7 +131,7 @@ def test_every_flag_of_the_installed_torchrun_is_known_and_documented(box):
     source = (Path(find_spec("torch").origin).parent / "distributed/run.py").read_text()
     flags = re.findall(r'^ +"(--?[a-z_-]+)",$', source, re.MULTILINE)
     assert len(flags) > 40
-    page = (Path(__file__).parents[2] / "docs/clusters.md").read_text()
+    documented = page("clusters.md")
     for flag in flags:
         assert "unknown option" not in box.tool("--dry-run", flag, "1", "train.py", code=None).err
-        assert re.search(f"`{flag.replace('_', '-')}[` ]", page), flag
+        assert re.search(f"`{flag.replace('_', '-')}[` ]", documented), flag

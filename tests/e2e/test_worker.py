@@ -8,17 +8,12 @@ import pytest
 from harness import TOY, weights
 
 
-@pytest.fixture
-def undisturbed(box):
-    return lambda *options: weights(box.start(TOY, "pace=0", "run_dir=undisturbed", *options).ends().out)
-
-
 def begins(job):
     return [int(step) for step in re.findall(r"rank 0 pid \d+ begins at (\d+)", job.out)]
 
 
 @pytest.mark.parametrize(("action", "cause"), [("kill", "killed"), ("segv", "native-crash")])
-def test_a_dead_rank_is_named_and_the_run_resumes_with_half_the_micro_batch(box, undisturbed, action, cause):
+def test_a_dead_rank_is_named_and_the_run_resumes_with_half_the_micro_batch(box, action, cause):
     job = box.supervise("-n", 2, "--", TOY, "eval_every=50", f"at=step:55:1:{action}").ends()
     status = box.status()
     assert [(f["cause"], f["phase"], f["rank"], f["step"]) for f in status["failures"]] == [(cause, "train", 1, 55)]
@@ -27,7 +22,7 @@ def test_a_dead_rank_is_named_and_the_run_resumes_with_half_the_micro_batch(box,
     assert 50 <= begins(job)[1] <= 55
     assert "(from memory, same samples)" in job.err
     assert "with micro-batch 4" in job.out
-    assert weights(job.out) == undisturbed()
+    assert weights(job.out) == box.undisturbed()
 
 
 def test_a_crash_is_reported_with_its_function(box):
@@ -44,20 +39,20 @@ def test_no_adapt_restarts_unchanged(box):
     "fault",
     ["setup:0:1:kill", "step:0:0:kill", "save:60:1:kill", "copy:60:1:segv", "eval:60:0:kill", "finish:0:1:kill"],
 )
-def test_a_death_anywhere_ends_on_the_undisturbed_weights(box, undisturbed, fault):
+def test_a_death_anywhere_ends_on_the_undisturbed_weights(box, fault):
     job = box.supervise("-n", 2, "--no-adapt", "--", TOY, "trap=1", "eval_every=20", f"at={fault}").ends()
     assert box.status()["restarts"] == 1
-    assert weights(job.out) == undisturbed()
+    assert weights(job.out) == box.undisturbed()
     box.tool("verify", "run")
 
 
-def test_a_death_while_loading_costs_nothing(box, undisturbed):
+def test_a_death_while_loading_costs_nothing(box):
     job = box.supervise(
         "-n", 2, "--no-adapt", "--", TOY, "eval_every=50", "at=step:50:0:kill", "at=load:0:1:kill:2"
     ).ends()
     assert begins(job) == [0, 50]
     assert [failure["phase"] for failure in box.status()["failures"]] == ["train", "startup"]
-    assert weights(job.out) == undisturbed()
+    assert weights(job.out) == box.undisturbed()
 
 
 def test_a_crash_in_evaluation_loses_no_training_and_is_evaluated_again(box):
@@ -75,9 +70,9 @@ def test_an_exception_keeps_the_phase_and_is_shown(box):
     assert box.checkpoints()[-1]["step"] == 40
 
 
-def test_only_one_rank_may_evaluate(box, undisturbed):
+def test_only_one_rank_may_evaluate(box):
     job = box.supervise("-n", 2, "--checkpoint-every", 7, "--", TOY, "eval_every=10", "lone_eval=1").ends()
-    assert weights(job.out) == undisturbed()
+    assert weights(job.out) == box.undisturbed()
     assert box.causes() == []
 
 
@@ -88,7 +83,7 @@ def test_progress_renews_the_restart_budget(box):
     assert box.status()["knobs"] == {"micro_batch": 4}
 
 
-def test_a_killed_supervisor_run_again_resumes_and_adapts(box, undisturbed):
+def test_a_killed_supervisor_run_again_resumes_and_adapts(box):
     command = ["-n", 2, "--checkpoint-every", 10, "--", TOY, "at=step:55:0:wait"]
     job = box.supervise(*command)
     job.until(lambda: box.saved_step() > 0)
@@ -97,7 +92,7 @@ def test_a_killed_supervisor_run_again_resumes_and_adapts(box, undisturbed):
     again = box.supervise(*command).ends()
     assert begins(again)[0] >= 10
     assert (box.causes(), box.status()["knobs"]) == (["killed"], {"micro_batch": 4})
-    assert weights(again.out) == undisturbed()
+    assert weights(again.out) == box.undisturbed()
 
 
 def test_state_that_belongs_to_its_rank_rules_out_another_rank_count(box):
@@ -119,13 +114,13 @@ def test_a_rank_that_leaves_before_restore_does_not_strand_the_others(box):
     assert "restore()" in box.supervise("-n", 2, "--", TOY, "at=setup:0:1:exit0").ends(125).err
 
 
-def test_ranks_that_the_trainer_spawns_itself_are_checkpointed(box, undisturbed):
+def test_ranks_that_the_trainer_spawns_itself_are_checkpointed(box):
     spawner = 'export WORLD_SIZE=2; RANK=0 "$@" & RANK=1 "$@" || exit 1; wait'
     job = box.supervise("--no-adapt", "--", "sh", "-c", spawner, "sh", TOY, "eval_every=50", "at=step:52:0:wait")
     job.until_printed("fault wait")
     os.kill(int(job.until_printed(r"rank 1 pid (\d+)")), signal.SIGKILL)
     assert begins(job.ends())[1] >= 50
-    assert weights(job.out) == undisturbed()
+    assert weights(job.out) == box.undisturbed()
 
 
 def test_weights_that_are_not_finite_never_become_the_last_good_step(box):
@@ -141,7 +136,7 @@ def test_a_lasting_nan_loss_diverges_but_a_passing_one_does_not(box):
     assert box.status()["step"] <= 35
 
 
-def test_a_lone_worker_checkpoints_stops_and_resumes_by_itself(box, undisturbed):
+def test_a_lone_worker_checkpoints_stops_and_resumes_by_itself(box):
     job = box.start(TOY, "run_dir=run", "every=10", "at=step:35:0:kill").ends(-9)
     assert box.status()["step"] == 30
     job = box.start(TOY, "run_dir=run", "every=10", "at=step:63:0:wait:2")
@@ -151,17 +146,17 @@ def test_a_lone_worker_checkpoints_stops_and_resumes_by_itself(box, undisturbed)
     assert begins(job.ends(75)) == [30]
     job = box.supervise("-n", 2, "--", TOY).ends()
     assert begins(job) == [64]
-    assert weights(job.out) == undisturbed()
+    assert weights(job.out) == box.undisturbed()
 
 
 def test_several_ranks_without_a_supervisor_are_refused(box):
     assert "supervisor" in box.start(TOY, env={"RANK": "0", "WORLD_SIZE": "2"}).ends(1).err
 
 
-def test_a_worker_that_dies_behind_a_pipe_is_restarted(box, undisturbed):
+def test_a_worker_that_dies_behind_a_pipe_is_restarted(box):
     job = box.supervise("--", "sh", "-c", '"$@" 2>&1 | cat', "sh", TOY, "eval_every=20", "at=step:25:0:segv").ends()
     assert box.causes() == ["native-crash"]
-    assert weights(job.out) == undisturbed()
+    assert weights(job.out) == box.undisturbed()
 
 
 def test_a_rank_that_exits_0_in_mid_training_fails_the_attempt(box):

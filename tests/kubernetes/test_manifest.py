@@ -2,25 +2,16 @@
 
 import json
 import os
-import socket
 import subprocess
 import time
 import uuid
 from pathlib import Path
 
 import pytest
-from harness import SUPERVISE, TOY, Sandbox, wait_for, weights
+from harness import SUPERVISE, TOY, Sandbox, free_ports, wait_for, weights
 
 MANIFEST = Path(__file__).parents[2] / "examples/cluster/job.yaml"
 BIN = Path(os.environ["KUBERNETES_BIN"])
-
-
-def free_ports(count):
-    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [probe.getsockname()[1] for probe in probes]
-    for probe in probes:
-        probe.close()
-    return ports
 
 
 def start_servers(box):
@@ -155,7 +146,7 @@ def test_the_pods_that_it_makes_find_each_other_and_train(home, tmp_path):
             assert "--master-addr={hostname}.{subdomain}".format(**pods[0]["spec"]) in flags
             nodes.append(box.start(SUPERVISE, *flags, *local, dashes, TOY, env=env))
         assert "rank 3 leaves at 100" in nodes[1].ends().out
-        assert weights(nodes[0].ends().out) == weights(box.start(TOY).ends().out)
+        assert weights(nodes[0].ends().out) == box.undisturbed()
     for index in range(2):
         job.end_pod(index, 0)
     job.until("Complete")

@@ -3,10 +3,11 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <string>
+
+#include "tests/temporary_folder.h"
 
 namespace supervise::supervisor {
 
@@ -14,12 +15,9 @@ namespace supervise::supervisor {
 class KernelTree : public testing::Test {
  protected:
   KernelTree() {
-    std::string name = testing::TempDir() + "kernel-XXXXXX";
-    root = mkdtemp(name.data());
     write("proc/meminfo", "MemTotal:  1000 kB\nMemFree:  10 kB\nMemAvailable:  600 kB\n");
     write("proc/vmstat", "pgfault 77\noom_kill 5\n");
   }
-  ~KernelTree() override { std::filesystem::remove_all(root); }
 
   void write(const std::filesystem::path& file, const std::string& text) const {
     std::filesystem::create_directories((root / file).parent_path());
@@ -40,7 +38,8 @@ class KernelTree : public testing::Test {
         << std::string(20 - std::to_string(bytes).size(), ' ') + std::to_string(bytes) + '\n';
   }
 
-  std::filesystem::path root;
+  TemporaryFolder folder;
+  std::filesystem::path root = folder.path();
 };
 
 }  // namespace supervise::supervisor

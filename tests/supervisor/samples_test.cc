@@ -5,17 +5,16 @@
 #include <algorithm>
 
 #include "supervisor/observe/time_spent.h"
+#include "tests/temporary_folder.h"
 
 namespace supervise::supervisor {
 namespace {
 
 using namespace std::chrono_literals;
-namespace fs = std::filesystem;
 
 TEST(Samples, ALongAttemptStaysSmallAndKeepsItsPeaksItsStartAndItsEnd) {
-  const fs::path folder = fs::path(testing::TempDir()) / ("samples-" + random_hex(8));
-  fs::create_directories(folder);
-  SampleLog log(folder);
+  const TemporaryFolder folder;
+  SampleLog log(folder.path());
   constexpr std::int64_t count = 20'000;
   for (std::int64_t i = 1; i <= count; ++i) {
     const bool spike = i == 777;
@@ -26,8 +25,7 @@ TEST(Samples, ALongAttemptStaysSmallAndKeepsItsPeaksItsStartAndItsEnd) {
              .loss = spike ? 50.0 : 2.0,
              .rank_memory = {50, spike ? 850U : 50U}});
   }
-  const std::vector<Sample> samples = read_samples(folder);
-  fs::remove_all(folder);
+  const std::vector<Sample> samples = read_samples(folder.path());
 
   ASSERT_GE(samples.size(), 256U);
   EXPECT_LE(samples.size(), 1024U);

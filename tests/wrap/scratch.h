@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <functional>
@@ -15,6 +14,7 @@
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
 #include "supervisor/wrap/wrapped_command.h"
+#include "tests/temporary_folder.h"
 
 namespace supervise::supervisor {
 
@@ -29,16 +29,8 @@ inline const std::string zip = std::string("PK\3\4 tensors PK\5\6") + std::strin
 /// Runs each test in a new working directory, and plays the run loop's part.
 class Scratch : public testing::Test {
  protected:
-  void SetUp() override {
-    std::string name = fs::temp_directory_path() / "wrap-XXXXXX";
-    ASSERT_NE(mkdtemp(name.data()), nullptr);
-    root = fs::canonical(name);
-    fs::current_path(root);
-  }
-  void TearDown() override {
-    fs::current_path(home);
-    fs::remove_all(root);
-  }
+  void SetUp() override { fs::current_path(root); }
+  void TearDown() override { fs::current_path(home); }
 
   /// Each file is a second newer than the last.
   void write(const fs::path& file, const std::string& text) {
@@ -87,7 +79,8 @@ class Scratch : public testing::Test {
   [[nodiscard]] std::string warnings() const { return fmt::format("{}", fmt::join(launch.warnings, "\n")); }
 
   fs::path home = fs::current_path();
-  fs::path root;
+  TemporaryFolder temporary;
+  fs::path root = temporary.path();
   int writes = 0;
   int runs = 0;
   std::optional<WrappedCommand> wrapped;

@@ -1,6 +1,6 @@
 """One supervisor on each machine of a Network."""
 
-from harness import SUPERVISE, TOY, weights
+from harness import SUPERVISE
 
 
 class Nodes:
@@ -20,9 +20,6 @@ class Nodes:
 
     def finish(self, *arguments, code=0, **options):
         return all_end(self.start_all(*arguments, **options), code)
-
-    def undisturbed(self, *options):
-        return weights(self.box.start(TOY, "pace=0", "run_dir=undisturbed", *options).ends().out)
 
 
 def all_end(jobs, code=0):

@@ -1,6 +1,7 @@
 """Who may join a run, and what is said of those that do not."""
 
 import signal
+from pathlib import Path
 
 import pytest
 from harness import TOY, python, weights
@@ -40,7 +41,7 @@ def test_a_late_node_is_waited_for(cluster, late):
     cluster.start(2, "--master-port", 1, "--join-timeout", "1s", *command, nodes=3).ends(75)
     assert early.running and not cluster.box.events("attempt")
     jobs = all_end([early, cluster.start(late, *command)])
-    assert weights(jobs[0].out + jobs[1].out) == cluster.undisturbed()
+    assert weights(jobs[0].out + jobs[1].out) == cluster.box.undisturbed()
 
 
 def test_a_node_that_never_comes_is_named_on_all_that_did(cluster):
@@ -57,7 +58,9 @@ def test_a_node_without_node_0_says_so(cluster):
 def test_a_waiting_node_can_be_stopped(cluster, box):
     master, other = (cluster.start(node, "--", "true", nodes=3) for node in (0, 1))
     master.until((box.run_dir / "secret").exists)
-    other.until(lambda: sum("supervise-keeper" in open(f"/proc/{pid}/cmdline").read() for pid in box.processes()) == 2)
+    other.until(
+        lambda: sum("supervise-keeper" in Path(f"/proc/{pid}/cmdline").read_text() for pid in box.processes()) == 2
+    )
     for job in (other, master):
         job.send(signal.SIGTERM)
         job.ends(None)

@@ -20,7 +20,7 @@ def resumes_from(cluster, step, nodes=2):
     wait_for(lambda: not cluster.box.processes(), "the last run's processes to end")
     jobs = cluster.finish(*EVERY_20, nodes=nodes)
     assert cluster.box.events("restored")[-1]["step"] == step
-    assert weights(jobs[0].out) == cluster.undisturbed("steps=60")
+    assert weights(jobs[0].out) == cluster.box.undisturbed("steps=60")
     cluster.box.tool("verify", "run")
 
 

@@ -48,7 +48,7 @@ def test_a_death_on_another_node_gives_one_diagnosis_and_one_restore_point(clust
     assert restored["step"] in (20, 40)
     for job in jobs:
         assert re.findall(r"begins at (\d+)", job.out) == ["0", "0", *[str(restored["step"])] * 2]
-    assert weights(jobs[0].out) == cluster.undisturbed(size, "steps=60")
+    assert weights(jobs[0].out) == box.undisturbed(size, "steps=60")
     assert len([name for name in box.checkpoints()[-1]["files"] if name.endswith(".h5")]) >= 4
     box.tool("verify", "run")
 
@@ -64,7 +64,7 @@ def test_a_snapshot_with_a_nan_on_one_node_is_never_resumed_from(cluster, box):
     trainer = [TOY, "steps=60", "eval_every=20", "at=step:39:0:nan", "at=step:39:1:nan", "at=step:45:1:kill"]
     jobs = cluster.finish("-n", 1, "--checkpoint-every", "1h", "--", *trainer)
     assert box.events("restored")[0]["step"] == 20
-    assert weights(jobs[0].out) == cluster.undisturbed("steps=60")
+    assert weights(jobs[0].out) == box.undisturbed("steps=60")
 
 
 def test_a_bug_on_one_node_ends_all_with_its_code(cluster, box):
@@ -77,7 +77,7 @@ def test_a_bug_on_one_node_ends_all_with_its_code(cluster, box):
 def test_a_hang_on_another_node_is_found(cluster, box):
     jobs = cluster.finish("-n", 1, "--hang-timeout", "3s", "--", TOY, "at=step:30:1:hang")
     assert box.causes() == ["hang"]
-    assert weights(jobs[0].out) == cluster.undisturbed()
+    assert weights(jobs[0].out) == box.undisturbed()
 
 
 def test_memory_is_limited_on_each_node(cluster, box):
@@ -102,7 +102,7 @@ def test_a_run_resumes_on_another_number_of_nodes(cluster, box):
         jobs = cluster.finish("-n", 2, "--", TOY, f"steps={steps}", nodes=nodes)
     assert [restored["step"] for restored in box.events("restored")] == [30, 60]
     assert "began on 2 nodes and is now on 1" in jobs[0].err
-    assert weights(jobs[0].out) == cluster.undisturbed("steps=90")
+    assert weights(jobs[0].out) == box.undisturbed("steps=90")
 
 
 @pytest.mark.parametrize(("nodes", "settings"), [(1, "12 4"), (3, "4 4")])

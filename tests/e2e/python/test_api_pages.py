@@ -1,24 +1,16 @@
 """Runs the snippets of docs/api.md and docs/python.md, as they stand in the pages."""
 
 import os
-import re
 import sys
-from pathlib import Path
 
 import pytest
 from harness import BUILD
+from pages import snippets
 
-DOCS = Path(__file__).parents[3] / "docs"
 API_PAGE = BUILD / "tests/bin/api_page"
 
-
-def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
-
-
-# A snippet that is added must be given a test.
-(ORDER,) = snippets("api.md")
-LOOP, READING, HUGGING_FACE, LIGHTNING = snippets("python.md")
+(ORDER,) = snippets("api.md", "python")
+LOOP, READING, HUGGING_FACE, LIGHTNING = snippets("python.md", "python")
 
 
 @pytest.fixture

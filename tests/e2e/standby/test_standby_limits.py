@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 from harness import SUPERVISE, TOY, wait_for
-from scene import Scene
 
 COUNTS = "import os\nopen('runs', 'a').write(f'{__name__} {os.getpid()}\\n')\n"
 UNSHARE = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--mount"]
@@ -21,11 +20,6 @@ int cuDevicePrimaryCtxRetain(void) { active = 1; return 0; }
 int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* state) { *state = active; return 0; }
 int cuCtxGetCurrent(void** context) { *context = 0; return 0; }
 """
-
-
-@pytest.fixture
-def scene(box):
-    return Scene(box)
 
 
 def runs(box):

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 from harness import environment_of
-from scene import Scene
 from test_terminal import Terminal
 
 EVERYTHING = """
@@ -46,11 +45,6 @@ COMMANDS = {
     "module": ["env", "GIVEN=1", sys.executable, "-OWignore", "-m", "project.train", "-m"],
     "shebang": ["project/train.py", "-I"],
 }
-
-
-@pytest.fixture
-def scene(box):
-    return Scene(box)
 
 
 @pytest.mark.parametrize("form", COMMANDS)

@@ -1,0 +1,7 @@
+import pytest
+from scene import Scene
+
+
+@pytest.fixture
+def scene(box):
+    return Scene(box)
