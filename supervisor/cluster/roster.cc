@@ -83,6 +83,7 @@ std::optional<order::Refused> Roster::objection(const report::Join& join) const 
 
 void Roster::complete() {
   gathering_.reset();
+  if (!options_.ranks) stop_listening();
   by_node_.resize(static_cast<std::size_t>(nodes_));
   // Those that know their number keep it. The others are numbered by name, so that a later run numbers them alike.
   members_.sort([](const Peer& a, const Peer& b) {
@@ -144,9 +145,13 @@ void Roster::send(int node, const Order& order) {
   if (NodeLink* link = by_node_.at(static_cast<std::size_t>(node))) link->send(encode(order));
 }
 
-void Roster::dismiss(const order::Leave& leave) {
+void Roster::stop_listening() {
   accepting_.reset();
   listener_.reset();
+}
+
+void Roster::dismiss(const order::Leave& leave) {
+  stop_listening();
   for (Peer& member : members_) member.link->send(encode(Order(leave)));
   const Time deadline = Clock::now() + time_to_leave;
   for (Peer& member : members_) member.link->linger(deadline);

@@ -13,6 +13,7 @@ namespace supervise::supervisor {
 
 /// Node 0's connections to the other nodes. It gathers them once: a node that is lost later is not replaced. It goes on
 /// listening, so that a node that comes for the next run is told to wait rather than taking the port.
+/// Without -n it does not, since a launcher is likely to want the same port: the default is torchrun's.
 class Roster {
  public:
   struct Handlers {
@@ -43,6 +44,7 @@ class Roster {
   void on_end(Position peer, NodeLink::End why);
   [[nodiscard]] std::optional<order::Refused> objection(const report::Join& join) const;
   void complete();
+  void stop_listening();
   void check_deadline();
   [[nodiscard]] std::string missing() const;
 

@@ -128,3 +128,9 @@ def test_a_node_that_comes_back_early_waits_for_the_next_node_0(cluster, box):
     old.send(signal.SIGKILL)
     master.ends(75)
     all_end([cluster.start(0, *command), new])
+
+
+def test_a_launcher_can_use_the_port_at_which_the_nodes_met(cluster, box):
+    master = cluster.start(0, "--", *python("import socket; socket.create_server(('', 29500))"))
+    all_end([cluster.start(1, "--", "true"), master])
+    assert box.causes() == []
