@@ -19,6 +19,7 @@ Leader::Leader(Node& node, Roster& roster, NodeMap nodes, const std::string& run
     : node_(node),
       roster_(roster),
       nodes_(std::move(nodes)),
+      run_dir_(run_dir),
       own_agent_(node, run_dir, {}, [this](Report report) { on_report(0, std::move(report)); }),
       dispatch_(std::make_shared<const Dispatch>([this](int to, const Order& order) { dispatch(to, order); })),
       writer_(nodes_, *dispatch_,
@@ -69,7 +70,7 @@ void Leader::start_pool(const PoolPlan& plan) {
 }
 
 void Leader::start_on(int node) {
-  order::Start start{round_.plan};
+  order::Start start{round_.plan, run_dir_};
   start.plan.seat = round_.seats.at(index(node));
   dispatch(node, start);
 }

@@ -78,6 +78,7 @@ class Leader final : public PoolCommands {
   Node& node_;
   Roster& roster_;
   const NodeMap nodes_;
+  const std::string run_dir_;
   RunLoop* loop_ = nullptr;
   Agent own_agent_;
   const std::shared_ptr<const Dispatch> dispatch_;

@@ -51,8 +51,12 @@ struct Begin {
 struct Start {
   static constexpr const char* kind = "start";
   PoolPlan plan;
+  std::string run_dir;  ///< As node 0 sees it.
 
-  void fields(auto& field) { field("plan", plan); }
+  void fields(auto& field) {
+    field("plan", plan);
+    field("run_dir", run_dir);
+  }
 };
 
 struct Signal {

@@ -30,6 +30,19 @@ std::string marker_prefix_of(const fs::path& run_dir, std::optional<int> node) {
   return fmt::format("{:x}.{}:", std::hash<std::string>()(run_dir), node ? std::to_string(*node) : random_hex(8));
 }
 
+/// Edited copies of the trainer's files are in the run directory, which may be mounted elsewhere on this node.
+void relocate(Launch& launch, const fs::path& theirs, const fs::path& ours) {
+  const std::string from = theirs / "wrap/";
+  const std::string to = ours / "wrap/";
+  const auto replace = [&](std::string& text) {
+    for (auto at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+      text.replace(at, from.size(), to);
+    }
+  };
+  for (std::string& word : launch.command) replace(word);
+  for (auto& [name, value] : launch.environment) replace(value);
+}
+
 }  // namespace
 
 Follower::Follower(const Node::Program& program)
@@ -77,6 +90,7 @@ void Follower::on_order(const Order& order) {
 }
 
 void Follower::start(order::Start order) {
+  relocate(order.plan.launch, order.run_dir, run_dir_);
   std::vector<std::string>& command = order.plan.launch.command;
   command = merge_commands(masters_command_, command, program_.job.command);
   agent_.obey(order);

@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from harness import TOY, python, weights
+from harness import SUPERVISE, TOY, python, weights
 from nodes import all_end
 
 SHOW_PLACE = """
@@ -123,3 +123,18 @@ def test_each_node_keeps_its_own_words_in_an_adapted_command(cluster):
     )
     jobs = [cluster.start(node, "--", *python(script), "--machine_rank", node, "--batch-size", 8) for node in (0, 1)]
     assert [job.out.splitlines()[-1] for job in all_end(jobs)] == [f"--machine_rank {n} --batch-size 4" for n in (0, 1)]
+
+
+def test_an_edited_config_is_found_where_each_node_mounts_the_run_directory(cluster, box):
+    (box.path / "train.json").write_text('{"batch_size": 8}')
+    for folder in ("run", "mounted"):
+        (box.path / folder).mkdir()
+    script = (
+        "import json, sys; size = json.load(open(sys.argv[2]))['batch_size']; print(size);"
+        "size == 8 and sys.exit('CUDA out of memory. Tried to allocate')"
+    )
+    command = ["--knob", "batch=train.json:batch_size", "--", *python(script), "--config", "train.json"]
+    place = ["--nnodes", 2, "--node-rank", 1, "--master-addr", cluster.network.master]
+    mount = ["unshare", "--mount", "sh", "-ec", 'mount --bind run mounted; mount -t tmpfs none run; exec "$@"', "sh"]
+    jobs = [cluster.start(0, *command), cluster.run_on(1, *mount, SUPERVISE, "--run-dir", "mounted", *place, *command)]
+    assert [job.out.split()[-1] for job in all_end(jobs)] == ["4", "4"]
