@@ -11,6 +11,9 @@
 namespace supervise::supervisor {
 namespace {
 
+// `timeout` signals a process and then its group, and the network may draw the two apart.
+constexpr Duration time_for_echo = std::chrono::milliseconds(200);
+
 std::size_t index(int node) { return static_cast<std::size_t>(node); }
 
 }  // namespace
@@ -168,8 +171,9 @@ void Leader::tick() {
 
 void Leader::on(int node, report::Signalled signalled) {
   // One Ctrl-C to srun reaches every node, and is not a second one.
-  const bool again = !signalled_.insert(node).second;
-  if (again || signalled_.size() == 1) loop_->on_stop_signal(signalled.signal);
+  const auto [first, added] = signalled_.emplace(node, Clock::now());
+  if (added ? signalled_.size() == 1 : Clock::now() - first->second > time_for_echo)
+    loop_->on_stop_signal(signalled.signal);
 }
 
 void Leader::vet(std::vector<Staged> candidates) {

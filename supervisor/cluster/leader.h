@@ -84,7 +84,7 @@ class Leader final : public PoolCommands {
   const std::shared_ptr<const Dispatch> dispatch_;
   JointWriter writer_;
   std::set<int> lost_;
-  std::set<int> signalled_;
+  std::map<int, Time> signalled_;  ///< When each node first was.
   Round round_;
   SlotUsage slot_usage_;
   std::deque<Staged> unvetted_;

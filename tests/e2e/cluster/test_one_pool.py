@@ -97,6 +97,30 @@ def test_a_signal_to_any_node_saves_and_stops_all(cluster, box, told, number, co
     assert {step for job in jobs for step in re.findall(r"leaves at (\d+)", job.out)} == {str(box.saved_step())}
 
 
+def test_signals_that_reach_a_node_together_are_not_a_second_ctrl_c(cluster, box):
+    jobs = cluster.start_all("-n", 1, "--", TOY, "steps=10000000", "at=step:5:0:wait")
+    jobs[0].until_printed("fault wait")
+    jobs[0].send(signal.SIGINT)
+    jobs[0].until_printed("saving and stopping")
+    # Two of a kind would merge while they are pending.
+    for number in (signal.SIGSTOP, signal.SIGHUP, signal.SIGINT, signal.SIGCONT):
+        jobs[1].send(number)
+    box.watched_for(jobs[0], 1)
+    box.go()
+    all_end(jobs, 130)
+    assert box.saved_step() > 5
+
+
+def test_a_second_ctrl_c_on_any_node_ends_all_at_once(cluster, box):
+    jobs = cluster.start_all("-n", 1, "--stop-timeout", "1h", "--", TOY, "at=step:5:0:hang")
+    jobs[0].until_printed("fault hang")
+    jobs[1].send(signal.SIGINT)
+    jobs[0].until_printed("saving and stopping")
+    box.watched_for(jobs[0], 1)
+    jobs[1].send(signal.SIGINT)
+    all_end(jobs, 130)
+
+
 def test_a_run_resumes_on_another_number_of_nodes(cluster, box):
     for nodes, steps in ((2, 30), (3, 60), (1, 90)):
         jobs = cluster.finish("-n", 2, "--", TOY, f"steps={steps}", nodes=nodes)
