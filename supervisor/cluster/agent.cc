@@ -19,9 +19,11 @@ Agent::Agent(PoolCommands& node, std::string run_dir, Duration vitals_period, st
     : node_(node), run_dir_(std::move(run_dir)), vitals_period_(vitals_period), report_(std::move(report)) {}
 
 void Agent::obey(const Order& order) {
+  signalled_pool_ |= std::holds_alternative<order::Signal>(order);
   if (pool_ == PoolState::starting && needs_pool(order)) return deferred_.push_back(order);
   std::visit(Overloaded{[&](const order::Start& start) {
                           pool_ = PoolState::starting;
+                          signalled_pool_ = false;
                           node_.start_pool(start.plan);
                         },
                         [&](const order::Signal& signal) { node_.signal_pool(signal.signal); },

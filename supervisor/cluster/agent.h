@@ -21,6 +21,7 @@ class Agent final : public PoolEvents {
   /// Whether a pool is starting, alive or ending.
   [[nodiscard]] bool has_pool() const { return pool_ != PoolState::none; }
   [[nodiscard]] bool has_workers() const { return hellos_ > 0; }
+  [[nodiscard]] bool has_signalled_pool() const { return signalled_pool_; }
 
  private:
   enum class PoolState { none, starting, started };
@@ -54,6 +55,7 @@ class Agent final : public PoolEvents {
 
   PoolState pool_ = PoolState::none;
   std::vector<Order> deferred_;  ///< Those that came for a pool that was still starting.
+  bool signalled_pool_ = false;
   std::set<int> failed_ranks_;
   std::optional<Vitals> unreported_;
   Time last_vitals_;

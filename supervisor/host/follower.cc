@@ -116,7 +116,8 @@ void Follower::abandon(const Error& error, int code) {
   node_.say(Tone::error, outcome_.message);
   // Without node 0 nothing can be committed. But a wrapped trainer may be able to save by itself.
   if (agent_.has_pool() && !agent_.has_workers()) {
-    agent_.obey(order::Signal{SIGTERM});
+    // A second signal might end it while it saves.
+    if (!agent_.has_signalled_pool()) agent_.obey(order::Signal{SIGTERM});
     return leave(code, program_.options.stop_timeout);
   }
   leave(code);

@@ -77,6 +77,36 @@ def test_a_wrapped_trainer_may_save_when_another_node_is_lost(cluster):
         wait_for(lambda: not cluster.box.processes())
 
 
+SLOW_TO_SAVE = """
+import os, signal, time
+def save(*_):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    print("saving")
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+    raise SystemExit("saved")
+signal.signal(signal.SIGTERM, save)
+print("ready")
+while True:
+    time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("lost", [0])
+def test_a_node_that_is_lost_during_a_stop_is_named_and_the_others_go_on_saving(cluster, box, lost):
+    jobs = cluster.start_all("-n", 1, "--", *python(SLOW_TO_SAVE))
+    for job in jobs:
+        job.until_printed("ready")
+    jobs[0].send(signal.SIGTERM)
+    for job in jobs:
+        job.until_printed("^saving$")
+    jobs[lost].send(signal.SIGKILL)
+    jobs[1 - lost].until_printed(rf"node {lost} \(host{lost}\) was lost")
+    box.go()
+    assert "saved" in jobs[1 - lost].ends(75).err
+    wait_for(lambda: not box.processes())
+
+
 def test_a_node_that_dies_at_its_memory_limit_is_adapted_for(cluster, box):
     command = ["-n", 1, "--memory-limit", "400M", "--", TOY, "at=step:5:1:hog", "hog_mib=362", "at=step:6:1:hang"]
     jobs = cluster.start_all(*command)
