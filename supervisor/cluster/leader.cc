@@ -212,6 +212,8 @@ void Leader::kill_writer() {
 
 void Leader::on_lost(const NodeLoss& loss) {
   const int node = loss.node;
+  // The loop tells only of the first, after the pool has ended, and not during a stop.
+  node_.say(Tone::warning, fmt::format("{} was lost: it {}", nodes_.name(node), loss.how));
   lost_.insert(node);
   round_.samples_due.erase(node);
   const bool had_pool = round_.remains_due.contains(node);

@@ -92,7 +92,7 @@ while True:
 """
 
 
-@pytest.mark.parametrize("lost", [0])
+@pytest.mark.parametrize("lost", [0, 1])
 def test_a_node_that_is_lost_during_a_stop_is_named_and_the_others_go_on_saving(cluster, box, lost):
     jobs = cluster.start_all("-n", 1, "--", *python(SLOW_TO_SAVE))
     for job in jobs:
