@@ -116,7 +116,8 @@ std::vector<Difference> compare(const Contents& expected, const Contents& found)
     const Value& value = expected.catalog().values[index];
     const auto match = unmatched.extract(key_of(expected.catalog(), value));
     std::string how = match ? how_they_differ({expected, index}, {found, match.mapped()}) : "missing";
-    if (!how.empty()) differences.push_back({label_of(expected.catalog(), value), std::move(how)});
+    const bool generator = expected.catalog().tracked[value.tracked] == "rng";
+    if (!how.empty()) differences.push_back({label_of(expected.catalog(), value), std::move(how), generator});
   }
   for (const auto& [key, index] : unmatched)
     differences.push_back({label_of(found.catalog(), found.catalog().values[index]), "not in the undisturbed run"});

@@ -100,6 +100,24 @@ void name_first(const std::vector<Difference>& all, Lines& lines) {
   if (all.size() > most_named) lines.push_back(fmt::format("and {} more", all.size() - most_named));
 }
 
+Verdict resumes_wrongly(const std::vector<Difference>& wrong, const std::string& resumed) {
+  Lines lines{resumed};
+  name_first(wrong, lines);
+  lines.emplace_back(
+      "hint: track all that a step depends on, and load all that is saved: the optimizer, the schedule, random "
+      "generators and the place in the data");
+  return {Result::wrong, "two undisturbed runs agree, but after kills the job ends in another state", lines};
+}
+
+Verdict not_deterministic(const std::vector<Difference>& unsteady, const std::vector<Difference>& wrong) {
+  Lines lines;
+  name_first(unsteady, lines);
+  if (!wrong.empty()) lines.emplace_back("these differ only after kills, and so may not be restored:");
+  name_first(wrong, lines);
+  lines.emplace_back("hint: seed every generator, and use deterministic kernels (torch.use_deterministic_algorithms)");
+  return {Result::unknown, "the trainer is not deterministic: two undisturbed runs already differ", lines};
+}
+
 void tell(const std::string& text) { fmt::print(stderr, "supervise: {}\n", text); }
 
 class Drill {
@@ -175,39 +193,31 @@ class Drill {
     }
     const std::string resumed =
         fmt::format("it resumed at step{} {} of {}", places.size() > 1 ? "s" : "", fmt::join(places, ", "), steps);
-    if (const auto wrong = differences(first, killed); !wrong.empty()) return assign_blame(first, wrong, resumed);
+    std::vector<Difference> wrong = differences(first, killed);
+    std::vector<Difference> unsteady;
+    if (!wrong.empty()) {
+      // That says nothing unless undisturbed runs agree.
+      tell("the results differ; running it undisturbed again, to see if it repeats itself");
+      const Ended second = run_undisturbed("repeated");
+      if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
+      unsteady = differences(first, second);
+      std::erase_if(wrong, [&](const Difference& one) {
+        return std::ranges::count(unsteady, one.value, &Difference::value) > 0;
+      });
+    }
+    // A generator that was never seeded does no harm if nothing else differs.
+    if (!std::ranges::all_of(unsteady, &Difference::generator)) return not_deterministic(unsteady, wrong);
+    if (!wrong.empty()) return resumes_wrongly(wrong, resumed);
+
     const auto state = first.final_state();
+    const auto compared = std::ssize(state->catalog().values) - std::ssize(unsteady);
+    Lines lines{resumed, fmt::format("compared: {} in {}", counted(compared, "value"),
+                                     fmt::join(state->catalog().tracked, ", "))};
+    if (!unsteady.empty()) lines.emplace_back("left out: global generators that are not seeded, and have no effect");
     return {Result::exact,
             fmt::format("after {}, the job ends as it does undisturbed, bit for bit",
                         counted(std::ssize(killed.history.failures), "kill")),
-            {resumed, fmt::format("compared: {} in {}", counted(std::ssize(state->catalog().values), "value"),
-                                  fmt::join(state->catalog().tracked, ", "))}};
-  }
-
-  /// The resumed run differs, which says nothing unless an undisturbed one does not.
-  [[nodiscard]] Verdict assign_blame(const Ended& first, std::vector<Difference> wrong,
-                                     const std::string& resumed) const {
-    tell("the results differ; running it undisturbed again, to see if it repeats itself");
-    const Ended second = run_undisturbed("repeated");
-    if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
-    const std::vector<Difference> unsteady = differences(first, second);
-    if (unsteady.empty()) {
-      Lines lines{resumed};
-      name_first(wrong, lines);
-      lines.emplace_back(
-          "hint: track all that a step depends on, and load all that is saved: the optimizer, the "
-          "schedule, random generators and the place in the data");
-      return {Result::wrong, "two undisturbed runs agree, but after kills the job ends in another state", lines};
-    }
-    Lines lines;
-    name_first(unsteady, lines);
-    std::erase_if(
-        wrong, [&](const Difference& one) { return std::ranges::count(unsteady, one.value, &Difference::value) > 0; });
-    if (!wrong.empty()) lines.emplace_back("these differ only after kills, and so may not be restored:");
-    name_first(wrong, lines);
-    lines.emplace_back(
-        "hint: seed every generator, and use deterministic kernels (torch.use_deterministic_algorithms)");
-    return {Result::unknown, "the trainer is not deterministic: two undisturbed runs already differ", lines};
+            lines};
   }
 
   [[nodiscard]] Verdict drill_wrapped(const Ended& first) const {

@@ -7,7 +7,9 @@ import sys
 import pytest
 from harness import SUPERVISE, TOY, wait_for
 
-JOB = [TOY, "steps=200", "pace=4000"]
+# At its second start it waits halfway for the first kill, which therefore lands however slow the disk is.
+HELD = '[ "$(cat starts-0 2>/dev/null)" = . ] && hold=at=step:100:0:hang:2; exec "$@" $hold'
+JOB = ["sh", "-c", HELD, "sh", TOY, "steps=200"]
 SAVES_BY_ITSELF = """
 import argparse, json, os, time
 parser = argparse.ArgumentParser()

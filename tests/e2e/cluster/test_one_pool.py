@@ -162,3 +162,15 @@ def test_an_edited_config_is_found_where_each_node_mounts_the_run_directory(clus
     mount = ["unshare", "--mount", "sh", "-ec", 'mount --bind run mounted; mount -t tmpfs none run; exec "$@"', "sh"]
     jobs = [cluster.start(0, *command), cluster.run_on(1, *mount, SUPERVISE, "--run-dir", "mounted", *place, *command)]
     assert [job.out.split()[-1] for job in all_end(jobs)] == ["4", "4"]
+
+
+def test_events_are_told_once_and_the_report_has_every_nodes_ranks(cluster, box):
+    trainer = [TOY, "steps=200", "at=step:100:1:kill"]
+    jobs = cluster.finish("-n", 1, "--on-event", "cat >> heard", "--checkpoint-every", 10, "--", *trainer)
+    heard = [json.loads(line)["event"] for line in (box.path / "heard").read_text().splitlines()]
+    assert heard == ["failure", "restart", "finish"]
+    assert "survived 1 failure" in jobs[0].err
+    box.tool("report", "run", "run.html")
+    page = (box.path / "run.html").read_text()
+    assert "rank 1</span>" in page
+    assert "fault kill at step 100" in page
