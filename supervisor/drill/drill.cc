@@ -171,11 +171,19 @@ class Drill {
     if (std::holds_alternative<Automatic>(options.checkpoint_every))
       options.checkpoint_every = Steps{interval_for(steps)};
     int sent = 0;
-    const Ended killed = [&] {
+    const auto run_with_kills = [&](int planned) {
       Trial trial(command_, options);
-      sent = disturb_linked(trial, steps);
+      sent = disturb_linked(trial, steps, planned);
       return outcome_of(trial);
-    }();
+    };
+    Ended killed = run_with_kills(3);
+    // After a kill that follows the last step, no loss is left to compare.
+    const auto struck_late = [&] { return killed.exit_code == 0 && first.final_loss() && !killed.final_loss(); };
+    if (struck_late()) {
+      tell("a kill came too late; running it again, with one early kill");
+      options.run_dir += "-early";
+      killed = run_with_kills(1);
+    }
     if (killed.exit_code != 0) return unfinished(killed, sent > 0);
 
     // To resume at the very end proves nothing.
@@ -184,7 +192,7 @@ class Drill {
       if (restored.step > 0 && restored.step < steps)
         places.push_back(fmt::format("{} (from {})", restored.step, restored.from_memory ? "memory" : "disk"));
     }
-    if (sent == 0 || places.empty()) {
+    if (sent == 0 || places.empty() || struck_late()) {
       return {Result::unknown,
               sent == 0 || killed.history.failures.empty()
                   ? "the job ended before a kill could land"

@@ -30,8 +30,7 @@ class JournalWatch {
 
 std::int64_t interval_for(std::int64_t steps) { return steps / 14 | 1; }
 
-int disturb_linked(Trial& trial, std::int64_t steps) {
-  constexpr int planned = 3;
+int disturb_linked(Trial& trial, std::int64_t steps, int planned) {
   JournalWatch journal(trial.run_dir());
   std::int64_t struck_attempt = 0;
   int sent = 0;

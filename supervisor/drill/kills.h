@@ -12,9 +12,9 @@ namespace supervise::drill {
 /// where a trainer that forgets something may still resume correctly.
 std::int64_t interval_for(std::int64_t steps);
 
-/// Kills a rank, the whole job, and another rank, each once there is something new to resume from. A job that is too
-/// quick escapes some. Returns how many were sent, when the trial has ended.
-int disturb_linked(Trial& trial, std::int64_t steps);
+/// Kills a rank, the whole job, and another rank, as far as `planned`, each once there is something new to resume from.
+/// A job that is too quick escapes some. Returns how many were sent, when the trial has ended.
+int disturb_linked(Trial& trial, std::int64_t steps, int planned);
 
 /// Kills the trainer once, when it has written a checkpoint of its own. Returns that, when the trial has ended.
 std::optional<supervisor::OwnCheckpoint> disturb_wrapped(Trial& trial, const supervisor::WrappedCommand& wrapped,

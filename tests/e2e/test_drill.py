@@ -9,7 +9,7 @@ from harness import SUPERVISE, TOY, wait_for
 
 # At its second start it waits halfway for the first kill, which therefore lands however slow the disk is.
 HELD = '[ "$(cat starts-0 2>/dev/null)" = . ] && hold=at=step:100:0:hang:2; exec "$@" $hold'
-JOB = ["sh", "-c", HELD, "sh", TOY, "steps=200"]
+JOB = ["sh", "-c", HELD, "sh", TOY, "steps=200", "pace=4000"]
 SAVES_BY_ITSELF = """
 import argparse, json, os, time
 parser = argparse.ArgumentParser()
@@ -36,6 +36,7 @@ def drill(box, *arguments, code):
 
 def test_a_sound_trainer_resumes_exactly_and_no_run_of_the_users_is_touched(box):
     box.supervise("--", TOY, "steps=5").ends()
+    (box.path / "starts-0").unlink()
     before = sorted(box.run_dir.rglob("*"))
     job = drill(box, "-n", 2, "--run-dir", "run", "--fresh", "--on-event", "touch told", "--", *JOB, code=0)
     assert job.out.startswith("resumes exactly: after ")
