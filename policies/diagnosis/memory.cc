@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <span>
 
 namespace supervise::policies {
 namespace {
@@ -51,6 +52,27 @@ bool in_gather(const Clue& clue) {
   return gather.found_in(clue.text) || (clue.stack && std::ranges::any_of(clue.stack->frames, gathers));
 }
 
+bool grows_steadily(std::span<const MemorySample> history) {
+  // The troughs of equal spans of time ignore spikes. The first span is left out, since every program grows at first.
+  constexpr std::size_t spans = 6;
+  if (history.size() < 2 * spans) return false;
+  const auto start = history.front().time;
+  const auto length = history.back().time - start + Elapsed{1};
+  std::array<std::optional<std::uint64_t>, spans> troughs;
+  for (const auto& sample : history) {
+    auto& trough = troughs[std::min<std::size_t>((sample.time - start) * spans / length, spans - 1)];
+    trough = std::min(trough.value_or(sample.bytes), sample.bytes);
+  }
+  if (std::ranges::count(troughs, std::optional<std::uint64_t>{}) > 0 || troughs.back() <= troughs[1]) return false;
+  const auto growth = *troughs.back() - *troughs[1];
+  for (std::size_t i = 2; i < spans; ++i) {
+    if (*troughs[i] < *troughs[i - 1] + growth / (3 * spans)) return false;
+  }
+  // The growth must also be what filled the memory, not a drift beneath a final spike.
+  const auto peak = std::ranges::max(history, {}, &MemorySample::bytes).bytes;
+  return growth >= peak / 10 && peak - *troughs.back() <= growth;
+}
+
 }  // namespace
 
 MemoryFacts memory_facts(const Clue& clue) {
@@ -75,24 +97,19 @@ bool shows_full_memory(std::string_view output) {
 }
 
 bool is_leak(const std::vector<MemorySample>& history) {
-  // The troughs of equal spans of time ignore spikes. The first span is left out, since every program grows at first.
-  constexpr std::size_t spans = 6;
-  if (history.size() < 2 * spans) return false;
-  const auto start = history.front().time;
-  const auto length = history.back().time - start + Elapsed{1};
-  std::array<std::optional<std::uint64_t>, spans> troughs;
-  for (const auto& sample : history) {
-    auto& trough = troughs[std::min<std::size_t>((sample.time - start) * spans / length, spans - 1)];
-    trough = std::min(trough.value_or(sample.bytes), sample.bytes);
+  if (grows_steadily(history)) return true;
+  // In a short attempt, start-up may have taken much of the time. But filling one large tensor is steady too, if brief
+  // or fast.
+  constexpr std::chrono::duration<double> shortest{2};
+  constexpr double fastest = 300e6;
+  for (const int tenths : {3, 5, 7}) {
+    if (history.empty()) break;
+    const auto first = std::ranges::lower_bound(history, history.back().time * tenths / 10, {}, &MemorySample::time);
+    const std::chrono::duration<double> length = history.back().time - first->time;
+    const double growth = static_cast<double>(history.back().bytes) - static_cast<double>(first->bytes);
+    if (length >= shortest && growth <= fastest * length.count() && grows_steadily({first, history.end()})) return true;
   }
-  if (std::ranges::count(troughs, std::optional<std::uint64_t>{}) > 0 || troughs.back() <= troughs[1]) return false;
-  const auto growth = *troughs.back() - *troughs[1];
-  for (std::size_t i = 2; i < spans; ++i) {
-    if (*troughs[i] < *troughs[i - 1] + growth / (3 * spans)) return false;
-  }
-  // The growth must also be what filled the memory, not a drift beneath a final spike.
-  const auto peak = std::ranges::max(history, {}, &MemorySample::bytes).bytes;
-  return growth >= peak / 10 && peak - *troughs.back() <= growth;
+  return false;
 }
 
 }  // namespace supervise::policies

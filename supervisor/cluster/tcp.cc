@@ -85,7 +85,8 @@ std::optional<Descriptor> try_to_listen(const Cluster& cluster) {
     if (socket && ::bind(socket.get(), address.get(), address.size) == 0 && ::listen(socket.get(), SOMAXCONN) == 0) {
       return socket;
     }
-    if ((error = errno) == EADDRINUSE) return std::nullopt;
+    error = errno;
+    if (error == EADDRINUSE) return std::nullopt;
   }
   throw Error(fmt::format("cannot listen on {}: {}", master_endpoint(cluster), std::generic_category().message(error)),
               "choose another --master-port");
@@ -130,7 +131,8 @@ Descriptor connect_to_master(const Cluster& cluster) {
   int error = 0;
   for (const Address& address : look_up(cluster.master_addr, *cluster.master_port)) {
     Descriptor socket = socket_for(address);
-    if ((error = connect(socket, address)) != 0) continue;
+    error = connect(socket, address);
+    if (error != 0) continue;
     set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
     return socket;
   }

@@ -19,6 +19,8 @@ constexpr Duration time_for_shares = 3s;
 constexpr Duration time_for_stragglers = 1s;
 // After a Worker has gone, the exit code and the report of what launched it are worth waiting for.
 constexpr Duration time_for_launcher = 30s;
+// A wrapped trainer that has been silent for longer may simply not print each step.
+constexpr Duration silence_of_one_step = 20s;
 constexpr int most_ranks = 4096;
 
 bool is_own_death(policies::Ending ending) {
@@ -98,6 +100,7 @@ void Attempt::on_worker_left(int rank) {
 void Attempt::on_tick(const Vitals& vitals) {
   const auto step = [](const auto& entry) { return entry.second.heartbeat.step; };
   if (!std::ranges::equal(vitals.pulses, vitals_.pulses, {}, step, step)) last_step_ = elapsed();
+  if (!linked() && state_ == State::running && vitals.output != vitals_.output) last_step_ = elapsed();
   vitals_ = vitals;
   if (linked()) workers_->on_vitals(vitals);
   if (state_ == State::running && !stop_deadline_) {
@@ -263,6 +266,7 @@ void Attempt::complete(policies::Evidence& evidence) {
   if (!linked()) {
     // Without -n, the one process that we started is no rank.
     if (finding && evidence.own_ranks) finding->rank.reset();
+    if (elapsed() - last_step_ < silence_of_one_step) collapse_after(last_step_, evidence.memory.history);
     return;
   }
   collapse_after(last_step_, evidence.memory.history);

@@ -76,7 +76,7 @@ class Attempt {
   int processes_;  ///< That we started, on all nodes.
   Time start_;
   Time last_published_;
-  policies::Elapsed last_step_{};  ///< When a Worker last finished one.
+  policies::Elapsed last_step_{};  ///< When a Worker last finished one, or a wrapped trainer last printed.
 
   State state_ = State::running;
   bool failed_ = false;

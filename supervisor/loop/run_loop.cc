@@ -83,16 +83,17 @@ void RunLoop::on_prepared(const Launch& launch, const std::optional<OwnCheckpoin
     told.environment["SUPERVISE_PLANNED_RANKS"] = std::to_string(*planned);
   }
   const Cluster& cluster = run_.options.cluster;
-  run_.pool.start_pool({.attempt = history.attempt,
-                        .restarts = history.restarts,
-                        .ranks = ranks,
-                        .seat = seat,
-                        .open_files = KnobSet::open_files(history),
-                        .fresh_port = std::ranges::any_of(history.failures, port_was_taken),
-                        .port = history.failures.empty() && cluster.master_port > 0 ? cluster.master_port : std::nullopt,
-                        .master_addr = cluster.master_addr.empty() ? PoolPlan{}.master_addr : cluster.master_addr,
-                        .run_id = cluster.id.empty() ? history.started->run_id : cluster.id,
-                        .launch = std::move(told)});
+  run_.pool.start_pool(
+      {.attempt = history.attempt,
+       .restarts = history.restarts,
+       .ranks = ranks,
+       .seat = seat,
+       .open_files = KnobSet::open_files(history),
+       .fresh_port = std::ranges::any_of(history.failures, port_was_taken),
+       .port = history.failures.empty() && cluster.master_port > 0 ? cluster.master_port : std::nullopt,
+       .master_addr = cluster.master_addr.empty() ? PoolPlan{}.master_addr : cluster.master_addr,
+       .run_id = cluster.id.empty() ? history.started->run_id : cluster.id,
+       .launch = std::move(told)});
 }
 
 void RunLoop::announce(const Launch& launch) {
@@ -115,7 +116,7 @@ void RunLoop::announce(const Launch& launch) {
     run_.commands.say(Tone::note, describe_restart(launch.resume, *failure));
   } else {
     const std::string resume = launch.resume.empty() ? "FROM THE START, unless the trainer resumes by itself: no "
-                                                       "checkpoint of its own is known (see --knob resume)"
+                                                       "checkpoint of its own is known (add --knob resume=FLAG)"
                                                      : launch.resume;
     run_.commands.say(Tone::warning, describe_restart(resume, *failure));
   }

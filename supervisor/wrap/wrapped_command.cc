@@ -41,6 +41,26 @@ void keep_one_wandb_run(const Trainer& trainer, std::string id, Rewrite& rewrite
   rewrite.offer_environment("WANDB_RESUME", "allow");
 }
 
+/// A missing or mistyped resume knob would otherwise show only after the first crash.
+std::optional<std::string> doubt_about_resuming(const Trainer& trainer, const std::vector<Binding>& bindings) {
+  if (!trainer.presets().empty() || !trainer.source_has("add_argument(")) return std::nullopt;
+  const auto binding = std::ranges::find(bindings, Role::resume, [](const Binding& each) { return each.knob.role; });
+  if (binding != bindings.end()) {
+    const policies::Target& target = binding->spec.target;
+    const bool unknown = target.kind == policies::Target::Kind::option && target.name.starts_with("--") &&
+                         !binding->given && !trainer.declared_flag(target.name);
+    if (!unknown) return std::nullopt;
+    return fmt::format("a restart will add {}, which the script does not seem to declare", target.name);
+  }
+  if (trainer.source_has("import supervise") || trainer.source_has("from supervise")) return std::nullopt;
+  for (const char* name : {"--resume", "--resume_from", "--resume_from_checkpoint", "--restore_file"}) {
+    const auto flag = trainer.declared_flag(name);
+    if (flag && !trainer.setting(*flag))
+      return fmt::format("a restart will begin from zero, unless you add --knob resume={}", *flag);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 struct WrappedCommand::Parts {
@@ -85,6 +105,7 @@ struct WrappedCommand::Parts {
     if (!trainer.line().editable()) {
       launch.warnings.emplace_back("the shell string is too involved to edit safely, so no option in it is a knob");
     }
+    if (auto doubt = doubt_about_resuming(trainer, bindings)) launch.warnings.push_back(std::move(*doubt));
     apply_knobs(attempt);
     keep_one_wandb_run(trainer, request.run_id, rewrite);
     choose_checkpoint(resume, attempt);
@@ -125,7 +146,9 @@ struct WrappedCommand::Parts {
     if (resume.way() == Resume::Way::by_itself || resume.tells_unseen()) {
       return "from the checkpoint that the trainer finds itself, or from the start if there is none";
     }
-    return "";
+    if (resume.way() == Resume::Way::unknown || attempt.request.attempt == 1) return "";
+    return fmt::format("FROM THE START: no complete checkpoint of this run is in {}",
+                       fmt::join(resume.places(), " or "));
   }
 
   Trainer trainer;

@@ -21,6 +21,27 @@ TEST_F(Resuming, TakesTheNewestCompleteCheckpointAndLeavesTornOnes) {
   EXPECT_TRUE(fs::exists("o/step_110.pt"));
 }
 
+TEST_F(Resuming, NeverTakesWhatLiesInARunDirectory) {
+  start("t", {.knobs = {"resume=--from"}});
+  write("saves/ckpt_1.pt", zip);
+  for (const std::string run : {"runs/other/", "./"}) {
+    for (const char* file : {"events.jsonl", "owners/a", "attempts/1/rank-0.log"}) write(run + file, "text");
+  }
+  EXPECT_EQ(restart(), "t --from saves/ckpt_1.pt");
+}
+
+TEST_F(Resuming, SaysAtTheStartIfARestartCouldNotResume) {
+  write("t.py", R"(parser.add_argument("--resume-from"))");
+  start("python t.py");
+  EXPECT_HAS(warnings(), "unless you add --knob resume=--resume-from");
+  start("python t.py", {.knobs = {"resume=--resum"}});
+  EXPECT_HAS(warnings(), "--resum, which the script does not seem to declare");
+  start("python t.py", {.knobs = {"resume=--resume-from,from=saves"}});
+  EXPECT_EQ(warnings(), "");
+  restart();
+  EXPECT_HAS(launch.resume, "FROM THE START: no complete checkpoint of this run is in saves");
+}
+
 TEST_F(Resuming, NeverTakesAnEarlierRunsCheckpoint) {
   write("o/ckpt-500.pt", zip);
   write("o/ckpt-10.pt", zip);

@@ -64,10 +64,18 @@ void read_number(Candidate& candidate) {
   if (candidate.number_is_step || RE2::FullMatch(name, lone, &number)) candidate.number = number;
 }
 
+bool is_run_directory(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::exists(folder / "events.jsonl", ignored) && fs::is_directory(folder / "owners", ignored);
+}
+
 bool is_skipped(const fs::path& folder, const fs::path& skipped) {
   static const std::set<std::string> names{"wandb", "site-packages", "node_modules", "venv", "__pycache__"};
+  // The trainer may save into the run directory itself, beside these.
+  static const std::set<std::string> ours{"attempts", "previous", "wrap"};
   std::error_code ignored;
-  return names.contains(folder.filename()) || fs::equivalent(folder, skipped, ignored);
+  return names.contains(folder.filename()) || fs::equivalent(folder, skipped, ignored) || is_run_directory(folder) ||
+         (ours.contains(folder.filename()) && is_run_directory(folder.parent_path()));
 }
 
 /// Breadth first, so that what is cut off is deep.

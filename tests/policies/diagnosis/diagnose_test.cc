@@ -171,6 +171,10 @@ TEST(Leak, IsSteadyGrowthEvenUnderSpikes) {
   EXPECT_TRUE(leaks([](double t) { return 8 + 20 * t + (static_cast<int>(t * 60) % 3 == 0 ? 4 : 0); }));
 }
 
+TEST(Leak, MayFollowALongStartUp) {
+  EXPECT_TRUE(leaks([](double t) { return t < 0.1 ? 80 * t : t < 0.6 ? 8 : 8 + 60 * (t - 0.6); }));
+}
+
 TEST(Leak, IsNotASpikeAStepOrAWarmUp) {
   EXPECT_FALSE(leaks([](double t) { return t < 0.97 ? 8 : 32; }));
   EXPECT_FALSE(leaks([](double t) { return t < 0.97 ? 8 + t : 32; }));
