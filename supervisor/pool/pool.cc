@@ -71,6 +71,7 @@ void Pool::signal_ranks(int signal) {
 bool Pool::lingers() {
   const std::vector<ProcessInfo> left = scanner_->scan();
   for (const ProcessInfo& orphan : left) {
+    if (ranks_.contains(orphan.pid)) continue;
     if (!terminating_ || orphan.parent != ::getpid() || !told_.insert(orphan.pid).second) continue;
     // Such as `tee`, which ends by itself, and without which the trainer could not print as it saves.
     const auto feeds_it = [&](const ProcessInfo& other) { return is_piped(other.pid, orphan.pid); };

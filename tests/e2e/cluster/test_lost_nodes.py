@@ -80,7 +80,7 @@ def test_a_wrapped_trainer_may_save_when_another_node_is_lost(cluster):
 SLOW_TO_SAVE = """
 import os, signal, time
 def save(*_):
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     print("saving")
     while not os.path.exists("go"):
         time.sleep(0.01)
