@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "supervisor/base/little_endian.h"
+
 namespace supervise::supervisor {
 namespace {
 
@@ -18,18 +20,6 @@ constexpr std::uint32_t wrong_secret_mark = UINT32_MAX;
 
 const unsigned char* bytes(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
 unsigned char* writable(char* text) { return reinterpret_cast<unsigned char*>(text); }
-
-std::string little_endian(std::uint64_t number, std::size_t size) {
-  std::string text(size, '\0');
-  for (std::size_t i = 0; number != 0; ++i, number >>= 8U) text.at(i) = static_cast<char>(number);
-  return text;
-}
-
-std::uint32_t length_in(std::string_view header) {
-  std::uint32_t length = 0;
-  for (std::size_t i = header_size; i-- > 0;) length = (length << 8U) | bytes(header)[i];
-  return length;
-}
 
 }  // namespace
 
@@ -55,10 +45,10 @@ void Cipher::write(std::string_view message) {
     return;
   }
   const std::size_t size = message.size() + crypto_secretbox_MACBYTES;
-  output_ += little_endian(size, header_size);
+  output_ += to_little_endian(size, header_size);
   output_.resize(output_.size() + size);
   crypto_secretbox_easy(writable(&output_[output_.size() - size]), bytes(message), message.size(),
-                        bytes(little_endian(sent_++, crypto_secretbox_NONCEBYTES)), sending_key_->data());
+                        bytes(to_little_endian(sent_++, crypto_secretbox_NONCEBYTES)), sending_key_->data());
 }
 
 void Cipher::read_greeting() {
@@ -75,7 +65,8 @@ std::optional<std::string> Cipher::read() {
   if (!sending_key_) read_greeting();
   if (!sending_key_ || fault_) return std::nullopt;
   const std::string_view rest = std::string_view(input_).substr(consumed_);
-  const std::uint32_t size = rest.size() >= header_size ? length_in(rest) : crypto_secretbox_MACBYTES;
+  const std::uint64_t size =
+      rest.size() >= header_size ? from_little_endian(rest.substr(0, header_size)) : crypto_secretbox_MACBYTES;
   if (size < crypto_secretbox_MACBYTES || size > (trusted() ? longest_frame : longest_first_frame)) {
     fault_ = size == wrong_secret_mark && !trusted() ? Fault::wrong_secret : Fault::garbage;
     return std::nullopt;
@@ -86,10 +77,10 @@ std::optional<std::string> Cipher::read() {
   }
   std::string message(size - crypto_secretbox_MACBYTES, '\0');
   if (crypto_secretbox_open_easy(writable(message.data()), bytes(rest) + header_size, size,
-                                 bytes(little_endian(received_, crypto_secretbox_NONCEBYTES)),
+                                 bytes(to_little_endian(received_, crypto_secretbox_NONCEBYTES)),
                                  receiving_key_.data()) != 0) {
     fault_ = trusted() ? Fault::garbage : Fault::wrong_secret;
-    if (!trusted()) output_ += little_endian(wrong_secret_mark, header_size);
+    if (!trusted()) output_ += to_little_endian(wrong_secret_mark, header_size);
     return std::nullopt;
   }
   ++received_;

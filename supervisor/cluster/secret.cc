@@ -5,6 +5,7 @@
 #include <span>
 
 #include "checkpoint/io/file_system.h"
+#include "policies/knobs/spelling.h"
 #include "supervise/error.h"
 #include "supervisor/base/system.h"
 
@@ -18,15 +19,8 @@ constexpr const char* file_name = "secret";
 constexpr std::size_t shortest = 16;
 constexpr std::size_t longest = 4096;
 
-/// A secret that came from a file or a Kubernetes Secret often ends in a line break.
-std::string trimmed(const std::string& text) {
-  constexpr const char* blanks = " \t\r\n";
-  const std::size_t first = text.find_first_not_of(blanks);
-  return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(blanks) + 1 - first);
-}
-
 std::optional<std::string> secret_in_file(const fs::path& run_dir) {
-  std::string secret = trimmed(read_tail(run_dir / file_name, longest).value_or(""));
+  std::string secret(policies::trimmed(read_tail(run_dir / file_name, longest).value_or("")));
   return secret.size() >= shortest ? std::optional(std::move(secret)) : std::nullopt;
 }
 
@@ -35,7 +29,8 @@ std::optional<std::string> secret_in_file(const fs::path& run_dir) {
 std::optional<std::string> secret_in_environment() {
   const auto given = environment(variable);
   if (!given) return std::nullopt;
-  if (trimmed(*given).size() >= shortest) return trimmed(*given);
+  // One that came from a file or a Kubernetes Secret often ends in a line break.
+  if (const auto secret = policies::trimmed(*given); secret.size() >= shortest) return std::string(secret);
   throw Error(fmt::format("{} must have at least {} characters", variable, shortest),
               "make one with `openssl rand -hex 16`");
 }

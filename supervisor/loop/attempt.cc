@@ -54,6 +54,14 @@ bool Attempt::has_worker_under(int rank) const {
   return linked() && workers_->any_at_work() && (!request_.ranks || workers_->is_present(rank));
 }
 
+bool Attempt::is_done_on(int node) const {
+  const Seat seat = run_.node_map.seats(request_.ranks).at(static_cast<std::size_t>(node));
+  for (int rank = seat.first; rank < seat.first + seat.processes; ++rank) {
+    if (!endings_.contains(rank) || !endings_.at(rank).first.ok()) return false;
+  }
+  return true;
+}
+
 void Attempt::on_rank_exit(int rank, policies::Ending ending) {
   exited_.insert(rank);
   const bool our_doing = stacks_dumped_ || (state_ == State::ending && ending.signal == SIGKILL);

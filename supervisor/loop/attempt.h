@@ -51,6 +51,8 @@ class Attempt {
   [[nodiscard]] bool awaits_own_ranks() const { return !request_.ranks && linked() && !workers_->all_joined(); }
   /// Whether the ranks called finish(), and their last step is durable.
   [[nodiscard]] bool finished() const { return linked() && workers_->snapshots().finished(); }
+  /// Whether all that we started on this node has exited with 0.
+  [[nodiscard]] bool is_done_on(int node) const;
   /// Whether a Worker is still at work under this process that we started.
   [[nodiscard]] bool has_worker_under(int rank) const;
   [[nodiscard]] std::uint64_t mapped_slot_bytes() const { return linked() ? workers_->snapshots().mapped_bytes() : 0; }

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "policies/decision/remedies.h"
+#include "supervisor/base/units.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -72,15 +73,15 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
 std::vector<Knob> KnobSet::offered(const History& history) const { return adapt(unadapted(history), history); }
 
 std::vector<Knob> KnobSet::for_launch(const History& history) const {
-  const std::vector<Knob> knobs = for_planned_nodes(history);
+  std::vector<Knob> knobs = for_planned_nodes(history);
   if (!has_moved(history) || keeps_own_global_batch(history)) return knobs;
   return policies::for_other_nodes(knobs, history.planned_nodes, history.started->nodes).value_or(knobs);
 }
 
 std::optional<std::string> KnobSet::describe_move(const History& history) const {
   if (!has_moved(history)) return std::nullopt;
-  const std::string move = fmt::format("the run began on {} node{} and is now on {}", history.planned_nodes,
-                                       history.planned_nodes == 1 ? "" : "s", history.started->nodes);
+  const std::string move = fmt::format("the run began on {} and is now on {}", counted(history.planned_nodes, "node"),
+                                       history.started->nodes);
   if (keeps_own_global_batch(history)) return move + ", with the same global batch";
   const std::vector<Knob> before = for_planned_nodes(history);
   const auto changes = policies::changes_between(before, for_launch(history));

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "policies/diagnosis/diagnose.h"
@@ -21,6 +22,26 @@ Cause cause_of(const NodeLoss& loss, const policies::MemoryEvidence& memory, boo
   return again ? Cause::killed : Cause::peer_lost;
 }
 
+/// Without -n, each node's one process is a launcher, whose report may give only a local rank.
+void name_launchers_node(const Run& run, const policies::Evidence& evidence, Diagnosis& diagnosis) {
+  std::erase_if(diagnosis.evidence, [](const std::string& line) { return line.find(" only lost ") != line.npos; });
+  if (evidence.finding) return;
+  diagnosis.rank.reset();
+  policies::Evidence alone{.own_ranks = true, .descendants = evidence.descendants, .memory = evidence.memory};
+  const auto shows_it = [&](const policies::RankEvidence& launcher) {
+    alone.ranks = {launcher};
+    const Diagnosis own = policies::diagnose(alone, run.options.signatures);
+    return own.cause == diagnosis.cause && own.summary == diagnosis.summary;
+  };
+  const auto culprit = std::ranges::find_if(evidence.ranks, shows_it);
+  if (culprit == evidence.ranks.end()) return;
+  diagnosis.evidence.push_back("on " + run.node_map.name(culprit->rank));
+  const auto death = std::ranges::find_if(evidence.descendants, [&](const policies::DescendantDeath& one) {
+    return one.rank == culprit->rank && one.own_rank && one.ending && !one.ending->ok();
+  });
+  if (death != evidence.descendants.end()) diagnosis.rank = death->own_rank;
+}
+
 }  // namespace
 
 Diagnosis diagnose_attempt(const Run& run, const Attempt& attempt, std::optional<int> ranks,
@@ -34,7 +55,9 @@ Diagnosis diagnose_attempt(const Run& run, const Attempt& attempt, std::optional
     diagnosis.evidence.clear();
     diagnosis.advice = "End the trainer with `return worker.finish();`.";
   }
-  if (run.node_map.nodes() > 1 && diagnosis.rank && !evidence.own_ranks) {
+  if (run.node_map.nodes() == 1) return diagnosis;
+  if (evidence.own_ranks) name_launchers_node(run, evidence, diagnosis);
+  if (diagnosis.rank && !evidence.own_ranks) {
     const int node = run.node_map.node_of(*diagnosis.rank, ranks);
     diagnosis.evidence.push_back(fmt::format("rank {} is on {}", *diagnosis.rank, run.node_map.name(node)));
   }

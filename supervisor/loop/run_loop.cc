@@ -140,8 +140,8 @@ void RunLoop::on_node_lost(const NodeLoss& loss) {
   if (loss_) return;
   loss_ = loss;
   if (state_ == State::preparing || state_ == State::starting) return conclude_short_of_node();
-  failed_before_loss_ = !attempt_ || attempt_->failed();
-  if (attempt_ && state_ == State::running) attempt_->on_node_lost();
+  loss_is_blameless_ = !attempt_ || attempt_->failed() || attempt_->is_done_on(loss.node);
+  if (attempt_ && state_ == State::running && !attempt_->is_done_on(loss.node)) attempt_->on_node_lost();
 }
 
 void RunLoop::on_rank_exit(int rank, policies::Ending ending) {
@@ -276,7 +276,7 @@ Diagnosis RunLoop::diagnose() const {
   const auto ranks = knobs_.ranks(run_.history);
   Diagnosis diagnosis = diagnose_attempt(run_, *attempt_, ranks, remains_.evidence);
   const bool symptom = diagnosis.cause == Cause::peer_lost || diagnosis.cause == Cause::hang;
-  if (!loss_ || (failed_before_loss_ && !symptom)) return diagnosis;
+  if (!loss_ || (loss_is_blameless_ && !symptom)) return diagnosis;
   return diagnose_loss(run_, *loss_, made_progress(), ranks, remains_.evidence);
 }
 
@@ -291,6 +291,10 @@ void RunLoop::on_failure() {
   Decision decision = policies::decide(situation, run_.options.max_restarts, run_.options.policy);
   // Whoever has run the command again wants an attempt.
   if (!attempt_ && decision.action != Action::restart) decision = {.reason = "trying again unchanged"};
+  // A command line that was written for torchrun often allows no restart, and means only those within the job.
+  if (loss_ && situation.diagnosis.cause == Cause::peer_lost && run_.options.max_restarts == 0) {
+    decision = {.action = Action::requeue, .reason = "a node was lost; run the same command again on every node"};
+  }
 
   event::Failure event{.attempt = history.attempt,
                        .lasted = remains_.lasted,

@@ -80,7 +80,7 @@ class RunLoop final : public PoolEvents {
   bool impatient_ = false;            ///< After a second Ctrl-C, nothing is waited for.
   std::optional<Attempt> attempt_;    ///< Empty while judging an attempt whose supervisor was killed.
   std::optional<NodeLoss> loss_;
-  bool failed_before_loss_ = false;
+  bool loss_is_blameless_ = false;  ///< The attempt had failed already, or needed that node no more.
   Remains remains_;
   std::optional<PastFailure> to_announce_;
   std::optional<OwnCheckpoint> resumed_from_;

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "policies/decision/remedies.h"
 #include "policies/knobs/command_line.h"
@@ -124,7 +125,8 @@ std::string describe_next_time(const History& history) {
 std::string closing_summary(const History& history, const RunRecord& record) {
   if (history.restarts == 0) return "";
   const std::string next_time = describe_next_time(history);
-  return fmt::format("survived {}\n  cost: {}{}", describe_failures(history),
+  const char* verb = std::cmp_greater(history.failures.size(), history.restarts) ? "met" : "survived";
+  return fmt::format("{} {}\n  cost: {}{}", verb, describe_failures(history),
                      describe_cost(record, account_for(record)),
                      next_time.empty() ? "" : "\n  next time: " + next_time);
 }

@@ -178,3 +178,20 @@ def test_the_writer_of_another_node_is_replaced(cluster, box):
     all_end(jobs)
     assert "writer of node 1 (host1) was killed" in jobs[0].err
     assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [20, 40, 60]
+
+
+def test_a_lost_node_asks_for_a_new_job_even_if_no_restart_is_allowed(cluster):
+    jobs = held_after_step_20(cluster, "--max-restarts", 0)
+    jobs[1].send(signal.SIGKILL)
+    jobs[0].ends(75)
+
+
+def test_a_node_that_has_finished_is_not_missed(cluster, box):
+    script = 'test "$RANK" = 1 && echo "$$" >done && exit; until test -e go; do sleep 0.01; done'
+    jobs = cluster.start_all("-n", 1, "--", "sh", "-c", script)
+    jobs[0].until(lambda: (box.path / "done").exists() and not jobs[1].children("RANK"))
+    box.watched_for(jobs[0], 0.5)
+    jobs[1].send(signal.SIGKILL)
+    jobs[0].until_printed("was lost")
+    box.go()
+    jobs[0].ends()

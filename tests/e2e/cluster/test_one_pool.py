@@ -174,3 +174,12 @@ def test_events_are_told_once_and_the_report_has_every_nodes_ranks(cluster, box)
     page = (box.path / "run.html").read_text()
     assert "rank 1</span>" in page
     assert "fault kill at step 100" in page
+
+
+def test_the_node_of_a_failed_launcher_is_named(cluster, box):
+    script = (
+        'test "$(hostname)" = host0 && exec sleep 1000; echo "CUDA error: uncorrectable ECC error encountered"; exit 1'
+    )
+    jobs = cluster.finish("--", "sh", "-c", script, code=75)
+    assert box.causes() == ["hardware"] * 2
+    assert "on node 1 (host1)" in jobs[0].err
