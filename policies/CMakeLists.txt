@@ -14,6 +14,7 @@ supervise_library(policies
   diagnosis/explain.cc
   diagnosis/log_reader.cc
   diagnosis/memory.cc
+  diagnosis/own_account.cc
   diagnosis/position.cc
   diagnosis/report.cc
   diagnosis/signatures.cc

@@ -14,6 +14,42 @@ constexpr std::size_t block_size = 256 << 10;
 constexpr std::size_t closely_read_blocks = 8;  // The end of a log is always read in full.
 constexpr std::size_t edge_size = 2 << 10;
 
+/// Whether the rest of the log shows more than the supervisor could know: why a process or a node was killed.
+bool knows_better(const Verdict& verdict, const Diagnosis& account) {
+  const Meaning& meaning = verdict.clue.meaning;
+  if (verdict.outlived) return false;
+  if (meaning.weight == Weight::own) return true;
+  const bool from_outside =
+      account.cause == Cause::peer_lost || account.cause == Cause::preempted || account.cause == Cause::killed;
+  return from_outside && meaning.weight == Weight::proof &&
+         (meaning.cause == Cause::hardware || meaning.cause == Cause::host_memory);
+}
+
+/// The supervisor's account, with what only the trainer's output shows.
+Diagnosis completed(Diagnosis account, const Diagnosis& read) {
+  if (account.phase == Phase::unknown) account.phase = read.phase;
+  if (!account.step) {
+    account.step = read.step;
+    account.epoch = read.epoch;
+  }
+  if (account.cause != read.cause) return account;
+  account.memory = read.memory;
+  account.location = read.location;
+  // Slurm's own line says whether it was a time limit, a preemption or a person.
+  if (account.cause == Cause::preempted && !read.evidence.front().ends_with(account.evidence.front()))
+    account.evidence.push_back(read.evidence.front());
+  return account;
+}
+
+std::optional<Diagnosis> conclude(const LogReader& log, const std::optional<Verdict>& verdict, bool succeeded) {
+  if (auto account = log.own_account(); account && !(verdict && knows_better(*verdict, *account)))
+    return verdict ? completed(std::move(*account), describe(*verdict)) : account;
+  if (!verdict) return std::nullopt;
+  // A program that succeeded may well have caught an exception, or had the word "error" in its last lines.
+  if (succeeded && (verdict->outlived || verdict->clue.meaning.weight == Weight::mention)) return std::nullopt;
+  return describe(*verdict);
+}
+
 }  // namespace
 
 struct Explainer::State {
@@ -56,13 +92,8 @@ std::optional<Diagnosis> Explainer::finish(std::optional<Ending> ending) {
   log.flush();
   std::vector<Clue> witnessed;
   if (ending && !ending->ok()) witnessed.push_back(clue_from(*ending, "the process", log));
-  const auto verdict = judge(log, std::move(witnessed));
-  if (!verdict) return std::nullopt;
-  // A program that succeeded may well have caught an exception, or had the word "error" in its last lines.
-  if (ending && ending->ok() && (verdict->outlived || verdict->clue.meaning.weight == Weight::mention))
-    return std::nullopt;
-  auto diagnosis = describe(*verdict);
-  if (ending) diagnosis.exit_code = ending->shell_code();
+  auto diagnosis = conclude(log, judge(log, std::move(witnessed)), ending && ending->ok());
+  if (diagnosis && ending) diagnosis->exit_code = ending->shell_code();
   return diagnosis;
 }
 

@@ -55,6 +55,7 @@ void LogReader::read_line(std::string_view raw) {
 }
 
 void LogReader::read(Line line) {
+  own_account_.read(line.text, position().progress);
   auto& stack = stack_of(line);
   line.text = stack.without_margin(line.text);
   if (line.text.empty()) return;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "policies/diagnosis/own_account.h"
 #include "policies/diagnosis/position.h"
 #include "policies/diagnosis/signatures.h"
 #include "policies/diagnosis/stack.h"
@@ -37,6 +38,8 @@ class LogReader {
   /// Oldest first.
   [[nodiscard]] const std::vector<Clue>& clues() const { return clues_; }
   [[nodiscard]] const Position& position() const { return position_.now(); }
+  /// What a supervisor whose own messages are in the log gave as the reason for the run's end.
+  [[nodiscard]] std::optional<Diagnosis> own_account() const { return own_account_.diagnosis(position().progress); }
   /// The last few kilobytes, without prefixes.
   [[nodiscard]] std::string_view recent() const;
   [[nodiscard]] const std::string& last_line() const { return last_line_; }
@@ -58,6 +61,7 @@ class LogReader {
   std::shared_ptr<const Stack> last_stack_;
   std::vector<Clue> clues_;
   PositionReader position_;
+  OwnAccount own_account_;
   std::string recent_;
   std::string last_line_;
 };

@@ -28,8 +28,9 @@ Wording wording_of(Cause cause) {
               "one, use fewer loader workers, a smaller batch or fewer ranks; if not, run it again."};
     case Cause::native_crash:
       return {"crash in native code",
-              "Check that compiled extensions were built for this framework, CUDA version and CPU. Run one rank with "
-              "no loader workers, and PYTHONFAULTHANDLER=1 or a debugger, to see where it crashes."};
+              "Run one rank in a debugger to see where it crashes: build C++ with -g and -fsanitize=address, or run "
+              "Python with PYTHONFAULTHANDLER=1 and no loader workers. Check that compiled code was built for this "
+              "framework, CUDA version and CPU."};
     case Cause::shared_memory:
       return {"out of shared memory",
               "Enlarge /dev/shm (docker run --shm-size, or an emptyDir with medium: Memory), or use fewer loader "

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import SUPERVISE
+from harness import SUPERVISE, TOY
 
 REPORTS = Path(__file__).parents[1] / "policies/diagnosis/logs/reports.jsonl"
 OUT_OF_MEMORY = "epoch 3 step 40 loss 1.2\nRuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
@@ -70,3 +70,58 @@ def test_a_real_python_failure_is_placed(tmp_path, statement, cause):
     found = explain(died.stderr)
     assert (found["cause"], found["phase"]) == (cause, "eval")
     assert any("fit.py:2 in validate" in line for line in found["evidence"])
+
+
+REQUEUED = """\
+supervise: requeueing job 12
+slurmstepd-node1: error: *** JOB 12 ON node1 CANCELLED AT 2026-03-02T09:09:35 DUE TO JOB REQUEUE ***
+supervise: got SIGTERM: saving and stopping
+srun: error: node2: task 1: Exited with exit code 75
+"""
+LOST = "supervise: node 0 (gpu1) was lost: it closed its connection\n"
+DIAGNOSED = """\
+step 40 loss 0.3
+supervise: rank 1 failed in epoch 4, step 50 (train): shapes cannot be multiplied
+  at addmm (libtorch_cpu.so)
+supervise: giving up: it failed in the same way again
+  hint: Fix it.
+supervise: from node 0: giving up: it failed in the same way again
+srun: error: node1: task 0: Exited with exit code 134
+"""
+
+
+@pytest.mark.parametrize("prefix", ["", "2026-03-02T09:09:35.258Z ", "1: 2026-03-02T09:09:35.258Z "])
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (
+            "supervise: node 1 did not join within 5 s\n  hint: read its log\n" + REQUEUED,
+            {"cause": "peer-lost", "rank": None, "advice": "read its log"},
+        ),
+        (LOST + REQUEUED, {"cause": "peer-lost", "rank": None}),
+        (LOST + "slurmstepd: error: *** JOB 12 ON gpu1 CANCELLED DUE TO NODE FAILURE ***\n", {"cause": "hardware"}),
+        (REQUEUED + "supervise: stopped with step 54 saved\n", {"cause": "preempted", "rank": None, "step": 54}),
+        (
+            "supervise: rank 0 has created a second Worker\n  hint: give -n 1\nsrun: error: n2: task 1: Killed\n",
+            {"cause": "program-error", "summary": "rank 0 has created a second Worker", "advice": "give -n 1"},
+        ),
+        (DIAGNOSED, {"rank": 1, "epoch": 4, "step": 50, "phase": "train", "advice": "Fix it."}),
+        (DIAGNOSED + "supervise: resuming from step 50\n" + OUT_OF_MEMORY, {"cause": "device-memory"}),
+        (LOST + "".join(f"step {n} loss 1\n" for n in range(40)) + OUT_OF_MEMORY, {"cause": "device-memory"}),
+    ],
+    ids=["join", "lost", "node failure", "stop", "error", "diagnosis", "resumed", "went on"],
+)
+def test_the_supervisors_own_lines_are_believed(prefix, log, expected):
+    found = explain(log.replace("supervise: ", prefix + "supervise: "))
+    assert {key: found.get(key) for key in expected} == expected
+
+
+@pytest.mark.parametrize("fault", ["kill", "segv", "throw"])
+def test_a_runs_own_log_gives_the_diagnosis_that_it_recorded(box, fault):
+    job = box.supervise("-n", 2, "--max-restarts", 0, "--", TOY, f"at=step:15:1:{fault}:99").ends(None)
+    recorded, found = box.status()["failures"][-1], explain(job.out + job.err)
+    assert (found["cause"], found["rank"], found["step"]) == (recorded["cause"], 1, 15)
+
+
+def test_the_advice_for_a_crash_covers_cpp_too():
+    assert "C++" in explain("", "--signal", "SEGV")["advice"]

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "supervise/diagnosis.h"
+
+namespace supervise::policies {
+
+/// Reads back what a supervisor said in a saved log. It saw the processes themselves, so it knew more than their
+/// output shows.
+class OwnAccount {
+ public:
+  /// `line` has no prefix. `progress` is Position::progress.
+  void read(std::string_view line, std::uint64_t progress);
+  /// Why the run ended. Nothing if no supervisor said so, or if the run went on.
+  [[nodiscard]] std::optional<Diagnosis> diagnosis(std::uint64_t progress) const;
+
+ private:
+  /// What the indented lines that follow belong to.
+  enum class Details { nothing, diagnosis, ending, possible_error };
+
+  void read_message(std::string_view message);
+  void read_detail(std::string_view detail);
+  /// Returns whether it is now the account.
+  bool offer(Cause cause, std::string_view message);
+  [[nodiscard]] bool outlived(std::uint64_t progress) const;
+
+  std::optional<Diagnosis> account_;
+  Details details_ = Details::nothing;
+  std::string last_message_;
+  std::uint64_t progress_ = 0;  ///< At the supervisor's last line.
+};
+
+}  // namespace supervise::policies
