@@ -7,6 +7,7 @@
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/cluster/secret.h"
 #include "supervisor/cluster/tcp.h"
+#include "supervisor/loop/narration.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -37,16 +38,22 @@ Uplink::Uplink(Node& node, const Options& options, std::filesystem::path run_dir
 void Uplink::call() {
   retry_.reset();
   node_.off_loop([this]() -> EventLoop::Handler {
+    std::shared_ptr<Descriptor> socket;
     try {
-      auto socket = std::make_shared<Descriptor>(connect_to_master(options_.cluster));
-      return [this, socket, secret = read_secret(run_dir_)] { on_connected(std::move(*socket), secret); };
+      socket = std::make_shared<Descriptor>(connect_to_master(options_.cluster));
+      const std::string secret = read_secret(run_dir_);
+      return [this, socket, secret] { on_connected(std::move(*socket), secret); };
     } catch (const std::runtime_error& error) {
-      return [this, obstacle = std::string(error.what())] { try_again(obstacle); };
+      return [this, reached = socket != nullptr, obstacle = std::string(error.what())] {
+        if (reached) obstacle_within_reach_ = obstacle;
+        try_again(obstacle);
+      };
     }
   });
 }
 
 void Uplink::on_connected(Descriptor socket, const std::string& secret) {
+  obstacle_within_reach_.reset();
   const Cluster& cluster = options_.cluster;
   link_.emplace(node_.events(), std::move(socket), Cipher(Cipher::Side::caller, secret), cluster.node_timeout,
                 NodeLink::Handlers{[this](const std::string& text) { on_message(text); },
@@ -59,7 +66,7 @@ void Uplink::on_message(const std::string& text) {
   const auto order = decode_order(text);
   if (!order) return;
   if (const auto* refused = std::get_if<order::Refused>(&*order)) {
-    if (refused->for_now) return try_again(refused->reason);
+    if (refused->for_now) return try_again(obstacle_within_reach_.emplace(refused->reason));
     return fail(
         Error(fmt::format("node 0 at {} refuses this node: {}", master_endpoint(options_.cluster), refused->reason),
               "run the same supervise, with the same options, on every node"),
@@ -74,7 +81,7 @@ void Uplink::on_end(NodeLink::End why) {
   const std::string how = describe(why, options_.cluster.node_timeout);
   if (master_host_) {
     return fail(Error(fmt::format("node 0 ({}) was lost: it {}", *master_host_, how),
-                      "run the same command again on every node to go on"),
+                      unless_in_slurm("run the same command again on every node to go on")),
                 exit_code::stopped);
   }
   // The wait was node 0's to time. The next node 0 deserves as long as the first had.
@@ -95,7 +102,8 @@ void Uplink::try_again(const std::string& obstacle) {
   const std::string master = master_endpoint(options_.cluster);
   if (Clock::now() > deadline_) {
     return fail(Error(fmt::format("could not join node 0 at {} within {:g} s: {}", master,
-                                  std::chrono::duration<double>(options_.cluster.join_timeout).count(), obstacle),
+                                  std::chrono::duration<double>(options_.cluster.join_timeout).count(),
+                                  obstacle_within_reach_.value_or(obstacle)),
                       fmt::format("check that node 0 runs and can be reached, and {}", sharing_hint)),
                 exit_code::stopped);
   }

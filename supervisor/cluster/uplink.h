@@ -44,6 +44,8 @@ class Uplink {
   Time complain_at_;
   Duration pause_;
   std::optional<Time> first_wrong_secret_;
+  /// What kept this node out while node 0 answered. It says more than the refused connections after node 0 has left.
+  std::optional<std::string> obstacle_within_reach_;
   bool admitted_ = false;
   std::optional<std::string> master_host_;  ///< Once the run has begun.
   std::optional<NodeLink> link_;

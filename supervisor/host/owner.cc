@@ -86,7 +86,7 @@ void Owner::begin(const NodeMap& node_map, PoolCommands& pool) {
                  .open_files = as_knob_value(open_files.rlim_cur),
                  .most_open_files = as_knob_value(open_files.rlim_max)});
   directory_.open(scheduler_.starts_fresh(), knobs.given(), node_map.nodes());
-  if (options.run_dir.empty()) say(Tone::note, "the run directory is " + directory_.name());
+  if (options.run_dir.empty() || scheduler_.is_slurm()) say(Tone::note, "the run directory is " + directory_.name());
   for (const std::string& note : directory_.notes()) say(Tone::note, note);
 
   observers_.emplace(program_, directory_.path(), node_, std::move(event_runner_));

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "policies/decision/decide.h"
+#include "supervisor/base/system.h"
 #include "supervisor/base/units.h"
 
 namespace supervise::supervisor {
@@ -89,5 +90,7 @@ std::string describe_finish(const History& history) {
   if (!history.adapted.empty()) line += ", with " + describe(history.adapted);
   return history.newest || history.restarts > 0 ? line : "";
 }
+
+std::string unless_in_slurm(std::string advice) { return environment("SLURM_JOB_ID") ? "" : std::move(advice); }
 
 }  // namespace supervise::supervisor

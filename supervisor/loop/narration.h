@@ -31,4 +31,7 @@ std::string describe(const Adapted& adapted);
 /// What a finished run survived. Empty if nothing happened to it.
 std::string describe_finish(const History& history);
 
+/// `advice` on how to go on with a stopped run. Empty under Slurm, where that depends on whether the job is requeued.
+std::string unless_in_slurm(std::string advice);
+
 }  // namespace supervise::supervisor

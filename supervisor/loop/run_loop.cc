@@ -345,7 +345,8 @@ void RunLoop::conclude_short_of_node() {
   const History& history = run_.history;
   std::string reason = fmt::format("{} {}", run_.node_map.name(loss_->node), loss_->how);
   if (!history.adapted.empty()) reason += "; the run will go on with " + describe(history.adapted);
-  on_error(Error("stopping: " + reason, "run the same command again on every node to go on"), exit_code::stopped);
+  on_error(Error("stopping: " + reason, unless_in_slurm("run the same command again on every node to go on")),
+           exit_code::stopped);
 }
 
 void RunLoop::conclude(event::Ended ending) {
@@ -385,9 +386,10 @@ void RunLoop::leave() {
   if (ending_.state == RunState::finished) {
     if (const std::string line = describe_finish(history); !line.empty()) run_.commands.say(Tone::note, line);
   } else if (stop_signal_) {
-    run_.commands.say(Tone::note,
-                      fmt::format("stopped{}; run the same command again to go on",
-                                  history.newest ? fmt::format(" with step {} saved", history.newest->step) : ""));
+    run_.commands.say(
+        Tone::note,
+        fmt::format("stopped{}{}", history.newest ? fmt::format(" with step {} saved", history.newest->step) : "",
+                    unless_in_slurm("; run the same command again to go on")));
   }
   run_.commands.exit(ending_.exit_code);
 }

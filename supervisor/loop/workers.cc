@@ -36,7 +36,10 @@ void Workers::join(const from_rank::Hello& hello) {
   }
   if (!joined_.insert(hello.rank).second) {
     throw Error(fmt::format("rank {} has created a second Worker", hello.rank),
-                "give each rank its own RANK, and each training run its own `supervise`");
+                run_.options.ranks
+                    ? "give each training run its own `supervise`, and let -n alone start the ranks"
+                    : "for one rank on each node, give -n 1, as in `srun supervise -n 1 -- ./train`; otherwise give "
+                      "each rank its own RANK, and each training run its own `supervise`");
   }
   present_.insert(hello.rank);
 }
@@ -82,7 +85,8 @@ void Workers::on_vitals(const Vitals& vitals) {
 void Workers::on_alarm(const Problem& problem, std::optional<int> rank) const {
   if (problem.trouble == Trouble::not_finite) return listener_.on_finding({Cause::diverged, rank, problem.text});
   listener_.on_error(Error("the ranks disagree: " + problem.text,
-                           "replicated state must be the same on all ranks; track what differs as per-rank"));
+                           "average the gradients over the ranks before each update, and build the model from the same "
+                           "seed on all; only state that is meant to differ should be tracked as per-rank"));
 }
 
 void Workers::record_link(bool resizable) {

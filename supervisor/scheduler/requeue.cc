@@ -21,22 +21,35 @@ class Requeue {
  public:
   Requeue(const SlurmJob& job, const Node& node) : job_(job), name_(job.name), node_(node) {}
 
-  void run(const std::optional<std::string>& objection) {
+  /// Returns whether the job will run again.
+  bool run(const std::optional<std::string>& objection) {
     for (int tries = 1; !attempt(objection); ++tries) {
-      if (tries == most_tries || problem_.starts_with("cannot run"))
-        return decline(fmt::format("{}\n  hint: submit it again with --run-dir, to go on with this run", problem_));
+      if (tries == most_tries || problem_.starts_with("cannot run")) {
+        decline(problem_);
+        break;
+      }
       std::this_thread::sleep_for(1s);
     }
+    return requeued_;
   }
 
+  /// Whether Slurm has requeued the job unasked.
+  bool has_happened() { return shows_requeue(show()); }
+
  private:
+  /// Requeueing sends SIGTERM too, and a node that was cut off may outlive the job's next start.
+  [[nodiscard]] bool shows_requeue(const Answer& shown) const {
+    const std::string state = shown.field("JobState");
+    return policies::parse_integer(shown.field("Restarts")) > job_.restarts || state == "PENDING" ||
+           state == "REQUEUED";
+  }
+
   /// Returns whether the matter is settled.
   bool attempt(const std::optional<std::string>& objection) {
     const Answer shown = show();
-    // Requeueing sends SIGTERM too, and a node that was cut off may outlive the job's next start.
-    if (policies::parse_integer(shown.field("Restarts")) > job_.restarts) return true;
+    requeued_ = shows_requeue(shown);
+    if (requeued_) return true;
     const std::string state = shown.field("JobState");
-    if (state == "PENDING" || state == "REQUEUED") return true;
     // While its processes are being ended, a job shows as COMPLETING whatever the cause.
     const bool timed_out = state == "TIMEOUT" || (state == "COMPLETING" && shown.field("Reason") == "TimeLimit");
     if (!state.empty() && state != "RUNNING" && state != "SUSPENDED" && !timed_out) {
@@ -66,7 +79,8 @@ class Requeue {
     // With Incomplete, the controller itself passes over a job that has been cancelled since we looked.
     const Answer answer = timed_out ? ask_slurm({"requeue", name_}) : ask_slurm({"requeue", "Incomplete", name_});
     problem_ = answer.text.empty() ? "scontrol failed" : answer.text.substr(0, answer.text.find('\n'));
-    return answer.ok;
+    requeued_ = answer.ok;
+    return requeued_;
   }
 
   void decline(const std::string& why) const {
@@ -77,6 +91,7 @@ class Requeue {
   std::string name_;
   const Node& node_;
   std::string problem_;
+  bool requeued_ = false;
 };
 
 /// If we left first, `srun --kill-on-bad-exit` would kill the node whose turn it is.
@@ -90,11 +105,11 @@ bool another_node_has_asked(const JobNotes& notes, std::int64_t restart) {
 
 }  // namespace
 
-void requeue(const SlurmJob& job, const JobNotes& notes, const Options& options, const Node& node) {
+bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options, const Node& node) {
   const std::int64_t restart = job.restarts;
   const bool shared = options.cluster.nodes > 1;
   const auto turn = bounded([=] { return notes.take_turn(restart, shared); }).value_or(JobNotes::Turn{});
-  if (!turn.ours && another_node_has_asked(notes, restart)) return;
+  if (!turn.ours && another_node_has_asked(notes, restart)) return true;
 
   std::optional<std::string> objection;
   if (const auto stalls = turn.stalls.value_or(restart); stalls >= std::max(options.max_restarts, least_stalls)) {
@@ -103,12 +118,14 @@ void requeue(const SlurmJob& job, const JobNotes& notes, const Options& options,
                                           "checkpoints with --knob resume, or raise --max-restarts"
                                         : "and the run directory cannot be written");
   }
-  Requeue(job, node).run(objection);
-  if (!shared || !turn.stalls) return;
+  Requeue request(job, node);
+  const bool requeued = options.cluster.requeue ? request.run(objection) : request.has_happened();
+  if (!shared || !turn.stalls) return requeued;
   bounded([=] {
     notes.end_turn(restart);
     return true;
   });
+  return requeued;
 }
 
 }  // namespace supervise::supervisor

@@ -9,6 +9,7 @@ namespace supervise::supervisor {
 
 /// Has Slurm run a stopped job again, unless it was cancelled or gets nowhere. Every node calls it, since any may be
 /// the only one left, and one of them asks. It blocks for a bounded time, so no event loop may be running.
-void requeue(const SlurmJob& job, const JobNotes& notes, const Options& options, const Node& node);
+/// Returns false if it falls to this node to say that the job ends here.
+[[nodiscard]] bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options, const Node& node);
 
 }  // namespace supervise::supervisor

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "policies/diagnosis/wording.h"
+#include "policies/knobs/shell.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/loop/narration.h"
 #include "supervisor/run_dir/journal.h"
@@ -56,8 +57,13 @@ bool Scheduler::starts_fresh() const {
 void Scheduler::conclude(const Outcome& outcome) {
   time_limit_.reset();
   if (has_termination_log()) write_termination_message(termination_message(outcome, run_dir_));
-  if (slurm_ && options_.cluster.requeue && outcome.exit_code == exit_code::stopped)
-    requeue(*slurm_, notes_of(*slurm_, run_dir_), options_, node_);
+  const bool stopped = outcome.exit_code == exit_code::stopped;
+  if (!slurm_ || (!stopped && outcome.exit_code != exit_code::interrupted)) return;
+  if (stopped && requeue(*slurm_, notes_of(*slurm_, run_dir_), options_, node_)) return;
+  // Each job has a default run directory of its own.
+  node_.say(Tone::note,
+            fmt::format("to go on, run the same command again{}; in a new job, give it --run-dir {}",
+                        options_.fresh ? " without --fresh" : "", policies::shell_quote(run_dir_.string())));
 }
 
 }  // namespace supervise::supervisor

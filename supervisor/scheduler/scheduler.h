@@ -28,6 +28,8 @@ class Scheduler {
   /// run. Throws.
   [[nodiscard]] bool starts_fresh() const;
 
+  [[nodiscard]] bool is_slurm() const { return slurm_.has_value(); }
+
   /// Once the event loop has ended. It may block for a bounded time.
   void conclude(const Outcome& outcome);
 

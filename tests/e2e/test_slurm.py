@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 import signal
 import time
 
@@ -93,6 +94,24 @@ def test_the_jobs_state_decides_whether_it_is_requeued(slurm, shown, calls, said
     assert slurm.calls("requeue") == calls
 
 
+@pytest.mark.parametrize("flags", [[], ["--no-requeue"]])
+def test_after_scancel_the_advice_resumes_the_run_in_a_new_job(box, slurm, flags):
+    slurm.show(JobState="COMPLETING")
+    job = box.start(SUPERVISE, *flags, "--", *ENDLESS)
+    job.until_printed("^step")
+    job.send(signal.SIGTERM)
+    (advice,) = re.findall(r".*same command.*", job.ends(75).err)
+    box.env["SLURM_JOB_ID"] = "42"
+    again = box.tool(*shlex.split(advice.partition("in a new job, give it")[2]), "--", TOY, "steps=1")
+    assert re.search(r"begins at [1-9]", again.out), again
+
+
+@pytest.mark.parametrize(("restarts", "flags"), [(0, []), (1, []), (1, ["--no-requeue"])])
+def test_a_requeued_job_invites_no_second_submission(slurm, restarts, flags):
+    slurm.show(Restarts=restarts)
+    assert "same command" not in slurm.stopped(*flags, "--", *ENDLESS).err
+
+
 def test_only_a_stopped_run_is_requeued(box, slurm):
     box.supervise("--", "true").ends()
     box.supervise("--", "sh", "-c", "exit 75").ends(1)
@@ -148,9 +167,11 @@ def test_after_a_requeue_the_run_goes_on_adapted_and_fresh_does_not_strike_again
 
 
 def test_a_requeued_script_does_not_repeat_a_run_that_has_finished(box, slurm):
-    box.tool("--", TOY, "steps=20")
+    (named,) = re.findall("the run directory is .*", box.tool("--", TOY, "steps=20").err)
     slurm.restart(1)
-    assert "begins at 20 " in box.tool("--", TOY, "steps=20").out
+    again = box.tool("--", TOY, "steps=20")
+    assert "begins at 20 " in again.out
+    assert named in again.err
 
 
 def test_the_time_limit_is_seen_coming(box, slurm):
@@ -202,10 +223,15 @@ def test_of_several_nodes_one_requeues_whichever_is_lost(box, slurm, node, by):
     nodes = srun(box, slurm, "-n", 1, "--", *ENDLESS)
     nodes[0].until_printed("^step")
     nodes[node].send(by)
-    nodes[1 - node].ends(75)
+    assert "same command" not in nodes[1 - node].ends(75).err
     nodes[node].ends(None)
     assert slurm.calls("requeue") == [f"requeue Incomplete {os.getpid()}"]
     wait_for(lambda: not box.processes())
+
+
+def test_workers_on_two_nodes_without_n_are_told_to_give_it(box, slurm):
+    master, _ = (node.ends(125) for node in srun(box, slurm, "--", *ENDLESS))
+    assert "srun supervise -n 1" in master.err
 
 
 def test_a_shell_of_the_job_is_one_node(box, slurm):

@@ -85,6 +85,17 @@ def test_only_a_holder_of_the_secret_can_join(cluster):
     all_end([cluster.start(1, "--", "true"), master])
 
 
+def test_an_unreadable_secret_is_still_named_after_node_0_has_left(cluster, box):
+    (box.path / "elsewhere").mkdir()
+    master = cluster.start(0, "--", "true")
+    master.until((box.run_dir / "secret").exists)
+    lost = cluster.start(1, "--join-timeout", "12s", "--", "true", cwd=box.path / "elsewhere")
+    lost.until_printed("waiting to join")
+    master.process.terminate()
+    master.ends(75)
+    assert "within 12 s: cannot read the run's secret" in lost.ends(75).err
+
+
 def test_nodes_that_share_no_disk_can_share_a_secret(cluster, box):
     (box.path / "elsewhere").mkdir()
     command = ["-n", 1, "--", "echo", "in"]
