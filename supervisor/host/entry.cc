@@ -1,6 +1,7 @@
 #include "supervisor/host/entry.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cctype>
@@ -65,6 +66,19 @@ int host(const Job& job, const Options& given) try {
   return report_current_error();
 }
 
+/// For a rank of a program that embeds the supervisor, which may have been started by another one.
+void warn_of_unused(const Options& options) {
+  const bool first =
+      environment("RANK").value_or("0") == "0" && environment("TORCHELASTIC_RESTART_COUNT").value_or("0") == "0";
+  if (!first || (!options.ranks && options.run_dir.empty())) return;
+  std::error_code unknown;
+  if (std::filesystem::equivalent("/proc/self/exe", fmt::format("/proc/{}/exe", ::getppid()), unknown) || unknown)
+    return;
+  write_all(STDERR_FILENO,
+            "supervise: warning: the program's own Options, such as ranks and run_dir, are not used under `supervise`\n"
+            "  hint: give them as flags, such as -n and --run-dir, or run the program by itself\n");
+}
+
 int run_as_rank(const std::function<int()>& train) {
   try {
     return train();
@@ -117,7 +131,10 @@ int report_current_error() {
 
 int run(int argc, char** argv, const Options& options, const std::function<int()>& train) {
   if (const auto code = supervisor::serve_as_writer()) return *code;
-  if (supervisor::environment(supervisor::socket_variable)) return supervisor::run_as_rank(train);
+  if (supervisor::environment(supervisor::socket_variable)) {
+    supervisor::warn_of_unused(options);
+    return supervisor::run_as_rank(train);
+  }
   const std::vector<std::string> command(argv, argv + argc);
   std::error_code unresolved;
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", unresolved);

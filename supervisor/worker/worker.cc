@@ -1,12 +1,14 @@
 #include "supervise/worker.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
 #include "supervisor/base/numbers.h"
+#include "supervisor/base/system.h"
 #include "supervisor/worker/crash_stack.h"
 #include "supervisor/worker/link.h"
 
@@ -39,6 +41,15 @@ void check_name(std::string_view call, std::string_view name) {
   if (name.empty() || name.size() > longest_name) {
     throw std::invalid_argument(fmt::format("Worker::{}: a name must have 1 to {} bytes", call, longest_name));
   }
+}
+
+/// Python's Worker tracks the global generators by itself.
+bool tracks_nothing(const supervisor::Trainee& trainee) {
+  return std::ranges::all_of(trainee.tracked, [](const auto& tracked) { return tracked.name == "rng"; });
+}
+
+void warn(std::string_view text) {
+  supervisor::write_all(STDERR_FILENO, fmt::format("supervise: warning: {}\n", text));
 }
 
 class OnlyWorker {
@@ -178,6 +189,8 @@ void Worker::track(std::string_view name, State state) {
 std::int64_t Worker::restore() {
   impl_->expect(Impl::Stage::setting_up, "restore");
   const std::int64_t done = impl_->link->restore();
+  if (done == 0 && rank() == 0 && tracks_nothing(impl_->trainee))
+    warn("nothing is tracked, so the checkpoints hold no model: call track() before restore()");
   impl_->trainee.pulse().phase = Phase::train;
   impl_->stage = Impl::Stage::training;
   return done;
@@ -229,7 +242,10 @@ int Worker::finish() {
   impl_->expect(Impl::Stage::training, "finish");
   impl_->stage = Impl::Stage::finished;
   const supervisor::Saving saving(impl_->trainee.pulse());
-  return impl_->link->finish();
+  const int code = impl_->link->finish();
+  if (code == 0 && rank() == 0 && impl_->trainee.step() == 0)
+    warn("the run has finished at step 0, so nothing was saved while it trained: call step() after each update");
+  return code;
 }
 
 }  // namespace supervise

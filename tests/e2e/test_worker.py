@@ -102,8 +102,16 @@ def test_state_that_belongs_to_its_rank_rules_out_another_rank_count(box):
 
 def test_ranks_that_disagree_on_replicated_state_are_an_error(box):
     job = box.supervise("-n", 2, "--", TOY, "disagree=1").ends(125)
-    assert re.search(r"ranks disagree: .*own", job.err)
+    assert re.search(r"ranks disagree: .*own.*\n  hint: average the gradients.*same seed", job.err)
     assert box.checkpoints() == []
+
+
+@pytest.mark.parametrize(("mistake", "said"), [("tracks=0", "call track()"), ("steps=0", "call step()")])
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_run_that_saves_nothing_is_warned_once(box, mistake, said, ranks):
+    job = box.supervise("-n", ranks, "--", TOY, mistake) if ranks else box.start(TOY, mistake)
+    (warning,) = re.findall("warning: .*", job.ends().err)
+    assert said in warning
 
 
 def test_exit_0_without_finish_is_not_success(box):

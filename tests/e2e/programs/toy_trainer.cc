@@ -182,8 +182,10 @@ int train() {
   supervise::Sampler sampler(worker, data);
   Model model;
   Barrier barrier(worker);
-  worker.track("model", model);
-  worker.track("data", sampler);
+  if (setting("tracks", 1) != 0) {
+    worker.track("model", model);
+    worker.track("data", sampler);
+  }
   const std::int64_t steps = setting("steps", 100);
   const std::int64_t eval_every = setting("eval_every", 0);
   std::vector<char> hog;

@@ -11,6 +11,13 @@ API_PAGE = BUILD / "tests/bin/api_page"
 
 (ORDER,) = snippets("api.md", "python")
 LOOP, READING, HUGGING_FACE, LIGHTNING = snippets("python.md", "python")
+GIVEN = """
+import torch
+class Model(torch.nn.Linear):
+    def forward(self, batch):
+        return super().forward(batch).square().mean()
+model, dataset, steps = Model(2, 1), torch.ones(300, 2), 3
+"""
 
 
 @pytest.fixture
@@ -27,9 +34,17 @@ def only_run(folder):
 
 @pytest.mark.skipif(not API_PAGE.exists(), reason="it needs LibTorch")
 def test_the_cpp_snippets_train_and_resume(box):
-    assert box.start(API_PAGE).ends().out.count("evaluated, local 0") == 2
+    job = box.start(API_PAGE).ends()
+    assert job.out.count("evaluated, local 0") == 2
+    assert "warning" not in job.err
     assert box.status(only_run(box.path))["step"] == 6
     assert [box.supervise("--", API_PAGE, "state").ends().out for _ in range(2)] == ["best 4\n", "best 2\n"]
+
+
+@pytest.mark.skipif(not API_PAGE.exists(), reason="it needs LibTorch")
+@pytest.mark.parametrize("flags", [[], ["-n", 2]])
+def test_embedded_options_that_go_unused_are_named_once(box, flags):
+    assert box.supervise(*flags, "--", API_PAGE).ends().err.count("own Options") == 1
 
 
 def test_the_order_of_samples_is_as_described(supervise):
@@ -51,11 +66,17 @@ def test_the_plain_loop_trains_and_its_checkpoint_is_read(supervise, tmp_path):
     model, fresh = Model(2, 1), Model(2, 1)
     names = {"supervise": supervise, "sys": sys, "dataset": torch.randn(300, 2), "steps": 3, "model": model}
     with pytest.raises(SystemExit, match="0"):
-        exec(LOOP, names | {"optimizer": torch.optim.AdamW(model.parameters())})
+        exec(LOOP, dict(names))
     (tmp_path / "runs").mkdir()
     only_run(tmp_path).rename(tmp_path / "runs/a")
     exec(READING, names | {"model": fresh})
     assert torch.equal(fresh.weight, model.weight)
+
+
+def test_the_plain_loop_runs_on_two_ranks(box, supervise):
+    pytest.importorskip("torch")
+    (box.path / "train.py").write_text(GIVEN + LOOP)
+    assert "finished at step 3" in box.supervise("-n", 2, "--", sys.executable, "train.py").ends().err
 
 
 @pytest.mark.filterwarnings("ignore")
