@@ -8,6 +8,8 @@
 #include <span>
 #include <tuple>
 
+#include "checkpoint/state/dtype.h"
+
 namespace supervise::drill {
 namespace {
 
@@ -28,8 +30,19 @@ struct Side {
   }
 };
 
+/// The JSON in which the Python package keeps all of an object that is not an array.
+bool is_structure(const Value& value) { return value.name == "python:structure" && value.bytes > 0; }
+
+bool is_weights(const Value& value) {
+  return value.kind == checkpoint::Kind::tensor && checkpoint::is_floating(value.info.dtype);
+}
+
 std::string label_of(const Catalog& catalog, const Value& value) {
-  return catalog.label(value) + (value.replicated() ? "" : fmt::format(" of rank {}", value.rank));
+  const std::string& tracked = catalog.tracked[value.tracked];
+  const char* example = tracked == "rng" ? "Python's generator" : "a learning rate";
+  return (is_structure(value) ? fmt::format("the plain values in '{}' (such as {})", tracked, example)
+                              : catalog.label(value)) +
+         (value.replicated() ? "" : fmt::format(" of rank {}", value.rank));
 }
 
 template <typename Number>
@@ -56,9 +69,32 @@ std::string show(const std::byte* element, DType dtype) {
   }
 }
 
+/// The first entry that differs, such as `["lr",0.01], not ["lr",0.007]`. Empty if none is near the start of its name.
+std::string first_other_entry(const Side& expected, const Side& found) {
+  const auto text_of = [](const Side& side) {
+    const std::vector<std::byte> bytes = side.read(0);
+    std::string text(bytes.size(), ' ');
+    std::memcpy(text.data(), bytes.data(), bytes.size());
+    return text;
+  };
+  constexpr std::size_t widest = 80;
+  const std::string right = text_of(expected);
+  const std::string other = text_of(found);
+  const auto at = static_cast<std::size_t>(std::ranges::mismatch(right, other).in1 - right.begin());
+  const std::size_t begin = right.rfind("[\"", at);
+  if (at >= std::min(right.size(), other.size()) || begin == right.npos || at - begin > widest / 2) return "";
+  const auto entry = [&](const std::string& text) {
+    return text.substr(begin, std::min(text.find(']', at) - begin, widest)) + ']';
+  };
+  return fmt::format("{}, not {}", entry(other), entry(right));
+}
+
 /// Empty if they are the same.
 std::string how_they_differ(const Side& expected, const Side& found) {
   const Value& value = expected.value();
+  if (is_structure(value) && is_structure(found.value())) {
+    if (std::string entry = first_other_entry(expected, found); !entry.empty()) return entry;
+  }
   if (value.kind != found.value().kind || value.info != found.value().info) {
     const auto size = [](const Value& one) {
       return one.kind == checkpoint::Kind::bytes ? fmt::format("{} bytes", one.bytes)
@@ -103,6 +139,8 @@ std::vector<std::size_t> in_saved_order(const Catalog& catalog) {
 
 }  // namespace
 
+bool has_weights(const Catalog& catalog) { return std::ranges::any_of(catalog.values, is_weights); }
+
 std::vector<Difference> compare(const Contents& expected, const Contents& found) {
   const auto key_of = [](const Catalog& catalog, const Value& value) {
     return std::tuple(catalog.tracked[value.tracked], value.name, value.replicated() ? -1 : value.rank);
@@ -117,7 +155,8 @@ std::vector<Difference> compare(const Contents& expected, const Contents& found)
     const auto match = unmatched.extract(key_of(expected.catalog(), value));
     std::string how = match ? how_they_differ({expected, index}, {found, match.mapped()}) : "missing";
     const bool generator = expected.catalog().tracked[value.tracked] == "rng";
-    if (!how.empty()) differences.push_back({label_of(expected.catalog(), value), std::move(how), generator});
+    if (!how.empty())
+      differences.push_back({label_of(expected.catalog(), value), std::move(how), generator, is_weights(value)});
   }
   for (const auto& [key, index] : unmatched)
     differences.push_back({label_of(found.catalog(), found.catalog().values[index]), "not in the undisturbed run"});

@@ -14,6 +14,7 @@
 #include "supervisor/base/units.h"
 #include "supervisor/drill/compare.h"
 #include "supervisor/drill/kills.h"
+#include "supervisor/drill/leavings.h"
 #include "supervisor/host/entry.h"
 #include "supervisor/loop/narration.h"
 #include "supervisor/observe/log_tail.h"
@@ -100,8 +101,7 @@ void name_first(const std::vector<Difference>& all, Lines& lines) {
   if (all.size() > most_named) lines.push_back(fmt::format("and {} more", all.size() - most_named));
 }
 
-Verdict resumes_wrongly(const std::vector<Difference>& wrong, const std::string& resumed) {
-  Lines lines{resumed};
+Verdict resumes_wrongly(const std::vector<Difference>& wrong, Lines lines) {
   name_first(wrong, lines);
   lines.emplace_back(
       "hint: track all that a step depends on, and load all that is saved: the optimizer, the schedule, random "
@@ -116,6 +116,18 @@ Verdict not_deterministic(const std::vector<Difference>& unsteady, const std::ve
   name_first(wrong, lines);
   lines.emplace_back("hint: seed every generator, and use deterministic kernels (torch.use_deterministic_algorithms)");
   return {Result::unknown, "the trainer is not deterministic: two undisturbed runs already differ", lines};
+}
+
+void drop(const std::vector<Difference>& these, std::vector<Difference>& from) {
+  std::erase_if(from,
+                [&](const Difference& one) { return std::ranges::count(these, one.value, &Difference::value) > 0; });
+}
+
+void set_aside(const std::vector<Difference>& these, std::string_view why, Lines& lines) {
+  Lines names;
+  for (std::size_t i = 0; i < std::min(these.size(), most_named); ++i) names.push_back(these[i].value);
+  if (these.size() > most_named) names.push_back(fmt::format("and {} more", these.size() - most_named));
+  if (!names.empty()) lines.push_back(fmt::format("set aside, since {}: {}", why, fmt::join(names, "; ")));
 }
 
 void tell(const std::string& text) { fmt::print(stderr, "supervise: {}\n", text); }
@@ -199,63 +211,115 @@ class Drill {
                   : "no kill was followed by a restore in the middle of training",
               {"hint: let the job train for a few seconds, over several times --checkpoint-every"}};
     }
-    const std::string resumed =
-        fmt::format("it resumed at step{} {} of {}", places.size() > 1 ? "s" : "", fmt::join(places, ", "), steps);
+    return judge(
+        first, killed,
+        {fmt::format("it resumed at step{} {} of {}", places.size() > 1 ? "s" : "", fmt::join(places, ", "), steps)});
+  }
+
+  [[nodiscard]] Verdict judge(const Ended& first, const Ended& killed, Lines lines) const {
     std::vector<Difference> wrong = differences(first, killed);
     std::vector<Difference> unsteady;
     if (!wrong.empty()) {
-      // That says nothing unless undisturbed runs agree.
-      tell("the results differ; running it undisturbed again, to see if it repeats itself");
-      const Ended second = run_undisturbed("repeated");
+      const Ended second = repeat();
       if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
       unsteady = differences(first, second);
-      std::erase_if(wrong, [&](const Difference& one) {
-        return std::ranges::count(unsteady, one.value, &Difference::value) > 0;
-      });
+      drop(unsteady, wrong);
     }
-    // A generator that was never seeded does no harm if nothing else differs.
-    if (!std::ranges::all_of(unsteady, &Difference::generator)) return not_deterministic(unsteady, wrong);
-    if (!wrong.empty()) return resumes_wrongly(wrong, resumed);
-
+    // A generator that was never seeded, or a clock, does no harm if it has no effect on the results.
     const auto state = first.final_state();
+    const bool results_agree =
+        (first.final_loss() || has_weights(state->catalog())) && std::ranges::none_of(unsteady, &Difference::decisive);
+    if (!results_agree && !std::ranges::all_of(unsteady, &Difference::generator))
+      return not_deterministic(unsteady, wrong);
+    set_aside(unsteady, "they differ even between undisturbed runs, with no effect on the rest", lines);
+    if (!wrong.empty()) return resumes_wrongly(wrong, lines);
     const auto compared = std::ssize(state->catalog().values) - std::ssize(unsteady);
-    Lines lines{resumed, fmt::format("compared: {} in {}", counted(compared, "value"),
-                                     fmt::join(state->catalog().tracked, ", "))};
-    if (!unsteady.empty()) lines.emplace_back("left out: global generators that are not seeded, and have no effect");
+    lines.push_back(
+        fmt::format("compared: {} in {}", counted(compared, "value"), fmt::join(state->catalog().tracked, ", ")));
     return {Result::exact,
             fmt::format("after {}, the job ends as it does undisturbed, bit for bit",
                         counted(std::ssize(killed.history.failures), "kill")),
             lines};
   }
 
+  /// That the resumed run differs says nothing unless undisturbed ones agree.
+  [[nodiscard]] Ended repeat() const {
+    tell("the results differ; running it undisturbed again, to see if it repeats itself");
+    return run_undisturbed("repeated");
+  }
+
+  [[nodiscard]] std::optional<OwnCheckpoint> last_saved(const WrappedCommand& wrapped, const Ended& run) const {
+    return wrapped.newest_checkpoint({.ranks = options_.ranks, .run_dir = run.run_dir});
+  }
+
+  static Verdict trips_over(const OwnCheckpoint& left) {
+    return {Result::unknown,
+            fmt::format(
+                "a later run saved nothing: the trainer seems to resume by itself from {}, which an earlier one left",
+                left.path.string()),
+            {"hint: empty that folder, leave the resume flag out of the command, and name it with --knob resume=FLAG"}};
+  }
+
   [[nodiscard]] Verdict drill_wrapped(const Ended& first) const {
     const WrappedCommand wrapped(command_, options_);
-    const std::string headline = "the trainer links no Worker, so its state cannot be compared";
     if (wrapped.describe_resume().empty()) {
       return {Result::unknown,
-              headline,
+              "the trainer links no Worker, and has no resume knob",
               {"no checkpoint of its own is known, so a restart begins from zero unless it resumes by itself",
                "hint: name its resume flag with --knob resume=FLAG, or link a Worker"}};
     }
+    const auto left = last_saved(wrapped, first);
+    if (!left) {
+      return {
+          Result::unknown,
+          "the trainer was not seen to save a checkpoint of its own",
+          {wrapped.describe_resume(),
+           "hint: have it save several times, into an empty folder: it may have resumed from an earlier run's end"}};
+    }
+    const Leavings expected(left->path, first.last_line());
     tell("running it again, with a kill once it has saved");
     Trial trial(command_, options_for("killed", 2));
     const auto saved = disturb_wrapped(trial, wrapped, options_.ranks);
     const Ended killed = outcome_of(trial);
     if (killed.exit_code != 0) return unfinished(killed, saved.has_value());
-    if (!saved || killed.history.restarts == 0) {
+    const auto last = last_saved(wrapped, killed);
+    if (!last) return trips_over(*left);
+    const auto resumed = killed.history.own_checkpoint;
+    if (!saved || !resumed || last->order <= *resumed) {
       return {Result::unknown,
-              headline,
-              {"no kill landed: it was not seen to save a checkpoint of its own before it ended",
-               wrapped.describe_resume(), "hint: have it save early, in a job that lasts a few seconds"}};
+              "no kill landed between two of the trainer's own checkpoints",
+              {wrapped.describe_resume(),
+               "hint: have it save several times in a few seconds, and see that it does not resume by itself from " +
+                   left->path.string() + ", which the first run left"}};
     }
-    Lines lines{fmt::format("it was killed after saving {}, was restarted, and finished", saved->path.string())};
-    if (first.last_line() != killed.last_line()) {
-      lines.insert(lines.end(), {"its last line differs:", "undisturbed: " + first.last_line(),
-                                 "after the kill: " + killed.last_line()});
-    } else if (!first.last_line().empty()) {
-      lines.push_back("its last line is the same as undisturbed: " + first.last_line());
+    return judge_wrapped(
+        wrapped, expected, *last, killed,
+        {fmt::format("it was killed after saving {}, was restarted, and finished", saved->path.string())});
+  }
+
+  [[nodiscard]] Verdict judge_wrapped(const WrappedCommand& wrapped, const Leavings& expected,
+                                      const OwnCheckpoint& last, const Ended& killed, Lines lines) const {
+    const Leavings found(last.path, killed.last_line());
+    std::vector<Difference> wrong = expected.differences(found);
+    std::vector<Difference> pickles = wrong;
+    std::erase_if(pickles, [](const Difference& one) { return one.decisive; });
+    drop(pickles, wrong);
+    set_aside(pickles, "a pickle's bytes can differ where its values do not", lines);
+    if (!wrong.empty()) {
+      const Ended second = repeat();
+      if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
+      const auto again = last_saved(wrapped, second);
+      if (!again) return trips_over(last);
+      const std::vector<Difference> unsteady = expected.differences({again->path, second.last_line()});
+      set_aside(unsteady, "they differ between undisturbed runs", lines);
+      drop(unsteady, wrong);
     }
-    return {Result::unknown, headline, lines};
+    if (!wrong.empty()) return resumes_wrongly(wrong, lines);
+    const Lines same = expected.agreements(found);
+    for (const std::string& what : same) lines.push_back("compared: " + what);
+    if (!same.empty()) return {Result::exact, "after a kill, what could be compared is as it is undisturbed", lines};
+    lines.emplace_back("hint: seed every generator, and print a final loss or a hash of the weights as the last line");
+    return {Result::unknown, "the trainer links no Worker, and leaves nothing that can be compared", lines};
   }
 
   const std::vector<std::string>& command_;

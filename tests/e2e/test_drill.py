@@ -11,22 +11,24 @@ from harness import SUPERVISE, TOY, wait_for
 HELD = '[ "$(cat starts-0 2>/dev/null)" = . ] && hold=at=step:100:0:hang:2; exec "$@" $hold'
 JOB = ["sh", "-c", HELD, "sh", TOY, "steps=200", "pace=4000"]
 SAVES_BY_ITSELF = """
-import argparse, json, os, time
+import argparse, json, os, pickle, time
 parser = argparse.ArgumentParser()
 parser.add_argument("--resume")
-parser.add_argument("--forget", action="store_true")
+for flag in "--forget", "--pickle", "--finds-its-own": parser.add_argument(flag, action="store_true")
+parser.add_argument("--say", default="total {total}")
 args = parser.parse_args()
-step, total = json.load(open(args.resume)) if args.resume else (0, 0)
+with open("starts", "a") as tally: start = tally.tell() + tally.write(".")
+form, mode = (pickle, "b") if args.pickle else (json, "")
+if args.finds_its_own and os.path.exists("out/step_4"): args.resume = "out/step_4"
+step, total, _ = form.load(open(args.resume, "r" + mode)) if args.resume else (0, 0, 0)
 total *= not args.forget
 os.makedirs("out", exist_ok=True)
 for step in range(step + 1, 5):
     total += step
-    with open("part", "w") as file: json.dump([step, total], file)
-    os.rename("part", f"out/step_{step}.json")
-    # The second run waits for its kill.
-    while os.path.exists("ran") and not args.resume: time.sleep(0.01)
-open("ran", "w").close()
-print("total", total)
+    with open("part", "w" + mode) as file: form.dump([step, total, args.pickle and bool(args.resume)], file)
+    os.rename("part", f"out/step_{step}")
+    while start == 2: time.sleep(0.01)  # For the kill.
+print(args.say.format(total=total, start=start))
 """
 
 
@@ -91,13 +93,20 @@ def test_no_success_is_claimed_without_a_restore(box, arguments, said):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"), [([], "the same as undisturbed: total 10"), (["--forget"], "kill: total 9")]
+    ("flags", "code", "said"),
+    [
+        ([], 0, "compared: the bytes of its last checkpoint, out/step_4"),
+        (["--forget"], 1, "the last line of output: 'total 9', not 'total 10'"),
+        (["--forget", "--say", "done"], 1, "out/step_4: its bytes differ"),
+        (["--say", "took {start} s"], 0, "between undisturbed runs: the last line of output"),
+        (["--pickle", "--say", "loss {total:.4f}"], 0, "compared: the last line of output, 'loss 10.0000'"),
+        (["--pickle", "--forget", "--say", "done after 4 steps"], 2, "nothing that can be compared"),
+        (["--finds-its-own"], 2, "resume by itself from out/step_4"),
+    ],
 )
-def test_a_wrapped_trainer_is_killed_after_it_has_saved(box, flags, said):
+def test_a_wrapped_trainer_is_judged_by_what_it_leaves(box, flags, code, said):
     (box.path / "t.py").write_text(SAVES_BY_ITSELF)
-    job = drill(box, "--knob", "resume=--resume,from=out/step_*", "--", sys.executable, "t.py", *flags, code=2)
-    assert "links no Worker" in job.out
-    assert "step_1.json" in job.out
+    job = drill(box, "--knob", "resume=--resume,from=out/step_*", "--", sys.executable, "t.py", *flags, code=code)
     assert said in job.out
 
 

@@ -24,10 +24,17 @@ sys.exit(worker.finish())
 @pytest.mark.parametrize(
     ("update", "code", "said"),
     [
-        ("done", 0, "left out: global generators"),
-        ("untracked", 1, "in 'state'"),
+        ("done", 0, "the rest: the plain values in 'rng' (such as Python's generator)"),
+        ("untracked", 1, "the plain values in 'state' (such as a learning rate): [\"total\","),
         ("random.random()", 2, "not deterministic"),
     ],
 )
 def test_an_unseeded_generator_counts_only_if_it_is_used(box, update, code, said):
     assert said in box.tool("drill", "--", *python(TRAINER % update), code=code).out
+
+
+@pytest.mark.parametrize(("update", "code"), [("done", 0), ("untracked", 1)])
+def test_a_clock_is_set_aside_if_the_loss_agrees(box, update, code):
+    clock = 'worker.track("clock", {"began": time.time()}, supervise.Layout.PER_RANK)\nfor done'
+    trainer = (TRAINER % update).replace("for done", clock).replace("step()", 'step(state["total"])')
+    assert "the plain values in 'clock'" in box.tool("drill", "--", *python(trainer), code=code).out
