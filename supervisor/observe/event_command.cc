@@ -50,7 +50,7 @@ std::string describe_event(Occasion occasion, const std::filesystem::path& run_d
                      {"host", history.started->host},
                      {"state", to_string(ended ? history.ended->state : RunState::running)},
                      {"exit_code", ended ? json::Json(history.ended->exit_code) : json::Json()},
-                     {"step", current_step(history, std::nullopt)},
+                     {"step", json::encode(current_step(history, std::nullopt))},
                      {"attempt", history.attempt},
                      {"restarts", history.restarts},
                      {"knobs", json::encode(history.adapted)},

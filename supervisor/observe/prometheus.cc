@@ -97,6 +97,8 @@ struct Textfile::Shared {
       lock.unlock();
       std::optional<std::string> trouble;
       try {
+        std::error_code shows_in_the_write;
+        std::filesystem::create_directories(path.parent_path(), shows_in_the_write);
         replace_file(path, text, 0666);
       } catch (const std::exception& error) {
         trouble = error.what();

@@ -30,10 +30,15 @@ AttemptRecord* RecordReader::find(std::int64_t attempt) {
   return found != attempts.rend() && found->started.attempt == attempt ? &*found : nullptr;
 }
 
+void RecordReader::on(const event::Started& event) {
+  has_resume_knob_ = std::ranges::count(event.knobs, Role::resume, &Knob::role) > 0;
+}
+
 void RecordReader::on(const event::Attempt& event) {
   if (!record_.attempts.empty()) record_.attempts.back().end = std::min(record_.attempts.back().end, now_);
   AttemptRecord& attempt = record_.attempts.emplace_back();
   attempt.started = event;
+  attempt.has_resume_knob = has_resume_knob_;
   attempt.begin = attempt.end = now_;
   attempt.samples = read_samples(attempt_folder(run_dir_, event.attempt));
   for (const Sample& sample : attempt.samples) {

@@ -22,6 +22,7 @@ struct AttemptRecord {
   std::optional<std::int64_t> last_step;  ///< The furthest that it is known to have come.
   std::optional<event::Failure> failure;
   std::vector<Sample> samples;
+  bool has_resume_knob = false;
 
   [[nodiscard]] std::int64_t first_step() const { return restored ? restored->step : 0; }
 };
@@ -44,6 +45,7 @@ class RecordReader {
   RunRecord finish();
 
  private:
+  void on(const event::Started& event);
   void on(const event::Attempt& event);
   void on(const event::Restored& event);
   void on(const event::Committed& event);
@@ -54,6 +56,7 @@ class RecordReader {
   std::filesystem::path run_dir_;
   RunRecord record_;
   Seconds now_{};
+  bool has_resume_knob_ = false;
   bool open_ = false;  ///< The last attempt has not been seen to end.
 };
 

@@ -7,9 +7,11 @@
 
 namespace supervise::supervisor {
 
-std::int64_t current_step(const History& history, const std::optional<Live>& live) {
+std::optional<std::int64_t> current_step(const History& history, const std::optional<Live>& live) {
   if (live && live->step) return std::max(*live->step, history.durable_step());
-  return history.newest || !history.ended ? history.durable_step() : history.ended->step.value_or(0);
+  if (history.newest) return history.durable_step();
+  if (history.ended && history.ended->step) return history.ended->step;
+  return history.linked ? std::optional<std::int64_t>(0) : std::nullopt;
 }
 
 std::optional<Seconds> Standing::time_left() const {

@@ -9,8 +9,9 @@
 
 namespace supervise::supervisor {
 
-/// Where training is now or, with no `live`, where it would resume.
-std::int64_t current_step(const History& history, const std::optional<Live>& live);
+/// Where training is now or, with no `live`, where it would resume. A wrapped trainer's is known only at the end,
+/// and only from the name of its own checkpoint.
+std::optional<std::int64_t> current_step(const History& history, const std::optional<Live>& live);
 
 /// Where a run stands, as another process finds it in the run directory.
 struct Standing {
@@ -20,7 +21,7 @@ struct Standing {
   std::optional<double> steps_per_second;
 
   [[nodiscard]] const History& history() const { return journal.history; }
-  [[nodiscard]] std::int64_t step() const { return current_step(history(), live); }
+  [[nodiscard]] std::int64_t step() const { return current_step(history(), live).value_or(0); }
   [[nodiscard]] std::optional<Seconds> time_left() const;
   /// Why it is no longer running. It may be empty.
   [[nodiscard]] std::string reason() const;

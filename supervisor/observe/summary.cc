@@ -95,12 +95,23 @@ std::string describe_failures(const History& history) {
   return fmt::format("{} ({})", counted(std::ssize(history.failures), "failure"), fmt::join(causes, ", "));
 }
 
+std::string describe_untimed(const TimeSpent& spent) {
+  if (spent.untimed_restarts == 0) return "";
+  return fmt::format("{} of the trainer and its work since it had saved, which cannot be timed without a Worker",
+                     counted(spent.untimed_restarts, "start-up"));
+}
+
 std::string describe_cost(const RunRecord& record, const TimeSpent& spent) {
-  std::string text = fmt::format("about {} of {}", time_in_words(spent.cost()), time_in_words(record.length));
+  std::string untimed = describe_untimed(spent);
+  if (!spent.cost_is_telling()) return untimed;
+  std::string text = fmt::format("{} {} of {}", untimed.empty() ? "about" : "at least", time_in_words(spent.cost()),
+                                 time_in_words(record.length));
   if (record.length.count() > 0) {
     const double percent = 100 * spent.cost() / record.length;
     text += fmt::format(" ({:.{}f}%)", percent, percent < 10 ? 1 : 0);
   }
+  if (spent.presumed_from_start) text += ", unless the trainer resumed by itself";
+  if (!untimed.empty()) text += ", plus " + untimed;
   return spent.lost_steps == 0 ? text : fmt::format("{}, with {} done again", text, counted(spent.lost_steps, "step"));
 }
 

@@ -15,6 +15,9 @@ std::map<Cause, std::int64_t> failures_by_cause(const History& history);
 /// Such as "3 failures (2 host-memory, 1 hang)".
 std::string describe_failures(const History& history);
 
+/// What failures cost beyond TimeSpent::cost(). Empty if nothing.
+std::string describe_untimed(const TimeSpent& spent);
+
 /// Such as "about 12 s of 5 min (4%), with 7 steps done again".
 std::string describe_cost(const RunRecord& record, const TimeSpent& spent);
 

@@ -54,7 +54,12 @@ TimeSpent account_for(const RunRecord& record) {
       stages.kept = kept_step > attempt.first_step() ? time_of(step, attempt, stages.ready) : stages.ready;
       spent.lost_steps += std::clamp<std::int64_t>(std::max(*attempt.last_step, step) - step, 0, std::int64_t{1} << 40);
     } else if (!linked && next != nullptr && attempt.failure) {
-      if (next->started.own_checkpoint <= attempt.started.own_checkpoint) stages.kept = attempt.begin;
+      if (next->has_resume_knob && next->started.own_checkpoint > attempt.started.own_checkpoint) {
+        ++spent.untimed_restarts;
+      } else {
+        stages.kept = attempt.begin;
+        spent.presumed_from_start |= !next->has_resume_knob;
+      }
     }
     if (attempt.ready) kept_step = std::min(kept_step, attempt.first_step());
 

@@ -22,10 +22,15 @@ struct TimeSpent {
   Seconds lost{};        ///< On work that had to be done again.
   Seconds restarting{};  ///< From a failure until the next attempt was ready.
   std::int64_t lost_steps = 0;
-  std::vector<Stages> stages;  ///< One for each attempt.
+  /// Restarts from a wrapped trainer's own checkpoint. Its start-up, and the work since it saved, pass for training.
+  std::int64_t untimed_restarts = 0;
+  bool presumed_from_start = false;  ///< An attempt counts as lost for want of a resume knob.
+  std::vector<Stages> stages;        ///< One for each attempt.
 
   /// What failures cost.
   [[nodiscard]] Seconds cost() const { return lost + restarting; }
+  /// False if nearly all of the cost may lie in what was not timed.
+  [[nodiscard]] bool cost_is_telling() const { return untimed_restarts == 0 || cost() >= Seconds(1); }
 };
 
 TimeSpent account_for(const RunRecord& record);

@@ -80,7 +80,9 @@ std::string tiles(const Subject& run) {
   tile("in all", time_in_words(run.record.length));
   if (const auto left = standing.time_left()) tile("left", time_in_words(*left));
   tile(history.restarts == 1 ? "restart" : "restarts", history.restarts);
-  if (history.restarts > 0) tile("lost to failures", time_in_words(run.spent.cost()));
+  if (history.restarts > 0 && run.spent.cost_is_telling())
+    tile(run.spent.untimed_restarts > 0 ? "or more lost to failures" : "lost to failures",
+         time_in_words(run.spent.cost()));
   if (run.spent.lost_steps > 0) tile("steps done again", run.spent.lost_steps);
   if (history.ended) tile("exit code", history.ended->exit_code);
   return "<div class=\"tiles\">" + html + "</div>\n";

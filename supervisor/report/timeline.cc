@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "supervisor/observe/summary.h"
 #include "supervisor/report/html.h"
 #include "supervisor/report/plot.h"
 #include "supervisor/report/subject.h"
@@ -116,11 +117,17 @@ std::string draw_time_spent(const Subject& run) {
   std::string rows;
   for (const auto& [style, name, time] : shares) {
     if (time <= Seconds{}) continue;
+    // The supervisor's own part of a restart would pass for the whole.
+    if (spent.untimed_restarts > 0 && std::string_view(style) == "restarting" && time < Seconds(1)) continue;
     rows += fmt::format(R"(<tr><th>{0}</th><td class="meter"><i class="{1}" style="width:{2:.1f}%"></i></td>)"
                         "<td>{3}</td><td>{2:.1f}%</td></tr>\n",
                         name, style, 100 * time / total, time_in_words(time));
   }
-  return rows.empty() ? "" : "<table>\n" + rows + "</table>\n";
+  if (rows.empty()) return "";
+  std::string html = "<table>\n" + rows + "</table>\n";
+  if (spent.untimed_restarts > 0) html += note(fmt::format("Running includes {}.", describe_untimed(spent)));
+  if (spent.presumed_from_start) html += note("With no resume knob, a restart is taken to begin from the start.");
+  return html;
 }
 
 }  // namespace supervise::report

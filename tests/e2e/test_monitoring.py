@@ -65,7 +65,7 @@ def test_a_terminal_gets_colour_unless_it_is_declined(box):
 def test_the_closing_summary_spells_the_flags_as_the_trainer_does(box):
     (box.path / "t.py").write_text(NEEDS_A_SMALL_BATCH)
     job = box.supervise("--", sys.executable, "t.py", "--batch-size=8", "--grad_accum", 1).ends()
-    assert re.search(r"supervise: survived 2 failures \(host-memory\)\n  cost: about .* of .*%\)\n", job.err)
+    assert re.search(r"supervise: survived 2 failures \(host-memory\)\n  cost: about .* of .*%\), unless", job.err)
     flags = re.search(r"\n  next time: use (.*)\n\Z", job.err)[1]
     assert flags == "--batch-size=2 --grad_accum 4"
     assert "survived" not in box.supervise("--fresh", "--", sys.executable, "t.py", *flags.split()).ends().err
@@ -125,7 +125,6 @@ def test_verify_and_export_show_progress_on_a_terminal_only(box):
 def test_the_prometheus_textfile_follows_the_run(box):
     box.run_dir = box.path / 'a "b\\'
     path = box.path / "metrics/run.prom"
-    path.parent.mkdir()
 
     def metrics():
         text = path.read_text() if path.exists() else ""
@@ -150,8 +149,9 @@ def test_the_prometheus_textfile_follows_the_run(box):
 
 
 def test_a_textfile_that_cannot_be_written_costs_one_warning(box):
-    job = box.supervise("--prometheus", "nowhere/run.prom", "--", TOY).ends()
-    assert job.err.count("warning: --prometheus: cannot write nowhere/run.prom: No such file") == 1
+    (box.path / "file").touch()
+    job = box.supervise("--prometheus", "file/run.prom", "--", TOY).ends()
+    assert job.err.count("warning: --prometheus: cannot write file/run.prom: Not a directory") == 1
 
 
 def test_the_command_hears_of_failure_restart_and_finish(box):
@@ -196,3 +196,42 @@ def test_what_the_command_starts_is_no_part_of_the_pool_and_dies_with_the_superv
     assert set(map(int, daemons.read_text().split())) <= box.processes().keys()
     job.send(signal.SIGKILL)
     wait_for(lambda: not box.processes())
+
+
+SAVES_AND_DIES_ONCE = """
+import os
+first = not os.path.exists("out")
+os.makedirs("out", exist_ok=True)
+with open("out/checkpoint-%d.json" % (10 if first else 20), "w") as file: file.write("{}")
+if first: os.kill(os.getpid(), 9)
+"""
+RESUME_KNOB = ["--knob", "resume=--resume,from=out/checkpoint-*"]
+
+
+def test_no_figure_is_given_for_a_restart_that_cannot_be_timed(box):
+    (box.path / "t.py").write_text(SAVES_AND_DIES_ONCE)
+    job = box.supervise(*RESUME_KNOB, "--", sys.executable, "t.py").ends()
+    assert re.search(r"cost: (at least [\d.]+ s .*, plus )?1 start-up of the trainer and its work since", job.err)
+    box.tool("report", "run", "run.html")
+    assert "Running includes 1 start-up" in (box.path / "run.html").read_text()
+
+
+def test_an_attempt_that_is_not_resumed_from_is_lost_in_full(box):
+    (box.path / "t.py").write_text(SAVES_AND_DIES_ONCE)
+    job = box.supervise("--", sys.executable, "t.py", "--output_dir", "out").ends()
+    assert "FROM THE START" in job.err
+    assert re.search(r"cost: about .*, unless the trainer resumed by itself\n", job.err)
+    box.tool("report", "run", "run.html")
+    assert "<th>work lost</th>" in (box.path / "run.html").read_text()
+
+
+def test_a_wrapped_trainers_step_is_that_of_its_checkpoint_or_none(box):
+    (box.path / "t.py").write_text(SAVES_AND_DIES_ONCE)
+    watchers = ["--on-event", "cat >> heard", "--prometheus", "run.prom"]
+    box.supervise(*RESUME_KNOB, *watchers, "--", sys.executable, "t.py").ends()
+    assert [event["step"] for event in lines_of(box.path / "heard")] == [None, None, 20]
+    assert re.search(r"^supervise_step\{.*\} 20$", (box.path / "run.prom").read_text(), re.MULTILINE)
+    box.supervise("--fresh", *watchers, "--", "true").ends()
+    assert "supervise_step" not in (box.path / "run.prom").read_text()
+    for verb in "ls", "verify":
+        assert "only a trainer that links a Worker" in box.tool(verb, "run").err
