@@ -9,6 +9,7 @@ add_executable(supervise
   progress_bar.cc
   report.cc
   run_flags.cc
+  runs.cc
   status.cc
   status_text.cc
   torchrun.cc)

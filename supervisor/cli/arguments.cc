@@ -7,10 +7,12 @@
 #include <csignal>
 
 #include "policies/diagnosis/wording.h"
+#include "policies/knobs/spelling.h"
 #include "supervise/error.h"
 #include "supervisor/cli/parsing.h"
 #include "supervisor/cli/run_flags.h"
 #include "supervisor/config/config_file.h"
+#include "supervisor/pool/spawn.h"
 
 namespace supervise::cli {
 namespace {
@@ -21,7 +23,7 @@ constexpr const char* description =
   supervise [OPTIONS] -- COMMAND...
   supervise drill -- COMMAND  check that a short job resumes exactly after kills
   supervise explain LOG       why a job died, from its saved output
-  supervise status DIR        where a run stands
+  supervise status [DIR]      where a run stands, or which runs there are
   supervise report DIR OUT    its story, as one HTML page
   supervise ls DIR            its checkpoints
   supervise verify DIR        check them for damage
@@ -46,7 +48,7 @@ Options:
 Exit codes:
   0         it resumes exactly
   1         it does not: the first values that differ are named
-  2         cannot tell: the trainer is not deterministic, links no Worker, or ended before a kill
+  2         cannot tell: the trainer is not deterministic, leaves nothing to compare, or ended before a kill
   125       supervise itself could not go on
 )";
 
@@ -100,7 +102,8 @@ template <typename Inspection>
 Request parse_inspection(const std::string& name, const char* purpose, const Words& words, const char* out = "") {
   Inspection request;
   CLI::App app(fmt::format("{}\n\n  supervise {} [OPTIONS] DIR{}\n", purpose, name, out), "supervise " + name);
-  add_parsed(app, "DIR", request.run_dir, parse_path, "")->required();
+  request.run_dir = ".";
+  add_parsed(app, "DIR", request.run_dir, parse_path, "")->required(requires { request.out; });
   if constexpr (requires { request.json; }) app.add_flag("--json", request.json, "print JSON");
   if constexpr (requires { request.watch; })
     app.add_flag("--watch", request.watch, "keep showing it until the run ends");
@@ -111,6 +114,26 @@ Request parse_inspection(const std::string& name, const char* purpose, const Wor
   }
   if (auto help = parse(app, words)) return *help;
   return request;
+}
+
+/// A command that does not exist may be one of ours, mistyped or misplaced.
+void catch_slip(const Words& words, const Words& command) try {
+  std::ignore = supervisor::find_program(command.front());
+} catch (const supervisor::CannotRun& error) {
+  const std::string& name = command.front();
+  const bool after_dashes = words.size() > command.size() && words[words.size() - command.size() - 1] == "--";
+  if (after_dashes || name.find_first_of("./") != name.npos || std::filesystem::is_regular_file(name)) return;
+  const Words choices{"help", "version", "drill", "explain", "status", "report", "ls", "verify", "export"};
+  const std::string suggestion = policies::suggest(name, choices);
+  const auto ours =
+      std::ranges::find_if(choices, [&](const std::string& one) { return suggestion.ends_with(one + "'?"); });
+  if (ours == choices.end()) return;
+  const bool is_flag = *ours == "help" || *ours == "version";
+  const std::string hint =
+      name == *ours && !is_flag
+          ? fmt::format("a subcommand comes before its options: `supervise {} [OPTIONS] ...`", name)
+          : fmt::format("did you mean `supervise {}{}`?", is_flag ? "--" : "", *ours);
+  throw supervisor::CannotRun(error.what(), hint, error.exit_code());
 }
 
 }  // namespace
@@ -130,7 +153,9 @@ Request parse_arguments(const Words& words) {
   if (first == "report")
     return parse_inspection<Report>(first, "Writes one page about a run, to attach to a bug report.", rest,
                                     " OUT.html");
-  return parse_supervise(words, description);
+  Request request = parse_supervise(words, description);
+  if (const auto* job = std::get_if<Supervise>(&request)) catch_slip(words, job->command);
+  return request;
 }
 
 }  // namespace supervise::cli

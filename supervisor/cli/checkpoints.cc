@@ -12,6 +12,7 @@
 #include "supervisor/base/json_fields.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/cli/progress_bar.h"
+#include "supervisor/cli/runs.h"
 #include "supervisor/run_dir/journal.h"
 
 namespace supervise::cli {
@@ -19,6 +20,13 @@ namespace {
 
 namespace fs = std::filesystem;
 namespace json = supervisor::json;
+
+constexpr const char* only_with_a_worker = "only a trainer that links a Worker keeps its checkpoints here";
+
+void explain_absence(const fs::path& run_dir) {
+  if (!supervisor::read_journal(run_dir).history.linked)
+    fmt::print(stderr, "supervise: {} has no checkpoint\n  hint: {}\n", run_dir.string(), only_with_a_worker);
+}
 
 std::vector<checkpoint::Checkpoint> describe_all(const checkpoint::Store& store) {
   for (;;) {
@@ -39,8 +47,7 @@ std::vector<checkpoint::Checkpoint> describe_all(const checkpoint::Store& store)
 
 checkpoint::SnapshotInfo choose(const Export& request, const std::vector<checkpoint::Checkpoint>& all) {
   if (all.empty()) {
-    throw Error(fmt::format("{} has no checkpoint", request.run_dir.string()),
-                "only a trainer that links a Worker keeps its checkpoints here");
+    throw Error(fmt::format("{} has no checkpoint", request.run_dir.string()), only_with_a_worker);
   }
   for (const checkpoint::Checkpoint& one : all | std::views::reverse) {
     if (!request.step || one.info.step == request.step) return one.info;
@@ -53,16 +60,10 @@ checkpoint::SnapshotInfo choose(const Export& request, const std::vector<checkpo
 
 }  // namespace
 
-void require_run(const fs::path& run_dir) {
-  if (fs::exists(run_dir / supervisor::journal_name) || fs::exists(run_dir / "checkpoints")) return;
-  const char* problem = fs::exists(run_dir) ? "is not a run directory" : "does not exist";
-  throw Error(fmt::format("{} {}", run_dir.string(), problem),
-              "name the --run-dir of a run, or one of the folders in .supervise/");
-}
-
 int execute(const List& request) {
   require_run(request.run_dir);
   const auto all = describe_all(checkpoint::Store(request.run_dir));
+  if (all.empty()) explain_absence(request.run_dir);
   if (request.json) {
     json::Json rows = json::Json::array();
     for (const checkpoint::Checkpoint& one : all) {
@@ -99,6 +100,7 @@ int execute(const Verify& request) {
   }
   for (const auto& [file, problem] : damage) fmt::print("{}: {}\n", file, problem);
   if (damage.empty()) fmt::print("ok: {} checkpoint{}, no damage\n", ids.size(), ids.size() == 1 ? "" : "s");
+  if (damage.empty() && ids.empty()) explain_absence(request.run_dir);
   return damage.empty() ? 0 : 1;
 }
 

@@ -12,7 +12,4 @@ int execute(const Verify& request);
 int execute(const Export& request);
 int execute(const Report& request);
 
-/// Throws Error unless the folder holds a run.
-void require_run(const std::filesystem::path& run_dir);
-
 }  // namespace supervise::cli

@@ -6,6 +6,7 @@
 #include "supervise/error.h"
 #include "supervisor/base/replace_file.h"
 #include "supervisor/cli/commands.h"
+#include "supervisor/cli/runs.h"
 
 namespace supervise::cli {
 

@@ -5,6 +5,7 @@
 
 #include "supervisor/base/json_fields.h"
 #include "supervisor/cli/commands.h"
+#include "supervisor/cli/runs.h"
 #include "supervisor/cli/status_text.h"
 
 namespace supervise::cli {
@@ -73,9 +74,27 @@ class Display {
   Time next_line_;
 };
 
+void list(const std::vector<std::filesystem::path>& runs) {
+  std::size_t width = 0;
+  for (const auto& run : runs) width = std::max(width, run.string().size());
+  for (const auto& run : runs) {
+    std::string words;
+    try {
+      words = status_in_a_list(read_standing(run));
+    } catch (const std::runtime_error& error) {
+      words = error.what();
+    }
+    fmt::print("{:{}}  {}\n", run.string(), width, words);
+  }
+}
+
 }  // namespace
 
 int execute(const Status& request) {
+  if (const auto runs = runs_under(request.run_dir); !runs.empty() && !request.json && !request.watch) {
+    list(runs);
+    return 0;
+  }
   require_run(request.run_dir);
   for (Display display(request);;) {
     const Time start = Clock::now();

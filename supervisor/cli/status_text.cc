@@ -113,6 +113,10 @@ std::string status_table(const Standing& standing, const Painter& paint) {
   return table;
 }
 
+std::string status_in_a_list(const Standing& standing) {
+  return fmt::format("{:8}  {}", to_string(standing.state), policies::printable(command(standing.history()), 100));
+}
+
 std::string status_line(const Standing& standing) {
   const auto labelled = [](const char* label, const std::string& value) { return value.empty() ? "" : label + value; };
   return policies::printable(

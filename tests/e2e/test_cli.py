@@ -51,7 +51,8 @@ def test_every_command_and_flag_in_the_help_is_documented(box):
         ([], "no command"),
         (["status", "nowhere"], "nowhere"),
         (["ls", "."], "not a run directory"),
-        (["verify"], "DIR"),
+        (["verify"], "--run-dir"),
+        (["export"], "DIR"),
         (["status", "--jsn", "."], "--json"),
     ],
 )
@@ -177,3 +178,38 @@ def test_secrets_stay_out_of_the_journal(box):
 
 def test_checkpoint_options_warn_that_they_do_nothing_for_a_wrapped_trainer(box):
     assert "did nothing" in box.supervise("--checkpoint-every", 5, "--", "true").ends().err
+
+
+def test_runs_are_listed_where_none_is_named(box):
+    box.tool("--", "true")
+    box.supervise("--max-restarts", 0, "--", "false").ends(1)
+    (box.path / "checkpoints").mkdir()
+    for folder in [], ["."]:
+        assert re.fullmatch(
+            r"run +failed +false\n.supervise/true-\w+ +finished +true\n", box.tool("status", *folder).out
+        )
+    assert re.fullmatch(r".supervise/true-\w+ +finished +true\n", box.tool("status", ".supervise").out)
+    for words in ["ls"], ["verify", "rnu"], ["status", "--json"], ["report", ".", "out.html"]:
+        assert_one_line_and_a_hint(box.tool(*words, code=125), "name a run: run, .supervise/true-")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["stauts", "run"], "`supervise status`"),
+        (["help"], "`supervise --help`"),
+        (["-n", "2", "drill", "--", "true"], "`supervise drill [OPTIONS]"),
+        (["-n", "2", "--", "train.py"], "`python train.py`"),
+        (["--", "stauts"], "check its spelling"),
+    ],
+)
+def test_a_slip_is_shown_the_right_form(box, arguments, said):
+    assert_one_line_and_a_hint(box.tool(*arguments, code=127), said)
+
+
+def test_ranks_of_torchrun_get_a_warning(box):
+    launcher = box.path / "torchrun"
+    launcher.write_text("#!/bin/sh\n")
+    launcher.chmod(0o755)
+    assert "each rank is a torchrun" in box.tool("-n", 2, "--", launcher).err
+    assert "warning" not in box.tool("--", launcher).err
