@@ -19,7 +19,10 @@ install(FILES ${made}/supervise.bash DESTINATION ${data}/bash-completion/complet
 install(FILES ${made}/supervise.zsh DESTINATION ${data}/zsh/site-functions RENAME _supervise)
 install(FILES ${made}/supervise.fish DESTINATION ${data}/fish/vendor_completions.d)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
+# With all that the pages link to.
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC USE_SOURCE_PERMISSIONS
+        PATTERN __pycache__ EXCLUDE PATTERN .supervise EXCLUDE)
+install(FILES dependencies.cmake DESTINATION ${CMAKE_INSTALL_DOCDIR}/supervisor/package)
 
 set(libraries checkpoint names policies supervisor worker wrap)
 foreach(name IN LISTS libraries)
@@ -36,7 +39,8 @@ endforeach()
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/supervise)
 write_basic_package_version_file(supervise-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(EXPORT supervise NAMESPACE supervise:: FILE supervise-targets.cmake DESTINATION ${package})
-install(FILES supervise-config.cmake dependencies.cmake ${made}/supervise-config-version.cmake DESTINATION ${package})
+configure_file(supervise-config.cmake.in supervise-config.cmake @ONLY)
+install(FILES dependencies.cmake ${made}/supervise-config.cmake ${made}/supervise-config-version.cmake DESTINATION ${package})
 
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()

@@ -8,6 +8,67 @@
 namespace supervise::manual {
 namespace {
 
+constexpr const char* closing_sections = R"(.SH SIGNALS
+.TP
+.BR SIGTERM ", " SIGUSR1 ", " SIGHUP
+Save, then exit 75. A Worker saves at its next step, and a wrapped trainer is sent SIGTERM.
+.TP
+\fBSIGINT\fR (Ctrl\-C)
+The same with SIGINT, and exit 130. A second one kills at once.
+.TP
+\fBSIGTSTP\fR (Ctrl\-Z)
+Suspends the ranks too.
+.SH ENVIRONMENT
+.TP
+.B NO_COLOR
+Turns colour off, as TERM=dumb does.
+.TP
+.B SUPERVISE_SECRET
+What the nodes of a job share, in place of the run directory's secret. At least 16 characters.
+.TP
+.B SLURM_*
+Place the nodes of a job that srun starts. SLURM_JOB_ID is part of the default run directory's hash.
+.TP
+.BR PET_* ", " PYTHON_EXEC
+As for torchrun: defaults for its flags, and the Python that runs a script.
+.PP
+With \-n, each rank gets RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR, MASTER_PORT and torchrun's other variables.
+.SH FILES
+.TP
+.I .supervise/NAME\-HASH/
+The run directory, unless \-\-run\-dir names another. It holds the following.
+.TP
+.I events.jsonl
+The journal.
+.TP
+.I checkpoints/
+The checkpoints of a trainer that links a Worker.
+.TP
+.I attempts/N/rank\-R.log
+A rank's output.
+.TP
+.I previous/N/
+A run that was set aside.
+.SH EXAMPLES
+.TP
+.B supervise \-n 8 \-\-run\-dir run \-\- python train.py \-\-batch\-size 32
+Start eight ranks, in torchrun's place. The same command resumes the run after a stop.
+.TP
+.B supervise \-\-dry\-run \-\-knob resume=\-\-resume \-\- python train.py
+Show what would be adapted, and how the trainer would resume.
+.TP
+.B supervise status \-\-watch run
+Follow a run.
+.TP
+.B supervise explain slurm\-123.out
+Say why a job died.
+.TP
+.B supervise drill \-n 2 \-\- python train.py \-\-steps 200
+Check that a short job resumes exactly.
+.SH SEE ALSO
+The full manual is installed in \fIshare/doc/supervise\fR.
+)";
+
 std::string roff(const std::string& text) {
   return R"(\&)" + replaced(replaced(replaced(text, "\\", R"(\e)"), "-", R"(\-)"), "`", R"(\(ga)");
 }
@@ -31,6 +92,19 @@ std::string render(const Command& command) {
   return page;
 }
 
+/// The forms that each command's help shows.
+std::string synopsis(const Manual& manual) {
+  std::string page;
+  const auto add = [&](const Command& command) {
+    const auto form =
+        std::ranges::find_if(command.help, [](const Block& block) { return block.term.starts_with("supervise "); });
+    if (form != command.help.end()) page += roff(form->term) + '\n';
+  };
+  add(manual.main);
+  std::ranges::for_each(manual.subcommands, add);
+  return page;
+}
+
 }  // namespace
 
 std::string man_page(const Manual& manual) {
@@ -39,13 +113,16 @@ std::string man_page(const Manual& manual) {
 .ad l
 .SH NAME
 supervise \- a fault-tolerant training launcher
+.SH SYNOPSIS
+.nf
+{}.fi
 .SH DESCRIPTION
 {}.SH SUBCOMMANDS
 )",
-                                 manual.version, render(manual.main));
+                                 manual.version, synopsis(manual), render(manual.main));
   for (const Command& command : manual.subcommands)
     page += fmt::format(".SS {}\n{}", roff(command.name), render(command));
-  return page + ".SH SEE ALSO\nThe full manual is installed in \\fIshare/doc/supervise\\fR.\n";
+  return page + closing_sections;
 }
 
 }  // namespace supervise::manual

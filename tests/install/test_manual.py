@@ -94,3 +94,13 @@ def test_the_man_page_has_every_subcommand_and_flag(prefix, flags):
     for name, expected in flags.items():
         section = page.stdout.split(f"\n   {name}\n")[1] if name else page.stdout
         assert set(re.findall(r"--[\w-]+", section)) >= expected
+    assert {"SYNOPSIS", "SIGNALS", "ENVIRONMENT", "FILES", "EXAMPLES"} <= set(page.stdout.splitlines())
+    synopsis = page.stdout.split("SYNOPSIS")[1].split("DESCRIPTION")[0]
+    assert all(f"supervise {name}" in synopsis for name in flags)
+
+
+def test_the_installed_pages_link_to_installed_files(prefix):
+    pages = list((prefix / "share/doc/supervise").rglob("*.md"))
+    links = [page.parent / file for page in pages for file in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
+    assert any("examples" in link.parts for link in links)
+    assert [link for link in links if not link.exists()] == []

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -42,6 +43,23 @@ def test_the_package_names_a_library_that_is_missing(home, prefix):
         dependencies.write("supervise_needs_module(libabsent-dev absent libabsent)\n")
     with pytest.raises(AssertionError, match="supervise needs libabsent"):
         configure_outside(home, home / "broken build", f"-DCMAKE_PREFIX_PATH={broken}")
+
+
+@pytest.mark.parametrize("library", ["fmt", "Boost"])
+def test_the_package_refuses_another_toolchains_library(home, prefix, library):
+    other = shutil.copytree(prefix, home / f"other {library}")
+    config = next(other.rglob("supervise-config.cmake"))
+    config.write_text(re.sub(rf'(same\({library} \S+) "[\d.]+"', r'\1 "1.2.3"', config.read_text()))
+    with pytest.raises(AssertionError, match=f"supervise was built with {library} 1.2.3"):
+        configure_outside(home, home / f"other {library} build", f"-DCMAKE_PREFIX_PATH={other}")
+
+
+def test_the_manuals_project_configures(home, prefix):
+    project = home / "the manual's project"
+    project.mkdir()
+    (project / "train.cc").touch()
+    (project / "CMakeLists.txt").write_text(re.search(r"```cmake\n([^`]*)", (ROOT / "docs/install.md").read_text())[1])
+    run("cmake", "-S", project, "-B", project / "build", "-G", "Ninja", f"-Dsupervise_ROOT={prefix}")
 
 
 def test_the_tarball_runs_wherever_it_is_unpacked(home, packages, outside):
