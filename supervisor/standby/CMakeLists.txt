@@ -12,7 +12,8 @@ target_sources(supervise_supervisor PRIVATE
 set(files "")
 foreach(name sitecustomize _supervise_standby/__init__ _supervise_standby/gpu _supervise_standby/identity
              _supervise_standby/inputs _supervise_standby/libraries _supervise_standby/link
-             _supervise_standby/preloader _supervise_standby/recorder _supervise_standby/tripwire)
+             _supervise_standby/preloader _supervise_standby/recorder _supervise_standby/store
+             _supervise_standby/tripwire)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/hook/${name}.py)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
   file(READ ${source} text)

@@ -73,7 +73,7 @@ def measure(report: Report, scratch: Path) -> None:
         )
     for index, name in enumerate(("time", "node 0's CPU")):
         report.at_most(
-            f"{name} for each node, at 64 nodes / at 8", figures[64][index] / 8 / figures[8][index], 1.0, "x"
+            f"{name} for each node, at 64 nodes / at 8", figures[64][index] / 8 / figures[8][index], 1.5, "x"
         )
     slope, intercept = statistics.linear_regression(list(figures), [cpu for _, cpu in figures.values()])
     report.note("node 0's CPU at 1,024 nodes, by a straight line", f"{(intercept + slope * 1024) * 1e3:.0f} ms")

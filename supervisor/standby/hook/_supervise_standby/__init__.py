@@ -10,6 +10,7 @@ from .libraries import Libraries
 from .link import Link
 from .preloader import Preloader
 from .recorder import Recorder
+from .store import wait_for_store_before_calling
 from .tripwire import hold_tripwire
 
 
@@ -25,6 +26,8 @@ def start(setting: str) -> None:
         libraries = Libraries(package)
         if role == "standby":
             Preloader(link, identity, libraries).serve()
+            if os.environ.get("RANK", "0") != "0":
+                wait_for_store_before_calling()
         else:
             link.send("hello", str(len(sys.argv) - 1))
         identity.show()
