@@ -19,10 +19,20 @@ def pace(run: Run, kills: int) -> float:
     return run.median_step() / run.seconds_for_a_step()
 
 
-def measure(report: Report, scratch: Path) -> None:
+def undisturbed_pace(report: Report, scratch: Path) -> float:
     with Run(scratch, "bare") as run:
-        undisturbed = min(pace(run, 0), 1)
+        share = min(pace(run, 0), 1)
         report.note("a step, with no kill and no saving", f"{run.median_step() * 1e3:.0f} ms")
+    return share
+
+
+def our_pace(scratch: Path) -> float:
+    with Run(scratch, "worker", "--standby", "--no-adapt") as run:
+        return pace(run, 3)
+
+
+def measure(report: Report, scratch: Path) -> None:
+    undisturbed = undisturbed_pace(report, scratch)
     with Run(scratch, "0") as run:
         save = statistics.median(map(float, (run.folder / "saves").read_text().split()))
     # Young's formula: it balances the time spent saving against the time lost with each kill.
@@ -30,6 +40,8 @@ def measure(report: Report, scratch: Path) -> None:
     with Run(scratch, str(interval)) as run:
         share = pace(run, 2) / undisturbed
     report.note(f"torchrun, at its best save interval ({interval:.1f} s, of {save:.2f} s each)", f"{100 * share:.1f}%")
-    with Run(scratch, "worker", "--standby", "--no-adapt") as run:
-        share = pace(run, 3) / undisturbed
-    report.at_least("supervise --standby", 100 * share, 95, "%")
+    report.at_least("supervise --standby", 100 * our_pace(scratch) / undisturbed, 95, "%")
+    # The next standbys' imports then take nothing from training.
+    (scratch / "leave-a-core").touch()
+    undisturbed = undisturbed_pace(report, scratch)
+    report.at_least("supervise --standby, with a core to spare", 100 * our_pace(scratch) / undisturbed, 95, "%")
