@@ -34,7 +34,7 @@ def test_a_lone_trainer_may_use_hdf5_itself(home, prefix, outside):
 
 def test_every_public_header_is_installed(prefix):
     public = {path.relative_to(folder) for folder in ROOT.glob("*/include") for path in folder.rglob("*.h")}
-    assert {path.relative_to(prefix / "include") for path in prefix.rglob("*.h")} == public
+    assert {path.relative_to(prefix / "include") for path in (prefix / "include").rglob("*.h")} == public
 
 
 def test_the_package_names_a_library_that_is_missing(home, prefix):
