@@ -4,7 +4,6 @@
 #include <atomic>
 
 #include "checkpoint/cuda/side_stream.h"
-#include "checkpoint/io/thread_pool.h"
 #include "checkpoint/slot/write_watch.h"
 
 namespace supervise::checkpoint {
@@ -22,7 +21,7 @@ class HostCopy final : public LateCopy {
 
   [[nodiscard]] bool possible() const { return static_cast<bool>(watch_); }
 
-  void begin(int peers) override {
+  void begin() override {
     constexpr std::size_t piece_bytes = 2 << 20;
     for (std::size_t item = 0; item < items().size(); ++item) {
       const std::size_t size = items()[item].from.size();
@@ -31,8 +30,6 @@ class HostCopy final : public LateCopy {
       }
     }
     spoiled_ = std::vector<std::atomic<bool>>(items().size());
-    const auto guard_one = [this](std::size_t item, std::size_t /*lane*/) { watch_.start(items()[item].from); };
-    ThreadPool(peers).run(items().size(), guard_one);
   }
 
   void help() override {
@@ -73,7 +70,7 @@ class DeviceCopy final : public LateCopy {
   DeviceCopy(const std::set<std::string>& restless, int device, const cuda::SideStream& side)
       : LateCopy(restless), device_(device), side_(side) {}
 
-  void begin(int /*peers*/) override {
+  void begin() override {
     std::vector<Bytes> ranges;
     for (const Item& item : items()) ranges.push_back(item.from);
     sums_ = side_.checksums(ranges, stream_);

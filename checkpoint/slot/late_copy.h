@@ -34,8 +34,7 @@ class LateCopy {
   /// Returns the range that it will copy. `to` is the place of the whole value.
   Range adopt(const Catalog& catalog, const Value& value, const Strided& memory, std::byte* to);
   [[nodiscard]] bool empty() const { return items_.empty(); }
-  /// `peers` is how many ranks share this node's cores.
-  virtual void begin(int peers) = 0;
+  virtual void begin() {}
 
   /// Returns when the trainer's memory is no longer needed. Throws std::runtime_error if a GPU fails.
   virtual void read() = 0;
@@ -55,7 +54,7 @@ class LateCopy {
   [[nodiscard]] const std::vector<Item>& items() const { return items_; }
 
  private:
-  /// The part of `bytes` whose changes it can notice, from begin() on.
+  /// The part of `bytes` whose changes it can notice, from now on.
   virtual Bytes guard(const Strided& memory, Bytes bytes) = 0;
   [[nodiscard]] virtual bool is_intact(std::size_t item) const = 0;
 

@@ -215,7 +215,7 @@ void Slot::begin_fill(const Capture& capture, const SnapshotInfo& info, int peer
   std::copy(table.begin(), table.end(), reinterpret_cast<char*>(slot + table_offset));
   header.table_offset = table_offset;
   header.table_size = table.size();
-  if (late != nullptr && !late->empty()) late->begin(peers);
+  if (late != nullptr && !late->empty()) late->begin();
 }
 
 void Slot::end_fill() {

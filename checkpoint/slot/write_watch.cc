@@ -74,13 +74,11 @@ Bytes WriteWatch::add(Bytes memory) {
   watched_.push_back(pages);
   // The kernel says what kind a page is only once it is mapped.
   if (std::byte first{}; !copy_if_mapped(pages.first(1), &first)) return {};
-  start(pages.first(page));
-  return untouched(pages.first(page)) ? pages : Bytes();
-}
-
-void WriteWatch::start(Bytes pages) const {
-  // This takes a third of the time of UFFDIO_WRITEPROTECT. Where it fails, the pages count as written.
-  scan(pagemap_, pages, {.flags = scan_and_protect | scan_only_watched});
+  const auto protect = [this](Bytes some) {
+    // This takes a third of the time of UFFDIO_WRITEPROTECT.
+    return scan(pagemap_, some, {.flags = scan_and_protect | scan_only_watched}) >= 0;
+  };
+  return protect(pages) && untouched(pages.first(page)) ? pages : Bytes();
 }
 
 bool WriteWatch::untouched(Bytes pages) const {

@@ -21,12 +21,10 @@ class WriteWatch {
   /// Whether this kernel can do it.
   explicit operator bool() const { return static_cast<bool>(pagemap_); }
 
-  /// Returns the whole pages within `memory`. It is none if they cannot be watched, or if they are shared or a file's,
-  /// which another process could change unseen.
+  /// Watches the whole pages within `memory`, and returns them. It is none if they cannot be watched, or if they are
+  /// shared or a file's, which another process could change unseen.
   Bytes add(Bytes memory);
-  /// Notes writes to pages that add() returned, from now on. This is the slow part, and threads may share it.
-  void start(Bytes pages) const;
-  /// Whether those pages are all still there, and have not been written to since start(). It errs only on the safe
+  /// Whether pages that add() returned are all still there, and have not been written to. It errs only on the safe
   /// side, as for a page that the kernel was moving during add().
   [[nodiscard]] bool untouched(Bytes pages) const;
   /// Ends all watching, so that writes run at full speed again.
