@@ -135,7 +135,7 @@ void Attempt::check_growth() {
   if (state_ != State::running || stop_deadline_ || vitals_.pulses.empty() || !workers_->unsaved()) return;
   const policies::Heartbeat& first = vitals_.pulses.begin()->second.heartbeat;
   if (first.phase != Phase::train) return;
-  const GrowthWatch::Outlook outlook = growth_watch_.on_sample(sample_, mapped_slot_bytes(), first.step);
+  const GrowthWatch::Outlook outlook = growth_watch_.on_sample(sample_, mapped_slot_bytes(), first.step, run_.now());
   if (outlook == GrowthWatch::Outlook::calm) return;
   workers_->snapshots().hurry();
   if (outlook == GrowthWatch::Outlook::last_chance && !last_step_to_fit_) last_step_to_fit_ = first.step + 1;

@@ -13,10 +13,19 @@ constexpr std::int64_t smallest_rise = 200;
 constexpr std::int64_t nearly_full = 16;
 constexpr std::int64_t rises_of_warning = 8;
 constexpr std::int64_t rises_to_save_in = 2;
+constexpr std::uint64_t slot_bytes_a_second = 200 << 20;
 
 }  // namespace
 
-GrowthWatch::Outlook GrowthWatch::on_sample(const PoolSample& sample, std::uint64_t slots, std::int64_t step) {
+GrowthWatch::Outlook GrowthWatch::on_sample(const PoolSample& sample, std::uint64_t slots, std::int64_t step,
+                                            Time now) {
+  // Ranks fill and free slots in the background, which looks like growth until they have caught up.
+  if (const std::uint64_t before = std::exchange(slots_, slots); before != slots) {
+    slots_settled_ = now + std::chrono::seconds(2 + std::max(before, slots) / slot_bytes_a_second);
+    highs_.clear();
+    step_.reset();
+  }
+  if (now < slots_settled_) return Outlook::calm;
   if (!sample.limit || !sample.headroom) return Outlook::calm;
   const auto limit = static_cast<std::int64_t>(std::min<std::uint64_t>(*sample.limit, INT64_MAX));
   const auto held = static_cast<std::int64_t>(sample.memory - std::min(sample.memory, slots));

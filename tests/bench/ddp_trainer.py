@@ -1,8 +1,8 @@
 """`ddp_trainer.py FOLDER worker|bare|SECONDS` trains until it is killed, with 100 MB of state.
 
 It saves through the Worker, not at all, or with torch.save every so many seconds. Rank 0 appends each step's number and
-the time of its end to FOLDER/steps, and each rank writes its process id. If there is a file `leave-a-core` beside FOLDER,
-the ranks keep off the last core.
+the time of its end to FOLDER/steps, and each rank writes its process id. If there is a file `leave-a-core` beside
+FOLDER, the ranks keep off the last core.
 """
 
 import itertools

@@ -10,7 +10,11 @@ using testing::HasSubstr;
 constexpr std::int64_t limit = 1'000'000;
 
 struct Growth : testing::Test {
-  Growth() { host.begin_training(); }
+  Growth() {
+    host.begin_training();
+    hold(0);
+    host.pass(std::chrono::seconds(3));
+  }
 
   /// Takes the next step, and the snapshot that is due there.
   void step_holding(std::int64_t bytes) {
@@ -43,6 +47,16 @@ TEST_F(Growth, LeavesAFullPoolThatHoldsSteadyAlone) {
   for (const int percent : {30, 60, 80, 95}) step_holding(limit * percent / 100);
   for (int i = 0; i < 1000; ++i) step_holding(limit * 99 / 100 + i % 7 * limit / 1000);
   EXPECT_EQ(host.plans.size(), 1U);
+}
+
+TEST(GrowthWatch, TakesSlotsThatAreStillBeingFilledForNoGrowth) {
+  GrowthWatch watch;
+  for (std::int64_t step = 0; step < 20; ++step) {
+    const std::int64_t bytes = limit * (80 + step) / 100;
+    const PoolSample sample{.memory = static_cast<std::uint64_t>(bytes), .limit = limit, .headroom = limit - bytes};
+    const Time now = Time{} + std::chrono::milliseconds(10 * step);
+    EXPECT_EQ(watch.on_sample(sample, step < 3 ? limit / 5 : 0, step, now), GrowthWatch::Outlook::calm);
+  }
 }
 
 TEST_F(Growth, TakesEverHigherSpikesForNoTrend) {
