@@ -178,24 +178,19 @@ class Drill {
 
   [[nodiscard]] Verdict drill_linked(const Ended& first) const {
     const std::int64_t steps = first.history.durable_step();
+    const std::vector<std::int64_t> halts = halts_for(steps);
+    if (halts.empty()) {
+      return {Result::unknown,
+              fmt::format("a job of {} has no middle to resume in", counted(steps, "step")),
+              {"hint: let it train for a few dozen steps"}};
+    }
     tell(fmt::format("it took {}; running it again, with kills", counted(steps, "step")));
     Options options = options_for("killed", 2);
     if (std::holds_alternative<Automatic>(options.checkpoint_every))
       options.checkpoint_every = Steps{interval_for(steps)};
-    int sent = 0;
-    const auto run_with_kills = [&](int planned) {
-      Trial trial(command_, options);
-      sent = disturb_linked(trial, steps, planned);
-      return outcome_of(trial);
-    };
-    Ended killed = run_with_kills(3);
-    // After a kill that follows the last step, no loss is left to compare.
-    const auto struck_late = [&] { return killed.exit_code == 0 && first.final_loss() && !killed.final_loss(); };
-    if (struck_late()) {
-      tell("a kill came too late; running it again, with one early kill");
-      options.run_dir += "-early";
-      killed = run_with_kills(1);
-    }
+    Trial trial(command_, options, halts.front());
+    const int sent = disturb_linked(trial, halts);
+    const Ended killed = outcome_of(trial);
     if (killed.exit_code != 0) return unfinished(killed, sent > 0);
 
     // To resume at the very end proves nothing.
@@ -204,12 +199,13 @@ class Drill {
       if (restored.step > 0 && restored.step < steps)
         places.push_back(fmt::format("{} (from {})", restored.step, restored.from_memory ? "memory" : "disk"));
     }
-    if (sent == 0 || places.empty() || struck_late()) {
+    // After a kill that follows the last step, no loss is left to compare.
+    if (sent == 0 || places.empty() || (first.final_loss() && !killed.final_loss())) {
       return {Result::unknown,
               sent == 0 || killed.history.failures.empty()
                   ? "the job ended before a kill could land"
                   : "no kill was followed by a restore in the middle of training",
-              {"hint: let the job train for a few seconds, over several times --checkpoint-every"}};
+              {"hint: have every run of the job take the same number of steps"}};
     }
     return judge(
         first, killed,

@@ -1,5 +1,7 @@
 #include "supervisor/drill/kills.h"
 
+#include <algorithm>
+
 #include "supervisor/run_dir/journal.h"
 
 namespace supervise::drill {
@@ -30,27 +32,36 @@ class JournalWatch {
 
 std::int64_t interval_for(std::int64_t steps) { return steps / 14 | 1; }
 
-int disturb_linked(Trial& trial, std::int64_t steps, int planned) {
+std::vector<std::int64_t> halts_for(std::int64_t steps) {
+  std::vector<std::int64_t> halts;
+  for (const int eighths : {3, 5, 7}) {
+    const std::int64_t step = std::min(steps * eighths / 8 | 1, steps - 1);
+    if (step > (halts.empty() ? 0 : halts.back())) halts.push_back(step);
+  }
+  return halts;
+}
+
+int disturb_linked(Trial& trial, std::span<const std::int64_t> halts) {
   JournalWatch journal(trial.run_dir());
   std::int64_t struck_attempt = 0;
-  int sent = 0;
-  while (sent < planned && trial.runs_after(2ms)) {
+  std::size_t sent = 0;
+  while (sent < halts.size() && trial.runs_after(2ms)) {
     const History& history = journal.history();
     const auto& saved = history.newest;
     if (!saved || !history.attempt_open || history.attempt == struck_attempt || saved->id.attempt != history.attempt)
       continue;
-    // At once, then after three and after five eighths.
-    if (saved->step == 0 || saved->step >= steps || (sent > 0 && saved->step < steps / 8 * (2 * sent + 1))) continue;
+    if (saved->step <= (sent == 0 ? 0 : halts[sent - 1])) continue;
+    trial.halt_at(sent + 1 < halts.size() ? std::optional(halts[sent + 1]) : std::nullopt);
     if (sent == 1) {
       trial.kill_job();
-    } else if (!trial.kill_rank(static_cast<std::size_t>(sent / 2))) {
+    } else if (!trial.kill_rank(sent / 2)) {
       continue;
     }
     struck_attempt = history.attempt;
     ++sent;
   }
   trial.wait();
-  return sent;
+  return static_cast<int>(sent);
 }
 
 std::optional<OwnCheckpoint> disturb_wrapped(Trial& trial, const WrappedCommand& wrapped, std::optional<int> ranks) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "supervisor/drill/trial.h"
 #include "supervisor/wrap/wrapped_command.h"
@@ -12,9 +14,12 @@ namespace supervise::drill {
 /// where a trainer that forgets something may still resume correctly.
 std::int64_t interval_for(std::int64_t steps);
 
-/// Kills a rank, the whole job, and another rank, as far as `planned`, each once there is something new to resume from.
-/// A job that is too quick escapes some. Returns how many were sent, when the trial has ended.
-int disturb_linked(Trial& trial, std::int64_t steps, int planned);
+/// For each kill, the step that the job cannot pass without it. There are three, or fewer in a job of very few steps.
+std::vector<std::int64_t> halts_for(std::int64_t steps);
+
+/// Kills a rank, the whole job, and another rank, each once a step beyond the halt before is on disk. The trial must
+/// have begun with the first halt. Returns how many kills were sent, when the trial has ended.
+int disturb_linked(Trial& trial, std::span<const std::int64_t> halts);
 
 /// Kills the trainer once, when it has written a checkpoint of its own. Returns that, when the trial has ended.
 std::optional<supervisor::OwnCheckpoint> disturb_wrapped(Trial& trial, const supervisor::WrappedCommand& wrapped,

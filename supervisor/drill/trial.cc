@@ -8,8 +8,10 @@
 #include <cstdio>
 
 #include "checkpoint/io/descriptor.h"
+#include "supervisor/base/replace_file.h"
 #include "supervisor/host/entry.h"
 #include "supervisor/probes/process_table.h"
+#include "supervisor/protocol/messages.h"
 
 namespace supervise::drill {
 namespace {
@@ -28,9 +30,10 @@ int wait_for_signal(Duration time) {
 
 }  // namespace
 
-Trial::Trial(std::vector<std::string> command, Options options)
+Trial::Trial(std::vector<std::string> command, Options options, std::optional<std::int64_t> halt)
     : command_(std::move(command)), options_(std::move(options)) {
   std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, there would be no exit code to wait for.
+  halt_at(halt);
   start();
 }
 
@@ -51,6 +54,7 @@ void Trial::start() {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::dup2(input.get(), STDIN_FILENO);
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(output.get(), stream);
+  ::setenv(halt_variable, halt_file().c_str(), 1);
   ::_exit(run_command(command_, options_));
 }
 
@@ -67,6 +71,12 @@ bool Trial::runs_after(Duration time) {
 int Trial::wait() {
   while (runs_after(1s)) continue;
   return exit_code_;
+}
+
+std::filesystem::path Trial::halt_file() const { return std::filesystem::absolute(run_dir().string() + ".halt"); }
+
+void Trial::halt_at(std::optional<std::int64_t> step) const {
+  step ? replace_file(halt_file(), std::to_string(*step), 0600) : void(std::filesystem::remove(halt_file()));
 }
 
 bool Trial::kill_rank(std::size_t which) {

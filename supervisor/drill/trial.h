@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -21,7 +22,8 @@ struct Interrupted {
 /// It forks, so the caller must have no other thread. Ctrl-C and SIGTERM are passed on, and then it throws Interrupted.
 class Trial {
  public:
-  Trial(std::vector<std::string> command, Options options);
+  /// `halt` is as for halt_at().
+  Trial(std::vector<std::string> command, Options options, std::optional<std::int64_t> halt = std::nullopt);
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
   ~Trial();
@@ -34,6 +36,8 @@ class Trial {
   /// Returns its exit code.
   int wait();
 
+  /// Workers that start from now on save this step and wait there, so that no kill can come too late.
+  void halt_at(std::optional<std::int64_t> step) const;
   /// Sends SIGKILL to one of the processes that the supervisor started, counting round. Returns false if there is none.
   bool kill_rank(std::size_t which);
   /// Sends SIGKILL to the supervisor, and runs the same command again, as a scheduler would.
@@ -41,6 +45,7 @@ class Trial {
 
  private:
   void start();
+  [[nodiscard]] std::filesystem::path halt_file() const;
 
   std::vector<std::string> command_;
   Options options_;

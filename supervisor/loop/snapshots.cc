@@ -141,8 +141,8 @@ bool Snapshots::answer(int rank, const from_rank::Want& want) {
     const bool taken = last_staged_step_ >= want.step ||
                        (request_ && request_->take.info.step == want.step && request_->delivered.contains(rank));
     const bool overtaken = request_ && request_->take.wanted && request_->take.info.step >= want.step;
-    if (keeps_best(run_.options)) evaluated_step_ = want.step;
-    if (evaluated_step_ && last_staged_step_ == evaluated_step_) committer_.slots.queue_newest();
+    if (want.durable || keeps_best(run_.options)) kept_step_ = want.step;
+    if (kept_step_ && last_staged_step_ == kept_step_) committer_.slots.queue_newest();
     if (taken || overtaken || closing_) return reply(to_rank::Skip{});
   }
   if (request_) cancel();
@@ -224,7 +224,7 @@ void Snapshots::stage() {
 
   SlotTable::Entry entry{.staged = {info}, .bytes = snapshot_bytes()};
   for (const auto& [rank, files] : request.delivered) entry.staged.slots.push_back(files.front());
-  entry.queued = stopping_ || closing_ || info.step == evaluated_step_ ||
+  entry.queued = stopping_ || closing_ || info.step == kept_step_ ||
                  committer_.schedule.wants_durable(request.purpose == Purpose::periodic, run_.now());
   committer_.slots.put(*request.take.slot, std::move(entry));
 }

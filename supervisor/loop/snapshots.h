@@ -95,7 +95,7 @@ class Snapshots {
   std::optional<Request> request_;
   std::map<int, from_rank::Want> waiting_;
   std::optional<std::int64_t> last_staged_step_;
-  std::optional<std::int64_t> evaluated_step_;  ///< It must reach the disk, as its metric may prove the best.
+  std::optional<std::int64_t> kept_step_;  ///< It must reach the disk: a rank asked, or its metric may prove the best.
   std::optional<Closing> closing_;
   std::optional<Purpose> saved_;
   std::optional<Problem> closing_problem_;

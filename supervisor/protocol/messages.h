@@ -22,6 +22,8 @@ constexpr int protocol_version = 1;
 /// The environment variables through which a process finds its supervisor.
 constexpr const char* socket_variable = "SUPERVISE_SOCKET";
 constexpr const char* token_variable = "SUPERVISE_TOKEN";
+/// In a drill, it names a file that holds the step at which the ranks save and wait to be killed.
+constexpr const char* halt_variable = "SUPERVISE_HALT";
 
 /// The knobs that remedies have changed, by name.
 using Adapted = std::map<std::string, std::optional<std::int64_t>>;
@@ -113,11 +115,13 @@ struct Measured {
 struct Want {
   static constexpr const char* kind = "want";
   std::int64_t step = 0;
-  bool last = false;  ///< From finish(), rather than evaluate().
+  bool last = false;     ///< From finish(), rather than evaluate().
+  bool durable = false;  ///< It must reach the disk, though it is not the last.
 
   void fields(auto& field) {
     field("step", step);
     field("last", last);
+    field("durable", durable);
   }
 };
 

@@ -1,10 +1,12 @@
 // The rank's half of the protocol in supervisor/protocol/messages.h.
 #include <atomic>
+#include <condition_variable>
 #include <limits>
 #include <mutex>
 
 #include "checkpoint/store/store.h"
 #include "supervisor/base/exit_codes.h"
+#include "supervisor/base/numbers.h"
 #include "supervisor/run_dir/journal.h"
 #include "supervisor/worker/link.h"
 #include "supervisor/worker/mailbox.h"
@@ -15,6 +17,12 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
+constexpr std::chrono::minutes longest_halt{2};
+
+std::int64_t read_halt() {
+  const auto file = environment(halt_variable);
+  return parse_integer<std::int64_t>(file ? read_tail(*file).value_or("") : "").value_or(never);
+}
 
 class SupervisedLink final : public Link {
  public:
@@ -48,6 +56,7 @@ class SupervisedLink final : public Link {
       const Letter letter = mailbox_.next();
       if (const auto* order = std::get_if<to_rank::Load>(&letter.message)) load(order->id, letter.files);
       if (const auto* begin = std::get_if<to_rank::Begin>(&letter.message)) {
+        halt_ = read_halt();
         overlap_.core_use().restart();
         return trainee_.pulse().step = begin->step;
       }
@@ -58,6 +67,7 @@ class SupervisedLink final : public Link {
     overlap_.on_step();
     // Optimizers create their state in the first update, so only now is its size known.
     if (share_bytes_ == 0) capture();
+    if (trainee_.step() == halt_) await_kill();
     if (trainee_.step() < due_) return;
     std::optional<to_rank::Take> order;
     {
@@ -74,7 +84,7 @@ class SupervisedLink final : public Link {
 
   void before_evaluation() override {
     // Nothing has changed since restore(), or since the snapshot to stop on.
-    if (share_bytes_ != 0 && !stopping()) want(false);
+    if (share_bytes_ != 0 && !stopping()) want({});
   }
 
   void report(const from_rank::Metric& metric) override { mailbox_.send(metric); }
@@ -97,10 +107,10 @@ class SupervisedLink final : public Link {
       return exit_code::stopped;
     }
     if (share_bytes_ == 0) capture();
-    for (std::int64_t sequence = want(true);;) {
+    for (std::int64_t sequence = want({.last = true});;) {
       const ToRank message = mailbox_.next().message;
       if (std::holds_alternative<to_rank::Saved>(message)) return exit_code::finished;
-      if (cancels(message, sequence)) sequence = want(true);
+      if (cancels(message, sequence)) sequence = want({.last = true});
     }
   }
 
@@ -148,6 +158,14 @@ class SupervisedLink final : public Link {
     // The training thread raises the step and then reads due_. We do the opposite, so one of us sees the other.
     due_ = order.info.step;
     if (trainee_.step() >= order.info.step) miss(*withdraw());
+    on_named_.notify_one();
+  }
+
+  /// A drill strikes once a step is on disk. A quick job would be over by then.
+  void await_kill() {
+    want({.durable = true});
+    std::unique_lock lock(mutex_);
+    on_named_.wait_for(lock, longest_halt, [this] { return named_ && named_->then_stop; });
   }
 
   std::optional<to_rank::Take> withdraw() {
@@ -192,10 +210,11 @@ class SupervisedLink final : public Link {
   }
 
   /// Asks for a snapshot of this step and takes it. Returns its sequence, or 0 if none was needed.
-  std::int64_t want(bool last) {
+  std::int64_t want(from_rank::Want request) {
     const Saving saving(trainee_.pulse());
     overlap_.settle();
-    mailbox_.send(from_rank::Want{trainee_.step(), last});
+    request.step = trainee_.step();
+    mailbox_.send(request);
     for (;;) {
       const ToRank message = mailbox_.next().message;
       if (std::holds_alternative<to_rank::Skip>(message)) return 0;
@@ -248,11 +267,13 @@ class SupervisedLink final : public Link {
   RankSlots slots_;
   std::optional<std::int64_t> verdict_due_;  ///< The sequence of a snapshot to stop on, which this rank has taken.
   bool stopped_ = false;
+  std::int64_t halt_ = never;
 
   std::mutex mutex_;
   std::uint64_t share_bytes_ = 0;  ///< Only the training thread changes these two.
   std::optional<int> cuda_device_;
   std::optional<to_rank::Take> named_;
+  std::condition_variable on_named_;
   std::atomic<std::int64_t> due_{never};  ///< The step of named_, which is all that step() reads.
   std::int64_t awaited_ = 0;              ///< The training thread may wait for this snapshot to be cancelled.
 

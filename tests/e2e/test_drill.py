@@ -7,9 +7,7 @@ import sys
 import pytest
 from harness import SUPERVISE, TOY, wait_for
 
-# At its second start it waits halfway for the first kill, which therefore lands however slow the disk is.
-HELD = '[ "$(cat starts-0 2>/dev/null)" = . ] && hold=at=step:100:0:hang:2; exec "$@" $hold'
-JOB = ["sh", "-c", HELD, "sh", TOY, "steps=200", "pace=4000"]
+JOB = [TOY, "steps=200", "pace=1000"]
 SAVES_BY_ITSELF = """
 import argparse, json, os, pickle, time
 parser = argparse.ArgumentParser()
@@ -38,14 +36,20 @@ def drill(box, *arguments, code):
 
 def test_a_sound_trainer_resumes_exactly_and_no_run_of_the_users_is_touched(box):
     box.supervise("--", TOY, "steps=5").ends()
-    (box.path / "starts-0").unlink()
     before = sorted(box.run_dir.rglob("*"))
     job = drill(box, "-n", 2, "--run-dir", "run", "--fresh", "--on-event", "touch told", "--", *JOB, code=0)
-    assert job.out.startswith("resumes exactly: after ")
+    assert job.out.startswith("resumes exactly: after 3 kills")
     assert "(from memory)" in job.out
     assert "in model, data" in job.out
     assert sorted(box.run_dir.rglob("*")) == before
     assert not (box.path / "told").exists()
+
+
+@pytest.mark.parametrize(("steps", "kills"), [(2, "1 kill"), (3, "2 kills"), (40, "3 kills")])
+@pytest.mark.parametrize("flags", [[], ["-n", 3, "--checkpoint-every", "1h"]])
+def test_no_job_is_too_quick_for_the_kills(box, steps, kills, flags):
+    job = drill(box, *flags, "--", TOY, f"steps={steps}", "pace=0", "lockstep=0", "eval_every=5", code=0)
+    assert job.out.startswith(f"resumes exactly: after {kills},")
 
 
 def test_state_that_is_not_restored_is_named(box):
@@ -80,8 +84,8 @@ def test_a_trainer_that_fails_to_load_does_not_resume(box):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["--", TOY, "steps=1"], "before a kill could land"),
-        (["--checkpoint-every", "1h", "--", TOY, "steps=20"], "before a kill could land"),
+        (["--", TOY, "steps=1"], "a job of 1 step has no middle"),
+        (["--", "sh", "-c", f"[ -e starts-0 ] && n=2; exec '{TOY}' steps=${{n:-50}}"], "cannot tell"),
         (["--", TOY, "at=step:5:0:throw"], "does not finish even undisturbed"),
         (["--", "true"], "--knob resume"),
     ],

@@ -7,15 +7,12 @@ pytest.importorskip("supervise")
 
 TRAINER = """
 import random, sys, time, supervise
-with open("starts", "a") as tally: start = tally.tell() + tally.write(".")
 worker = supervise.Worker()
 state, untracked = {"total": 0.0}, 0
 worker.track("state", state, supervise.Layout.DATA_PARALLEL)
 for done in range(worker.restore(), 100):
     untracked += 1
     state["total"] += %s
-    while (start, done) == (2, 50): time.sleep(0.01)  # For the first kill.
-    time.sleep(0.002)
     worker.step()
 sys.exit(worker.finish())
 """
