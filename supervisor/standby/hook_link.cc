@@ -21,10 +21,10 @@ void HookLink::arm_tripwire(const std::function<void(pid_t)>& dying) {
   tripwire_.arm(pid_, [dying, pid = pid_] { dying(pid); });
 }
 
-bool HookLink::send(const Fields& message) const {
+bool HookLink::send(const Fields& message, const Files& files) const {
   std::string packet;
   for (const std::string& field : message) packet += field + '\0';
-  return channel_.send(packet);
+  return channel_.send(packet, files);
 }
 
 bool HookLink::receive() {

@@ -7,8 +7,11 @@
 //   to a standby    begin CHANGES...                its rank's variables; a bare name is one that is not known yet
 //                   import MODULE DETAILS...
 //                   ready                           there is nothing more to import for now
+//                   fork                            a second packet has the spare's socket, tripwire, output and errors
+//                   adopted                         to that spare, once it is known: it may have a session of its own
 //                   release COUNT ARGUMENTS... CHANGES...
-//   from a standby  next                            it has done `begin` or `import`
+//   from a standby  next                            it has done `begin`, `import` or `adopted`
+//                   forked PID                      or 0, if it cannot be forked safely
 //                   unfit MODULE WHY MODULES...     that cannot be imported ahead of time, but what it imported may be
 //                   cold WHY                        on release, it has started the interpreter again
 //
@@ -48,7 +51,7 @@ class HookLink {
 
   void report_to(Handler handler) { handler_ = std::move(handler); }
   /// Returns false if the process is gone, or the message too long.
-  bool send(const Fields& message) const;
+  bool send(const Fields& message, const Files& files = {}) const;
   /// Handles the next message, if one has arrived.
   bool receive();
 

@@ -31,7 +31,8 @@ std::int64_t allowance(const PoolSample& sample) {
   return (*sample.headroom - static_cast<std::int64_t>(sample.transient + reserve_under(sample.limit.value_or(0)))) / 2;
 }
 
-bool is_gone(pid_t group) { return ::kill(-group, 0) != 0; }
+/// A spare leads no group at first.
+bool is_gone(pid_t group) { return ::kill(-group, 0) != 0 && ::kill(group, 0) != 0; }
 
 }  // namespace
 
@@ -90,6 +91,7 @@ pid_t Standby::start(int number, Spawn how, Relay& relay) {
   if (!refusal) {
     rank.link = standby->take_link();
     rank.link->report_to(std::move(handler));
+    rank.standby = standby->take_spare();
     const std::scoped_lock lock(mutex_);
     sessions_.erase(standby->pid());
     return standby->pid();
@@ -113,6 +115,7 @@ void Standby::on_message(Rank& rank, const Fields& message) {
   if (verb == "hello") rank.hooked = message.back() == std::to_string(command_.arguments);
   if (verb == "holding") rank.link->arm_tripwire([this](pid_t pid) { events_.post([this, pid] { on_dying_(pid); }); });
   if (verb == "cold") say_once("this restart is cold: " + message.back());
+  if (verb == "cold") rank.standby.reset();  // It is a copy of the one that was out of date.
   if (verb == "unfit") leave_out(rank, message);
   if (verb == "import") rank.imports.add(message);
   if (verb == "import" && rank.standby) rank.standby->feed();
@@ -125,9 +128,10 @@ void Standby::leave_out(Rank& rank, const Fields& unfit) {
   rank.imports.leave_out(unfit[1], {unfit.begin() + 3, unfit.end()});
 }
 
-void Standby::on_tick() {
+void Standby::on_tick() try {
   if (Clock::now() < not_before_ || !allowance_) return;
   for (Rank& rank : ranks_) {
+    if (rank.standby) rank.standby->keep_spare();
     if (rank.standby || !rank.hooked) continue;
     if (rank.imports.left_out() > most_left_out) {
       absence_ = "too many libraries cannot be imported ahead of time";
@@ -137,9 +141,11 @@ void Standby::on_tick() {
       start_standby(rank);
     }
   }
+} catch (const std::exception& error) {
+  give_up(fmt::format("the standby could not start ({})", error.what()));
 }
 
-void Standby::start_standby(Rank& rank) try {
+void Standby::start_standby(Rank& rank) {
   if (!nothing_) nothing_.reset(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
   Spawn like = rank.how;
   if (like.streams[0] != STDIN_FILENO) like.streams[0] = nothing_.get();
@@ -147,16 +153,18 @@ void Standby::start_standby(Rank& rank) try {
     leave_out(rank, message);
     rank.standby.reset();
   };
+  const auto on_spare = [this](pid_t pid) {
+    const std::scoped_lock lock(mutex_);
+    sessions_.insert(pid);
+  };
   // Held from before the fork, so that no scan takes the new process for one of the pool.
   const std::scoped_lock lock(mutex_);
   std::erase_if(sessions_, is_gone);
   rank.standby = std::make_unique<StandbyProcess>(
-      std::move(like), StandbyProcess::Setup{events_, console_, *hook_, command_, rank.imports, on_unfit});
+      std::move(like), StandbyProcess::Setup{events_, console_, *hook_, command_, rank.imports, on_unfit, on_spare});
   sessions_.insert(rank.standby->pid());
   held_ += 1;  // Until the next sample says how much.
   absence_.clear();
-} catch (const std::exception& error) {
-  give_up(fmt::format("the standby could not start ({})", error.what()));
 }
 
 void Standby::give_up(const std::string& why) {
@@ -197,7 +205,7 @@ void Standby::yield_memory() {
 }
 
 void Standby::on_reaped(pid_t pid, policies::Ending ending) {
-  const auto had_it = [&](const Rank& rank) { return rank.standby && rank.standby->pid() == pid; };
+  const auto had_it = [&](const Rank& rank) { return rank.standby && rank.standby->has(pid); };
   if (sacrificed_.exchange(false)) yield_memory();
   if (std::ranges::any_of(ranks_, had_it)) {
     if (ending.signal == SIGKILL) kills_.push_back(Clock::now());

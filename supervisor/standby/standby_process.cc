@@ -8,6 +8,7 @@
 #include <csignal>
 #include <set>
 
+#include "supervisor/base/numbers.h"
 #include "supervisor/probes/process_memory.h"
 #include "supervisor/probes/process_table.h"
 #include "supervisor/protocol/messages.h"
@@ -39,6 +40,11 @@ void append_changes(const Environment& from, const Environment& to, Fields& mess
   }
 }
 
+Environment without_per_attempt(Environment variables) {
+  for (const char* name : per_attempt) variables.erase(name);
+  return variables;
+}
+
 void kill_with_descendants(pid_t leader) {
   std::set<pid_t> family;
   for (const ProcessInfo& process : PoolScanner(0).scan()) {
@@ -50,10 +56,11 @@ void kill_with_descendants(pid_t leader) {
 
 }  // namespace
 
-StandbyProcess::StandbyProcess(Spawn like, const Setup& setup)
-    : imports_(setup.imports),
-      interpreter_(like.arguments.cbegin(), first_argument(like, setup.command)),
-      streams_(Relay::open_streams(setup.console)) {
+StandbyProcess::StandbyProcess(Spawn like, Setup setup)
+    : setup_(std::move(setup)),
+      interpreter_(like.arguments.cbegin(), first_argument(like, setup_.command)),
+      streams_(Relay::open_streams(setup_.console)),
+      link_(std::make_unique<HookLink>(setup_.events, [this](const Fields& message) { on_message(message); })) {
   Fields begin{"begin"};
   for (const char* name : per_attempt) {
     if (like.environment.erase(name) > 0) begin.emplace_back(name);
@@ -62,23 +69,62 @@ StandbyProcess::StandbyProcess(Spawn like, const Setup& setup)
   for (const char* name : set_later) like.environment.erase(name);
   append_changes(like.environment, environment_, begin);
 
-  link_ = std::make_unique<HookLink>(setup.events, [this, on_unfit = setup.on_unfit](const Fields& message) {
-    if (message.front() != "next") return on_unfit(message);
-    busy_since_.reset();
-    measured_ = {};
-    feed();
-  });
   link_->send(begin);
   const Relay::RankEnds ends = std::move(streams_.ends);
   like.streams[1] = ends.out.get();
   like.streams[2] = (ends.err ? ends.err : ends.out).get();
-  pid_ = spawn(setup.hook.added_to(std::move(like), Hook::Role::standby, *link_, setup.command.own_package));
+  pid_ = spawn(setup_.hook.added_to(std::move(like), Hook::Role::standby, *link_, setup_.command.own_package));
   link_->started(pid_);
   set_oom_score(pid_, first_to_be_killed);
 }
 
+StandbyProcess::StandbyProcess(const StandbyProcess* original)
+    : setup_(original->setup_),
+      interpreter_(original->interpreter_),
+      environment_(original->environment_),
+      streams_(Relay::open_streams(setup_.console)),
+      link_(std::make_unique<HookLink>(setup_.events, [this](const Fields& message) { on_message(message); })),
+      position_(original->position_),
+      is_spare_(true) {}
+
 StandbyProcess::~StandbyProcess() {
-  if (!released_) kill_with_descendants(pid_);
+  // A spare that has no session yet ends when its socket closes.
+  if (!released_ && pid_ != 0) kill_with_descendants(pid_);
+}
+
+void StandbyProcess::on_message(const Fields& message) {
+  if (message.front() == "unfit") return HookLink::Handler(setup_.on_unfit)(message);  // It destroys this.
+  if (message.front() == "forked") on_forked(parse_integer<pid_t>(message.back()).value_or(0));
+  busy_since_.reset();
+  measured_ = {};
+  feed();
+}
+
+void StandbyProcess::keep_spare() {
+  if (busy_since_ || std::exchange(forked_at_, position_) == position_) return;
+  std::unique_ptr<StandbyProcess> spare(new StandbyProcess(this));
+  const auto [socket, tripwire] = spare->link_->far_ends();
+  const Relay::RankEnds ends = std::move(spare->streams_.ends);
+  const Files files{duplicate(socket), duplicate(tripwire), duplicate(ends.out.get()),
+                    duplicate((ends.err ? ends.err : ends.out).get())};
+  if (!link_->send({"fork"}) || !link_->send({"files"}, files)) return;
+  spare_ = std::move(spare);
+  busy_since_ = Clock::now();
+}
+
+void StandbyProcess::on_forked(pid_t pid) {
+  if (pid <= 0 || !spare_) return spare_.reset();
+  spare_->pid_ = pid;
+  spare_->link_->started(pid);
+  setup_.on_spare(pid);
+  spare_->link_->send({"adopted"});
+}
+
+std::unique_ptr<StandbyProcess> StandbyProcess::take_spare() {
+  if (!spare_ || spare_->busy_since_) return nullptr;
+  spare_->is_spare_ = false;
+  spare_->feed();
+  return std::move(spare_);
 }
 
 std::uint64_t StandbyProcess::memory() {
@@ -90,8 +136,8 @@ std::uint64_t StandbyProcess::memory() {
 }
 
 void StandbyProcess::feed() {
-  if (busy_since_) return;
-  const Fields* next = imports_.next(position_);
+  if (busy_since_ || is_spare_) return;
+  const Fields* next = setup_.imports.next(position_);
   if (next != nullptr && link_->send(*next)) {
     busy_since_ = Clock::now();
     shows_ready_ = false;
@@ -114,6 +160,8 @@ std::optional<std::string> StandbyProcess::release(const Spawn& how, const Pytho
   append_changes(environment_, how.environment, message);
   if (!link_->send(message)) return "the standby could not be given the arguments";
   released_ = true;
+  // Its later imports would see the old values.
+  if (without_per_attempt(how.environment) != environment_) spare_.reset();
   relay.add_rank(std::move(streams_));
   return std::nullopt;
 }

@@ -77,6 +77,12 @@ class Scene:
 
         return self.job.until(all_ready)
 
+    def spares(self):
+        """Waits until each standby has one, and the supervisor has heard of it."""
+        self.job.until(lambda: len(self.standbys("supervise-spare")) == self.ranks)
+        self.box.watched_for(self.job, 0.01)
+        return self.standbys("supervise-spare")
+
     def kill(self):
         os.kill(self.facts[-1]["pid"], signal.SIGKILL)
 

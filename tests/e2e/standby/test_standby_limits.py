@@ -174,10 +174,12 @@ def test_the_standby_goes_when_the_machine_runs_short_and_is_back_with_the_next_
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_nothing_that_a_standby_started_outlives_the_supervisor(box, scene, number):
-    scene.library("heavy/__init__.py", "import subprocess\nsubprocess.Popen(['sleep', '1000'], start_new_session=True)")
+@pytest.mark.parametrize("spawns", [True, False])
+def test_nothing_that_a_standby_started_outlives_the_supervisor(box, scene, number, spawns):
+    source = "import subprocess\nsubprocess.Popen(['sleep', '1000'], start_new_session=True)"
+    scene.library("heavy/__init__.py", source * spawns)
     scene.run()
-    scene.ready()
+    scene.ready() if spawns else scene.spares()
     scene.job.send(number)
     scene.job.ends(None)
     wait_for(lambda: not box.processes(), box.processes)

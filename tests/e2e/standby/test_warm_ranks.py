@@ -59,16 +59,21 @@ def test_a_warm_rank_sees_what_a_cold_one_sees(box, scene, form):
     first = scene.run(command=COMMANDS[form], ranks=2)
     standbys = scene.ready()
     assert not any("RANK" in environment_of(pid) for pid in standbys)
+    spares = scene.spares()
     second = scene.restart()
+    third = scene.restart()
     assert sorted(facts["pid"] for facts in second) == sorted(standbys)
-    for cold, hooked, warm in zip(usual, first, second, strict=True):
+    assert sorted(facts["pid"] for facts in third) == sorted(spares)
+    for cold, hooked, warm, forked in zip(usual, first, second, third, strict=True):
+        assert (forked["early"], forked["same"]) == (warm["early"], cold["same"])
+        assert forked["environment"]["TORCHELASTIC_RESTART_COUNT"] == "2"
         assert (hooked["early"], warm["early"]) == ([], ["heavy", "heavy.lazy"])
         assert warm["same"] == hooked["same"] == cold["same"]
         assert warm["same"]["site"]
         assert warm["environment"]["TORCHELASTIC_RESTART_COUNT"] == "1"
         assert warm["environment"]["MASTER_PORT"] != hooked["environment"]["MASTER_PORT"]
         assert environment_of(warm["pid"]).items() <= warm["environment"].items()
-    assert len({facts["random"] for facts in first + second}) == 4
+    assert len({facts["random"] for facts in first + second + third}) == 6
     assert "cold" not in scene.finish().err
 
 
@@ -177,16 +182,17 @@ worker.finish()""")
 def test_real_ddp_ranks_restart_with_torchs_lazy_imports_done(scene):
     scene.trainer("""
 facts["dynamo"] = "torch._dynamo" in sys.modules
-import torch
+import numpy.random, torch
 torch.distributed.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
 optimizer = torch.optim.AdamW(model.parameters())
-facts["noise"] = torch.rand(1).item()
+facts["noise"], facts["numpy"] = torch.rand(1).item(), numpy.random.rand()
 model(torch.full((1, 4), facts["rank"] + 1.0)).sum().backward()
 optimizer.step()
 facts["gradient"] = model.module.weight.grad[0, 0].item()""")
-    first = scene.run(ranks=2)
-    second = scene.restart()
-    assert [(facts["dynamo"], facts["gradient"]) for facts in first + second] == [(False, 1.5)] * 2 + [(True, 1.5)] * 2
-    assert len({facts["noise"] for facts in first + second}) == 4
+    seen = scene.run(ranks=2)
+    scene.spares()
+    seen = seen + scene.restart() + scene.restart()
+    assert [(facts["dynamo"], facts["gradient"]) for facts in seen] == [(False, 1.5)] * 2 + [(True, 1.5)] * 4
+    assert len({facts["noise"] for facts in seen}) == len({facts["numpy"] for facts in seen}) == 6
     assert "standby" not in scene.finish().err

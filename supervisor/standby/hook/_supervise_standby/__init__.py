@@ -25,7 +25,7 @@ def start(setting: str) -> None:
         identity = Identity()
         libraries = Libraries(package)
         if role == "standby":
-            Preloader(link, identity, libraries).serve()
+            Preloader(link, int(tripwire), identity, libraries).serve()
             if os.environ.get("RANK", "0") != "0":
                 wait_for_store_before_calling()
         else:

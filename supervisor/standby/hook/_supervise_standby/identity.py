@@ -84,9 +84,12 @@ class Identity:
             _rename(self._name)
         _show(self._interpreter + self._arguments, [b"=".join(entry) for entry in self._variables.items()])
 
+    def opened_since(self) -> set[int]:
+        return _open_descriptors() - self._descriptors
+
     def start_cold(self) -> NoReturn:
         """Starts the interpreter again in this process, without what the imports have left in it."""
-        for descriptor in _open_descriptors() - self._descriptors:
+        for descriptor in self.opened_since():
             os.set_inheritable(descriptor, False)
         os.sched_setaffinity(0, self._cores)
         os.execve(sys.executable, self._interpreter + self._arguments, self._variables)

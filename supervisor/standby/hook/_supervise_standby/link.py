@@ -6,6 +6,7 @@ import os
 
 LONGEST_SENT = 64 << 10
 LONGEST_RECEIVED = 1 << 20
+MOST_FILES = 4
 
 
 class Link:
@@ -32,6 +33,22 @@ class Link:
         if not packet:
             os._exit(1)
         return [os.fsdecode(field) for field in packet.split(b"\0")[:-1]]
+
+    def receive_files(self) -> list[int]:
+        import _socket
+
+        socket = _socket.socket(fileno=self._descriptor)
+        try:
+            socket.setblocking(True)  # An import may have set a default timeout.
+            attached = socket.recvmsg(LONGEST_SENT, _socket.CMSG_SPACE(MOST_FILES * 4))[1]
+        finally:
+            socket.detach()
+        return [file for _, _, data in attached for file in memoryview(data).cast("i")]
+
+    def replace(self, descriptor: int) -> None:
+        """In a forked process that has a socket of its own."""
+        os.dup2(descriptor, self._descriptor, inheritable=False)
+        self._owner = self._identify()
 
 
 def counted(fields: list[str]) -> tuple[list[str], list[str]]:

@@ -6,11 +6,13 @@ import gc
 import os
 import sys
 
+from .generators import Generators
 from .gpu import holds_gpu
 from .identity import Identity
 from .inputs import Inputs
 from .libraries import Finder, Libraries, is_loading, package_of
 from .link import Link, counted, parse_changes, set_variables
+from .spare import fork_orphan, has_company, shared_memory, stand_alone
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,14 +38,18 @@ def _stamp(file: str) -> tuple[int, int] | None:
 
 
 class Preloader(Finder):
-    def __init__(self, link: Link, identity: Identity, libraries: Libraries) -> None:
+    def __init__(self, link: Link, tripwire: int, identity: Identity, libraries: Libraries) -> None:
         self._link = link
+        self._tripwire = tripwire
         self._identity = identity
         self._libraries = libraries
         self._per_attempt: set[str] = set()  # Variables whose next values are not known yet.
         self._readers: dict[str, str] = {}  # The first module that read each variable.
         self._stamps: dict[str, tuple[int, int] | None] = {}
         self._has_extensions = False
+        self._generators = Generators()
+        self._shared_memory = shared_memory()
+        self._collected = False
         # Of the import in progress:
         self._module = ""
         self._expected = "", ""
@@ -59,19 +65,44 @@ class Preloader(Finder):
                 return self._become_rank(fields)
             if verb == "ready":
                 # Otherwise the first full collection after so many imports would fall into the restart.
-                if gc.isenabled():
+                if gc.isenabled() and not self._collected:
                     gc.collect()
+                self._collected = True
                 self._identity.show_title("supervise-standby (ready)")
                 continue
-            if verb == "begin":
+            if verb == "fork":
+                self._fork()
+                continue
+            if verb == "adopted":
+                stand_alone()
+                self._identity.show_title("supervise-spare")
+            elif verb == "begin":
                 variables = parse_changes(fields)
                 self._per_attempt = {name for name, value in variables.items() if value is None}
                 self._identity.change(None, variables)
                 set_variables(variables)
             else:
                 self._identity.show_title("supervise-standby")
+                self._collected = False
                 self._preload(fields)
             self._link.send("next")
+
+    def _fork(self) -> None:
+        """Returns in the spare too, if there can be one."""
+        self_contained = not (has_company() or self._identity.opened_since() or shared_memory() - self._shared_memory)
+        files = self._link.receive_files()
+        spare = fork_orphan() if self_contained and len(files) == 4 and self._generators.untouched() else None
+        if spare == 0:
+            socket, tripwire, out, err = files
+            self._link.replace(socket)
+            os.dup2(tripwire, self._tripwire, inheritable=False)
+            os.dup2(out, 1)
+            os.dup2(err, 2)
+            self._generators.reseed()
+        else:
+            self._link.send("forked", str(spare or 0))
+        for file in files:
+            os.close(file)
 
     def _preload(self, fields: list[str]) -> None:
         """Imports one module, with the path and the variables that the script had set when it did."""
@@ -125,6 +156,7 @@ class Preloader(Finder):
         if self._stack and package_of(self._stack[-1].name) == package_of(self._module) != package_of(spec.name):
             self._dependencies.append(spec.name)
         self._stack.append(spec)
+        self._generators.on_import(spec)
         if spec.has_location and spec.origin:
             self._has_extensions |= spec.origin.endswith(".so") and "lib-dynload" not in spec.origin
             if "." not in spec.name and "-packages" in spec.origin:
