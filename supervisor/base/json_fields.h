@@ -198,4 +198,21 @@ inline Json parse(std::string_view text) {
   return Json::parse(text, [](int depth, Json::parse_event_t, Json&) { return depth < 16; });
 }
 
+constexpr const char* message_tag = "message";
+
+template <typename Variant>
+std::string encode_message(const Variant& message) {
+  return dump(encode_tagged(message_tag, message));
+}
+
+/// Returns nothing for a message that is malformed or unknown.
+template <typename Variant>
+std::optional<Variant> decode_message(std::string_view text) {
+  try {
+    return decode_tagged<Variant>(message_tag, parse(text));
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace supervise::supervisor::json

@@ -1,10 +1,16 @@
+#include <fmt/format.h>
+
 #include <cstdio>
 
 #include "supervisor/base/system.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/drill/drill.h"
 #include "supervisor/host/entry.h"
+#include "supervisor/loop/knob_set.h"
+#include "supervisor/loop/narration.h"
+#include "supervisor/run_dir/run_directory.h"
 #include "supervisor/wrap/dry_run.h"
+#include "supervisor/wrap/wrapped_command.h"
 
 namespace supervise::cli {
 namespace {
@@ -25,11 +31,26 @@ void warn_of_two_launchers(const Supervise& request) {
       stderr);
 }
 
+/// For --dry-run, which shows the command as it is given. Empty unless the real run would change it.
+std::string describe_kept_knobs(const std::vector<std::string>& command, const Options& options) {
+  using namespace supervisor;
+  const auto run_dir = options.run_dir.empty() ? default_run_dir(command) : options.run_dir;
+  if (std::error_code absent; options.fresh || !std::filesystem::exists(run_dir / journal_name, absent)) return "";
+  History history = read_journal(run_dir).history;
+  if (options.run_dir.empty() && history.ended && history.ended->state == RunState::finished) return "";
+  const KnobSet knobs({.command = WrappedCommand(command, options).knobs(), .ranks = options.ranks});
+  history.apply(event::Started{.knobs = knobs.given()});
+  if (history.adapted.empty()) return "";
+  return fmt::format("note: without --fresh, this resumes the run in {}, and keeps its adapted {}\n", run_dir.string(),
+                     describe(history.adapted));
+}
+
 int execute(const Supervise& request) {
   warn_of_two_launchers(request);
   if (!request.dry_run) return supervisor::run_command(request.command, request.options);
   supervisor::validate(request.options);
-  return execute(Print{supervisor::describe_dry_run(request.command, request.options)});
+  return execute(Print{supervisor::describe_dry_run(request.command, request.options) +
+                       describe_kept_knobs(request.command, request.options)});
 }
 
 int execute(const Drill& request) {

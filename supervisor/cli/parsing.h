@@ -4,13 +4,13 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "supervise/error.h"
+#include "supervisor/base/numbers.h"
 #include "supervisor/cli/arguments.h"
 
 namespace supervise::cli {
@@ -38,12 +38,8 @@ CLI::Option* add_parsed(CLI::App& app, const std::string& name, Value& value, Re
 /// Unlike CLI11's own reading, it takes neither "" as 0 nor "010" as octal.
 template <typename Integer>
 Integer parse_integer(const std::string& text) {
-  Integer value = 0;
-  const char* end = text.data() + text.size();
-  if (const auto read = std::from_chars(text.data(), end, value); read.ec != std::errc{} || read.ptr != end) {
-    throw Error(fmt::format("'{}' is not a whole number in range", text), "see `supervise --help`");
-  }
-  return value;
+  if (const auto value = supervisor::parse_integer<Integer>(text)) return *value;
+  throw Error(fmt::format("'{}' is not a whole number in range", text), "see `supervise --help`");
 }
 
 }  // namespace supervise::cli

@@ -100,25 +100,10 @@ void fields(Remains& remains, auto& field) {
 
 }  // namespace json
 
-namespace {
+std::string encode(const Order& message) { return json::encode_message(message); }
+std::string encode(const Report& message) { return json::encode_message(message); }
 
-constexpr const char* tag = "message";
-
-template <typename Message>
-std::optional<Message> decode_as(std::string_view text) {
-  try {
-    return json::decode_tagged<Message>(tag, json::parse(text));
-  } catch (const json::Json::exception&) {
-    return std::nullopt;
-  }
-}
-
-}  // namespace
-
-std::string encode(const Order& message) { return json::dump(json::encode_tagged(tag, message)); }
-std::string encode(const Report& message) { return json::dump(json::encode_tagged(tag, message)); }
-
-std::optional<Order> decode_order(std::string_view text) { return decode_as<Order>(text); }
-std::optional<Report> decode_report(std::string_view text) { return decode_as<Report>(text); }
+std::optional<Order> decode_order(std::string_view text) { return json::decode_message<Order>(text); }
+std::optional<Report> decode_report(std::string_view text) { return json::decode_message<Report>(text); }
 
 }  // namespace supervise::supervisor

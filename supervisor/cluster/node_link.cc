@@ -1,13 +1,14 @@
 #include "supervisor/cluster/node_link.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+
+#include "supervisor/base/units.h"
 
 namespace supervise::supervisor {
 
@@ -90,7 +91,7 @@ std::string describe(NodeLink::End end, Duration timeout) {
     case NodeLink::End::closed:
       return "closed its connection";
     case NodeLink::End::silent:
-      return fmt::format("has not answered for {:g} s", std::chrono::duration<double>(timeout).count());
+      return "has not answered for " + time_in_words(timeout);
     case NodeLink::End::wrong_secret:
       return "has another secret";
     case NodeLink::End::garbage:

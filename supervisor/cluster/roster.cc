@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "supervisor/base/units.h"
 #include "supervisor/cluster/tcp.h"
 
 namespace supervise::supervisor {
@@ -131,8 +132,7 @@ void Roster::check_deadline() {
   if (waited > options_.cluster.join_timeout) {
     gathering_.reset();
     handlers_.on_timeout(Error(
-        fmt::format("{} did not join within {:g} s", missing(),
-                    std::chrono::duration<double>(options_.cluster.join_timeout).count()),
+        fmt::format("{} did not join within {}", missing(), time_in_words(options_.cluster.join_timeout)),
         fmt::format("read the missing node's log; it must reach {} and see the same run directory, or be given longer "
                     "with --join-timeout",
                     master_endpoint(options_.cluster))));

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "supervisor/base/exit_codes.h"
+#include "supervisor/base/units.h"
 #include "supervisor/cluster/secret.h"
 #include "supervisor/cluster/tcp.h"
-#include "supervisor/loop/narration.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -80,9 +80,8 @@ void Uplink::on_message(const std::string& text) {
 void Uplink::on_end(NodeLink::End why) {
   const std::string how = describe(why, options_.cluster.node_timeout);
   if (master_host_) {
-    return fail(Error(fmt::format("node 0 ({}) was lost: it {}", *master_host_, how),
-                      unless_in_slurm("run the same command again on every node to go on")),
-                exit_code::stopped);
+    link_.reset();
+    return handlers_.on_lost(fmt::format("node 0 ({}) was lost: it {}", *master_host_, how));
   }
   // The wait was node 0's to time. The next node 0 deserves as long as the first had.
   if (std::exchange(admitted_, false)) deadline_ = Clock::now() + options_.cluster.join_timeout;
@@ -101,11 +100,11 @@ void Uplink::try_again(const std::string& obstacle) {
   link_.reset();
   const std::string master = master_endpoint(options_.cluster);
   if (Clock::now() > deadline_) {
-    return fail(Error(fmt::format("could not join node 0 at {} within {:g} s: {}", master,
-                                  std::chrono::duration<double>(options_.cluster.join_timeout).count(),
-                                  obstacle_within_reach_.value_or(obstacle)),
-                      fmt::format("check that node 0 runs and can be reached, and {}", sharing_hint)),
-                exit_code::stopped);
+    return fail(
+        Error(fmt::format("could not join node 0 at {} within {}: {}", master,
+                          time_in_words(options_.cluster.join_timeout), obstacle_within_reach_.value_or(obstacle)),
+              fmt::format("check that node 0 runs and can be reached, and {}", sharing_hint)),
+        exit_code::stopped);
   }
   if (Clock::now() > complain_at_) {
     complain_at_ = Time::max();

@@ -17,7 +17,8 @@ class Uplink {
  public:
   struct Handlers {
     std::function<void(const Order&)> on_order;
-    std::function<void(const Error&, int exit_code)> on_failed;  ///< Nothing is called after it.
+    std::function<void(const Error&, int exit_code)> on_failed;  ///< To join. Nothing is called after it.
+    std::function<void(const std::string& what)> on_lost;        ///< Node 0, once the run has begun. Likewise.
   };
 
   Uplink(Node& node, const Options& options, std::filesystem::path run_dir, Handlers handlers);

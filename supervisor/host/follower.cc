@@ -54,7 +54,10 @@ Follower::Follower(const Node::Program& program)
       agent_(node_, run_dir_, vitals_period, [this](const Report& report) { on_report(report); }),
       uplink_(node_, program.options, run_dir_,
               {[this](const Order& order) { on_order(order); },
-               [this](const Error& error, int code) { abandon(error, code); }}) {}
+               [this](const Error& error, int code) { abandon(error, code); },
+               [this](const std::string& what) {
+                 abandon(short_of_node(what, scheduler_.is_slurm()), exit_code::stopped);
+               }}) {}
 
 int Follower::run() {
   secret_in_environment();  // One that is too short is refused at once, rather than tried again.

@@ -91,8 +91,8 @@ void Owner::begin(const NodeMap& node_map, PoolCommands& pool) {
 
   observers_.emplace(program_, directory_.path(), node_, std::move(event_runner_));
   observers_->on_event(*directory_.history().started, directory_.history());
-  loop_.emplace(Run{options, directory_.name(), directory_.history(), node_map, *this, pool}, directory_.path(),
-                std::move(knobs));
+  loop_.emplace(Run{options, directory_.name(), directory_.history(), node_map, *this, pool, scheduler_.is_slurm()},
+                directory_.path(), std::move(knobs));
   loop_->start();
 }
 

@@ -9,6 +9,7 @@ target_sources(supervise_supervisor PRIVATE
   post_mortem.cc
   restorer.cc
   run_loop.cc
+  run_loop_verdict.cc
   schedule.cc
   slot_table.cc
   snapshots.cc

@@ -142,6 +142,7 @@ struct Run {
   NodeMap node_map;
   Commands& commands;
   PoolCommands& pool;
+  bool in_slurm = false;
 
   [[nodiscard]] Time now() const { return commands.now(); }
   /// Each rank's slot holds only a part of the replicated state, and no rank can read the slots of another node.

@@ -7,7 +7,6 @@
 #include <csignal>
 
 #include "policies/decision/decide.h"
-#include "supervisor/base/system.h"
 #include "supervisor/base/units.h"
 
 namespace supervise::supervisor {
@@ -91,6 +90,13 @@ std::string describe_finish(const History& history) {
   return history.newest || history.restarts > 0 ? line : "";
 }
 
-std::string unless_in_slurm(std::string advice) { return environment("SLURM_JOB_ID") ? "" : std::move(advice); }
+std::string describe_stop(const History& history, bool in_slurm) {
+  return fmt::format("stopped{}{}", history.newest ? fmt::format(" with step {} saved", history.newest->step) : "",
+                     in_slurm ? "" : "; run the same command again to go on");
+}
+
+Error short_of_node(const std::string& message, bool in_slurm) {
+  return Error(message, in_slurm ? "" : "run the same command again on every node to go on");
+}
 
 }  // namespace supervise::supervisor

@@ -31,7 +31,8 @@ std::string describe(const Adapted& adapted);
 /// What a finished run survived. Empty if nothing happened to it.
 std::string describe_finish(const History& history);
 
-/// `advice` on how to go on with a stopped run. Empty under Slurm, where that depends on whether the job is requeued.
-std::string unless_in_slurm(std::string advice);
+// These say how to go on, but not under Slurm, where that depends on whether the job is requeued.
+std::string describe_stop(const History& history, bool in_slurm);
+Error short_of_node(const std::string& message, bool in_slurm);
 
 }  // namespace supervise::supervisor

@@ -5,27 +5,13 @@
 #include <algorithm>
 #include <csignal>
 
-#include "policies/decision/decide.h"
 #include "policies/diagnosis/wording.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/loop/narration.h"
-#include "supervisor/loop/post_mortem.h"
-#include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
-namespace {
 
 using namespace std::chrono_literals;
-
-constexpr Duration long_life = 10min;
-
-bool sets_checkpoint_options(const Options& options) {
-  const Keep usual;
-  return !std::holds_alternative<Automatic>(options.checkpoint_every) || options.keep.last != usual.last ||
-         options.keep.every != usual.every || !options.keep.lowest.empty() || !options.keep.highest.empty();
-}
-
-}  // namespace
 
 RunLoop::RunLoop(Run run, std::filesystem::path run_dir, KnobSet knobs)
     : run_(std::move(run)),
@@ -210,131 +196,6 @@ void RunLoop::begin_stop(int signal) {
   if (attempt_ && state_ == State::running) attempt_->stop(signal == SIGINT ? SIGINT : SIGTERM);
 }
 
-void RunLoop::on_pool_ended(Remains remains) {
-  if (state_ != State::running) return;
-  remains_ = std::move(remains);
-  if (attempt_) {
-    // --memory-limit never counts slots against the pool, so they cannot be why it struck.
-    if (!remains_.evidence.finding) remains_.evidence.memory.slots = slot_usage().total;
-    attempt_->complete(remains_.evidence);
-  }
-  state_ = State::vetting;
-  std::vector<Staged> staged = committer_.restorable();
-  if (staged.empty() || impatient_ || (attempt_ && attempt_->finished() && !attempt_->failed())) return on_vetted({});
-  run_.pool.vet(std::move(staged));
-}
-
-void RunLoop::on_vetted(std::optional<checkpoint::SnapshotId> good) {
-  if (state_ != State::vetting) return;
-  committer_.slots.keep_only(good);
-  judge();
-  // Whatever comes next, the newest good step should also survive the supervisor.
-  committer_.advance();
-  on_writer_progress();
-}
-
-void RunLoop::judge() {
-  committer_.slots.queue_newest();
-  if (remains_.survivor) {
-    return on_error(Error(fmt::format("{} survives SIGKILL, so no new attempt can start", *remains_.survivor),
-                          "it is stuck in a driver or a file system: run the same command on another node"),
-                    exit_code::stopped);
-  }
-  if (!attempt_) return on_failure();
-  if (attempt_->error()) return on_error(*attempt_->error(), exit_code::own_error);
-  if (attempt_->finished() && !attempt_->failed()) return on_success();
-  if (stop_signal_) return conclude_stopped();
-  if (attempt_->failed()) return on_failure();
-  if (!remains_.hidden_failure) return on_success();
-  remains_.evidence.finding = remains_.hidden_failure;
-  on_failure();
-}
-
-void RunLoop::on_success() {
-  if (!attempt_->linked() && sets_checkpoint_options(run_.options)) {
-    run_.commands.say(
-        Tone::warning,
-        "--checkpoint-every and --keep-* did nothing: the trainer links no Worker, so it saves in its own way");
-  }
-  conclude({.state = RunState::finished, .exit_code = exit_code::finished});
-}
-
-bool RunLoop::made_progress() const {
-  const History& history = run_.history;
-  if (history.linked) {
-    const SlotTable::Entry* staged = committer_.slots.newest();
-    const bool ours = staged != nullptr && staged->staged.info.id.attempt == history.attempt;
-    return std::max(history.highest_step, ours ? staged->staged.info.step : 0) > history.highest_before_attempt;
-  }
-  if (remains_.own_checkpoint) return remains_.own_checkpoint->order > history.own_checkpoint;
-  // A trainer that always starts from zero and dies at the same point lives long each time, but no longer.
-  return remains_.lasted > std::max(long_life, history.last_lifetime * 11 / 10);
-}
-
-Diagnosis RunLoop::diagnose() const {
-  if (!attempt_) return diagnose_recovered(run_, remains_.evidence);
-  const auto ranks = knobs_.ranks(run_.history);
-  Diagnosis diagnosis = diagnose_attempt(run_, *attempt_, ranks, remains_.evidence);
-  const bool symptom = diagnosis.cause == Cause::peer_lost || diagnosis.cause == Cause::hang;
-  if (!loss_ || (loss_is_blameless_ && !symptom)) return diagnosis;
-  return diagnose_loss(run_, *loss_, made_progress(), ranks, remains_.evidence);
-}
-
-void RunLoop::on_failure() {
-  const History& history = run_.history;
-  const auto forgiven = static_cast<std::ptrdiff_t>(history.forgiven);
-  Situation situation{.diagnosis = diagnose(),
-                      .made_progress = made_progress(),
-                      .knobs = knobs_.offered(history),
-                      .history = {history.failures.begin() + forgiven, history.failures.end()},
-                      .adapt = run_.options.adapt};
-  Decision decision = policies::decide(situation, run_.options.max_restarts, run_.options.policy);
-  // Whoever has run the command again wants an attempt.
-  if (!attempt_ && decision.action != Action::restart) decision = {.reason = "trying again unchanged"};
-  // A command line that was written for torchrun often allows no restart, and means only those within the job.
-  if (loss_ && situation.diagnosis.cause == Cause::peer_lost && run_.options.max_restarts == 0) {
-    decision = {.action = Action::requeue, .reason = "a node was lost; run the same command again on every node"};
-  }
-
-  event::Failure event{.attempt = history.attempt,
-                       .lasted = remains_.lasted,
-                       .failure = {situation.diagnosis, situation.made_progress, situation.knobs, decision},
-                       .adapted = knobs_.after(history, decision.changes)};
-  if (decision.roll_back) reject_restore_point(event);
-  run_.record(event);
-  run_.commands.say(Tone::note, describe(situation.diagnosis));
-
-  if (decision.action == Action::restart) {
-    to_announce_ = event.failure;
-    state_ = State::freeing_slots;
-    return;
-  }
-  run_.commands.say(Tone::error, describe_ending(event.failure, attempt_folder(run_.name, history.attempt).string()));
-  const int own_code = situation.diagnosis.exit_code;
-  if (decision.action == Action::requeue) {
-    conclude({.state = RunState::stopped, .exit_code = exit_code::stopped, .reason = decision.reason});
-  } else {
-    const bool misleading = own_code == exit_code::stopped || own_code == exit_code::finished;
-    conclude(
-        {.state = RunState::failed, .exit_code = misleading ? exit_code::failed : own_code, .reason = decision.reason});
-  }
-}
-
-void RunLoop::reject_restore_point(event::Failure& event) {
-  const Cause cause = event.failure.diagnosis.cause;
-  if (!run_.history.linked) {
-    const auto& bad = cause == Cause::bad_checkpoint && resumed_from_ ? resumed_from_ : remains_.own_checkpoint;
-    if (bad) event.rejected_path = bad->path.string();
-    return;
-  }
-  // Ours are finite and checksummed, so neither cause is a reason to doubt the newest.
-  if (cause == Cause::diverged || cause == Cause::bad_checkpoint) return;
-  const std::vector<Staged> staged = committer_.restorable();
-  const auto newest = staged.empty() ? run_.history.newest : staged.front().info;
-  if (newest) event.rejected = newest->id;
-  committer_.slots.keep_only(std::nullopt);
-}
-
 void RunLoop::conclude_stopped() {
   conclude(
       {.state = RunState::stopped, .exit_code = stop_signal_ == SIGINT ? exit_code::interrupted : exit_code::stopped});
@@ -345,8 +206,7 @@ void RunLoop::conclude_short_of_node() {
   const History& history = run_.history;
   std::string reason = fmt::format("{} {}", run_.node_map.name(loss_->node), loss_->how);
   if (!history.adapted.empty()) reason += "; the run will go on with " + describe(history.adapted);
-  on_error(Error("stopping: " + reason, unless_in_slurm("run the same command again on every node to go on")),
-           exit_code::stopped);
+  on_error(short_of_node("stopping: " + reason, run_.in_slurm), exit_code::stopped);
 }
 
 void RunLoop::conclude(event::Ended ending) {
@@ -386,10 +246,7 @@ void RunLoop::leave() {
   if (ending_.state == RunState::finished) {
     if (const std::string line = describe_finish(history); !line.empty()) run_.commands.say(Tone::note, line);
   } else if (stop_signal_) {
-    run_.commands.say(
-        Tone::note,
-        fmt::format("stopped{}{}", history.newest ? fmt::format(" with step {} saved", history.newest->step) : "",
-                    unless_in_slurm("; run the same command again to go on")));
+    run_.commands.say(Tone::note, describe_stop(history, run_.in_slurm));
   }
   run_.commands.exit(ending_.exit_code);
 }

@@ -12,8 +12,8 @@
 #include <array>
 #include <deque>
 
-#include "policies/diagnosis/wording.h"
 #include "supervisor/base/system.h"
+#include "supervisor/pool/ending.h"
 #include "supervisor/pool/spawn.h"
 #include "supervisor/probes/process_table.h"
 
@@ -101,8 +101,7 @@ class Runner {
       if (running == running_.end()) continue;
       running->exited = true;
       const policies::Ending ending = decode_wait_status(status);
-      if (ending.signal != 0) warn("the command was ended by " + policies::signal_name(ending.signal));
-      if (ending.code != 0) warn(fmt::format("the command exited with code {}", ending.code));
+      if (!ending.ok()) warn("the command " + ending_in_words(ending));
     }
     return pid < 0;
   }

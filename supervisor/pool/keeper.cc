@@ -100,12 +100,20 @@ Keeper::Keeper(const std::string& marker) {
   const Descriptor far_end(ends[0]);
   pipe_.reset(ends[1]);
   ::fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
+  checked(::pipe2(ends.data(), O_CLOEXEC), "create a pipe");
+  const Descriptor all_closed(ends[0]);
+  Descriptor open(ends[1]);
   // The keeper never unblocks them.
   const SignalsBlocked blocked;
   pid_ = checked(::fork(), "start the keeper");
-  if (pid_ != 0) return;
-  pipe_.reset();
-  keep(far_end, marker);
+  if (pid_ == 0) {
+    pipe_.reset();
+    keep(far_end, marker);
+  }
+  // Until it has closed what it inherited, it would hold a port that we hand over to the ranks.
+  open.reset();
+  char nothing = 0;
+  TEMP_FAILURE_RETRY(::read(all_closed.get(), &nothing, 1));
 }
 
 Keeper::~Keeper() {

@@ -9,7 +9,6 @@
 namespace supervise::supervisor {
 namespace {
 
-constexpr const char* tag = "message";
 constexpr EnumNames<Trouble, 10> trouble_names{{"other", "too-late", "no-slot", "damaged", "mismatch", "not-finite",
                                                 "ranks-disagree", "disk-full", "missing", "changed"}};
 
@@ -47,18 +46,14 @@ Problem current_problem() {
   }
 }
 
-std::string encode(const FromRank& message) { return json::dump(json::encode_tagged(tag, message)); }
-std::string encode(const ToRank& message) { return json::dump(json::encode_tagged(tag, message)); }
-std::string encode(const WriterJob& message) { return json::dump(json::encode_tagged(tag, message)); }
-std::string encode(const FromWriter& message) { return json::dump(json::encode_tagged(tag, message)); }
+std::string encode(const FromRank& message) { return json::encode_message(message); }
+std::string encode(const ToRank& message) { return json::encode_message(message); }
+std::string encode(const WriterJob& message) { return json::encode_message(message); }
+std::string encode(const FromWriter& message) { return json::encode_message(message); }
 
 template <typename Message>
 std::optional<Message> decode(std::string_view text) {
-  try {
-    return json::decode_tagged<Message>(tag, json::parse(text));
-  } catch (const json::Json::exception&) {
-    return std::nullopt;
-  }
+  return json::decode_message<Message>(text);
 }
 
 template std::optional<FromRank> decode(std::string_view);

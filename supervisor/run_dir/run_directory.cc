@@ -36,6 +36,14 @@ std::optional<pid_t> holder(const Descriptor& file) {
   return range.l_pid;
 }
 
+/// Such a process keeps its lock for as long as one of its threads waits for the disk.
+bool has_been_killed(pid_t pid) {
+  const std::string status = read_tail(fmt::format("/proc/{}/status", pid)).value_or("");
+  const std::string_view name = "\nShdPnd:";
+  const std::size_t at = status.find(name);
+  return at != status.npos && (std::strtoull(&status[at + name.size()], nullptr, 16) >> (SIGKILL - 1) & 1) != 0;
+}
+
 /// FNV-1a. Later releases must find the same directory, so this can never change.
 std::uint64_t stable_hash(const std::vector<std::string>& words) {
   std::uint64_t hash = 0xcbf29ce484222325;
@@ -99,7 +107,7 @@ void RunDirectory::lock() {
   last_host.resize(
       static_cast<std::size_t>(std::max<ssize_t>(0, ::read(lock_.get(), last_host.data(), last_host.size()))));
   const bool elsewhere = !last_host.empty() && last_host != here;
-  const Time deadline = Clock::now() + (elsewhere ? 120s : 1s);
+  const Time start = Clock::now();
   bool waiting = false;
   for (struct flock range = whole_file(); ::fcntl(lock_.get(), F_SETLK, &range) != 0;) {
     if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) {
@@ -109,8 +117,9 @@ void RunDirectory::lock() {
     if (errno != EAGAIN && errno != EACCES) checked(-1, "lock");
     if (elsewhere && !std::exchange(waiting, true))
       write_all(STDERR_FILENO, fmt::format("supervise: waiting for {} to let go of {}\n", last_host, name_));
-    if (Clock::now() > deadline) {
-      const pid_t owner = holder(lock_).value_or(0);
+    const auto held_by = holder(lock_);
+    const pid_t owner = held_by.value_or(0);
+    if (Clock::now() - start > (elsewhere || !held_by || has_been_killed(owner) ? 120s : 1s)) {
       throw Error(fmt::format("the run directory {} is locked: it is in use by {}", name_,
                               elsewhere   ? "a process on " + last_host
                               : owner > 0 ? fmt::format("process {}", owner)

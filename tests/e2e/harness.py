@@ -86,7 +86,11 @@ class Job:
 
     def until_printed(self, pattern, count=1):
         """Waits for the count-th match in either stream, and returns it."""
-        return self.until(lambda: re.findall(pattern, self.out + self.err, re.MULTILINE)[count - 1 : count])[0]
+
+        def matches():
+            return [match for text in (self.out, self.err) for match in re.findall(pattern, text, re.MULTILINE)]
+
+        return self.until(lambda: matches()[count - 1 : count])[0]
 
     def children(self, variable):
         """Pids by the value of an environment variable, among the supervisor's own children."""
@@ -126,6 +130,11 @@ class Sandbox:
         return self
 
     def __exit__(self, *_):
+        # The keeper of a killed supervisor clears up after it.
+        killed = any((job.process.poll() or 0) < 0 for job in self.jobs)
+        if killed and not any(job.running for job in self.jobs):
+            with contextlib.suppress(AssertionError):
+                wait_for(lambda: not self.processes())
         left = self.processes()
         for pid in left:
             with contextlib.suppress(ProcessLookupError):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import stat
 from pathlib import Path
 
@@ -94,10 +95,21 @@ def test_one_of_several_racing_supervisors_owns_the_run(box):
     for job in jobs:
         if job is not owner:
             assert_one_line_and_a_hint(job.ends(125), "locked", str(owner.pid))
+    owner.until_printed("fault wait")
     assert box.status()["state"] == "running"
     box.go()
     owner.ends()
     assert len(box.events("started")) == 1
+
+
+def test_a_dry_run_tells_which_adapted_knobs_a_resume_would_keep(box):
+    trainer = [TOY, "at=step:5:0:kill", "at=step:9:0:hang:2"]
+    job = box.supervise("--stop-timeout", "0s", "--", *trainer)
+    job.until_printed("fault hang")
+    job.send(signal.SIGTERM)
+    job.ends(75)
+    assert "keeps its adapted micro_batch=4\n" in box.supervise("--dry-run", "--", *trainer).ends().out
+    assert "adapted" not in box.supervise("--dry-run", "--fresh", "--", *trainer).ends().out
 
 
 def test_the_run_directory_is_private(box):

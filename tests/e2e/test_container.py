@@ -58,6 +58,7 @@ def test_sigterm_saves_and_the_next_pod_finishes(box):
     job.until_printed("fault wait")
     os.kill(init_of(job), signal.SIGTERM)
     job.until_printed("saving and stopping")
+    box.watched_for(job, 0.2)  # By then the ranks have been told where to stop.
     box.go()
     job.ends(75)
     assert message(box) == f"stopped by SIGTERM with step {box.saved_step()} saved"

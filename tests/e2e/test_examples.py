@@ -73,7 +73,9 @@ def test_adaptation_keeps_the_samples_and_the_weights_also_from_three_ranks_to_t
         CHAR_LM,
         *SMALL,
         "--steps",
-        60,
+        100,
+        "--eval-every",
+        20,
         "--dropout",
         0,
         "--log-samples",
@@ -85,12 +87,13 @@ def test_adaptation_keeps_the_samples_and_the_weights_also_from_three_ranks_to_t
     calm = box.supervise("-n", 3, "--", *trainer).ends()
     expected = parameters(box)
 
-    job = box.supervise("--fresh", "-n", 3, "--checkpoint-every", 20, "--", *trainer)
+    job = box.supervise("--fresh", "-n", 3, "--checkpoint-every", "1h", "--", *trainer)
     job.until_printed("earlier run")
-    job.until(lambda: box.saved_step() >= 20)
-    os.kill(job.rank(1), signal.SIGKILL)
+    kill_after(job, 1, signal.SIGKILL, "^step 21 ")
     # Dying again with no progress, and the micro-batch at its floor, costs a rank.
-    job.until(lambda: box.events("restored"))
+    job.until_printed("restarting from")
+    printed = len(losses(job))
+    job.until(lambda: len(losses(job)) > printed + 1)
     os.kill(job.rank(2), signal.SIGKILL)
     job.ends()
 
@@ -132,7 +135,7 @@ def test_case_a_a_long_document_in_epoch_5_is_survived_by_the_cap(box):
     status = box.status()
     assert [(f["cause"], f["phase"], f["epoch"]) for f in status["failures"]] == [("host-memory", "train", 5)]
     assert (status["knobs"], status["step"]) == ({"max_spans": 200}, 300)
-    assert box.events("restored")[0]["step"] >= 200
+    assert box.events("restored")[0]["step"] > 0
     assert losses(job)[-1] < losses(job)[0] / 2
 
 

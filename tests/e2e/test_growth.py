@@ -3,19 +3,19 @@
 import pytest
 from harness import TOY, python, weights
 
-LEAKY = ["--memory-limit", "200M", "--checkpoint-every", "1h", "--", TOY, "leak_kib=1024", "pace=20000"]
+LIMITED = ["--memory-limit", "200M", "--checkpoint-every", "1h", "--", TOY]
 
 
 def test_a_leak_is_saved_and_restarted_before_it_reaches_the_limit(box):
-    job = box.supervise(*LEAKY, "steps=250").ends()
+    job = box.supervise(*LIMITED, "leak_kib=2048", "pace=100000", "steps=110").ends()
     assert (box.causes(), box.status()["knobs"]) == (["host-memory"], {})
     assert "as in a leak" in job.err
-    assert box.events("restored")[0]["step"] > 150
-    assert weights(job.out) == box.undisturbed("steps=250")
+    assert box.events("restored")[0]["step"] > 75
+    assert weights(job.out) == box.undisturbed("steps=110")
 
 
 def test_a_job_that_levels_off_near_its_limit_is_left_alone(box):
-    box.supervise(*LEAKY, "leak_steps=178", "steps=250").ends()
+    box.supervise(*LIMITED, "leak_kib=1024", "pace=20000", "leak_steps=178", "steps=250").ends()
     assert box.causes() == []
 
 
@@ -27,11 +27,11 @@ if os.path.exists("seen"):
 open("seen", "w").close()
 for step in range(20):
     print("step", step)
-    time.sleep(0.15)
+    time.sleep(0.3)
 held = []
 while True:
     held.append(b"x" * (2 << 20))
-    time.sleep(0.05)
+    time.sleep(0.1)
     if sys.argv[1] == "over-steps":
         print("step", 20 + len(held))
 """

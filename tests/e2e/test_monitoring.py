@@ -72,7 +72,7 @@ def test_the_closing_summary_spells_the_flags_as_the_trainer_does(box):
 
 
 def test_the_closing_summary_counts_the_steps_done_again(box):
-    job = box.supervise("--checkpoint-every", 50, "--", TOY, "at=step:70:0:kill").ends()
+    job = box.supervise("--checkpoint-every", "1h", "--", TOY, "eval_every=50", "at=step:70:0:kill").ends()
     resumed = box.events("restored")[0]["step"]
     assert f"with {70 - resumed} steps done again\n" in job.err
     assert "next time: if the cause was memory, set the trainer's micro_batch to 4\n" in job.err
@@ -82,7 +82,8 @@ def test_status_shows_speed_time_left_memory_and_what_is_saved(box):
     job = box.supervise(
         "--memory-limit", "1G", "--checkpoint-every", 10, "--", TOY, "steps=1000000", "at=step:25:0:kill"
     )
-    job.until(lambda: box.live().get("attempt") == 2 and box.status()["steps_per_second"])
+    shown = "steps_per_second", "staged_step", "durable_step"
+    job.until(lambda: box.live().get("attempt") == 2 and all(map(box.status().get, shown)))
     status = box.status()
     assert 0 < status["steps_per_second"] < 1000
     assert abs(status["seconds_left"] * status["steps_per_second"] + status["step"] - status["total_steps"]) < 1
@@ -193,7 +194,7 @@ def test_what_the_command_starts_is_no_part_of_the_pool_and_dies_with_the_superv
         job.until_printed("fault wait", attempt)
         os.kill(int(job.until_printed(r"pid (\d+)", attempt)), signal.SIGKILL)
         job.until(lambda count=attempt: daemons.exists() and daemons.read_text().count("\n") == count)
-    assert set(map(int, daemons.read_text().split())) <= box.processes().keys()
+    job.until(lambda: set(map(int, daemons.read_text().split())) <= box.processes().keys())
     job.send(signal.SIGKILL)
     wait_for(lambda: not box.processes())
 

@@ -83,8 +83,12 @@ def test_max_restarts_bounds_a_crash_loop(box):
 def test_the_rank_that_died_first_is_named_and_its_family_ends_before_the_next_attempt(box):
     job = box.supervise("-n", 2, "--", *python(FAMILY))
     job.until_printed("^ready", 2)
-    old = {pid for pid, env in box.processes().items() if "RANK" in env or len(env) == 2}
-    assert len(old) == 8
+
+    def whole_family():
+        found = {pid for pid, env in box.processes().items() if "RANK" in env or len(env) == 2}
+        return found if len(found) == 8 else None
+
+    old = job.until(whole_family)
     os.kill(int(job.until_printed(r"^ready 1 (\d+)")), signal.SIGKILL)
     job.until_printed("^ready", 3)
     assert not old & box.processes().keys()
@@ -128,6 +132,7 @@ def test_restarts_leak_no_descriptor(box):
 
     def descriptors(attempt):
         job.until_printed("^ready", 2 * attempt)
+        job.until(lambda: box.live().get("attempt") == attempt)
         # Probes open a file for a moment, so the least of many counts is the lasting one.
         return min(len(os.listdir(f"/proc/{job.pid}/fd")) for _ in range(200))
 

@@ -41,7 +41,7 @@ def samples(box, attempt):
 
 
 def test_a_rescued_run_is_told_in_full(box, browser):
-    trainer = [TOY, "steps=150", "pace=5000", "hog_mib=300", "at=step:75:1:hog"]
+    trainer = [TOY, "steps=150", "pace=5000", "eval_every=70", "hog_mib=300", "at=step:75:1:hog", "at=step:76:1:hang"]
     box.supervise("-n", 2, "--memory-limit", "100M", "--checkpoint-every", 20, "--", *trainer).ends()
     page = show(box, browser)
     assert page.text("h1 .badge") == "finished"

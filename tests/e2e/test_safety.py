@@ -33,7 +33,8 @@ def train_in_stages(box, *stages):
 @pytest.mark.parametrize("slots", MODES)
 def test_the_memory_mode_follows_the_headroom_and_survives_a_death_mid_copy(box, slots):
     trainer = [TOY, LARGE, "trap=1", "steps=60", "eval_every=20", "at=step:25:0:wait", "at=copy:40:1:segv"]
-    job = box.supervise("-n", 2, "--no-adapt", "--memory-limit", MODES[slots], "--checkpoint-every", 20, "--", *trainer)
+    saving = ["--checkpoint-every", "1h", "--keep-lowest", "error"]
+    job = box.supervise("-n", 2, "--no-adapt", "--memory-limit", MODES[slots], *saving, "--", *trainer)
     job.until_printed("fault wait")
     job.until(lambda: box.saved_step() == 20 and slots_held(job) == slots)
     box.go()
@@ -142,7 +143,8 @@ def test_a_torn_last_line_of_the_journal_is_passed_over(box):
 
 
 def test_training_goes_on_while_the_disk_is_full_and_saving_resumes(box):
-    job = box.supervise("--checkpoint-every", 10, "--", TOY, "steps=1000000", "at=step:25:0:wait")
+    trainer = [TOY, "steps=1000000", "eval_every=25", "at=step:25:0:wait"]
+    job = box.supervise("--checkpoint-every", 10, "--keep-lowest", "error", "--", *trainer)
     job.until(lambda: "fault wait" in job.out and box.saved_step() > 0)
     unlimited = resource.prlimit(job.writer(), resource.RLIMIT_FSIZE, (100, resource.RLIM_INFINITY))
     box.go()

@@ -157,6 +157,7 @@ def test_after_a_requeue_the_run_goes_on_adapted_and_fresh_does_not_strike_again
     job.until_printed("fault wait")
     job.send(signal.SIGUSR1)
     job.until_printed("saving and stopping")
+    box.watched_for(job, 0.2)  # By then the ranks have been told where to stop.
     box.go()
     job.ends(75)
     slurm.restart(2)

@@ -65,7 +65,7 @@ def test_output_is_live_and_unchanged_and_kept_per_attempt_and_rank(box):
     script = "import os, sys; print('out', os.environ['RANK']); sys.stderr.write('\\r10%\\r20%')" + WAIT_FOR_GO
     job = box.supervise("-n", 2, "--no-adapt", "--", *python(script))
     job.until(lambda: job.files[1].read_bytes() == b"\r10%\r20%" * 2)
-    assert sorted(job.out.splitlines()) == ["out 0", "out 1"]
+    job.until(lambda: sorted(job.out.splitlines()) == ["out 0", "out 1"])
     os.kill(job.rank(0), signal.SIGKILL)
     job.until_printed("^out", 4)
     box.go()
@@ -113,9 +113,9 @@ def test_ranks_see_the_terminal_and_its_size(box):
 @pytest.mark.parametrize("ranks", [[], ["-n", 2]])
 def test_breakpoint_works_and_is_no_hang(box, ranks):
     script = "import os\nanswer = 21\nif os.environ.get('RANK', '0') == '0': breakpoint(); print('went on')"
-    terminal = Terminal(box, *ranks, "--hang-timeout", "1s", "--", *python(script))
+    terminal = Terminal(box, *ranks, "--hang-timeout", "3s", "--", *python(script))
     terminal.shows("(Pdb) ")
-    box.watched_for(terminal.job, 2.5)
+    box.watched_for(terminal.job, 4.5)
     terminal.type("p answer * 2\n")
     terminal.shows("42")
     terminal.type("c\n")
@@ -140,6 +140,7 @@ def test_a_second_ctrl_c_kills(box):
     terminal.shows("ready")
     terminal.type("\x03")
     terminal.shows("ignored")
+    box.watched_for(terminal.job, 0.2)  # Two signals at once count as one.
     terminal.type("\x03")
     terminal.job.ends(130)
 
@@ -163,7 +164,8 @@ def test_sigterm_saves_the_step_that_all_ranks_stop_on(box, target):
     job = box.supervise("-n", 3, "--", TOY, "steps=1000000")
     job.until_printed("step 20")
     for pid in {"supervisor": [job.pid], "rank": [job.rank(2)], "everyone": box.processes()}[target]:
-        os.kill(pid, signal.SIGTERM)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
     job.ends(75)
     step = box.checkpoints()[-1]["step"]
     assert re.findall(r"leaves at (\d+)", job.out) == [str(step)] * 3

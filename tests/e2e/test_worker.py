@@ -8,13 +8,17 @@ import pytest
 from harness import TOY, weights
 
 
+# Then the only snapshots are those before evaluations, which ranks wait for and so never miss.
+AT_EVALUATIONS = ["--checkpoint-every", "1h"]
+
+
 def begins(job):
     return [int(step) for step in re.findall(r"rank 0 pid \d+ begins at (\d+)", job.out)]
 
 
 @pytest.mark.parametrize(("action", "cause"), [("kill", "killed"), ("segv", "native-crash")])
 def test_a_dead_rank_is_named_and_the_run_resumes_with_half_the_micro_batch(box, action, cause):
-    job = box.supervise("-n", 2, "--", TOY, "eval_every=50", f"at=step:55:1:{action}").ends()
+    job = box.supervise("-n", 2, *AT_EVALUATIONS, "--", TOY, "eval_every=50", f"at=step:55:1:{action}").ends()
     status = box.status()
     assert [(f["cause"], f["phase"], f["rank"], f["step"]) for f in status["failures"]] == [(cause, "train", 1, 55)]
     assert (status["state"], status["step"], status["restarts"]) == ("finished", 100, 1)
@@ -30,7 +34,7 @@ def test_a_crash_is_reported_with_its_function(box):
 
 
 def test_no_adapt_restarts_unchanged(box):
-    job = box.supervise("-n", 2, "--no-adapt", "--", TOY, "eval_every=50", "at=step:55:1:kill").ends()
+    job = box.supervise("-n", 2, "--no-adapt", *AT_EVALUATIONS, "--", TOY, "eval_every=50", "at=step:55:1:kill").ends()
     assert box.status()["knobs"] == {}
     assert "(from memory, exact)" in job.err
 
@@ -48,7 +52,7 @@ def test_a_death_anywhere_ends_on_the_undisturbed_weights(box, fault):
 
 def test_a_death_while_loading_costs_nothing(box):
     job = box.supervise(
-        "-n", 2, "--no-adapt", "--", TOY, "eval_every=50", "at=step:50:0:kill", "at=load:0:1:kill:2"
+        "-n", 2, "--no-adapt", *AT_EVALUATIONS, "--", TOY, "eval_every=50", "at=step:50:0:kill", "at=load:0:1:kill:2"
     ).ends()
     assert begins(job) == [0, 50]
     assert [failure["phase"] for failure in box.status()["failures"]] == ["train", "startup"]
@@ -56,7 +60,7 @@ def test_a_death_while_loading_costs_nothing(box):
 
 
 def test_a_crash_in_evaluation_loses_no_training_and_is_evaluated_again(box):
-    job = box.supervise("-n", 2, "--checkpoint-every", "1h", "--", TOY, "eval_every=40", "at=eval:40:0:segv").ends()
+    job = box.supervise("-n", 2, *AT_EVALUATIONS, "--", TOY, "eval_every=40", "at=eval:40:0:segv").ends()
     assert begins(job) == [0, 40]
     assert re.findall(r"evaluated (\d+)", job.out) == ["40", "80"]
     assert box.status()["failures"][0]["phase"] == "eval"
@@ -64,7 +68,7 @@ def test_a_crash_in_evaluation_loses_no_training_and_is_evaluated_again(box):
 
 
 def test_an_exception_keeps_the_phase_and_is_shown(box):
-    job = box.supervise("-n", 2, "--", TOY, "eval_every=40", "at=eval:40:1:throw:9").ends(1)
+    job = box.supervise("-n", 2, *AT_EVALUATIONS, "--", TOY, "eval_every=40", "at=eval:40:1:throw:9").ends(1)
     assert {(f["cause"], f["phase"], f["rank"]) for f in box.status()["failures"]} == {("program-error", "eval", 1)}
     assert re.search(r"supervise: rank 1 failed .*the label is out of range", job.err)
     assert box.checkpoints()[-1]["step"] == 40
@@ -84,13 +88,13 @@ def test_progress_renews_the_restart_budget(box):
 
 
 def test_a_killed_supervisor_run_again_resumes_and_adapts(box):
-    command = ["-n", 2, "--checkpoint-every", 10, "--", TOY, "at=step:55:0:wait"]
+    command = ["-n", 2, *AT_EVALUATIONS, "--keep-lowest", "error", "--", TOY, "eval_every=50", "at=step:55:0:wait"]
     job = box.supervise(*command)
     job.until(lambda: box.saved_step() > 0)
     job.until_printed("fault wait")
     job.send(signal.SIGKILL)
     again = box.supervise(*command).ends()
-    assert begins(again)[0] >= 10
+    assert begins(again)[0] == 50
     assert (box.causes(), box.status()["knobs"]) == (["killed"], {"micro_batch": 4})
     assert weights(again.out) == box.undisturbed()
 
@@ -124,7 +128,8 @@ def test_a_rank_that_leaves_before_restore_does_not_strand_the_others(box):
 
 def test_ranks_that_the_trainer_spawns_itself_are_checkpointed(box):
     spawner = 'export WORLD_SIZE=2; RANK=0 "$@" & RANK=1 "$@" || exit 1; wait'
-    job = box.supervise("--no-adapt", "--", "sh", "-c", spawner, "sh", TOY, "eval_every=50", "at=step:52:0:wait")
+    trainer = [TOY, "eval_every=50", "at=step:52:0:wait"]
+    job = box.supervise("--no-adapt", *AT_EVALUATIONS, "--", "sh", "-c", spawner, "sh", *trainer)
     job.until_printed("fault wait")
     os.kill(int(job.until_printed(r"rank 1 pid (\d+)")), signal.SIGKILL)
     assert begins(job.ends())[1] >= 50

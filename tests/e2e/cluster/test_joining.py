@@ -47,12 +47,12 @@ def test_a_late_node_is_waited_for(cluster, late):
 def test_a_node_that_never_comes_is_named_on_all_that_did(cluster):
     first = cluster.start(2, "--", "true", nodes=3)
     for job in all_end([cluster.start(0, "--join-timeout", "4s", "--", "true", nodes=3), first], 75):
-        assert "node 1 did not join within 4 s" in job.err
+        assert "node 1 did not join within 4.0 s" in job.err
 
 
 def test_a_node_without_node_0_says_so(cluster):
     job = cluster.start(1, "--join-timeout", "1s", "--", "true").ends(75)
-    assert "could not join node 0 at 10.77.0.1:29500 within 1 s: Connection refused" in job.err
+    assert "could not join node 0 at 10.77.0.1:29500 within 1.0 s: Connection refused" in job.err
 
 
 def test_a_waiting_node_can_be_stopped(cluster, box):

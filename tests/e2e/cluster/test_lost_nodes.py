@@ -43,22 +43,22 @@ def test_when_node_0_is_lost_the_others_stop_and_name_it(cluster):
 
 
 def test_both_sides_of_a_partition_stop(cluster, box):
-    jobs = held_after_step_20(cluster, "--node-timeout", "3s")
+    jobs = held_after_step_20(cluster, "--node-timeout", "5s")
     cluster.network.cut_off(1)
     box.go()
     all_end(jobs, 75)
-    assert "node 1 (host1) has not answered for 3 s" in jobs[0].err
-    assert "node 0 (host0) was lost: it has not answered for 3 s" in jobs[1].err
+    assert "node 1 (host1) has not answered for 5.0 s" in jobs[0].err
+    assert "node 0 (host0) was lost: it has not answered for 5.0 s" in jobs[1].err
     cluster.network.reconnect(1)
     resumes_from(cluster, 20)
 
 
 def test_a_suspended_job_has_lost_no_node(cluster, box):
-    jobs = held_after_step_20(cluster, "--node-timeout", "2s")
+    jobs = held_after_step_20(cluster, "--node-timeout", "5s")
     for job in jobs:
         job.send(signal.SIGSTOP)
     # Another job, which is left to time out, shows that more than the timeout has passed.
-    cluster.start(2, "--master-port", 1, "--join-timeout", "3s", "--", "true", nodes=3).ends(75)
+    cluster.start(2, "--master-port", 1, "--join-timeout", "6s", "--", "true", nodes=3).ends(75)
     for job in jobs:
         job.send(signal.SIGCONT)
     box.go()
@@ -96,7 +96,7 @@ while True:
 def test_a_node_that_is_lost_during_a_stop_is_named_and_the_others_go_on_saving(cluster, box, lost):
     jobs = cluster.start_all("-n", 1, "--", *python(SLOW_TO_SAVE))
     for job in jobs:
-        job.until_printed("ready")
+        job.until_printed("ready\n")
     jobs[0].send(signal.SIGTERM)
     for job in jobs:
         job.until_printed("^saving$")
@@ -174,6 +174,7 @@ def test_the_writer_of_another_node_is_replaced(cluster, box):
     os.kill(writer, signal.SIGSTOP)
     box.go()
     jobs[0].until(lambda: list((box.run_dir / "checkpoints").glob("*.rank0.share")))
+    box.watched_for(jobs[0], 0.2)  # By then node 1's writer has its job too.
     os.kill(writer, signal.SIGKILL)
     all_end(jobs)
     assert "writer of node 1 (host1) was killed" in jobs[0].err
@@ -189,7 +190,9 @@ def test_a_lost_node_asks_for_a_new_job_even_if_no_restart_is_allowed(cluster):
 def test_a_node_that_has_finished_is_not_missed(cluster, box):
     script = 'test "$RANK" = 1 && echo "$$" >done && exit; until test -e go; do sleep 0.01; done'
     jobs = cluster.start_all("-n", 1, "--", "sh", "-c", script)
-    jobs[0].until(lambda: (box.path / "done").exists() and not jobs[1].children("RANK"))
+    done = box.path / "done"
+    pid = jobs[0].until(lambda: done.exists() and done.read_text().strip())
+    jobs[0].until(lambda: not os.path.exists(f"/proc/{pid}"))
     box.watched_for(jobs[0], 0.5)
     jobs[1].send(signal.SIGKILL)
     jobs[0].until_printed("was lost")

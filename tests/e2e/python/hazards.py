@@ -61,7 +61,7 @@ def main(*hazards):
         assert os.waitpid(child, 0)[1] == 0
 
     def die(how):
-        if done > 5 and not os.path.exists("died"):
+        if done > 5 and not os.path.exists("died") and any(Path("run/checkpoints").glob("*.manifest")):
             Path("died").write_text(str(done))
             how()
 

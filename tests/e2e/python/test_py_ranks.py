@@ -69,22 +69,28 @@ def test_the_plain_loop_is_exact_after_kills_and_a_stop_and_keeps_its_samples_at
     script += ["--global-batch", 4, "--micro-batch", 2]
     calm = box.supervise("-n", 2, "--", sys.executable, *script).ends()
 
+    box.env["HELD_AT"] = "50"
     trainer = forked("torch._dynamo", *script, "--loader-workers", 1)
     command = ["--no-adapt", "--checkpoint-every", 3, "--", *trainer]
     job = afresh(box, *command)
     kill_at_random(job, 2)
     survivor = job.until_printed(r"^rank 0 is process (\d+)", 3)
-    train_on(job, 4)
+    train_on(job, 80)
     # As Slurm does it: to the ranks' loaders too.
     launcher = int(re.search(r"PPid:\s*(\d+)", Path(f"/proc/{survivor}/status").read_text())[1])
     for pid in box.processes().keys() - {launcher}:
         os.kill(pid, signal.SIGTERM)
+    job.until_printed("saving and stopping")
+    box.watched_for(job, 0.2)
+    box.go()
     job.ends(75)
     assert box.saved_step() == max(samples(job))
     assert_resumed_exactly(box.supervise(*command), box, calm)
 
+    (box.path / "go").unlink()
     job = afresh(box, "--checkpoint-every", 3, "--", *forked("torch._dynamo", *script))
     kill_at_random(job, 1)
+    box.go()
     assert "micro_batch: 2 -> 1" in job.ends().err
     assert samples(job) == samples(calm)
 

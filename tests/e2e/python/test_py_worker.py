@@ -86,6 +86,7 @@ def test_ctrl_c_in_one_rank_stops_all_on_the_same_step(box):
     job.until_printed("waiting", 2)
     os.kill(job.rank(1), signal.SIGINT)
     job.until_printed("(?i)stopping|saving")
+    box.watched_for(job, 0.2)
     box.go()
     job.ends(None)
     assert box.status()["state"] == "stopped"

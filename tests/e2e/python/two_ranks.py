@@ -5,11 +5,36 @@ import os
 import runpy
 import socket
 import sys
+import time
 
 import torch.multiprocessing
 
 
+def hold_in(number):
+    """That step does not end until the file `go` exists."""
+    worker_class = importlib.import_module("supervise").Worker
+    restore, step, done = worker_class.restore, worker_class.step, 0
+
+    def counting_restore(worker):
+        nonlocal done
+        done = restore(worker)
+        return done
+
+    def holding_step(worker, loss=None):
+        nonlocal done
+        done += 1
+        if done == number and not os.path.exists("go"):
+            print("held")
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+        step(worker, loss)
+
+    worker_class.restore, worker_class.step = counting_restore, holding_step
+
+
 def run(rank):
+    if "HELD_AT" in os.environ:
+        hold_in(int(os.environ["HELD_AT"]))
     # The ranks share one pipe, so each line must be one write.
     sys.stdout.reconfigure(write_through=False, line_buffering=True)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))

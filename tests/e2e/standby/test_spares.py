@@ -43,7 +43,10 @@ def test_a_spare_catches_up_with_later_imports(scene):
         ("import subprocess; child = subprocess.Popen(['sleep', '999'])", "heavy.child.poll() is None"),
         ("file = open('imports')", "heavy.file.read()"),
         ("import mmap; page = mmap.mmap(-1, 1)", "heavy.page[0] == 0 and heavy.page.write(b'x')"),
-        ("import tempfile; folder = tempfile.mkdtemp(dir='.')", "os.path.isdir(heavy.folder) and not os.rmdir(heavy.folder)"),
+        (
+            "import tempfile; folder = tempfile.mkdtemp(dir='.')",
+            "os.path.isdir(heavy.folder) and not os.rmdir(heavy.folder)",
+        ),
         ("import random; random.seed(1)", "heavy.random.randrange(10**9) == 144272509"),
     ],
 )

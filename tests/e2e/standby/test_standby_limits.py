@@ -108,10 +108,12 @@ def test_a_restart_is_cold_after_a_library_was_upgraded(scene):
 def test_a_standby_that_is_still_importing_is_used_as_far_as_it_got(box, scene):
     scene.library(
         "heavy/__init__.py",
-        "import os, time\nopen(f'in-{os.getpid()}', 'w')\nwhile os.path.exists('slow'): time.sleep(0.01)",
+        "import os, time\nopen(f'in-{os.getpid()}', 'w')\n"
+        "while os.path.exists('slow') and open('/proc/self/comm').read() == 'standby\\n': time.sleep(0.01)",
     )
     scene.library("picky.py")
-    scene.trainer("import heavy\nopen('slow', 'w')\nimport picky")
+    scene.trainer("import heavy\nimport picky")
+    scene.write("slow")
     scene.run()
     (standby,) = scene.job.until(scene.standbys)
     scene.job.until((box.path / f"in-{standby}").exists)

@@ -56,7 +56,7 @@ def test_a_warm_rank_sees_what_a_cold_one_sees(box, scene, form):
     (box.path / "go").unlink()
     usual = scene.attempt(2)
 
-    first = scene.run(command=COMMANDS[form], ranks=2)
+    first = scene.run("--no-adapt", command=COMMANDS[form], ranks=2)
     standbys = scene.ready()
     assert not any("RANK" in environment_of(pid) for pid in standbys)
     spares = scene.spares()
@@ -190,7 +190,7 @@ facts["noise"], facts["numpy"] = torch.rand(1).item(), numpy.random.rand()
 model(torch.full((1, 4), facts["rank"] + 1.0)).sum().backward()
 optimizer.step()
 facts["gradient"] = model.module.weight.grad[0, 0].item()""")
-    seen = scene.run(ranks=2)
+    seen = scene.run("--no-adapt", ranks=2)
     scene.spares()
     seen = seen + scene.restart() + scene.restart()
     assert [(facts["dynamo"], facts["gradient"]) for facts in seen] == [(False, 1.5)] * 2 + [(True, 1.5)] * 4

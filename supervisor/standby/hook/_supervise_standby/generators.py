@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 # For each module: its generator's state, and how to seed that from the system's entropy.
 KNOWN: dict[str, tuple[Callable[[Any], object], Callable[[Any], object]]] = {
     "random": (lambda module: module.getstate(), lambda module: module.seed()),
-    "numpy.random": (lambda module: (bytes(module.get_state()[1]), module.get_state()[2:]), lambda module: module.seed()),
+    "numpy.random": (
+        lambda module: (bytes(module.get_state()[1]), module.get_state()[2:]),
+        lambda module: module.seed(),
+    ),
     "torch": (lambda module: module.get_rng_state().tolist(), lambda module: module.default_generator.seed()),
 }
 
