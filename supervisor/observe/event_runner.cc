@@ -14,6 +14,7 @@
 
 #include "supervisor/base/system.h"
 #include "supervisor/pool/ending.h"
+#include "supervisor/pool/helper.h"
 #include "supervisor/pool/spawn.h"
 #include "supervisor/probes/process_table.h"
 
@@ -137,22 +138,6 @@ class Runner {
   std::optional<Time> deadline_;
 };
 
-[[noreturn]] void run(const std::string& command, int socket) try {
-  ::setpgid(0, 0);
-  ::prctl(PR_SET_NAME, "supervise-event");
-  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  std::vector<int> inherited;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
-    inherited.push_back(std::stoi(entry.path().filename()));
-  for (const int fd : inherited) {
-    if (fd > STDERR_FILENO && fd != socket) ::close(fd);
-  }
-  Runner(command, socket).serve();
-  ::_exit(0);
-} catch (const std::exception&) {
-  ::_exit(1);
-}
-
 }  // namespace
 
 Descriptor start(const std::string& command) {
@@ -161,9 +146,10 @@ Descriptor start(const std::string& command) {
   checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "create a socket");
   Descriptor ours(ends[0]);
   const Descriptor theirs(ends[1]);
-  // The runner never unblocks them.
-  const SignalsBlocked blocked;
-  if (checked(::fork(), "start the process for --on-event") == 0) run(command, theirs.get());
+  fork_helper("supervise-event", {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, theirs.get()}, [&] {
+    ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+    Runner(command, theirs.get()).serve();
+  });
   return ours;
 }
 

@@ -1,5 +1,5 @@
 target_sources(supervise_supervisor PRIVATE
-  keeper.cc
+  helper.cc keeper.cc
   pool.cc
   process_setup.cc
   rank_environment.cc

@@ -2,18 +2,17 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
 #include <set>
 
 #include "supervise/error.h"
 #include "supervisor/base/system.h"
+#include "supervisor/pool/helper.h"
 #include "supervisor/probes/process_table.h"
 
 namespace supervise::supervisor {
@@ -57,32 +56,14 @@ std::optional<pid_t> kill_marked(const std::string& prefix, const std::set<pid_t
   }
 }
 
-/// So that `pkill -f` on the trainer's name, which our command line holds, does not take the keeper along.
-void retitle(const std::string& title) {
-  const std::size_t room = read_proc(::getpid(), "cmdline").value_or("").size();
-  ::prctl(PR_SET_NAME, title.c_str());
-  if (room == 0) return;
-  std::memset(program_invocation_name, 0, room);
-  title.copy(program_invocation_name, room - 1);
-}
-
-[[noreturn]] void keep(const Descriptor& pipe, const std::string& marker) {
-  ::setpgid(0, 0);
-  retitle("supervise-keeper");
-  // Nothing may wait for us to let go of a stream or a port.
-  std::vector<int> inherited;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
-    inherited.push_back(std::stoi(entry.path().filename()));
-  std::erase(inherited, pipe.get());
-  std::ranges::for_each(inherited, ::close);
+void keep(const Descriptor& pipe, const std::string& marker) {
   std::set<pid_t> sessions;
   for (pid_t word = 0; ::read(pipe.get(), &word, sizeof word) == sizeof word;) {
-    if (word == leaving_in_order && sessions.empty()) ::_exit(0);
+    if (word == leaving_in_order && sessions.empty()) return;
     if (word > 0) sessions.insert(word);
     if (word == 0) sessions.clear();
   }
   kill_marked(marker, sessions);
-  ::_exit(0);
 }
 
 }  // namespace
@@ -100,20 +81,7 @@ Keeper::Keeper(const std::string& marker) {
   const Descriptor far_end(ends[0]);
   pipe_.reset(ends[1]);
   ::fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
-  checked(::pipe2(ends.data(), O_CLOEXEC), "create a pipe");
-  const Descriptor all_closed(ends[0]);
-  Descriptor open(ends[1]);
-  // The keeper never unblocks them.
-  const SignalsBlocked blocked;
-  pid_ = checked(::fork(), "start the keeper");
-  if (pid_ == 0) {
-    pipe_.reset();
-    keep(far_end, marker);
-  }
-  // Until it has closed what it inherited, it would hold a port that we hand over to the ranks.
-  open.reset();
-  char nothing = 0;
-  TEMP_FAILURE_RETRY(::read(all_closed.get(), &nothing, 1));
+  pid_ = fork_helper("supervise-keeper", {far_end.get()}, [&] { keep(far_end, marker); });
 }
 
 Keeper::~Keeper() {
