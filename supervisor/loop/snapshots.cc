@@ -35,11 +35,10 @@ void Snapshots::on_message(int rank, const FromRank& message, const Files& files
 void Snapshots::on_steps(std::vector<std::int64_t> steps) {
   steps_ = std::move(steps);
   // Only some ranks evaluate, and the others have trained on.
-  if (request_ && request_->purpose == Purpose::evaluation) {
-    for (int rank = 0; request_ && rank < ranks_; ++rank) {
-      const bool passed = steps_.at(static_cast<std::size_t>(rank)) > request_->take.info.step;
-      if (passed && !request_->asked.contains(rank)) cancel();
-    }
+  for (int rank = 0; request_ && rank < ranks_; ++rank) {
+    const bool awaited = request_->purpose == Purpose::evaluation || request_->late.contains(rank);
+    const bool passed = awaited && steps_.at(static_cast<std::size_t>(rank)) > request_->take.info.step;
+    if (passed && !request_->asked.contains(rank)) cancel();
   }
   advance();
 }
@@ -141,8 +140,9 @@ bool Snapshots::answer(int rank, const from_rank::Want& want) {
     const bool taken = last_staged_step_ >= want.step ||
                        (request_ && request_->take.info.step == want.step && request_->delivered.contains(rank));
     const bool overtaken = request_ && request_->take.wanted && request_->take.info.step >= want.step;
-    if (want.durable || keeps_best(run_.options)) kept_step_ = want.step;
+    if (want.durable || keeps_best(run_.options)) kept_step_ = std::max(kept_step_.value_or(0), want.step);
     if (kept_step_ && last_staged_step_ == kept_step_) committer_.slots.queue_newest();
+    if (const auto shared = share_periodic(rank, want.step)) return reply(*shared);
     if (taken || overtaken || closing_) return reply(to_rank::Skip{});
   }
   if (request_) cancel();
@@ -151,6 +151,18 @@ bool Snapshots::answer(int rank, const from_rank::Want& want) {
   if (!open_request(want.step, purpose)) return false;
   request_->asked.insert(rank);
   return reply(request_->take);
+}
+
+std::optional<ToRank> Snapshots::share_periodic(int rank, std::int64_t step) {
+  if (!request_ || request_->purpose != Purpose::periodic || request_->take.info.step != step) return std::nullopt;
+  const bool delivered = request_->delivered.contains(rank);
+  request_->relied_on |= delivered;
+  if (!request_->relied_on) return std::nullopt;
+  if (delivered || !request_->asked.insert(rank).second) return to_rank::Skip{};
+  to_rank::Take at_once = request_->take;
+  at_once.wanted = true;
+  at_once.may_overlap = false;
+  return at_once;
 }
 
 bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
@@ -194,6 +206,7 @@ void Snapshots::on_failed(int rank, const Problem& problem) {
   if (problem.trouble == Trouble::no_slot) return give_up_slots(fmt::format("rank {}: {}", rank, problem.text));
   if (problem.trouble == Trouble::too_late) {
     committer_.schedule.on_missed();
+    if (request_->relied_on) return static_cast<void>(request_->late.insert(rank));
   } else if (problem.trouble == Trouble::changed) {
     committer_.schedule.on_spoiled();
     if (++spoiled_ <= most_notes_of_spoils) {

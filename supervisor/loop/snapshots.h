@@ -57,6 +57,9 @@ class Snapshots {
     std::set<int> asked;  ///< The ranks that wanted it.
     std::map<int, Files> delivered;
     Schedule::Cost cost;
+    /// A rank has taken this periodic one and gone on to evaluate, so it cannot take another of that step.
+    bool relied_on = false;
+    std::set<int> late;  ///< Those that then heard of it too late. They may yet ask for it in evaluate().
   };
 
   struct Closing {
@@ -71,6 +74,8 @@ class Snapshots {
   void name_next();
   /// Returns false if the rank must go on waiting for a slot or for the writer.
   bool answer(int rank, const from_rank::Want& want);
+  /// The reply to a rank that evaluates at the step of a periodic snapshot, if that one can serve.
+  std::optional<ToRank> share_periodic(int rank, std::int64_t step);
   bool open_request(std::int64_t step, Purpose purpose);
   void cancel();
   void stage();

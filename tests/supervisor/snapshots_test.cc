@@ -113,6 +113,30 @@ TEST_F(SnapshotsTest, AnEvaluationsSnapshotSurvivesAnswersThatArriveLate) {
   EXPECT_EQ(committing(), 5);
 }
 
+TEST_F(SnapshotsTest, APeriodicSnapshotServesAnEvaluationThoughOneRankMissedIt) {
+  host.begin_training();
+  host.reach(10);
+  host.take(0);
+  host.from(0, from_rank::Want{10});
+  EXPECT_EQ(host.sent<to_rank::Skip>(0).size(), 1U);
+  host.take(1, Problem{Trouble::too_late});
+  host.from(1, from_rank::Want{10});
+  EXPECT_TRUE(host.last_take(1).wanted);
+  host.take(1);
+  EXPECT_EQ(committing(), 10);
+}
+
+TEST_F(SnapshotsTest, ARankThatMissedItAndDoesNotEvaluateCancelsItByTrainingOn) {
+  host.begin_training();
+  host.reach(10);
+  host.take(0);
+  host.from(0, from_rank::Want{10});
+  host.take(1, Problem{Trouble::too_late});
+  host.reach(11);
+  EXPECT_EQ(host.last_take().info.step, 20);
+  EXPECT_FALSE(host.job);
+}
+
 TEST_F(SnapshotsTest, RanksStopOnlyWhenAllHaveSaved) {
   host.begin_training();
   host.reach(3);
