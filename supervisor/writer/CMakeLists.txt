@@ -1,2 +1,2 @@
 target_sources(supervise_supervisor PRIVATE
-  writer.cc)
+  library_pages.cc writer.cc)
