@@ -109,6 +109,7 @@ void RunDirectory::lock() {
   const bool elsewhere = !last_host.empty() && last_host != here;
   const Time start = Clock::now();
   bool waiting = false;
+  pid_t dying = -1;
   for (struct flock range = whole_file(); ::fcntl(lock_.get(), F_SETLK, &range) != 0;) {
     if (errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP) {
       notes_.emplace_back("this file system has no locks, so a second supervisor would take the run over");
@@ -119,7 +120,8 @@ void RunDirectory::lock() {
       write_all(STDERR_FILENO, fmt::format("supervise: waiting for {} to let go of {}\n", last_host, name_));
     const auto held_by = holder(lock_);
     const pid_t owner = held_by.value_or(0);
-    if (Clock::now() - start > (elsewhere || !held_by || has_been_killed(owner) ? 120s : 1s)) {
+    if (has_been_killed(owner)) dying = owner;
+    if (Clock::now() - start > (elsewhere || !held_by || owner == dying ? 120s : 1s)) {
       throw Error(fmt::format("the run directory {} is locked: it is in use by {}", name_,
                               elsewhere   ? "a process on " + last_host
                               : owner > 0 ? fmt::format("process {}", owner)

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <set>
 
+#include "supervise/error.h"
 #include "supervisor/base/numbers.h"
 #include "supervisor/probes/process_memory.h"
 #include "supervisor/probes/process_table.h"
@@ -107,9 +108,12 @@ void StandbyProcess::keep_spare() {
   const Relay::RankEnds ends = std::move(spare->streams_.ends);
   const Files files{duplicate(socket), duplicate(tripwire), duplicate(ends.out.get()),
                     duplicate((ends.err ? ends.err : ends.out).get())};
-  if (!link_->send({"fork"}) || !link_->send({"files"}, files)) return;
+  if (!link_->send({"fork"})) return;
+  // It would take the next order for the files.
+  if (!link_->send({"files"}, files)) throw Error("its spare's streams could not be sent");
   spare_ = std::move(spare);
   busy_since_ = Clock::now();
+  shows_ready_ = false;
 }
 
 void StandbyProcess::on_forked(pid_t pid) {

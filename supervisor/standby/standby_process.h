@@ -44,7 +44,7 @@ class StandbyProcess {
   [[nodiscard]] std::uint64_t memory();
   /// Gives it the next import, if it is waiting for one.
   void feed();
-  /// If it is idle and has imported anything since it was last asked, has it fork. Throws std::system_error.
+  /// If it is idle and has imported anything since it was last asked, has it fork. If this throws, give it up.
   void keep_spare();
 
   /// Lets the script run as `how` says, with its output going to `relay`. Returns why not, if it cannot.

@@ -165,7 +165,10 @@ class SupervisedLink final : public Link {
   void await_kill() {
     want({.durable = true});
     std::unique_lock lock(mutex_);
-    on_named_.wait_for(lock, longest_halt, [this] { return named_ && named_->then_stop; });
+    for (const Time end = Clock::now() + longest_halt; Clock::now() < end && !(named_ && named_->then_stop);) {
+      trainee_.pulse().beat();
+      on_named_.wait_for(lock, std::chrono::milliseconds(50));
+    }
   }
 
   std::optional<to_rank::Take> withdraw() {

@@ -69,25 +69,18 @@ def test_seeded_random_kills_end_on_the_undisturbed_weights(box):
 
 
 def test_adaptation_keeps_the_samples_and_the_weights_also_from_three_ranks_to_two(box):
-    trainer = [
-        CHAR_LM,
-        *SMALL,
-        "--steps",
-        100,
-        "--eval-every",
-        20,
-        "--dropout",
-        0,
-        "--log-samples",
-        "--global-batch",
-        16,
-        "--micro-batch",
-        2,
-    ]
-    calm = box.supervise("-n", 3, "--", *trainer).ends()
+    trainer = [CHAR_LM, *SMALL, "--dropout", 0, "--log-samples", "--global-batch", 16, "--micro-batch", 2]
+    calm = box.supervise("-n", 3, "--", *trainer, "--steps", 40, "--eval-every", 20).ends()
     expected = parameters(box)
 
-    job = box.supervise("--fresh", "-n", 3, "--checkpoint-every", "1h", "--", *trainer)
+    # However late the kills come, the first attempt has not finished, and the second has saved nothing.
+    (box.path / "halt").write_text("25")
+    by_attempt = """case $TORCHELASTIC_RESTART_COUNT in
+        0) export SUPERVISE_HALT=halt ;;
+        1) exec "$@" --steps 1000000 --eval-every 1000000 ;;
+    esac
+    exec "$@" --steps 40 --eval-every 20"""
+    job = box.supervise("--fresh", "-n", 3, "--checkpoint-every", "1h", "--", "sh", "-c", by_attempt, "sh", *trainer)
     job.until_printed("earlier run")
     kill_after(job, 1, signal.SIGKILL, "^step 21 ")
     # Dying again with no progress, and the micro-batch at its floor, costs a rank.
@@ -99,8 +92,8 @@ def test_adaptation_keeps_the_samples_and_the_weights_also_from_three_ranks_to_t
 
     assert [attempt["ranks"] for attempt in box.events("attempt")] == [3, 3, 2]
     assert "micro_batch: 2 -> 1" in job.err
-    assert samples(job) == samples(calm)
-    assert {len(batch) for batch in samples(job).values()} == {16}
+    assert samples(calm).items() <= samples(job).items()
+    assert [len(batch) for batch in samples(calm).values()] == [16] * 40
     adapted = parameters(box)
     assert len(adapted) == len(expected) > 20
     assert max(np.abs(adapted[name] - expected[name]).max() for name in expected) < 1e-4

@@ -29,6 +29,12 @@ def title_of(pid):
     return ""
 
 
+def leads_session(pid):
+    with contextlib.suppress(OSError):
+        return os.getsid(pid) == pid
+    return False
+
+
 class Scene:
     def __init__(self, box):
         self.box = box
@@ -68,7 +74,8 @@ class Scene:
         return self.facts
 
     def standbys(self, title="supervise-standby"):
-        return [pid for pid in self.box.processes() if title_of(pid).startswith(title)]
+        """A fork has its parent's title at first, but changes that before it leads a session."""
+        return [pid for pid in self.box.processes() if leads_session(pid) and title_of(pid).startswith(title)]
 
     def ready(self):
         def all_ready():
@@ -79,6 +86,7 @@ class Scene:
 
     def spares(self):
         """Waits until each standby has one, and the supervisor has heard of it."""
+        self.ready()
         self.job.until(lambda: len(self.standbys("supervise-spare")) == self.ranks)
         self.box.watched_for(self.job, 0.01)
         return self.standbys("supervise-spare")

@@ -74,8 +74,8 @@ class Preloader(Finder):
                 self._fork()
                 continue
             if verb == "adopted":
-                stand_alone()
                 self._identity.show_title("supervise-spare")
+                stand_alone()
             elif verb == "begin":
                 variables = parse_changes(fields)
                 self._per_attempt = {name for name, value in variables.items() if value is None}
@@ -89,6 +89,7 @@ class Preloader(Finder):
 
     def _fork(self) -> None:
         """Returns in the spare too, if there can be one."""
+        self._identity.show_title("supervise-standby")  # A fork inherits the title, and is not ready.
         self_contained = not (has_company() or self._identity.opened_since() or shared_memory() - self._shared_memory)
         files = self._link.receive_files()
         spare = fork_orphan() if self_contained and len(files) == 4 and self._generators.untouched() else None

@@ -54,7 +54,9 @@ def fork_orphan() -> int | None:
 
 def stand_alone() -> None:
     """Gives the spare what the supervisor gives a process that it starts."""
-    import ctypes
-
     os.setsid()
+    try:
+        import ctypes
+    except ImportError:
+        return  # It still ends when its socket closes, and as a rank the keeper ends it.
     ctypes.CDLL(None).prctl(ctypes.c_ulong(PR_SET_PDEATHSIG), ctypes.c_ulong(SIGKILL))
