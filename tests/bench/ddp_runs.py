@@ -57,6 +57,10 @@ class Run:
     def sleep_until(self, seconds: float) -> None:
         time.sleep(max(0, self.start[1] + seconds - time.monotonic()))
 
+    def start_after(self, seconds: float) -> None:
+        self.sleep_until(seconds)
+        self.start = self.steps()[-1]
+
     def kill_a_rank(self) -> None:
         killed = time.monotonic()
         os.kill(int((self.folder / "pid-1").read_text()), signal.SIGKILL)
@@ -68,4 +72,5 @@ class Run:
         return (end - self.start[1]) / (step - self.start[0])
 
     def median_step(self) -> float:
-        return statistics.median(after[1] - before[1] for before, after in itertools.pairwise(self.steps()))
+        ends = [end for _, end in self.steps() if end >= self.start[1]]
+        return statistics.median(after - before for before, after in itertools.pairwise(ends))

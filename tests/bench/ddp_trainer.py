@@ -1,8 +1,7 @@
 """`ddp_trainer.py FOLDER worker|bare|SECONDS` trains until it is killed, with 100 MB of state.
 
 It saves through the Worker, not at all, or with torch.save every so many seconds. Rank 0 appends each step's number and
-the time of its end to FOLDER/steps, and each rank writes its process id. If there is a file `leave-a-core` beside
-FOLDER, the ranks keep off the last core.
+the time of its end to FOLDER/steps, and each rank writes its process id.
 """
 
 import itertools
@@ -15,8 +14,6 @@ import torch
 import torch.distributed as dist
 
 folder, mode = Path(sys.argv[1]), sys.argv[2]
-if (folder.parent / "leave-a-core").exists():
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:-1])
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 (folder / f"pid-{rank}").write_text(str(os.getpid()))

@@ -8,40 +8,30 @@ from ddp_runs import Run
 from report import Report
 
 PERIOD = 30
+# Once in a run, the standbys make their imports.
+START_UP = 15
 
 
 def pace(run: Run, kills: int) -> float:
     """The steps gained, at the run's own median time for one, over the wall time. So the machine's drift cancels."""
+    run.start_after(START_UP)
     for kill in range(kills):
         run.sleep_until((kill + 0.5) * PERIOD)
         run.kill_a_rank()
-    run.sleep_until(max(kills, 0.5) * PERIOD)
+    run.sleep_until(max(kills, 1) * PERIOD)
     return run.median_step() / run.seconds_for_a_step()
 
 
-def undisturbed_pace(report: Report, scratch: Path) -> float:
-    with Run(scratch, "bare") as run:
-        share = min(pace(run, 0), 1)
-        report.note("a step, with no kill and no saving", f"{run.median_step() * 1e3:.0f} ms")
-    return share
-
-
-def our_pace(scratch: Path) -> float:
-    with Run(scratch, "worker", "--standby", "--no-adapt") as run:
-        return pace(run, 3)
-
-
 def measure(report: Report, scratch: Path) -> None:
-    undisturbed = undisturbed_pace(report, scratch)
+    with Run(scratch, "bare") as run:
+        undisturbed = min(pace(run, 0), 1)
+        report.note("a step, with no kill and no saving", f"{run.median_step() * 1e3:.0f} ms")
     with Run(scratch, "0") as run:
         save = statistics.median(map(float, (run.folder / "saves").read_text().split()))
     # Young's formula: it balances the time spent saving against the time lost with each kill.
     interval = math.sqrt(2 * save * PERIOD)
     with Run(scratch, str(interval)) as run:
-        share = pace(run, 2) / undisturbed
+        share = pace(run, 3) / undisturbed
     report.note(f"torchrun, at its best save interval ({interval:.1f} s, of {save:.2f} s each)", f"{100 * share:.1f}%")
-    report.at_least("supervise --standby", 100 * our_pace(scratch) / undisturbed, 95, "%")
-    # The next standbys' imports then take nothing from training.
-    (scratch / "leave-a-core").touch()
-    undisturbed = undisturbed_pace(report, scratch)
-    report.at_least("supervise --standby, with a core to spare", 100 * our_pace(scratch) / undisturbed, 95, "%")
+    with Run(scratch, "worker", "--standby", "--no-adapt") as run:
+        report.at_least("supervise --standby", 100 * pace(run, 6) / undisturbed, 95, "%")
