@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # An import makes many objects and little garbage, so this has a standby ready sooner.
 RARE_COLLECTIONS = 200_001
+GROWTH_FOR_COLLECTION = 1.05
 # Native code reads variables where we cannot see it. These are the ones that it is known to read as it loads.
 READ_BY_INTERPRETER = ("PYTHON", "LD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ")
 READ_BY_EXTENSIONS = (
@@ -49,7 +50,7 @@ class Preloader(Finder):
         self._has_extensions = False
         self._generators = Generators()
         self._shared_memory = shared_memory()
-        self._collected = False
+        self._collected_at = 0  # A number of modules.
         # Of the import in progress:
         self._module = ""
         self._expected = "", ""
@@ -64,10 +65,7 @@ class Preloader(Finder):
             if verb == "release":
                 return self._become_rank(fields)
             if verb == "ready":
-                # Otherwise the first full collection after so many imports would fall into the restart.
-                if gc.isenabled() and not self._collected:
-                    gc.collect()
-                self._collected = True
+                self._collect()
                 self._identity.show_title("supervise-standby (ready)")
                 continue
             if verb == "fork":
@@ -83,9 +81,14 @@ class Preloader(Finder):
                 set_variables(variables)
             else:
                 self._identity.show_title("supervise-standby")
-                self._collected = False
                 self._preload(fields)
             self._link.send("next")
+
+    def _collect(self) -> None:
+        """The first full collection after many imports would fall into the restart. After a few, none is due."""
+        if gc.isenabled() and len(sys.modules) > self._collected_at * GROWTH_FOR_COLLECTION:
+            gc.collect()
+            self._collected_at = len(sys.modules)
 
     def _fork(self) -> None:
         """Returns in the spare too, if there can be one."""
