@@ -8,6 +8,7 @@ add_executable(supervise
   parsing.cc
   progress_bar.cc
   report.cc
+  reset.cc
   run_flags.cc
   runs.cc
   status.cc

@@ -28,6 +28,7 @@ constexpr const char* description =
   supervise ls DIR            its checkpoints
   supervise verify DIR        check them for damage
   supervise export DIR OUT    write one as a plain .h5 or .safetensors file
+  supervise reset DIR         undo a stopped run's adapted knobs, and keep its checkpoints
 )";
 
 constexpr const char* drill_help =
@@ -97,7 +98,7 @@ Request parse_explain(const Words& words) {
   return request;
 }
 
-/// For the commands that look at a run directory.
+/// For the commands that take a run directory.
 template <typename Inspection>
 Request parse_inspection(const std::string& name, const char* purpose, const Words& words, const char* out = "") {
   Inspection request;
@@ -123,7 +124,7 @@ void catch_slip(const Words& words, const Words& command) try {
   const std::string& name = command.front();
   const bool after_dashes = words.size() > command.size() && words[words.size() - command.size() - 1] == "--";
   if (after_dashes || name.find_first_of("./") != name.npos || std::filesystem::is_regular_file(name)) return;
-  const Words choices{"help", "version", "drill", "explain", "status", "report", "ls", "verify", "export"};
+  const Words choices{"help", "version", "drill", "explain", "status", "report", "ls", "verify", "export", "reset"};
   const std::string suggestion = policies::suggest(name, choices);
   const auto ours =
       std::ranges::find_if(choices, [&](const std::string& one) { return suggestion.ends_with(one + "'?"); });
@@ -153,6 +154,8 @@ Request parse_arguments(const Words& words) {
   if (first == "report")
     return parse_inspection<Report>(first, "Writes one page about a run, to attach to a bug report.", rest,
                                     " OUT.html");
+  if (first == "reset")
+    return parse_inspection<Reset>(first, "Undoes a stopped run's adapted knobs, and keeps its checkpoints.", rest);
   Request request = parse_supervise(words, description);
   if (const auto* job = std::get_if<Supervise>(&request)) catch_slip(words, job->command);
   return request;

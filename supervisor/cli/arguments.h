@@ -59,7 +59,11 @@ struct Report {
   std::filesystem::path out;
 };
 
-using Request = std::variant<Print, Supervise, Drill, Explain, Status, List, Verify, Export, Report>;
+struct Reset {
+  std::filesystem::path run_dir;
+};
+
+using Request = std::variant<Print, Supervise, Drill, Explain, Status, List, Verify, Export, Report, Reset>;
 
 /// `words` leaves out the program's name. Throws Error.
 Request parse_arguments(const std::vector<std::string>& words);

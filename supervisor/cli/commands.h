@@ -11,5 +11,6 @@ int execute(const List& request);
 int execute(const Verify& request);
 int execute(const Export& request);
 int execute(const Report& request);
+int execute(const Reset& request);
 
 }  // namespace supervise::cli

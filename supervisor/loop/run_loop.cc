@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "policies/diagnosis/wording.h"
+#include "policies/knobs/shell.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/loop/narration.h"
 
@@ -24,7 +25,11 @@ RunLoop::RunLoop(Run run, std::filesystem::path run_dir, KnobSet knobs)
 
 void RunLoop::start() {
   const History& history = run_.history;
-  if (!history.adapted.empty()) run_.commands.say(Tone::note, "keeping the adapted " + describe(history.adapted));
+  if (!history.adapted.empty()) {
+    run_.commands.say(Tone::note,
+                      fmt::format("keeping the adapted {}\n  to undo that, stop the run and call `supervise reset {}`",
+                                  describe(history.adapted), policies::shell_quote(run_.name)));
+  }
   if (const auto move = knobs_.describe_move(history)) run_.commands.say(Tone::note, *move);
   if (!history.attempt_open) return prepare();
   state_ = State::running;

@@ -7,6 +7,8 @@
 namespace supervise::supervisor {
 
 void RecordReader::operator()(const Event& event, std::optional<WallTime> time) {
+  // It falls into the wait between two owners, and must not end that.
+  if (std::holds_alternative<event::Reset>(event)) return;
   if (!record_.began) record_.began = time;
   // Clocks are set, and differ between nodes, but the record's never goes back.
   const Seconds now = time ? std::max<Seconds>(now_, *time - *record_.began - record_.waited) : now_;

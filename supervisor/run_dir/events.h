@@ -146,10 +146,17 @@ struct Ended {
   }
 };
 
+/// Between two owners, the user has undone every adapted knob.
+struct Reset {
+  static constexpr const char* kind = "reset";
+
+  void fields(auto& /*field*/) {}
+};
+
 }  // namespace event
 
 using Event = std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed,
-                           event::Metric, event::Failure, event::Stopping, event::Ended>;
+                           event::Metric, event::Failure, event::Stopping, event::Ended, event::Reset>;
 
 /// Where a running attempt stands. It is rewritten every second, and is not durable.
 struct Live {

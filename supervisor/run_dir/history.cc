@@ -83,6 +83,12 @@ void History::on(const event::Ended& event) {
   attempt_open = false;
 }
 
+void History::on(const event::Reset& /*event*/) {
+  adapted.clear();
+  proven_.clear();
+  forgiven = failures.size();
+}
+
 std::optional<std::int64_t> History::best_step(const std::string& metric, double sign) const {
   const auto values = metrics_.find(metric);
   if (values == metrics_.end()) return std::nullopt;

@@ -33,7 +33,7 @@ struct History {
   Duration last_lifetime{};                    ///< Of the last attempt that failed.
   std::int64_t restarts = 0;                   ///< Attempts that followed a failure.
   std::vector<PastFailure> failures;
-  std::size_t forgiven = 0;  ///< So many failures came before the run last finished or gave up. Policies skip them.
+  std::size_t forgiven = 0;  ///< So many failures came before the last finish, giving up or reset. Policies skip them.
   Adapted adapted;
   int planned_nodes = 1;  ///< How many nodes the command's batch settings were meant for.
 
@@ -53,6 +53,7 @@ struct History {
   void on(const event::Failure& event);
   void on(const event::Stopping& event);
   void on(const event::Ended& event);
+  void on(const event::Reset& event);
 
   [[nodiscard]] std::optional<std::int64_t> best_step(const std::string& metric, double sign) const;
 

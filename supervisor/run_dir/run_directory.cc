@@ -208,4 +208,11 @@ void RunDirectory::open(bool fresh, std::vector<Knob> knobs, int nodes) try {
   throw Error(fmt::format("cannot use the run directory {}: {}", name_, error.what()), writable_hint);
 }
 
+void RunDirectory::reset_knobs() try {
+  journal_.emplace(path_, read_journal(path_).sound_bytes, Redactor(command_));
+  record(event::Reset{});
+} catch (const std::system_error& error) {
+  throw Error(fmt::format("cannot write to the journal in {}: {}", name_, error.code().message()));
+}
+
 }  // namespace supervise::supervisor

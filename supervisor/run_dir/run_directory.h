@@ -30,6 +30,8 @@ class RunDirectory {
   /// Reads the run, or begins a new one, and journals its new owner. A run that is `fresh`, or has finished in the
   /// default directory, is first set aside. No process of an earlier owner may be alive. Throws Error.
   void open(bool fresh, std::vector<Knob> knobs, int nodes = 1);
+  /// In place of open(): has the next owner start from the user's own values. Throws Error.
+  void reset_knobs();
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   /// As the user would type it.

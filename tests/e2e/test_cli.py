@@ -102,6 +102,27 @@ def test_one_of_several_racing_supervisors_owns_the_run(box):
     assert len(box.events("started")) == 1
 
 
+def test_a_reset_run_resumes_from_its_checkpoint_with_the_trainers_own_settings(box):
+    command = ["--checkpoint-every", "2", "--", TOY, "at=step:5:0:kill", "at=step:9:0:hang:2"]
+    job = box.supervise("--stop-timeout", "0s", *command)
+    job.until_printed("fault hang")
+    job.until(box.saved_step)
+    assert_one_line_and_a_hint(box.tool("reset", "run", code=125), "still going")
+    job.send(signal.SIGTERM)
+    job.ends(75)
+    before, checkpoints = box.status(), box.checkpoints()
+    assert before["knobs"] == {"micro_batch": 4}
+
+    assert "dropped micro_batch=4" in box.tool("reset", "run").err
+    assert "no knob is adapted" in box.tool("reset", "run").err
+    assert box.status() == before | {"knobs": {}}
+    assert box.checkpoints() == checkpoints
+    resumed = box.supervise(*command).ends()
+    assert "adapted" not in resumed.err
+    assert f"begins at {checkpoints[-1]['step']} with micro-batch 8" in resumed.out
+    assert weights(resumed.out) == box.undisturbed()
+
+
 def test_a_dry_run_tells_which_adapted_knobs_a_resume_would_keep(box):
     trainer = [TOY, "at=step:5:0:kill", "at=step:9:0:hang:2"]
     job = box.supervise("--stop-timeout", "0s", "--", *trainer)
