@@ -84,6 +84,8 @@ void History::on(const event::Ended& event) {
 }
 
 void History::on(const event::Reset& /*event*/) {
+  // Otherwise the next owner would take a killed supervisor for a failure, and adapt again at once.
+  attempt_open = false;
   adapted.clear();
   proven_.clear();
   forgiven = failures.size();

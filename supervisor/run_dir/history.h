@@ -27,7 +27,7 @@ struct History {
   std::optional<event::Linked> linked;
 
   std::int64_t attempt = 0;
-  bool attempt_open = false;  ///< It has not failed, ended or been told to stop.
+  bool attempt_open = false;  ///< It has not failed, ended, been told to stop or been reset.
   std::optional<int> ranks;
   std::optional<std::int64_t> own_checkpoint;  ///< As in event::Attempt.
   Duration last_lifetime{};                    ///< Of the last attempt that failed.

@@ -102,14 +102,15 @@ def test_one_of_several_racing_supervisors_owns_the_run(box):
     assert len(box.events("started")) == 1
 
 
-def test_a_reset_run_resumes_from_its_checkpoint_with_the_trainers_own_settings(box):
+@pytest.mark.parametrize("ended_by", [signal.SIGTERM, signal.SIGKILL])
+def test_a_reset_run_resumes_from_its_checkpoint_with_the_trainers_own_settings(box, ended_by):
     command = ["--checkpoint-every", "2", "--", TOY, "at=step:5:0:kill", "at=step:9:0:hang:2"]
     job = box.supervise("--stop-timeout", "0s", *command)
     job.until_printed("fault hang")
     job.until(box.saved_step)
     assert_one_line_and_a_hint(box.tool("reset", "run", code=125), "still going")
-    job.send(signal.SIGTERM)
-    job.ends(75)
+    job.send(ended_by)
+    wait_for(lambda: not box.processes())
     before, checkpoints = box.status(), box.checkpoints()
     assert before["knobs"] == {"micro_batch": 4}
 
