@@ -7,7 +7,6 @@ import signal
 import pytest
 from harness import TOY, weights
 
-
 # Then the only snapshots are those before evaluations, which ranks wait for and so never miss.
 AT_EVALUATIONS = ["--checkpoint-every", "1h"]
 
