@@ -14,8 +14,6 @@
 namespace supervise::supervisor {
 namespace {
 
-using namespace std::chrono_literals;
-
 std::int64_t as_knob_value(rlim_t limit) { return static_cast<std::int64_t>(std::min<rlim_t>(limit, rlim_t{1} << 20)); }
 
 }  // namespace
@@ -117,12 +115,19 @@ void Owner::record(const Event& event) {
   observers_->on_event(event, loop_->history());
 }
 
+std::optional<Live> Owner::exchange_unwritten(std::optional<Live> live) {
+  const std::scoped_lock lock(unwritten_mutex_);
+  return std::exchange(unwritten_, std::move(live));
+}
+
 void Owner::publish(const Live& live) {
   observers_->on_live(live, loop_->history());
-  if (node_.background().busy_for() >= 1s) return;
-  node_.off_loop([this, live] {
+  // On a slow disk a newer one takes the place of one that waits, so the last is never lost.
+  if (exchange_unwritten(live)) return;
+  node_.off_loop([this] {
+    const Live newest = exchange_unwritten(std::nullopt).value();
     directory_.file_system().check();
-    write_live(directory_.path(), live);
+    write_live(directory_.path(), newest);
     return [] {};
   });
 }

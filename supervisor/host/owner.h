@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <optional>
 
 #include "supervisor/cluster/leader.h"
@@ -34,8 +35,11 @@ class Owner final : public Commands {
   void on_gathered(const NodeMap& node_map);
   void begin(const NodeMap& node_map, PoolCommands& pool);
   void abandon(const Error& error, int code);
+  std::optional<Live> exchange_unwritten(std::optional<Live> live);
 
   const Node::Program program_;
+  std::mutex unwritten_mutex_;
+  std::optional<Live> unwritten_;
   RunDirectory directory_;
   Descriptor event_runner_;  // It forks, so it comes before all that starts a thread.
   Node node_;

@@ -107,7 +107,8 @@ void Attempt::on_worker_left(int rank) {
 
 void Attempt::on_tick(const Vitals& vitals) {
   const auto step = [](const auto& entry) { return entry.second.heartbeat.step; };
-  if (!std::ranges::equal(vitals.pulses, vitals_.pulses, {}, step, step)) last_step_ = elapsed();
+  const bool stepped = !std::ranges::equal(vitals.pulses, vitals_.pulses, {}, step, step);
+  if (stepped) last_step_ = elapsed();
   if (!linked() && state_ == State::running && vitals.output != vitals_.output) last_step_ = elapsed();
   vitals_ = vitals;
   if (linked()) workers_->on_vitals(vitals);
@@ -119,7 +120,8 @@ void Attempt::on_tick(const Vitals& vitals) {
     const Vitals watched = finished() ? Vitals{.output = vitals.output, .at_prompt = vitals.at_prompt} : vitals;
     if (auto hang = hang_watch_.on_tick(watched, run_.now())) on_finding(std::move(*hang));
   }
-  if (state_ == State::running) publish();
+  // The last steps may show only in the tick that follows the ranks' exit.
+  if (state_ == State::running || (stepped && !failed_)) publish();
   check_progress();
 }
 

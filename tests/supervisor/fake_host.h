@@ -46,6 +46,7 @@ class FakeHost final : public Commands, public PoolCommands {
 
   Options options;
   std::vector<Event> journal;
+  Live live;
   std::vector<PoolPlan> plans;
   std::vector<std::size_t> journal_size_at_start;  ///< For each plan.
   std::optional<WriterJob> job;
@@ -73,7 +74,7 @@ class FakeHost final : public Commands, public PoolCommands {
   [[nodiscard]] Time now() const override { return now_; }
   void say(Tone, const std::string& text) override { said += text + '\n'; }
   void record(const Event& event) override { journal.push_back(event); }
-  void publish(const Live&) override {}
+  void publish(const Live& published) override { live = published; }
   void exit(int code) override { exit_code = code; }
   void prepare(const LaunchRequest&) override;
   void start_pool(const PoolPlan& plan) override;

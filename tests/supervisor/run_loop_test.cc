@@ -46,6 +46,22 @@ TEST(RunLoop, StartsNoAttemptWhileAProcessOfTheLastOneLives) {
   EXPECT_THAT(host.said, HasSubstr("process 7"));
 }
 
+TEST(RunLoop, PublishesTheLastStepEvenIfNoTickSawItBeforeTheRanksExited) {
+  FakeHost host(two_ranks);
+  host.begin_training();
+  host.from_all(from_rank::Want{5, true});
+  for (const int rank : {0, 1}) host.take(rank);
+  host.writer_done();
+  for (const int rank : {0, 1}) {
+    host.loop->on_worker_left(rank);
+    host.loop->on_rank_exit(rank, {});
+  }
+  EXPECT_EQ(host.live.step, 1);
+  host.reach(5);
+  EXPECT_EQ(host.live.step, 5);
+  EXPECT_EQ(host.exit_code, 0);
+}
+
 TEST(RunLoop, ADeathDuringAStopIsNoFailure) {
   FakeHost host(two_ranks);
   host.begin_training();
