@@ -6,8 +6,9 @@ foreach(table activities frames signatures/1-lookalikes signatures/2-resources s
   file(CONFIGURE OUTPUT tables/${table}.inc CONTENT "R\"table(@text@)table\"\n" @ONLY)
 endforeach()
 
-# The names of causes, phases and roles. A rank needs no more, and so links no RE2.
-supervise_library(names diagnosis/names.cc knobs/role.cc)
+# What reading a journal takes: the names of causes, phases and roles, and the arithmetic of knobs. A rank needs no
+# more, and so links no RE2.
+supervise_library(names decision/recipe.cc decision/remedies.cc diagnosis/names.cc knobs/role.cc)
 
 supervise_library(policies
   diagnosis/diagnose.cc

@@ -2,7 +2,6 @@ target_sources(supervise_policies PRIVATE
   decide.cc
   default_policy.cc
   memory.cc
-  remedies.cc
   streak.cc
   ../knobs/command_line.cc
   ../knobs/knob_spec.cc

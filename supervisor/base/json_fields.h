@@ -57,6 +57,7 @@ void fields(Diagnosis& diagnosis, auto& field) {
   field("advice", diagnosis.advice);
   field("location", diagnosis.location);
   field("memory", diagnosis.memory);
+  field("transient", diagnosis.transient);
 }
 
 void fields(Knob& knob, auto& field) {
@@ -67,6 +68,8 @@ void fields(Knob& knob, auto& field) {
   field("floor", knob.floor);
   field("changes_results", knob.changes_results);
   field("keeps_global_batch", knob.keeps_global_batch);
+  field("caveat", knob.caveat);
+  field("label", knob.label);
 }
 
 void fields(Change& change, auto& field) {

@@ -35,6 +35,9 @@ void add_run_options(CLI::App& app, Supervise& request) {
              fmt::format("give up after this many restarts without progress ({})", Options{}.max_restarts))
       ->type_name("N");
   app.add_flag_callback("--no-adapt", [&] { options.adapt = false; }, "restart without changing any knob");
+  app.add_flag_callback("--keep-recipe", [&] { options.keep_recipe = true; }, "use no remedy that can change results");
+  app.add_flag_callback(
+      "--no-memory-guard", [&] { options.memory_guard = false; }, "leave out-of-memory kills to the kernel");
   app.add_option("--preset", options.preset, "hf, lightning, fairseq, deepspeed, megatron, jerex or bpr")
       ->type_name("NAME");
   app.add_option_function<Words>(

@@ -233,6 +233,8 @@ Readers option_readers(Options& options) {
       {"fresh", [&](Node value) { options.fresh = truth(value); }},
       {"max_restarts", [&](Node value) { options.max_restarts = whole(value, 0); }},
       {"adapt", [&](Node value) { options.adapt = truth(value); }},
+      {"keep_recipe", [&](Node value) { options.keep_recipe = truth(value); }},
+      {"memory_guard", [&](Node value) { options.memory_guard = truth(value); }},
       {"memory_limit", [&](Node value) { options.memory_limit = parse_size(text(value)); }},
       {"hang_timeout", [&](Node value) { options.hang_timeout = timeout(value); }},
       {"stop_timeout", [&](Node value) { options.stop_timeout = parse_duration(text(value)); }},

@@ -83,7 +83,7 @@ void Owner::begin(const NodeMap& node_map, PoolCommands& pool) {
                  .allows_fewer_ranks = program_.wrapped.allows_fewer_ranks() && node_map.uniform(),
                  .open_files = as_knob_value(open_files.rlim_cur),
                  .most_open_files = as_knob_value(open_files.rlim_max)});
-  directory_.open(scheduler_.starts_fresh(), knobs.given(), node_map.nodes());
+  directory_.open(scheduler_.starts_fresh(), knobs.given(), options.keep, node_map.nodes());
   if (options.run_dir.empty() || scheduler_.is_slurm()) say(Tone::note, "the run directory is " + directory_.name());
   for (const std::string& note : directory_.notes()) say(Tone::note, note);
 

@@ -26,7 +26,8 @@ std::string_view fate(const Diagnosis& diagnosis) {
   return killed || diagnosis.cause == Cause::killed ? "was killed" : "failed";
 }
 
-std::string_view fidelity(const PastFailure& failure) {
+std::string_view fidelity(const History& history, const PastFailure& failure) {
+  if (!history.linked->inexact.empty()) return history.linked->inexact;
   const std::vector<Knob> after = policies::with_changes(failure.knobs, failure.decision.changes);
   const auto changed = [&](Role role) {
     return !std::ranges::equal(failure.knobs, after,
@@ -54,10 +55,11 @@ std::string describe(const Error& error) {
   return with_details(error.what(), {error.hint().empty() ? "" : "hint: " + error.hint()});
 }
 
-std::string describe_resume(const PastFailure& failure, std::optional<std::int64_t> step, bool from_memory) {
+std::string describe_resume(const History& history, const PastFailure& failure, std::optional<std::int64_t> step,
+                            bool from_memory) {
   if (!step) return "from the start (no step had been saved yet)";
   std::string text =
-      fmt::format("from step {} (from {}, {})", *step, from_memory ? "memory" : "disk", fidelity(failure));
+      fmt::format("from step {} (from {}, {})", *step, from_memory ? "memory" : "disk", fidelity(history, failure));
   if (failure.diagnosis.step >= step)
     text += fmt::format(", {} lost", counted(*failure.diagnosis.step - *step, "step"));
   return text;

@@ -17,7 +17,8 @@ std::string describe(const Diagnosis& diagnosis);
 std::string describe(const Error& error);
 
 /// Where a trainer with a Worker will resume, how faithfully, and what it lost.
-std::string describe_resume(const PastFailure& failure, std::optional<std::int64_t> step, bool from_memory);
+std::string describe_resume(const History& history, const PastFailure& failure, std::optional<std::int64_t> step,
+                            bool from_memory);
 
 /// The restart line, with the reason and each changed knob below.
 std::string describe_restart(const std::string& resume, const PastFailure& failure);

@@ -100,9 +100,10 @@ void RunLoop::announce(const Launch& launch) {
     const bool rejected = point && run_.history.rejected.contains(point->id);
     const auto step = point ? std::optional(point->step) : std::nullopt;
     const bool from_memory = !staged.empty() && run_.restores_from_memory();
-    run_.commands.say(Tone::note, describe_restart(rejected ? "from an earlier checkpoint"
-                                                            : describe_resume(*failure, step, from_memory),
-                                                   *failure));
+    run_.commands.say(Tone::note,
+                      describe_restart(rejected ? "from an earlier checkpoint"
+                                                : describe_resume(run_.history, *failure, step, from_memory),
+                                       *failure));
   } else if (launch.resumes_from) {
     run_.commands.say(Tone::note, describe_restart(launch.resume, *failure));
   } else {

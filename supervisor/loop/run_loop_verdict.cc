@@ -102,7 +102,8 @@ void RunLoop::on_failure() {
                       .made_progress = made_progress(),
                       .knobs = knobs_.offered(history),
                       .history = {history.failures.begin() + forgiven, history.failures.end()},
-                      .adapt = run_.options.adapt};
+                      .adapt = run_.options.adapt,
+                      .keep_recipe = run_.options.keep_recipe};
   Decision decision = policies::decide(situation, run_.options.max_restarts, run_.options.policy);
   // Whoever has run the command again wants an attempt.
   if (!attempt_ && decision.action != Action::restart) decision = {.reason = "trying again unchanged"};

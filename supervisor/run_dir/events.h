@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "checkpoint/state/snapshot.h"
+#include "supervise/options.h"
 #include "supervise/policy.h"
 #include "supervisor/protocol/messages.h"
 
@@ -32,6 +33,7 @@ struct Started {
   std::string host;
   std::vector<Knob> knobs;  ///< Those of the command line, with the user's own values.
   int nodes = 1;
+  Keep keep;
 
   void fields(auto& field) {
     field("version", version);
@@ -41,6 +43,9 @@ struct Started {
     field("host", host);
     field("nodes", nodes);
     field("knobs", knobs);
+    field("keep_every", keep.every);
+    field("keep_lowest", keep.lowest);
+    field("keep_highest", keep.highest);
   }
 };
 
@@ -62,11 +67,13 @@ struct Linked {
   static constexpr const char* kind = "linked";
   std::vector<Knob> knobs;
   bool resizable = true;
+  std::string inexact;  ///< Why a resume may differ from a run that was never stopped. Empty if nothing suggests it.
 
   bool operator==(const Linked&) const = default;
   void fields(auto& field) {
     field("knobs", knobs);
     field("resizable", resizable);
+    field("inexact", inexact);
   }
 };
 

@@ -1,6 +1,7 @@
 #include "supervisor/run_dir/history.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace supervise::supervisor {
 namespace {
@@ -33,6 +34,7 @@ void History::on(const event::Started& event) {
     forgiven = failures.size();
   }
   if (started && started->command != event.command && !attempt_open) linked.reset();
+  if (started) pin_kept_steps(started->keep, event.keep);
   started = event;
   ended.reset();
 }
@@ -67,19 +69,20 @@ void History::on(const event::Failure& event) {
   attempt_open = false;
   after_failure_ = true;
   last_lifetime = event.lasted;
-  if (event.failure.made_progress) proven_ = adapted;
+  if (event.failure.made_progress) prove_knobs();
+  remedies.on_failure(event.failure, adapted);
   adapted = event.adapted;
   if (event.rejected) rejected.insert(*event.rejected);
   if (event.rejected_path) rejected_paths.emplace_back(*event.rejected_path);
 }
 
 void History::on(const event::Stopping& /*event*/) {
-  if (std::exchange(attempt_open, false)) proven_ = adapted;
+  if (std::exchange(attempt_open, false)) prove_knobs();
 }
 
 void History::on(const event::Ended& event) {
   ended = event;
-  if (attempt_open && event.state != RunState::failed) proven_ = adapted;
+  if (attempt_open && event.state != RunState::failed) prove_knobs();
   attempt_open = false;
 }
 
@@ -89,6 +92,25 @@ void History::on(const event::Reset& /*event*/) {
   adapted.clear();
   proven_.clear();
   forgiven = failures.size();
+}
+
+void History::prove_knobs() {
+  proven_ = adapted;
+  remedies.on_trained(adapted);
+}
+
+void History::pin_kept_steps(const Keep& before, const Keep& now) {
+  if (before.every > 0 && before.every != now.every) {
+    std::int64_t previous = 0;
+    for (const std::int64_t step : committed_steps_) {
+      if (step / before.every > std::exchange(previous, step) / before.every) pinned_steps_.insert(step);
+    }
+  }
+  const auto lowest = before.lowest == now.lowest ? std::nullopt : best_step(before.lowest, 1);
+  const auto highest = before.highest == now.highest ? std::nullopt : best_step(before.highest, -1);
+  for (const auto& step : {lowest, highest}) {
+    if (step) pinned_steps_.insert(*step);
+  }
 }
 
 std::optional<std::int64_t> History::best_step(const std::string& metric, double sign) const {
@@ -102,7 +124,7 @@ std::optional<std::int64_t> History::best_step(const std::string& metric, double
 }
 
 checkpoint::Retention History::retention(const Keep& keep) const {
-  checkpoint::Retention retention{.last = keep.last, .every = keep.every};
+  checkpoint::Retention retention{.last = keep.last, .every = keep.every, .steps = pinned_steps_};
   for (const auto& step : {best_step(keep.lowest, 1), best_step(keep.highest, -1)}) {
     if (step) retention.steps.insert(*step);
   }

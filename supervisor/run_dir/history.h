@@ -11,6 +11,7 @@
 #include "checkpoint/store/store.h"
 #include "supervise/options.h"
 #include "supervisor/run_dir/events.h"
+#include "supervisor/run_dir/remedy_record.h"
 
 namespace supervise::supervisor {
 
@@ -21,6 +22,8 @@ struct History {
   [[nodiscard]] std::int64_t durable_step() const { return newest ? newest->step : 0; }
   /// What retention must keep, the best checkpoints by metric included.
   [[nodiscard]] checkpoint::Retention retention(const Keep& keep) const;
+  /// The remedies that can change the run's results: those in force, and those that it has trained under.
+  [[nodiscard]] std::vector<std::string> result_changes() const { return remedies.result_changes(adapted); }
 
   std::optional<event::Started> started;  ///< The latest owner.
   std::optional<event::Ended> ended;      ///< Empty while that owner runs, or if it was killed.
@@ -35,6 +38,7 @@ struct History {
   std::vector<PastFailure> failures;
   std::size_t forgiven = 0;  ///< So many failures came before the last finish, giving up or reset. Policies skip them.
   Adapted adapted;
+  RemedyRecord remedies;
   int planned_nodes = 1;  ///< How many nodes the command's batch settings were meant for.
 
   std::optional<checkpoint::SnapshotInfo> newest;  ///< The newest checkpoint.
@@ -55,11 +59,16 @@ struct History {
   void on(const event::Ended& event);
   void on(const event::Reset& event);
 
+  /// Notes that the run has made progress with the knobs as they are.
+  void prove_knobs();
+  /// Pins the checkpoints that an earlier owner was told to keep, where the new one is not told the same.
+  void pin_kept_steps(const Keep& before, const Keep& now);
   [[nodiscard]] std::optional<std::int64_t> best_step(const std::string& metric, double sign) const;
 
   bool after_failure_ = false;
   Adapted proven_;  ///< As they were when the run last made progress.
   std::set<std::int64_t> committed_steps_;
+  std::set<std::int64_t> pinned_steps_;
   std::map<std::string, std::map<std::int64_t, double>> metrics_;
 };
 

@@ -179,7 +179,7 @@ void RunDirectory::set_aside() {
   notes_.push_back(fmt::format("the earlier run is now in {}", (name_ / folder).string()));
 }
 
-void RunDirectory::open(bool fresh, std::vector<Knob> knobs, int nodes) try {
+void RunDirectory::open(bool fresh, std::vector<Knob> knobs, const Keep& keep, int nodes) try {
   if (fresh || (is_default_ && has_finished())) set_aside();
   Replay past = read_journal(path_);
   history_ = std::move(past.history);
@@ -196,7 +196,8 @@ void RunDirectory::open(bool fresh, std::vector<Knob> knobs, int nodes) try {
                                .command = redactor.command(command_),
                                .host = host_name(),
                                .knobs = std::move(knobs),
-                               .nodes = nodes};
+                               .nodes = nodes,
+                               .keep = keep};
   if (history_.started && history_.started->command != started.command) {
     notes_.push_back(fmt::format("the command has changed since this run was last started; it was: {}",
                                  fmt::join(history_.started->command, " ")));

@@ -29,7 +29,7 @@ class RunDirectory {
 
   /// Reads the run, or begins a new one, and journals its new owner. A run that is `fresh`, or has finished in the
   /// default directory, is first set aside. No process of an earlier owner may be alive. Throws Error.
-  void open(bool fresh, std::vector<Knob> knobs, int nodes = 1);
+  void open(bool fresh, std::vector<Knob> knobs, const Keep& keep, int nodes = 1);
   /// In place of open(): has the next owner start from the user's own values. Throws Error.
   void reset_knobs();
 

@@ -24,7 +24,7 @@ class LoneLink final : public Link {
         options_(std::move(options)),
         directory_(options_.run_dir, own_command()),
         store_(directory_.path(), directory_.file_system()) {
-    directory_.open(false, {});
+    directory_.open(false, {}, options_.keep);
     std::ranges::for_each(directory_.notes(), say);
     history_ = directory_.history();
     record(event::Attempt{.attempt = history_.attempt + 1});

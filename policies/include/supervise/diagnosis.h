@@ -57,6 +57,7 @@ struct Diagnosis {
   std::string advice;
   std::string location;  ///< Where it crashed, if known. Two crashes with one location are the same crash.
   MemoryFacts memory;
+  bool transient = false;  ///< An error from outside the program, such as a failed download, which may pass.
 };
 
 /// Teaches diagnosis a message of the trainer's own. It takes precedence over the built-in ones.

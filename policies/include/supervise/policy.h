@@ -37,9 +37,11 @@ struct Knob {
   std::optional<std::int64_t> value = {};  ///< Empty while it is unset.
   std::optional<std::int64_t> first = {};  ///< What an unset knob becomes when first used; for open_files, the most.
   std::int64_t floor = 1;
-  bool changes_results = false;
+  bool changes_results = false;  ///< Another value may change what is trained or measured, or is not known not to.
   /// For a batch knob: the trainer itself keeps the global batch, whatever this value and the number of ranks.
   bool keeps_global_batch = false;
+  std::string caveat = {};  ///< With changes_results: why, such as "the model has BatchNorm layers".
+  std::string label = {};   ///< What the trainer's user calls this setting, if that is not its name.
 
   bool operator==(const Knob&) const = default;
 };
@@ -80,6 +82,7 @@ struct Situation {
   std::vector<PastFailure> history;       ///< Oldest first.
   bool adapt = true;                      ///< False under --no-adapt: no knob may change.
   std::optional<int> restarts_left = {};  ///< How many more restarts without progress are allowed.
+  bool keep_recipe = false;               ///< True under --keep-recipe: no remedy may change results.
 };
 
 /// Returns nothing to leave the decision to default_policy(). The limit on restarts applies whatever it returns.

@@ -63,6 +63,8 @@ struct Options {
   Cluster cluster = {};
   std::string on_event = {};              ///< A shell command.
   std::filesystem::path prometheus = {};  ///< A file for the textfile collector.
+  bool keep_recipe = false;               ///< Forbids the remedies that can change results.
+  bool memory_guard = true;               ///< Ends the pool just before the kernel would kill it for its memory.
 };
 
 }  // namespace supervise

@@ -1,0 +1,35 @@
+// The recipe is what a run trains on and how: the samples of each update, the learning rates and the number of updates.
+// These functions tell which changes of knobs may depart from it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervise/policy.h"
+
+namespace supervise::policies {
+
+/// A knob whose new value can change the results of a run.
+struct ResultChange {
+  std::string knob;
+  std::string setting;  ///< In the trainer's own words, such as "--batch-size: 32 -> 16".
+  std::string why;
+
+  [[nodiscard]] std::string text() const { return setting + " (" + why + ")"; }
+};
+
+/// Those of the knobs in `after` that differ from `before` in a way that can change results.
+std::vector<ResultChange> result_changes(const std::vector<Knob>& before, const std::vector<Knob>& after);
+
+inline bool keeps_recipe(const std::vector<Knob>& before, const std::vector<Knob>& after) {
+  return result_changes(before, after).empty();
+}
+
+/// What the trainer's user calls the knob.
+inline const std::string& label_of(const Knob& knob) { return knob.label.empty() ? knob.name : knob.label; }
+
+/// Such as "--batch-size: 32 -> 16".
+std::string describe_change(const Knob& before, const Knob& after);
+
+}  // namespace supervise::policies

@@ -1,0 +1,41 @@
+#include "supervisor/run_dir/remedy_record.h"
+
+#include <algorithm>
+
+#include "policies/decision/recipe.h"
+#include "policies/decision/remedies.h"
+
+namespace supervise::supervisor {
+
+void RemedyRecord::on_failure(const PastFailure& failure, const Adapted& adapted) {
+  std::vector<Knob> own = failure.knobs;
+  for (Knob& knob : own) {
+    const Knob* const known = policies::find_knob(own_, knob.name);
+    if (known != nullptr && adapted.contains(knob.name)) knob.value = known->value;
+  }
+  // A Worker that dies early has not declared all its knobs, but they stay adapted.
+  for (const Knob& known : own_) {
+    if (adapted.contains(known.name) && policies::find_knob(own, known.name) == nullptr) own.push_back(known);
+  }
+  own_ = std::move(own);
+}
+
+void RemedyRecord::on_trained(const Adapted& adapted) { trained_under_ = result_changes(adapted); }
+
+std::vector<Knob> RemedyRecord::knobs_with(const Adapted& adapted) const {
+  std::vector<Knob> knobs = own_;
+  for (Knob& knob : knobs) {
+    if (const auto found = adapted.find(knob.name); found != adapted.end()) knob.value = found->second;
+  }
+  return knobs;
+}
+
+std::vector<std::string> RemedyRecord::result_changes(const Adapted& adapted) const {
+  std::vector<std::string> lines = trained_under_;
+  for (const policies::ResultChange& change : policies::result_changes(own_, knobs_with(adapted))) {
+    if (std::ranges::count(lines, change.text()) == 0) lines.push_back(change.text());
+  }
+  return lines;
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "supervise/policy.h"
+#include "supervisor/protocol/messages.h"
+
+namespace supervise::supervisor {
+
+/// What a run's remedies have done to its knobs, compared with the user's own values. It is a part of the History, so
+/// it follows from the journal's failures alone.
+class RemedyRecord {
+ public:
+  /// `adapted` is as it was before the failure's decision.
+  void on_failure(const PastFailure& failure, const Adapted& adapted);
+  /// The run has made progress with these values, so lifting them later does not take their effect back.
+  void on_trained(const Adapted& adapted);
+
+  /// The knobs of the last failure, with the user's own values.
+  [[nodiscard]] const std::vector<Knob>& own_knobs() const { return own_; }
+  /// The same knobs, with the adapted values.
+  [[nodiscard]] std::vector<Knob> knobs_with(const Adapted& adapted) const;
+  /// A line for each remedy that can change results, whether it is among `adapted` or was trained under earlier.
+  [[nodiscard]] std::vector<std::string> result_changes(const Adapted& adapted) const;
+
+ private:
+  std::vector<Knob> own_;
+  std::vector<std::string> trained_under_;
+};
+
+}  // namespace supervise::supervisor
