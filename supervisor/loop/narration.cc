@@ -27,7 +27,7 @@ std::string_view fate(const Diagnosis& diagnosis) {
 }
 
 std::string_view fidelity(const History& history, const PastFailure& failure) {
-  if (!history.linked->inexact.empty()) return history.linked->inexact;
+  if (history.linked && !history.linked->inexact.empty()) return history.linked->inexact;
   const std::vector<Knob> after = policies::with_changes(failure.knobs, failure.decision.changes);
   const auto changed = [&](Role role) {
     return !std::ranges::equal(failure.knobs, after,

@@ -40,14 +40,14 @@ std::string row(std::string_view label, const std::vector<std::string>& lines) {
   return html.empty() ? "" : fmt::format("<dt>{}</dt>{}\n", label, html);
 }
 
-std::vector<std::string> response(const PastFailure& failure, const AttemptRecord* next) {
+std::vector<std::string> response(const History& history, const PastFailure& failure, const AttemptRecord* next) {
   const Decision& decision = failure.decision;
   const char* action = decision.action == Action::restart   ? "restarted"
                        : decision.action == Action::requeue ? "stopped"
                                                             : "gave up";
   std::string line = action;
   if (decision.action == Action::restart && next != nullptr && next->restored)
-    line += ' ' + describe_resume(failure, next->restored->step, next->restored->from_memory);
+    line += ' ' + describe_resume(history, failure, next->restored->step, next->restored->from_memory);
   auto lines = policies::describe_changes(failure.knobs, policies::with_changes(failure.knobs, decision.changes));
   lines.insert(lines.begin(), decision.reason.empty() ? line : line + ": " + decision.reason);
   return lines;
@@ -63,7 +63,7 @@ std::string describe_failure(const Subject& run, const AttemptRecord& attempt, b
       "{4}</em></h3>\n<dl>{5}{6}{7}{8}</dl>\n{9}</article>\n",
       attempt.started.attempt, to_string(diagnosis.cause), text(told.substr(0, told.find('\n'))),
       time_in_words(attempt.failure->lasted), diagnosis.exit_code, row("Evidence", diagnosis.evidence),
-      row("Location", {diagnosis.location}), row("Response", response(failure, next)),
+      row("Location", {diagnosis.location}), row("Response", response(run.standing.history(), failure, next)),
       row("Advice", {diagnosis.advice}), quote_tail(run, attempt.started.attempt, unfolded));
 }
 
