@@ -133,10 +133,16 @@ bool grew_over_many_steps(const Suspect& culprit, const MemoryEvidence& memory, 
   return culprit.verdict.clue.position.progress >= many || memory.history.back().time >= std::chrono::minutes{1};
 }
 
-void add_memory(const Suspect& culprit, const MemoryEvidence& memory, Diagnosis& diagnosis) {
+/// A policy reads these to tell whether a death with no explanation was far from any limit.
+void add_memory_figures(const MemoryEvidence& memory, Diagnosis& diagnosis) {
+  if (const auto peak = peak_of(memory); peak > 0) diagnosis.memory.used = peak;
+  if (memory.limit) diagnosis.memory.limit = memory.limit;
+  diagnosis.memory.slots = memory.slots;
+}
+
+void add_memory_evidence(const Suspect& culprit, const MemoryEvidence& memory, Diagnosis& diagnosis) {
   std::vector<std::string> facts;
   if (const auto peak = peak_of(memory); peak > 0) {
-    diagnosis.memory.used = peak;
     facts.push_back(fmt::format("the job held {}{}", size_in_words(peak),
                                 memory.limit ? " of " + size_in_words(*memory.limit) : ""));
   }
@@ -146,8 +152,6 @@ void add_memory(const Suspect& culprit, const MemoryEvidence& memory, Diagnosis&
     facts.emplace_back("the machine's OOM count rose");
   }
   if (!facts.empty()) diagnosis.evidence.push_back(fmt::format("{}", fmt::join(facts, ", and ")));
-  if (memory.limit) diagnosis.memory.limit = memory.limit;
-  diagnosis.memory.slots = memory.slots;
   diagnosis.memory.leak = diagnosis.cause == Cause::host_memory && grew_over_many_steps(culprit, memory, diagnosis);
   if (diagnosis.memory.leak) diagnosis.evidence.emplace_back("memory grew steadily through the attempt, as in a leak");
 }
@@ -192,8 +196,9 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
     diagnosis.step = rank.heartbeat->step;
     diagnosis.epoch = rank.heartbeat->epoch;
   }
-  if (diagnosis.cause == Cause::host_memory || diagnosis.cause == Cause::killed)
-    add_memory(culprit, evidence.memory, diagnosis);
+  const bool may_be_memory = diagnosis.cause == Cause::host_memory || diagnosis.cause == Cause::killed;
+  if (may_be_memory || diagnosis.cause == Cause::native_crash) add_memory_figures(evidence.memory, diagnosis);
+  if (may_be_memory) add_memory_evidence(culprit, evidence.memory, diagnosis);
   name_victims(suspects, culprit, diagnosis);
   if (culprit.verdict.clue.meaning.advice.empty()) diagnosis.advice = advice_for(diagnosis);
   return diagnosis;

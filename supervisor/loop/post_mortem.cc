@@ -65,6 +65,8 @@ Diagnosis diagnose_attempt(const Run& run, const Attempt& attempt, std::optional
 }
 
 Diagnosis diagnose_recovered(const Run& run, policies::Evidence evidence) {
+  // The supervisor may have died before it had published a sample.
+  if (!evidence.memory.limit) evidence.memory.limit = run.options.memory_limit;
   Diagnosis diagnosis = policies::diagnose(evidence, run.options.signatures);
   // An error that a rank printed is not what killed the supervisor.
   if (diagnosis.cause != Cause::killed && diagnosis.cause != Cause::host_memory &&

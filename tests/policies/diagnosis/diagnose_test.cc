@@ -152,6 +152,17 @@ TEST(Kill, IsOutOfMemoryOnlyWithEvidence) {
   EXPECT_EQ(cause_with({.history = {{1s, 31 * gib}}, .limit = 32 * gib}), Cause::host_memory);
 }
 
+TEST(MemoryFacts, ShowHowFarAKillOrCrashWasFromTheLimit) {
+  for (const int signal : {SIGKILL, SIGSEGV}) {
+    auto evidence = one_rank({.signal = signal});
+    evidence.memory = {.history = {{1s, 3 * gib}, {2s, gib}}, .limit = 32 * gib};
+    const auto diagnosis = diagnose(evidence);
+    EXPECT_EQ(diagnosis.cause, signal == SIGKILL ? Cause::killed : Cause::native_crash);
+    EXPECT_EQ(diagnosis.memory.used, 3 * gib);
+    EXPECT_EQ(diagnosis.memory.limit, 32 * gib);
+  }
+}
+
 TEST(Kill, ThatAWrapperSwallowedShowsInTheCgroup) {
   auto evidence = one_rank(exit_1);
   evidence.memory = {.history = {{1s, 29 * gib}}, .limit = 32 * gib, .cgroup_oom_kills = 1};
