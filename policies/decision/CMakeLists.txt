@@ -1,4 +1,6 @@
 target_sources(supervise_policies PRIVATE
+  advice.cc
+  breakage.cc
   decide.cc
   default_policy.cc
   memory.cc

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "policies/decision/remedies.h"
+#include "policies/decision/recipe.h"
 #include "policies/decision/streak.h"
 
 namespace supervise::policies {
@@ -24,12 +24,19 @@ void check(const Change& change, const Situation& situation) {
   }
 }
 
+void check_recipe(const std::vector<Change>& changes, const Situation& situation) {
+  if (!situation.keep_recipe) return;
+  const auto risks = result_changes(situation.knobs, with_changes(situation.knobs, changes));
+  if (!risks.empty()) throw std::invalid_argument("--keep-recipe forbids " + risks.front().text());
+}
+
 Decision ask(const Situation& situation, const Policy& own) {
   std::string fault;
   try {
     auto decision = own ? own(situation) : std::nullopt;
     if (decision) {
       for (const auto& change : decision->changes) check(change, situation);
+      check_recipe(decision->changes, situation);
       return *decision;
     }
   } catch (const std::exception& error) {
@@ -40,11 +47,6 @@ Decision ask(const Situation& situation, const Policy& own) {
   Decision decision = default_policy(situation);
   if (!fault.empty()) decision.reason += fmt::format(" (the program's own policy was overruled: {})", fault);
   return decision;
-}
-
-std::string show(const Knob& knob) {
-  if (knob.role == Role::local_eval) return knob.value.value_or(0) != 0 ? "on" : "off";
-  return knob.value ? std::to_string(*knob.value) : "none";
 }
 
 }  // namespace
@@ -60,24 +62,15 @@ Decision decide(const Situation& situation, int max_restarts, const Policy& own)
                                 max_restarts == 1 ? "" : "s")};
 }
 
-std::vector<Knob> with_changes(std::vector<Knob> knobs, const std::vector<Change>& changes) {
-  for (const auto& change : changes) {
-    const auto knob = std::ranges::find(knobs, change.knob, &Knob::name);
-    if (knob != knobs.end()) knob->value = change.value;
-  }
-  return knobs;
-}
-
 std::vector<std::string> describe_changes(const std::vector<Knob>& before, const std::vector<Knob>& after) {
+  const std::vector<ResultChange> risks = result_changes(before, after);
   std::vector<std::string> lines;
   for (const auto& knob : after) {
     const Knob* const old = find_knob(before, knob.name);
     if (old == nullptr || old->value == knob.value) continue;
-    std::string_view note = knob.changes_results ? " (can change results)" : "";
-    if ((knob.role == Role::batch || knob.role == Role::ranks) && !keeps_global_batch(after)) {
-      note = " (can change results: no accumulation knob keeps the global batch)";
-    }
-    lines.push_back(fmt::format("{}: {} -> {}{}", knob.name, show(*old), show(knob), note));
+    const auto risk = std::ranges::find(risks, knob.name, &ResultChange::knob);
+    lines.push_back(describe_change(*old, knob) +
+                    (risk == risks.end() ? "" : " (can change results: " + risk->why + ")"));
   }
   return lines;
 }

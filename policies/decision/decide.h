@@ -3,18 +3,17 @@
 #include <string>
 #include <vector>
 
+#include "policies/decision/remedies.h"
 #include "supervise/policy.h"
 
 namespace supervise::policies {
 
 /// Asks the program's own policy, if any, and then the default one. It gives up after `max_restarts` restarts without
-/// progress. An own policy that throws, names an unknown knob or passes a floor is overruled, and the reason says so.
+/// progress. An own policy that throws, names an unknown knob, passes a floor or goes against --no-adapt or
+/// --keep-recipe is overruled, and the reason says so.
 Decision decide(const Situation& situation, int max_restarts, const Policy& own = {});
 
-/// The knobs after the changes. Changes to knobs that are not among them are left out.
-std::vector<Knob> with_changes(std::vector<Knob> knobs, const std::vector<Change>& changes);
-
-/// One line for each knob that differs, such as "max_spans: none -> 200 (can change results)".
+/// One line for each knob that differs, such as "--batch-size: 32 -> 16 (can change results: WHY)".
 std::vector<std::string> describe_changes(const std::vector<Knob>& before, const std::vector<Knob>& after);
 
 }  // namespace supervise::policies

@@ -1,6 +1,11 @@
-#include <algorithm>
+#include <fmt/format.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "policies/decision/breakage.h"
 #include "policies/decision/memory.h"
+#include "policies/decision/recipe.h"
 #include "policies/decision/remedies.h"
 #include "policies/decision/streak.h"
 #include "supervise/policy.h"
@@ -8,149 +13,229 @@
 namespace supervise {
 namespace {
 
+using policies::Breakage;
 using policies::Knobs;
+using policies::Restrictions;
 using policies::Trial;
 
 /// With fewer failures than this behind it, a small --max-restarts is no reason to send every knob to its floor.
 constexpr std::size_t failures_before_last_chance = 6;
+/// How often an error from outside the program is retried without progress.
+constexpr std::ptrdiff_t transient_retries = 2;
 
 Decision restart(std::string reason) { return {.reason = std::move(reason)}; }
 Decision give_up(std::string reason) { return {.action = Action::give_up, .reason = std::move(reason)}; }
 
-Decision with_knobs(Decision decision, const Situation& situation, const Knobs& knobs) {
-  decision.changes = policies::changes_between(situation.knobs, knobs);
-  return decision;
-}
-
-bool happened_before(const Situation& situation) {
-  return std::ranges::any_of(policies::since_start(situation), [&](const PastFailure& failure) {
-    return failure.diagnosis.cause == situation.diagnosis.cause;
-  });
-}
-
 bool is_memory(Cause cause) { return cause == Cause::device_memory || cause == Cause::host_memory; }
 
-/// The streak's failures that call for the same remedies as the present one.
-std::vector<Trial> memory_trials(const Situation& situation) {
-  const Diagnosis& now = situation.diagnosis;
-  return policies::trials(situation, [&](const Diagnosis& past) {
-    return (is_memory(past.cause) || past.cause == Cause::killed) &&
-           (past.cause == Cause::device_memory) == (now.cause == Cause::device_memory) &&
-           (past.phase == Phase::eval) == (now.phase == Phase::eval);
-  });
+/// Memory is sampled, so a job that held half of its limit may have passed it between two samples.
+bool was_near_limit(const MemoryFacts& memory) {
+  return memory.used && memory.limit && *memory.used >= *memory.limit / 2;
 }
 
-std::optional<Decision> climb(const Situation& situation, const std::vector<Trial>& failed, const std::string& why) {
-  const bool last_chance = situation.restarts_left == 1 && failed.size() >= failures_before_last_chance;
-  const auto remedy = policies::next_memory_remedy(failed, last_chance);
-  if (!remedy) return std::nullopt;
-  return with_knobs(restart(why + "trying " + remedy->description), situation, remedy->knobs);
-}
+/// The default response to each cause, within what the user and the run's history allow.
+class Responses {
+ public:
+  Responses(const Situation& situation, std::vector<Breakage> breakages)
+      : situation_(situation), now_(situation.diagnosis), restrictions_{situation.keep_recipe, std::move(breakages)} {}
 
-Decision on_memory(const Situation& situation) {
-  const auto failed = memory_trials(situation);
-  const Diagnosis& now = situation.diagnosis;
-  const bool repeated = failed.size() > 1;
-  const auto last_step = repeated ? failed[failed.size() - 2].diagnosis.step : std::nullopt;
-  if (now.memory.leak && (!repeated || (last_step && now.step > last_step))) {
-    return restart("memory grew steadily, as in a leak, which a restart clears");
-  }
-  if (auto decision = climb(situation, failed, repeated ? "still out of memory: " : "")) return *decision;
-  if (!repeated && !policies::same_wall(situation)) return restart("no knob can lower its memory; trying once more");
-  const bool adapted = failed.front().knobs != situation.knobs;
-  return give_up(adapted ? "it runs out of memory with every knob at its floor"
-                         : "no knob is left that could lower its memory; --knob can name one");
-}
-
-/// For a death that may have been for memory, or may have been somebody's `kill`.
-Decision presume_memory(const Situation& situation) {
-  const bool presumed_before = std::ranges::any_of(situation.history, [](const PastFailure& failure) {
-    const Cause cause = failure.diagnosis.cause;
-    return (cause == Cause::killed || cause == Cause::native_crash) && failure.decision.action == Action::restart &&
-           !failure.decision.changes.empty();
-  });
-  if (presumed_before && situation.made_progress) return restart("it had made progress, so nothing more is changed");
-  const auto remedy = policies::next_memory_remedy({{situation.diagnosis, situation.knobs}});
-  // Ranks are too much to lose over one death with no evidence.
-  if (!remedy || remedy->cuts_ranks) return restart("trying again unchanged");
-  return with_knobs(restart("in case it was memory, trying " + remedy->description), situation, remedy->knobs);
-}
-
-Decision on_kill(const Situation& situation) {
-  const auto failed = memory_trials(situation);
-  if (failed.size() == 1) return presume_memory(situation);
-  return climb(situation, failed, "killed again with no progress: ").value_or(restart("trying again unchanged"));
-}
-
-Decision on_crash(const Situation& situation) {
-  const auto crashes =
-      policies::trials(situation, [](const Diagnosis& past) { return past.cause == Cause::native_crash; });
-  if (crashes.size() == 1) return presume_memory(situation);
-  const auto same = std::ranges::count(crashes, situation.diagnosis.location,
-                                       [](const Trial& trial) { return trial.diagnosis.location; });
-  if (same == 1) return restart("it crashed in another place; trying again unchanged");
-
-  const Knobs alone = policies::exhaust(crashes.front().knobs, Role::ranks);
-  if (std::ranges::count(crashes, alone, &Trial::knobs) == 0) {
-    return with_knobs(restart("the same crash again: trying as few ranks as possible"), situation, alone);
-  }
-  return give_up("it crashes in the same way each time");
-}
-
-Decision on_error(const Situation& situation) {
-  if (policies::same_wall(situation)) return give_up("it failed in the same way again");
-  if (situation.made_progress) return restart("it had made progress, so the error may pass; trying once more");
-  return give_up("a restart would fail in the same way");
-}
-
-Decision on_exhausted_resource(const Situation& situation) {
-  if (situation.adapt) {
-    if (situation.diagnosis.cause == Cause::file_limit) {
-      if (const auto knobs = policies::step(situation.knobs, Role::open_files)) {
-        return with_knobs(restart("raising the limit on open files"), situation, *knobs);
-      }
+  [[nodiscard]] Decision decide() const {
+    const Decision unchanged = restart("trying again unchanged");
+    switch (now_.cause) {
+      case Cause::device_memory:
+      case Cause::host_memory:
+        return situation_.adapt ? on_memory() : unchanged;
+      case Cause::killed:
+        return situation_.adapt ? on_kill() : unchanged;
+      case Cause::native_crash:
+        return situation_.adapt ? on_crash() : unchanged;
+      case Cause::shared_memory:
+      case Cause::file_limit:
+        return on_exhausted_resource();
+      case Cause::hang:
+      case Cause::peer_lost:
+      case Cause::port_in_use:
+        return restart("trying again unchanged, on a fresh port");
+      case Cause::bad_checkpoint:
+        if (!situation_.made_progress && policies::same_wall(situation_))
+          return give_up("the same error came after going back a checkpoint, so the checkpoints may not be its cause");
+        return {.roll_back = true, .reason = "going back to the checkpoint before it"};
+      case Cause::diverged:
+        if (happened_before()) return give_up("it diverged again after going back to a good step");
+        return {.roll_back = true, .reason = "going back to a good step, once"};
+      case Cause::preempted:
+        return {.action = Action::requeue, .reason = "it was preempted; run the same command to carry on"};
+      case Cause::hardware:
+        if (!happened_before()) return restart("the fault may pass; trying once more");
+        return {.action = Action::requeue, .reason = "the hardware failed again; run the same command on another node"};
+      case Cause::program_error:
+      case Cause::disk_full:
+        break;
     }
-    if (const auto knobs = policies::step(situation.knobs, Role::loader_workers)) {
-      return with_knobs(restart("trying fewer loader workers"), situation, *knobs);
-    }
+    return on_error();
   }
-  return on_error(situation);
+
+ private:
+  [[nodiscard]] Decision restart_with(const Knobs& knobs, std::string reason) const {
+    return {.changes = policies::changes_between(situation_.knobs, knobs), .reason = std::move(reason)};
+  }
+
+  [[nodiscard]] bool happened_before() const {
+    return std::ranges::any_of(policies::since_start(situation_),
+                               [&](const PastFailure& failure) { return failure.diagnosis.cause == now_.cause; });
+  }
+
+  /// The streak's failures that call for the same remedies as the present one.
+  [[nodiscard]] std::vector<Trial> memory_trials() const {
+    return policies::trials(situation_, [&](const Diagnosis& past) {
+      return (is_memory(past.cause) || past.cause == Cause::killed) &&
+             (past.cause == Cause::device_memory) == (now_.cause == Cause::device_memory) &&
+             (past.phase == Phase::eval) == (now_.phase == Phase::eval);
+    });
+  }
+
+  [[nodiscard]] std::optional<Decision> climb(const std::vector<Trial>& failed, const std::string& why) const {
+    const bool last_chance = situation_.restarts_left == 1 && failed.size() >= failures_before_last_chance;
+    const auto remedy = policies::next_memory_remedy(failed, restrictions_, last_chance);
+    if (!remedy) return std::nullopt;
+    return restart_with(remedy->knobs, why + "trying " + remedy->description);
+  }
+
+  /// Why the memory search has nothing left to try, where that is not for a lack of knobs.
+  [[nodiscard]] std::optional<std::string> obstacle(const std::vector<Trial>& failed) const {
+    if (const auto forbidden = policies::next_memory_remedy(failed, {.breakages = restrictions_.breakages})) {
+      const auto risks = policies::result_changes(failed.front().knobs, forbidden->knobs);
+      if (!risks.empty()) return "--keep-recipe forbids the next remedy, " + risks.front().text();
+    }
+    if (restrictions_.breakages.empty()) return std::nullopt;
+    const Breakage& last = restrictions_.breakages.back();
+    if (last.is_present) return "no other remedy is left";
+    return fmt::format("no remedy is left, since {} brought an error of its own ({})", last.change, last.error);
+  }
+
+  [[nodiscard]] Decision on_memory() const {
+    const auto failed = memory_trials();
+    const bool repeated = failed.size() > 1;
+    const auto last_step = repeated ? failed[failed.size() - 2].diagnosis.step : std::nullopt;
+    if (now_.memory.leak && (!repeated || (last_step && now_.step > last_step))) {
+      return restart("memory grew steadily, as in a leak, which a restart clears");
+    }
+    if (auto decision = climb(failed, repeated ? "still out of memory: " : "")) return *decision;
+    const auto why = obstacle(failed);
+    if (!repeated && !policies::same_wall(situation_))
+      return restart(why.value_or("no knob can lower its memory") + "; trying once more");
+    const bool adapted = failed.front().knobs != situation_.knobs;
+    return give_up(why.value_or(adapted ? "it runs out of memory with every knob at its floor"
+                                        : "no knob is left that could lower its memory; --knob can name one"));
+  }
+
+  /// One step of the memory search, for a death that may have been for memory or may have been somebody's `kill`.
+  /// Ranks are too much to lose over such a guess.
+  [[nodiscard]] std::optional<Decision> presume_memory(bool keep_recipe) const {
+    Restrictions restrictions = restrictions_;
+    restrictions.keep_recipe |= keep_recipe;
+    const auto remedy = policies::next_memory_remedy({{now_, situation_.knobs}}, restrictions);
+    if (!remedy || remedy->cuts_ranks) return std::nullopt;
+    return restart_with(remedy->knobs, "in case it was memory, trying " + remedy->description);
+  }
+
+  [[nodiscard]] Decision on_first_unexplained_death() const {
+    const bool presumed_before = std::ranges::any_of(situation_.history, [](const PastFailure& failure) {
+      const Cause cause = failure.diagnosis.cause;
+      return (cause == Cause::killed || cause == Cause::native_crash) && failure.decision.action == Action::restart &&
+             !failure.decision.changes.empty();
+    });
+    if (presumed_before && situation_.made_progress) return restart("it had made progress, so nothing more is changed");
+    return presume_memory(!was_near_limit(now_.memory)).value_or(restart("trying again unchanged"));
+  }
+
+  [[nodiscard]] Decision on_kill() const {
+    const auto failed = memory_trials();
+    if (failed.size() == 1) return on_first_unexplained_death();
+    return climb(failed, "killed again with no progress: ").value_or(restart("trying again unchanged"));
+  }
+
+  [[nodiscard]] Decision on_crash() const {
+    const auto crashes =
+        policies::trials(situation_, [](const Diagnosis& past) { return past.cause == Cause::native_crash; });
+    if (crashes.size() == 1) return on_first_unexplained_death();
+    const auto same =
+        std::ranges::count(crashes, now_.location, [](const Trial& trial) { return trial.diagnosis.location; });
+    if (same == 1) return restart("it crashed in another place; trying again unchanged");
+
+    const Knobs& own = crashes.front().knobs;
+    const Knobs alone = restrictions_.exhaust(own, Role::ranks);
+    // The first crash may have got no remedy, for fear of changing results. The second is evidence enough. But unless
+    // it is known to come after start-up, the ranks are the better suspect.
+    const bool untried = std::cmp_equal(std::ranges::count(crashes, own, &Trial::knobs), crashes.size());
+    const bool under_way = now_.phase != Phase::startup && now_.phase != Phase::unknown;
+    if (untried && (under_way || alone == own)) {
+      if (auto decision = presume_memory(false)) return *decision;
+    }
+    if (std::ranges::count(crashes, alone, &Trial::knobs) == 0) {
+      return restart_with(alone, "the same crash again: trying as few ranks as possible");
+    }
+    return give_up("it crashes in the same way each time");
+  }
+
+  [[nodiscard]] Decision on_error() const {
+    if (now_.transient) {
+      const auto retries = std::ranges::count_if(policies::streak(situation_),
+                                                 [](const PastFailure& past) { return past.diagnosis.transient; });
+      if (retries < transient_retries) return restart("the error came from outside the program; trying again");
+      return give_up("the error comes from outside the program, and has not passed yet");
+    }
+    if (policies::same_wall(situation_)) return give_up("it failed in the same way again");
+    if (situation_.made_progress) return restart("it had made progress, so the error may pass; trying once more");
+    return give_up("it failed with an error before making any progress");
+  }
+
+  [[nodiscard]] std::optional<Knobs> allowed_step(Role role) const {
+    auto knobs = situation_.adapt ? policies::step(situation_.knobs, role) : std::nullopt;
+    return knobs && restrictions_.allow(situation_.knobs, *knobs) ? knobs : std::nullopt;
+  }
+
+  [[nodiscard]] Decision on_exhausted_resource() const {
+    if (const auto knobs = allowed_step(Role::open_files); knobs && now_.cause == Cause::file_limit)
+      return restart_with(*knobs, "raising the limit on open files");
+    if (const auto knobs = allowed_step(Role::loader_workers))
+      return restart_with(*knobs, "trying fewer loader workers");
+    return on_error();
+  }
+
+  const Situation& situation_;
+  const Diagnosis& now_;
+  Restrictions restrictions_;
+};
+
+/// The last remedy has brought a new error. So the failure that it was for is decided again, without that remedy.
+Decision undo_remedy(const Situation& situation, std::vector<Breakage> breakages) {
+  const Breakage breakage = breakages.back();
+  // One rank is the last remedy, and the plainest way to run: an error there is a bug that the kills had hidden.
+  const auto is_one_rank = [](const Knob& knob) { return knob.role == Role::ranks && knob.value == 1; };
+  if (std::ranges::any_of(breakage.lowered, is_one_rank))
+    return give_up(fmt::format("on one rank ({}) it fails with an error of its own", breakage.change));
+
+  const PastFailure& remedied = situation.history[breakage.remedied];
+  Situation again = situation;
+  again.diagnosis = remedied.diagnosis;
+  again.made_progress = remedied.made_progress;
+  again.knobs = policies::with_changes(situation.knobs, policies::changes_between(situation.knobs, remedied.knobs));
+  again.history.resize(breakage.remedied);
+  Decision decision = Responses(again, std::move(breakages)).decide();
+  decision.changes = policies::changes_between(situation.knobs, policies::with_changes(again.knobs, decision.changes));
+  decision.reason = fmt::format("the error came right after {}, so that is undone; as for the failure before ({}), {}",
+                                breakage.change, remedied.diagnosis.summary, decision.reason);
+  return decision;
 }
 
 }  // namespace
 
 Decision default_policy(const Situation& situation) {
-  const Decision unchanged = restart("trying again unchanged");
-  switch (situation.diagnosis.cause) {
-    case Cause::device_memory:
-    case Cause::host_memory:
-      return situation.adapt ? on_memory(situation) : unchanged;
-    case Cause::killed:
-      return situation.adapt ? on_kill(situation) : unchanged;
-    case Cause::native_crash:
-      return situation.adapt ? on_crash(situation) : unchanged;
-    case Cause::shared_memory:
-    case Cause::file_limit:
-      return on_exhausted_resource(situation);
-    case Cause::hang:
-    case Cause::peer_lost:
-    case Cause::port_in_use:
-      return restart("trying again unchanged, on a fresh port");
-    case Cause::bad_checkpoint:
-      return {.roll_back = true, .reason = "going back to the checkpoint before it"};
-    case Cause::diverged:
-      if (happened_before(situation)) return give_up("it diverged again after going back to a good step");
-      return {.roll_back = true, .reason = "going back to a good step, once"};
-    case Cause::preempted:
-      return {.action = Action::requeue, .reason = "it was preempted; run the same command to carry on"};
-    case Cause::hardware:
-      if (!happened_before(situation)) return restart("the fault may pass; trying once more");
-      return {.action = Action::requeue, .reason = "the hardware failed again; run the same command on another node"};
-    case Cause::program_error:
-    case Cause::disk_full:
-      break;
-  }
-  return on_error(situation);
+  auto breakages = policies::find_breakages(situation);
+  if (situation.adapt && !breakages.empty() && breakages.back().is_present)
+    return undo_remedy(situation, std::move(breakages));
+  return Responses(situation, std::move(breakages)).decide();
 }
 
 }  // namespace supervise

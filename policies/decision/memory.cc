@@ -1,11 +1,14 @@
-// Each role is a ladder, whose rungs are ever smaller values. The search has three rounds:
-//   1. each ladder in turn, for as long as it shows promise, undoing those that did not help;
-//   2. the rest of each ladder that was left early, from the user's own values;
-//   3. everything at its floor.
+// Each role is a ladder, whose rungs are ever smaller values. The search has four rounds:
+//   1. each ladder that keeps the recipe in turn, for as long as it shows promise, undoing those that did not help;
+//   2. the same with all the ladders, which passes over the rungs that have failed;
+//   3. the rest of each ladder that was left early, from the user's own values;
+//   4. everything at its floor.
 #include "policies/decision/memory.h"
 
 #include <algorithm>
 #include <utility>
+
+#include "policies/decision/recipe.h"
 
 namespace supervise::policies {
 namespace {
@@ -18,12 +21,22 @@ constexpr std::uint64_t largest_credible_factor = 16;
 /// Processes always hold memory, so cutting them is never in vain. Whether a batch or a cap matters is a guess.
 bool always_helps(Role role) { return role == Role::loader_workers || role == Role::ranks || role == Role::slots; }
 
-/// `memory` is that of the first failure, when the slots were still held.
-std::vector<Role> ladders(const Diagnosis& diagnosis, const MemoryFacts& memory) {
+/// A trainer that offers no knob for its evaluation most likely evaluates with its training batch, as YOLO does. A
+/// Worker's micro-batch is known to serve training alone.
+bool may_evaluate_with_training_batch(const Knobs& knobs) {
+  return std::ranges::none_of(knobs, [](const Knob& knob) {
+    return knob.role == Role::eval_batch || knob.role == Role::local_eval || knob.keeps_global_batch;
+  });
+}
+
+/// `first` is the first failure, when the slots were still held.
+std::vector<Role> ladders(const Diagnosis& diagnosis, const Trial& first) {
+  const MemoryFacts& memory = first.diagnosis.memory;
   std::vector roles{Role::batch, Role::cap};
   if (diagnosis.phase == Phase::eval) {
     roles = diagnosis.memory.in_gather ? std::vector{Role::local_eval, Role::eval_batch, Role::cap}
                                        : std::vector{Role::eval_batch, Role::local_eval, Role::cap};
+    if (!diagnosis.memory.in_gather && may_evaluate_with_training_batch(first.knobs)) roles.push_back(Role::batch);
   }
   if (diagnosis.cause == Cause::device_memory) return roles;
 
@@ -42,34 +55,31 @@ std::int64_t factor_from(const MemoryFacts& memory) {
   return factor > largest_credible_factor ? 2 : static_cast<std::int64_t>(factor);
 }
 
-bool needs_as_much(const Knob& knob, const Knob& other) {
-  if (knob.role == Role::accumulation || knob.role == Role::open_files) return true;
-  if (knob.role == Role::local_eval) return knob.value.value_or(0) <= other.value.value_or(0);
-  return !knob.value || (other.value && *knob.value >= *other.value);
-}
-
-std::vector<Knobs> rungs(const Knobs& from, Role role, const MemoryFacts& memory) {
-  std::vector<Knobs> found;
-  const bool is_batch = role == Role::batch || role == Role::eval_batch;
-  for (auto next = step(from, role, is_batch ? factor_from(memory) : 2); next; next = step(*next, role)) {
-    found.push_back(*next);
-  }
-  // Restarts are few, and the ranks are still to come: half the workers, then none.
-  if (role == Role::loader_workers && found.size() > 2) found.erase(found.begin() + 1, found.end() - 1);
-  return found;
-}
-
 class Search {
  public:
-  explicit Search(const std::vector<Trial>& failed)
-      : failed_(failed), start_(failed.front()), roles_(ladders(failed.back().diagnosis, start_.diagnosis.memory)) {}
+  Search(const std::vector<Trial>& failed, Restrictions restrictions)
+      : failed_(failed),
+        start_(failed.front()),
+        restrictions_(std::move(restrictions)),
+        roles_(ladders(failed.back().diagnosis, start_)) {}
+
+  /// Round 1, less what the evidence speaks against: a smaller eval batch does not shrink a gather, and a refused
+  /// request was not made by the loader's workers.
+  [[nodiscard]] std::optional<Remedy> recipe_keeping_ones() const {
+    if (failed_.back().diagnosis.memory.in_gather) return std::nullopt;
+    Search cautious = *this;
+    cautious.restrictions_.keep_recipe = true;
+    std::erase(cautious.roles_, Role::ranks);
+    if (start_.diagnosis.memory.requested) std::erase(cautious.roles_, Role::loader_workers);
+    return cautious.each_in_turn();
+  }
 
   [[nodiscard]] std::optional<Remedy> each_in_turn() const {
     Knobs kept = start_.knobs;
     for (const Role role : roles_) {
       auto requested = start_.diagnosis.memory.requested;
       int blind = 0;
-      for (const auto& rung : rungs(kept, role, start_.diagnosis.memory)) {
+      for (const auto& rung : rungs(kept, role)) {
         const Trial* const trial = ruling_out(rung);
         if (trial == nullptr) return remedy(rung, role);
         const auto before = std::exchange(requested, trial->diagnosis.memory.requested);
@@ -85,9 +95,9 @@ class Search {
 
   [[nodiscard]] std::optional<Remedy> rest_of_each() const {
     // Slots cost the user least, so they stay dropped.
-    const Knobs from = roles_.front() == Role::slots ? exhaust(start_.knobs, Role::slots) : start_.knobs;
+    const Knobs from = roles_.front() == Role::slots ? restrictions_.exhaust(start_.knobs, Role::slots) : start_.knobs;
     for (const Role role : roles_) {
-      for (const auto& rung : rungs(from, role, start_.diagnosis.memory)) {
+      for (const auto& rung : rungs(from, role)) {
         if (ruling_out(rung) == nullptr) return remedy(rung, role);
       }
     }
@@ -96,13 +106,26 @@ class Search {
 
   [[nodiscard]] std::optional<Remedy> all_at_once() const {
     Knobs knobs = start_.knobs;
-    for (const Role role : roles_) knobs = exhaust(std::move(knobs), role);
+    for (const Role role : roles_) knobs = restrictions_.exhaust(std::move(knobs), role);
     if (ruling_out(knobs) != nullptr) return std::nullopt;
     return Remedy{std::move(knobs), "every remedy at once", true};
   }
 
  private:
   static Remedy remedy(const Knobs& knobs, Role role) { return {knobs, describe_remedy(role), role == Role::ranks}; }
+
+  [[nodiscard]] std::vector<Knobs> rungs(const Knobs& from, Role role) const {
+    std::vector<Knobs> found;
+    const bool is_batch = role == Role::batch || role == Role::eval_batch;
+    for (auto next = step(from, role, is_batch ? factor_from(start_.diagnosis.memory) : 2); next;
+         next = step(*next, role)) {
+      found.push_back(*next);
+    }
+    // Restarts are few, and the ranks are still to come: half the workers, then as few as possible.
+    if (role == Role::loader_workers && found.size() > 2) found.erase(found.begin() + 1, found.end() - 1);
+    std::erase_if(found, [&](const Knobs& rung) { return !restrictions_.allow(from, rung); });
+    return found;
+  }
 
   /// The first failure that shows that these knobs would fail too.
   [[nodiscard]] const Trial* ruling_out(const Knobs& knobs) const {
@@ -113,10 +136,21 @@ class Search {
 
   const std::vector<Trial>& failed_;
   const Trial& start_;
+  Restrictions restrictions_;
   std::vector<Role> roles_;
 };
 
 }  // namespace
+
+bool Restrictions::allow(const Knobs& from, const Knobs& to) const {
+  const auto breaks = [&](const Breakage& breakage) { return breakage.recurs_with(to) && !breakage.recurs_with(from); };
+  return (!keep_recipe || keeps_recipe(from, to)) && std::ranges::none_of(breakages, breaks);
+}
+
+Knobs Restrictions::exhaust(Knobs knobs, Role role) const {
+  for (auto next = step(knobs, role); next && allow(knobs, *next); next = step(knobs, role)) knobs = *next;
+  return knobs;
+}
 
 std::string describe_remedy(Role role) {
   switch (role) {
@@ -137,9 +171,11 @@ std::string describe_remedy(Role role) {
   }
 }
 
-std::optional<Remedy> next_memory_remedy(const std::vector<Trial>& failed, bool last_chance) {
-  const Search search(failed);
+std::optional<Remedy> next_memory_remedy(const std::vector<Trial>& failed, const Restrictions& restrictions,
+                                         bool last_chance) {
+  const Search search(failed, restrictions);
   if (!last_chance) {
+    if (auto remedy = search.recipe_keeping_ones()) return remedy;
     if (auto remedy = search.each_in_turn()) return remedy;
     if (auto remedy = search.rest_of_each()) return remedy;
   }

@@ -10,6 +10,10 @@
 
 namespace supervise::policies {
 
+/// Why fewer ranks can change the results of a trainer that is seen only from outside.
+constexpr const char* wrapped_ranks_caveat =
+    "the trainer may derive its batch or its schedule from the number of ranks";
+
 /// A knob whose new value can change the results of a run.
 struct ResultChange {
   std::string knob;

@@ -94,11 +94,6 @@ std::optional<Knobs> step(Knobs knobs, Role role, std::int64_t factor) {
   return knobs;
 }
 
-Knobs exhaust(Knobs knobs, Role role) {
-  while (auto next = step(knobs, role)) knobs = std::move(*next);
-  return knobs;
-}
-
 std::optional<Knobs> for_other_nodes(Knobs knobs, std::int64_t planned, std::int64_t nodes) {
   const auto accumulation = std::ranges::find(knobs, Role::accumulation, &Knob::role);
   const bool accumulates = accumulation != knobs.end();
@@ -123,6 +118,20 @@ bool keeps_global_batch(const Knobs& knobs) {
 const Knob* find_knob(const Knobs& knobs, std::string_view name) {
   const auto found = std::ranges::find(knobs, name, &Knob::name);
   return found == knobs.end() ? nullptr : &*found;
+}
+
+bool needs_as_much(const Knob& knob, const Knob& other) {
+  if (knob.role == Role::accumulation || knob.role == Role::open_files) return true;
+  if (knob.role == Role::local_eval) return knob.value.value_or(0) <= other.value.value_or(0);
+  return !knob.value || (other.value && *knob.value >= *other.value);
+}
+
+Knobs with_changes(Knobs knobs, const std::vector<Change>& changes) {
+  for (const auto& change : changes) {
+    const auto knob = std::ranges::find(knobs, change.knob, &Knob::name);
+    if (knob != knobs.end()) knob->value = change.value;
+  }
+  return knobs;
 }
 
 std::vector<Change> changes_between(const Knobs& before, const Knobs& after) {

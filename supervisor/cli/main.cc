@@ -42,7 +42,7 @@ std::string describe_kept_knobs(const std::vector<std::string>& command, const O
   history.apply(event::Started{.knobs = knobs.given()});
   if (history.adapted.empty()) return "";
   return fmt::format("note: without --fresh, this resumes the run in {}, and keeps its adapted {}\n", run_dir.string(),
-                     describe(history.adapted));
+                     describe_knobs(history));
 }
 
 int execute(const Supervise& request) {

@@ -20,6 +20,7 @@ constexpr Duration log_period = 10s;
 std::string status_json(const Standing& standing) {
   const History& history = standing.history();
   const Live live = standing.live.value_or(Live{});
+  const std::vector<std::string> result_changes = history.result_changes();
   json::Json failures = json::Json::array();
   for (const PastFailure& failure : history.failures) failures.push_back(json::encode(failure.diagnosis));
   return json::dump({{"state", to_string(standing.state)},
@@ -35,7 +36,10 @@ std::string status_json(const Standing& standing) {
                      {"attempt", history.attempt},
                      {"restarts", history.restarts},
                      {"failures", failures},
-                     {"knobs", json::encode(history.adapted)}}) +
+                     {"knobs", json::encode(history.adapted)},
+                     {"mode", history.linked ? "linked" : "wrapped"},
+                     {"changes_results", !result_changes.empty()},
+                     {"result_changes", result_changes}}) +
          '\n';
 }
 

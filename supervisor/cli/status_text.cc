@@ -100,7 +100,9 @@ std::string status_table(const Standing& standing, const Painter& paint) {
   row("memory", memory(standing), tight ? Colour::yellow : Colour::none);
   row("saved", saved(standing));
   row("restarts", std::to_string(history.restarts));
-  row("knobs", describe(history.adapted));
+  row("knobs", describe_knobs(history));
+  for (const std::string& change : history.result_changes())
+    row("caution", "can change results: " + change, Colour::yellow);
   const std::size_t count = history.failures.size();
   if (count > most_failures) row("in all", fmt::format("{}; the last {}:", describe_failures(history), most_failures));
   for (std::size_t i = count - std::min(count, most_failures); i < count; ++i) {
@@ -121,7 +123,8 @@ std::string status_line(const Standing& standing) {
   const auto labelled = [](const char* label, const std::string& value) { return value.empty() ? "" : label + value; };
   return policies::printable(
       joined({state(standing), labelled("step ", step(standing)), speed(standing),
-              labelled("memory ", memory(standing)), saved(standing), counted(standing.history().restarts, "restart")},
+              labelled("memory ", memory(standing)), saved(standing), counted(standing.history().restarts, "restart"),
+              standing.history().result_changes().empty() ? "" : "a remedy can change results"},
              "; "),
       1000);
 }

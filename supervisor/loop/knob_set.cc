@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "policies/decision/recipe.h"
 #include "policies/decision/remedies.h"
 #include "supervisor/base/units.h"
 
@@ -25,6 +26,15 @@ bool has_moved(const History& history) { return history.started->nodes != histor
 
 bool keeps_own_global_batch(const History& history) {
   return history.linked && std::ranges::any_of(history.linked->knobs, &Knob::keeps_global_batch);
+}
+
+/// Why fewer ranks can change results, or nothing if they cannot. Only a Worker can vouch for them: from outside, we
+/// cannot see whether the trainer derives its accumulation, its learning rate or its schedule from their number.
+std::optional<std::string> caveat_for_ranks(const History& history) {
+  if (!keeps_own_global_batch(history)) return policies::wrapped_ranks_caveat;
+  const auto risky = std::ranges::find_if(
+      history.linked->knobs, [](const Knob& knob) { return knob.role == Role::batch && knob.changes_results; });
+  return risky == history.linked->knobs.end() ? std::nullopt : std::optional(risky->caveat);
 }
 
 std::vector<Knob> adapt(std::vector<Knob> knobs, const History& history) {
@@ -49,9 +59,15 @@ std::vector<Knob> KnobSet::given() const {
 std::vector<Knob> KnobSet::unadapted(const History& history) const {
   std::vector<Knob> knobs = given();
   const bool resizable = sources_.allows_fewer_ranks && (!history.linked || history.linked->resizable);
-  // The knob stays, since the global batch depends on it.
+  const auto caveat = caveat_for_ranks(history);
   for (Knob& knob : knobs) {
-    if (knob.role == Role::ranks && knob.value && !resizable) knob.floor = *knob.value;
+    if (knob.role != Role::ranks) continue;
+    // The knob stays, since the global batch depends on it.
+    if (knob.value && !resizable) knob.floor = *knob.value;
+    if (caveat && !knob.changes_results) {
+      knob.changes_results = true;
+      knob.caveat = *caveat;
+    }
   }
   if (history.linked) {
     for (const Knob& declared : history.linked->knobs) {
@@ -82,13 +98,14 @@ std::optional<std::string> KnobSet::describe_move(const History& history) const 
   if (!has_moved(history)) return std::nullopt;
   const std::string move = fmt::format("the run began on {} and is now on {}", counted(history.planned_nodes, "node"),
                                        history.started->nodes);
-  if (keeps_own_global_batch(history)) return move + ", with the same global batch";
+  const auto caveat = caveat_for_ranks(history);
+  std::string text = move + ", with the same global batch" + (caveat ? " (can change results: " + *caveat + ")" : "");
+  if (keeps_own_global_batch(history)) return text;
   const std::vector<Knob> before = for_planned_nodes(history);
   const auto changes = policies::changes_between(before, for_launch(history));
   // The command has changed, so its Worker has yet to say what it offers.
   if (changes.empty() && history.newest && !history.linked) return move + "; a Sampler or an adapter keeps its batch";
   if (changes.empty()) return move + ": THE GLOBAL BATCH CHANGES, since no batch or accumulation knob can keep it";
-  std::string text = move + ", with the same global batch";
   for (const Change& change : changes) {
     text += fmt::format("\n  {}: {} -> {}", change.knob, policies::find_knob(before, change.knob)->value.value_or(1),
                         change.value.value_or(1));

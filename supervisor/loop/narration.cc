@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "policies/decision/decide.h"
+#include "policies/decision/recipe.h"
 #include "supervisor/base/units.h"
 
 namespace supervise::supervisor {
@@ -26,16 +27,23 @@ std::string_view fate(const Diagnosis& diagnosis) {
   return killed || diagnosis.cause == Cause::killed ? "was killed" : "failed";
 }
 
-std::string_view fidelity(const History& history, const PastFailure& failure) {
-  if (history.linked && !history.linked->inexact.empty()) return history.linked->inexact;
+/// How a Worker's resume compares with a run that had not failed.
+std::string fidelity(const History& history, const PastFailure& failure) {
   const std::vector<Knob> after = policies::with_changes(failure.knobs, failure.decision.changes);
   const auto changed = [&](Role role) {
     return !std::ranges::equal(failure.knobs, after,
                                [&](const Knob& a, const Knob& b) { return a.role != role || a == b; });
   };
+  const auto bears_on_training = [&](const policies::ResultChange& change) {
+    const Role role = policies::find_knob(after, change.knob)->role;
+    return role != Role::local_eval && role != Role::eval_batch;
+  };
   const bool regrouped = changed(Role::batch) || changed(Role::ranks);
-  if (!regrouped) return changed(Role::cap) || changed(Role::loader_workers) ? "same samples" : "exact";
-  return std::ranges::any_of(after, &Knob::keeps_global_batch) ? "same samples" : "data may be replayed";
+  if (regrouped && std::ranges::none_of(after, &Knob::keeps_global_batch)) return "data may be replayed";
+  if (std::ranges::any_of(policies::result_changes(failure.knobs, after), bears_on_training))
+    return "with a remedy that can change results";
+  if (history.linked && !history.linked->inexact.empty()) return history.linked->inexact;
+  return regrouped || changed(Role::cap) || changed(Role::loader_workers) ? "same samples" : "exact";
 }
 
 }  // namespace
@@ -85,10 +93,20 @@ std::string describe(const Adapted& adapted) {
   return fmt::format("{}", fmt::join(settings, ", "));
 }
 
+std::string describe_knobs(const History& history) {
+  Adapted labelled;
+  for (const auto& [name, value] : history.adapted) {
+    const Knob* const knob = policies::find_knob(history.remedies.own_knobs(), name);
+    labelled[knob != nullptr ? policies::label_of(*knob) : name] = value;
+  }
+  return describe(labelled);
+}
+
 std::string describe_finish(const History& history) {
   std::string line = history.newest ? fmt::format("finished at step {}", history.newest->step) : "finished";
   if (history.restarts > 0) line += " after " + counted(history.restarts, "restart");
-  if (!history.adapted.empty()) line += ", with " + describe(history.adapted);
+  if (!history.adapted.empty()) line += ", with " + describe_knobs(history);
+  if (!history.result_changes().empty()) line += " (can change results)";
   return history.newest || history.restarts > 0 ? line : "";
 }
 

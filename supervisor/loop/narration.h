@@ -28,6 +28,8 @@ std::string describe_ending(const PastFailure& failure, const std::string& logs)
 
 /// Such as "micro_batch=8, ranks=2".
 std::string describe(const Adapted& adapted);
+/// The same for the run's adapted knobs, under the names that the trainer has for them.
+std::string describe_knobs(const History& history);
 
 /// What a finished run survived. Empty if nothing happened to it.
 std::string describe_finish(const History& history);

@@ -1,12 +1,16 @@
 #include "supervisor/observe/event_command.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
+#include <iterator>
 
+#include "policies/decision/decide.h"
 #include "supervisor/base/json_fields.h"
 #include "supervisor/base/wall_time.h"
 #include "supervisor/loop/narration.h"
@@ -26,7 +30,13 @@ std::string message_for(Occasion occasion, const History& history) {
     return fmt::format("{}{}{}", to_string(ended.state), ended.reason.empty() ? "" : ": ", ended.reason);
   }
   const PastFailure& failure = history.failures.back();
-  if (occasion == Occasion::restart) return "restarting: " + failure.decision.reason;
+  if (occasion == Occasion::restart) {
+    std::vector<std::string> parts{"restarting: " + failure.decision.reason};
+    std::ranges::move(
+        policies::describe_changes(failure.knobs, policies::with_changes(failure.knobs, failure.decision.changes)),
+        std::back_inserter(parts));
+    return fmt::format("{}", fmt::join(parts, "; "));
+  }
   const std::string text = describe(failure.diagnosis);
   return text.substr(0, text.find('\n'));
 }
@@ -42,6 +52,7 @@ json::Json redacted(Diagnosis diagnosis, const Redactor& redactor) {
 std::string describe_event(Occasion occasion, const std::filesystem::path& run_dir, const History& history,
                            const Redactor& redactor) {
   constexpr std::array names{"failure", "restart", "finish"};
+  const std::vector<std::string> result_changes = history.result_changes();
   const bool ended = occasion == Occasion::finish;
   return json::dump({{"event", names.at(static_cast<std::size_t>(occasion))},
                      {"time", timestamp()},
@@ -54,6 +65,8 @@ std::string describe_event(Occasion occasion, const std::filesystem::path& run_d
                      {"attempt", history.attempt},
                      {"restarts", history.restarts},
                      {"knobs", json::encode(history.adapted)},
+                     {"changes_results", !result_changes.empty()},
+                     {"result_changes", result_changes},
                      {"failure", history.failures.empty() ? json::Json()
                                                           : redacted(history.failures.back().diagnosis, redactor)}}) +
          '\n';

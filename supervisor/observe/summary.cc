@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "policies/decision/recipe.h"
 #include "policies/decision/remedies.h"
 #include "policies/knobs/command_line.h"
 #include "policies/knobs/spelling.h"
@@ -42,7 +43,8 @@ class Settings {
 
   /// A Worker's knob has a flag only if the command shows one that it seems to come from.
   void add_declared(const Knob& knob, std::int64_t value) {
-    const auto named = std::ranges::find(line_.options(), policies::plain_name(knob.name),
+    const std::string& label = policies::label_of(knob);
+    const auto named = std::ranges::find(line_.options(), policies::plain_name(label),
                                          [](const auto& option) { return policies::plain_name(option.name); });
     const auto alike = std::ranges::find_if(given_, [&](const Knob& other) {
       return other.role == knob.role && other.role != Role::cap && other.value == knob.value;
@@ -51,11 +53,13 @@ class Settings {
       add_option(named->name, value);
     } else if (alike != given_.end()) {
       add(*alike, value);
-      if (knob.keeps_global_batch) words_.emplace_back("keep the global batch as it is");
     } else {
-      words_.push_back(knob.role == Role::local_eval ? fmt::format("turn on the trainer's {}", knob.name)
-                                                     : fmt::format("set the trainer's {} to {}", knob.name, value));
+      words_.push_back(knob.role == Role::local_eval ? fmt::format("turn on the trainer's {}", label)
+                                                     : fmt::format("set the trainer's {} to {}", label, value));
     }
+    // A Sampler's own micro_batch leaves the global batch alone. A framework's setting is a factor of it.
+    const bool is_own = knob.label.empty() && (named != line_.options().end() || alike == given_.end());
+    if (knob.keeps_global_batch && !is_own) words_.emplace_back("keep the global batch as it is");
   }
 
   [[nodiscard]] std::string text() const {
@@ -125,10 +129,14 @@ std::string describe_next_time(const History& history) {
     const Knob* declared = history.linked ? policies::find_knob(history.linked->knobs, knob.name) : nullptr;
     declared != nullptr ? settings.add_declared(*declared, *adapted->second) : settings.add(knob, *adapted->second);
   }
-  const std::string text = settings.text();
-  // A kill with no evidence is only presumed to be for memory.
+  std::string text = settings.text();
+  const RemedyRecord& remedies = history.remedies;
+  if (!text.empty() && !policies::keeps_recipe(remedies.own_knobs(), remedies.knobs_with(history.adapted)))
+    text += " (can change results)";
+  // A kill or a crash with no evidence is only presumed to be for memory.
   const bool presumed = std::ranges::all_of(history.failures, [](const PastFailure& failure) {
-    return failure.decision.changes.empty() || failure.diagnosis.cause == Cause::killed;
+    return failure.decision.changes.empty() || failure.diagnosis.cause == Cause::killed ||
+           failure.diagnosis.cause == Cause::native_crash;
   });
   return presumed && !text.empty() ? "if the cause was memory, " + text : text;
 }
@@ -137,9 +145,10 @@ std::string closing_summary(const History& history, const RunRecord& record) {
   if (history.restarts == 0) return "";
   const std::string next_time = describe_next_time(history);
   const char* verb = std::cmp_greater(history.failures.size(), history.restarts) ? "met" : "survived";
-  return fmt::format("{} {}\n  cost: {}{}", verb, describe_failures(history),
-                     describe_cost(record, account_for(record)),
-                     next_time.empty() ? "" : "\n  next time: " + next_time);
+  std::string text =
+      fmt::format("{} {}\n  cost: {}", verb, describe_failures(history), describe_cost(record, account_for(record)));
+  for (const std::string& change : history.result_changes()) text += "\n  can change results: " + change;
+  return next_time.empty() ? text : text + "\n  next time: " + next_time;
 }
 
 }  // namespace supervise::supervisor

@@ -110,7 +110,8 @@ std::string heading(const Subject& run) {
   // What was tried in vain is no advice.
   const std::string next_time = failed ? "" : describe_next_time(history);
   callout("running",
-          next_time.empty() ? "Adapted:" : "Next time:", next_time.empty() ? describe(history.adapted) : next_time);
+          next_time.empty() ? "Adapted:" : "Next time:", next_time.empty() ? describe_knobs(history) : next_time);
+  for (const std::string& change : history.result_changes()) callout("stopped", "Can change results:", change);
   return html;
 }
 

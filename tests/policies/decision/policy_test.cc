@@ -3,37 +3,11 @@
 #include <stdexcept>
 
 #include "policies/decision/remedies.h"
+#include "tests/policies/decision/samples.h"
 #include "tests/policies/decision/simulated_run.h"
 
 namespace supervise::policies {
 namespace {
-
-using Changes = std::vector<Change>;
-
-Knob batch(std::int64_t value) { return {"batch", Role::batch, value}; }
-Knob accumulation(std::int64_t value) { return {"accumulation", Role::accumulation, value}; }
-Knob ranks(std::int64_t value) { return {"ranks", Role::ranks, value}; }
-Knob workers(std::int64_t value) {
-  return {.name = "workers", .role = Role::loader_workers, .value = value, .floor = 0};
-}
-Knob micro_batch(std::int64_t value) {
-  return {.name = "micro_batch", .role = Role::batch, .value = value, .keeps_global_batch = true};
-}
-const Knob eval_batch{"eval_batch", Role::eval_batch, 8};
-const Knob local_eval{.name = "local_eval", .role = Role::local_eval, .value = 0, .floor = 0, .changes_results = true};
-const Knob spans{.name = "spans", .role = Role::cap, .first = 200, .floor = 25, .changes_results = true};
-const Knob slots{.name = "slots", .role = Role::slots, .value = 2, .floor = 0};
-
-const Diagnosis host{.cause = Cause::host_memory, .phase = Phase::train};
-const Diagnosis device{.cause = Cause::device_memory, .phase = Phase::train};
-const Diagnosis killed{.cause = Cause::killed, .phase = Phase::train};
-const Diagnosis crash{.cause = Cause::native_crash, .location = "fused.so"};
-
-Diagnosis with(Diagnosis diagnosis, const MemoryFacts& memory, Phase phase = Phase::train) {
-  diagnosis.memory = memory;
-  diagnosis.phase = phase;
-  return diagnosis;
-}
 
 TEST(MemoryPolicy, HalvesTheBatchAndKeepsTheGlobalOne) {
   SimulatedRun run{{batch(32), accumulation(1)}};
@@ -58,7 +32,7 @@ TEST(MemoryPolicy, SizesTheBatchFromTheRefusedRequest) {
 }
 
 TEST(MemoryPolicy, SetsEveryUnsetCapOnceTheBatchIsAtItsFloor) {
-  SimulatedRun run{{micro_batch(1), spans, {"pairs", Role::cap, {}, 50}, workers(8), slots}};
+  SimulatedRun run{{micro_batch(1), spans, {"pairs", Role::cap, {}, 50}, slots}};
   EXPECT_EQ(run.fail(with(host, {.used = 1000, .slots = 10}), true).changes, (Changes{{"spans", 200}, {"pairs", 50}}));
   EXPECT_EQ(run.fail(host).changes, (Changes{{"spans", 100}, {"pairs", 25}}));
 }
@@ -169,7 +143,8 @@ TEST(OtherCauses, GetTheirDocumentedResponses) {
   };
   using enum Action;
   EXPECT_EQ(twice(Cause::hang, false), std::tuple(restart, false, restart));
-  EXPECT_EQ(twice(Cause::bad_checkpoint, false), std::tuple(restart, true, restart));
+  EXPECT_EQ(twice(Cause::bad_checkpoint, true), std::tuple(restart, true, restart));
+  EXPECT_EQ(twice(Cause::bad_checkpoint, false), std::tuple(restart, true, give_up));
   EXPECT_EQ(twice(Cause::diverged, true), std::tuple(restart, true, give_up));
   EXPECT_EQ(twice(Cause::preempted, true), std::tuple(requeue, false, requeue));
   EXPECT_EQ(twice(Cause::hardware, false), std::tuple(restart, false, requeue));
@@ -205,8 +180,9 @@ TEST(DescribeChanges, NamesThoseThatCanChangeResults) {
   const std::vector before{batch(8), spans, local_eval};
   EXPECT_EQ(describe_changes(before, with_changes(before, {{"batch", 4}, {"spans", 200}, {"local_eval", 1}})),
             (std::vector<std::string>{"batch: 8 -> 4 (can change results: no accumulation knob keeps the global batch)",
-                                      "spans: none -> 200 (can change results)",
-                                      "local_eval: off -> on (can change results)"}));
+                                      "spans: none -> 200 (can change results: the cap may leave part of a sample out)",
+                                      "local_eval: off -> on (can change results: each rank evaluates only its own "
+                                      "share, which can change the metric)"}));
 }
 
 }  // namespace

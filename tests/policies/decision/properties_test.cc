@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "policies/decision/recipe.h"
 #include "tests/policies/decision/simulated_run.h"
 
 namespace supervise::policies {
@@ -73,6 +74,21 @@ TEST(AnyFailures, EndWithinTheLimitWhenThereIsNoProgress) {
   });
 }
 
+TEST(AnyFailures, ChangeNoResultUnderKeepRecipe) {
+  holds([] {
+    SimulatedRun run{.knobs = any_knobs(), .max_restarts = 30, .keep_recipe = true};
+    for (Knob& knob : run.knobs) knob.changes_results = knob.role != Role::accumulation && coin();
+    if (coin()) std::erase_if(run.knobs, [](const Knob& knob) { return knob.role == Role::accumulation; });
+    const auto start = run.knobs;
+    for (auto failures = between(1, 30); failures > 0; --failures) {
+      Diagnosis failure = any_failure(Cause::disk_full);
+      failure.summary = std::to_string(between(0, 5));
+      run.fail(failure, between(0, 3) == 0);
+      RC_ASSERT(keeps_recipe(start, run.knobs));
+    }
+  });
+}
+
 TEST(AnyMemoryFailure, EndsByItselfWithoutTryingTheSameKnobsTwice) {
   holds([] {
     SimulatedRun run{.knobs = any_knobs(), .max_restarts = 1000};
@@ -82,7 +98,8 @@ TEST(AnyMemoryFailure, EndsByItselfWithoutTryingTheSameKnobsTwice) {
       const auto earlier = std::ranges::count(run.history, run.knobs, &PastFailure::knobs);
       RC_ASSERT(earlier == 0 || run.history.size() == 1U);
       RC_ASSERT(run.history.size() < 60U);
-      RC_ASSERT(failure.phase != Phase::eval || run["batch"] == *run.history[0].knobs[0].value);
+      const bool has_eval_knob = find_knob(run.knobs, "eval_batch") != nullptr;
+      RC_ASSERT(failure.phase != Phase::eval || !has_eval_knob || run["batch"] == *run.history[0].knobs[0].value);
     }
   });
 }

@@ -14,9 +14,10 @@ struct SimulatedRun {
   bool adapt = true;
   Policy own = {};
   std::vector<PastFailure> history = {};
+  bool keep_recipe = false;
 
   Decision fail(const Diagnosis& diagnosis, bool made_progress = false) {
-    Decision decision = decide({diagnosis, made_progress, knobs, history, adapt}, max_restarts, own);
+    Decision decision = decide({diagnosis, made_progress, knobs, history, adapt, {}, keep_recipe}, max_restarts, own);
     history.push_back({diagnosis, made_progress, knobs, decision});
     knobs = with_changes(knobs, decision.changes);
     return decision;
