@@ -166,9 +166,9 @@ class Responses {
     const Knobs& own = crashes.front().knobs;
     const Knobs alone = restrictions_.exhaust(own, Role::ranks);
     // The first crash may have got no remedy, for fear of changing results. The second is evidence enough. But unless
-    // it is known to come after start-up, the ranks are the better suspect.
+    // the run is known to have got past its first step, the ranks are the better suspect.
     const bool untried = std::cmp_equal(std::ranges::count(crashes, own, &Trial::knobs), crashes.size());
-    const bool under_way = now_.phase != Phase::startup && now_.phase != Phase::unknown;
+    const bool under_way = now_.step > 0 || std::ranges::any_of(situation_.history, &PastFailure::made_progress);
     if (untried && (under_way || alone == own)) {
       if (auto decision = presume_memory(false)) return *decision;
     }
