@@ -111,9 +111,28 @@ void decode_enum(const std::string& name, Enum& value) {
   }
 }
 
+/// A path must come back byte for byte, but JSON's strings are UTF-8. Any other path is stored as an array of bytes.
+inline Json encode_path(const std::string& path) {
+  try {
+    static_cast<void>(Json(path).dump());
+    return path;
+  } catch (const Json::type_error&) {
+    return std::vector<unsigned char>(path.begin(), path.end());
+  }
+}
+
+inline std::string decode_path(const Json& source) {
+  if (!source.is_array()) return source.get<std::string>();
+  std::string path;
+  for (const Json& byte : source) path += static_cast<char>(byte.get_ref<const Json::number_unsigned_t&>());
+  return path;
+}
+
 template <typename T>
 Json encode(const T& value) {
-  if constexpr (std::is_arithmetic_v<T> || std::is_convertible_v<T, std::string>) {
+  if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    return encode_path(value.native());
+  } else if constexpr (std::is_arithmetic_v<T> || std::is_convertible_v<T, std::string>) {
     return value;
   } else if constexpr (std::is_enum_v<T>) {
     return to_string(value);
@@ -143,6 +162,8 @@ void decode(const Json& source, T& value) {
   if constexpr (std::is_arithmetic_v<T>) {
     // Converting a real number that is out of an integer's range is undefined.
     if (std::is_floating_point_v<T> || !source.is_number_float()) value = source.get<T>();
+  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    value = decode_path(source);
   } else if constexpr (std::is_convertible_v<T, std::string>) {
     value = source.get<std::string>();
   } else if constexpr (std::is_enum_v<T>) {

@@ -1,6 +1,7 @@
 #include "supervisor/loop/workers.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -10,6 +11,7 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr std::size_t most_knobs = 256;
+constexpr std::size_t max_inexact_reasons = 8;
 
 }  // namespace
 
@@ -45,9 +47,10 @@ void Workers::join(const from_rank::Hello& hello) {
 }
 
 void Workers::on_message(int rank, const FromRank& message, const Files& files) {
-  std::visit(Overloaded{[&](const from_rank::Declare& declare) {
-                          const bool known = std::ranges::count(declared_, declare.knob.name, &Knob::name) > 0;
-                          if (!known && declared_.size() < most_knobs) declared_.push_back(declare.knob);
+  std::visit(Overloaded{[&](const from_rank::Declare& declare) { on_declared(declare.knob); },
+                        [&](const from_rank::Inexact& inexact) {
+                          if (inexact_reasons_.size() < max_inexact_reasons) inexact_reasons_.insert(inexact.reason);
+                          if (restoring_) record_link(run_.history.linked->resizable);
                         },
                         [&](const from_rank::Ready&) {
                           restoring_ = true;
@@ -58,6 +61,7 @@ void Workers::on_message(int rank, const FromRank& message, const Files& files) 
                           if (!snapshots_.closed()) restorer_.on_loaded(rank, loaded);
                         },
                         [&](const from_rank::Measured& measured) {
+                          stepped_ |= rank == 0;
                           if (rank == 0 || !measured.resizable) record_link(measured.resizable);
                         },
                         [&](const from_rank::Metric& metric) { run_.record(metric); },
@@ -89,8 +93,21 @@ void Workers::on_alarm(const Problem& problem, std::optional<int> rank) const {
                            "seed on all; only state that is meant to differ should be tracked as per-rank"));
 }
 
+void Workers::on_declared(const Knob& knob) {
+  const auto known = std::ranges::find(declared_, knob.name, &Knob::name);
+  if (known == declared_.end()) {
+    if (declared_.size() < most_knobs) declared_.push_back(knob);
+  } else if (knob.changes_results && !known->changes_results) {
+    known->changes_results = true;
+    known->caveat = knob.caveat;
+    if (restoring_) record_link(run_.history.linked->resizable);
+  }
+}
+
 void Workers::record_link(bool resizable) {
-  const event::Linked link{declared_, resizable};
+  event::Linked link{declared_, resizable, fmt::format("{}", fmt::join(inexact_reasons_, "; "))};
+  // Some reasons show only in a step, so until there has been one, those of the last attempt stand.
+  if (link.inexact.empty() && !stepped_) link.inexact = run_.history.linked->inexact;
   if (run_.history.linked != link) run_.record(link);
 }
 

@@ -54,6 +54,7 @@ class Workers {
 
  private:
   void on_alarm(const Problem& problem, std::optional<int> rank) const;
+  void on_declared(const Knob& knob);
   void record_link(bool resizable);
 
   Run& run_;
@@ -65,7 +66,9 @@ class Workers {
   std::set<int> joined_;
   std::set<int> present_;
   std::vector<Knob> declared_;
+  std::set<std::string> inexact_reasons_;
   bool restoring_ = false;
+  bool stepped_ = false;
   std::optional<Loss> first_loss_;
 };
 

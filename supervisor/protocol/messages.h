@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -65,16 +66,20 @@ struct Hello {
   std::string token;
   int rank = 0;
   int ranks = 1;
+  std::string stage;                 ///< As in WorkerOptions.
+  std::vector<int> finished_stages;  ///< The indices of those that earlier Workers of this process have finished.
 
   void fields(auto& field) {
     field("version", version);
     field("token", token);
     field("rank", rank);
     field("ranks", ranks);
+    field("stage", stage);
+    field("finished_stages", finished_stages);
   }
 };
 
-/// Offers a knob, with the trainer's own value.
+/// Offers a knob, with the trainer's own value. It is sent again if the knob proves to change results.
 struct Declare {
   static constexpr const char* kind = "declare";
   Knob knob;
@@ -177,22 +182,36 @@ struct Diverged {
   void fields(auto& field) { field("evidence", evidence); }
 };
 
+/// A resume may differ from a run that was never stopped.
+struct Inexact {
+  static constexpr const char* kind = "inexact";
+  std::string reason;
+
+  void fields(auto& field) { field("reason", reason); }
+};
+
 }  // namespace from_rank
 
 using FromRank = std::variant<from_rank::Hello, from_rank::Declare, from_rank::Ready, from_rank::Loaded,
                               from_rank::Measured, from_rank::Want, from_rank::Copying, from_rank::Taken,
-                              from_rank::Metric, from_rank::Signalled, from_rank::Diverged>;
+                              from_rank::Metric, from_rank::Signalled, from_rank::Diverged, from_rank::Inexact>;
 
 namespace to_rank {
 
 struct Welcome {
   static constexpr const char* kind = "welcome";
-  std::string run_dir;
+  std::filesystem::path run_dir;
   Adapted adapted;
+  int stage = 0;                ///< The index of the Worker's stage. See run_dir/stages.h.
+  std::int64_t first_step = 0;  ///< The run's step at which that stage began.
+  bool superseded = false;      ///< As in Worker::superseded().
 
   void fields(auto& field) {
     field("run_dir", run_dir);
     field("adapted", adapted);
+    field("stage", stage);
+    field("first_step", first_step);
+    field("superseded", superseded);
   }
 };
 

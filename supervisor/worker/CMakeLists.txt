@@ -9,4 +9,5 @@ target_sources(supervise_worker PRIVATE
   sampler.cc
   stop_signals.cc
   supervised_link.cc
+  tracking_gaps.cc
   worker.cc)

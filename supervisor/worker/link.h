@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -16,6 +17,10 @@ struct Trainee {
   checkpoint::Place place;
   std::vector<checkpoint::Tracked> tracked;
   HeartbeatPage page;
+  // The Link sets these when it is made.
+  int stage = 0;
+  std::int64_t first_step = 0;  ///< Links count the steps of the whole run, and the trainer those of its stage.
+  bool superseded = false;
 
   [[nodiscard]] Pulse& pulse() const { return page.pulse(); }
   [[nodiscard]] std::int64_t step() const { return pulse().step.load(); }
@@ -31,13 +36,14 @@ class Link {
   virtual std::optional<std::int64_t> declare(const Knob& knob) = 0;
   /// Also sets the step in the pulse.
   virtual std::int64_t restore() = 0;
-  /// The pulse holds the new step. `sound` is false if its loss was not finite.
-  virtual void stepped(bool sound) = 0;
+  /// The pulse holds the new step. `sound` tells whether its loss was finite, and may wait for a GPU to do so.
+  virtual void stepped(const std::function<bool()>& sound) = 0;
   /// Any thread may call this one.
   virtual void fence() {}
   virtual void before_evaluation() = 0;
   virtual void report(const from_rank::Metric& metric) = 0;
   virtual void diverged(const std::string& evidence) = 0;
+  virtual void inexact(const std::string& /*reason*/) {}
   virtual bool stopping() = 0;
   /// Returns the exit code.
   virtual int finish() = 0;

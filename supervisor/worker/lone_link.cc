@@ -55,8 +55,8 @@ class LoneLink final : public Link {
     throw nothing_loads(directory_.name(), error.what());
   }
 
-  void stepped(bool sound) override {
-    if (sound && is_due()) save_or_warn();
+  void stepped(const std::function<bool()>& sound) override {
+    if (is_due() && sound()) save_or_warn();
   }
 
   void before_evaluation() override {

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "supervisor/worker/dealing.h"
+#include "supervisor/worker/trace.h"
 
 namespace supervise {
 
@@ -17,14 +18,28 @@ Sampler::Sampler(Worker& worker, const SamplerOptions& options) : worker_(&worke
   }
   // More than a rank's share would be a knob that does nothing when it is halved.
   const std::int64_t share = (options.global_batch + worker.ranks() - 1) / worker.ranks();
-  options_.micro_batch = worker.micro_batch(options.micro_batch == 0 ? share : std::min(options.micro_batch, share));
+  const std::int64_t wanted = options.micro_batch == 0 ? share : std::min(options.micro_batch, share);
+  SizeOptions knob{.floor = std::min(options.micro_batch_floor, wanted), .changes_results = options.changes_results};
+  if (!options.adapt_micro_batch) {
+    // The knob is still declared, since it tells the supervisor that the global batch is kept on fewer ranks too.
+    knob.floor = wanted;
+    if (knob.changes_results.empty()) knob.changes_results = "the Sampler's micro-batch is meant to stay as it is";
+  }
+  options_.micro_batch = worker.micro_batch(wanted, knob);
 }
 
 Batch Sampler::next() {
   worker_->epoch(epoch());
-  Batch batch = supervisor::deal(options_, position_, {worker_->rank(), worker_->ranks()});
+  Batch batch = peek(0);
+  supervisor::trace_samples(position_ / options_.global_batch + 1, worker_->rank(), batch);
   position_ += options_.global_batch;
   return batch;
+}
+
+Batch Sampler::peek(std::int64_t updates_ahead) const {
+  if (updates_ahead < 0) throw std::invalid_argument(fmt::format("Sampler::peek(): {} is negative", updates_ahead));
+  const std::int64_t position = position_ + updates_ahead * options_.global_batch;
+  return supervisor::deal(options_, position, {worker_->rank(), worker_->ranks()});
 }
 
 void Sampler::save(StateWriter& out) const {

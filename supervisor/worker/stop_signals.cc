@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <csignal>
 
+#include "supervisor/base/signals.h"
 #include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
@@ -40,7 +41,7 @@ StopSignals::StopSignals() : event_(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBL
   struct sigaction action{};
   action.sa_handler = note;
   action.sa_flags = SA_RESTART;
-  for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) {
+  for (const int signal : stop_requests) {
     if (is_handled_by(signal, SIG_DFL) && ::sigaction(signal, &action, nullptr) == 0) taken_.push_back(signal);
   }
 }

@@ -6,8 +6,8 @@
 
 namespace supervise::supervisor {
 
-/// While it lives, SIGTERM, SIGINT and SIGUSR1 are noted rather than fatal, unless the program handles them itself.
-/// A second SIGINT is fatal, and forked children die of all three as usual.
+/// While it lives, the signals in stop_requests are noted rather than fatal, unless the program handles them itself.
+/// A second SIGINT is fatal, and forked children die of them all as usual.
 class StopSignals {
  public:
   StopSignals();

@@ -1,6 +1,10 @@
 // The rank's half of the protocol in supervisor/protocol/messages.h.
+#include <stdio_ext.h>
+
+#include <array>
 #include <atomic>
 #include <condition_variable>
+#include <cstdio>
 #include <limits>
 #include <mutex>
 
@@ -24,6 +28,15 @@ std::int64_t read_halt() {
   return parse_integer<std::int64_t>(file ? read_tail(*file).value_or("") : "").value_or(never);
 }
 
+/// Our output is a pipe to the supervisor, so printf would hold lines back, and a kill would lose them.
+void flush_output_by_line() {
+  if (::__fbufsize(stdout) == 1) return;  // glibc reports that for a stream that the program has made unbuffered.
+  // Without a new buffer, glibc does not apply the mode in full to a stream that has been written to.
+  static std::array<char, BUFSIZ> buffer;
+  std::fflush(stdout);
+  std::setvbuf(stdout, buffer.data(), _IOLBF, buffer.size());
+}
+
 class SupervisedLink final : public Link {
  public:
   SupervisedLink(Trainee& trainee, const std::string& address, const std::filesystem::path& own_run_dir)
@@ -31,6 +44,7 @@ class SupervisedLink final : public Link {
         mailbox_(address, [this](const ToRank& message) { return handle_at_once(message); }),
         overlap_(trainee.place.ranks,
                  [this](const from_rank::Taken& taken, const checkpoint::Slot* slot) { deliver(taken, slot); }) {
+    flush_output_by_line();
     mailbox_.send(from_rank::Hello{protocol_version, environment(token_variable).value_or(""), trainee.place.rank,
                                    trainee.place.ranks},
                   {trainee.page.file()});
@@ -63,7 +77,7 @@ class SupervisedLink final : public Link {
     }
   }
 
-  void stepped(bool sound) override {
+  void stepped(const std::function<bool()>& sound) override {
     overlap_.on_step();
     // Optimizers create their state in the first update, so only now is its size known.
     if (share_bytes_ == 0) capture();
@@ -75,7 +89,7 @@ class SupervisedLink final : public Link {
       if (named_ && trainee_.step() >= named_->info.step) order = withdraw();
     }
     if (!order) return;
-    if (!sound || order->info.step != trainee_.step()) return miss(*order);
+    if (order->info.step != trainee_.step() || !sound()) return miss(*order);
     take(*order);
     if (order->then_stop) verdict_due_ = order->info.id.sequence;
   }
@@ -89,6 +103,7 @@ class SupervisedLink final : public Link {
 
   void report(const from_rank::Metric& metric) override { mailbox_.send(metric); }
   void diverged(const std::string& evidence) override { mailbox_.send(from_rank::Diverged{evidence}); }
+  void inexact(const std::string& reason) override { mailbox_.send(from_rank::Inexact{reason}); }
 
   bool stopping() override {
     // This cannot deadlock a collective: a peer either reaches the same step, or is past it and has cancelled.

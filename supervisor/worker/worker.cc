@@ -4,13 +4,17 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <set>
 #include <stdexcept>
+#include <utility>
 
 #include "supervisor/base/numbers.h"
 #include "supervisor/base/system.h"
 #include "supervisor/worker/crash_stack.h"
 #include "supervisor/worker/link.h"
+#include "supervisor/worker/tracking_gaps.h"
 
 namespace supervise {
 namespace {
@@ -18,6 +22,7 @@ namespace {
 // Mixed precision overflows now and then and skips those updates, so a few bad losses are no divergence.
 constexpr int bad_losses_to_diverge = 20;
 constexpr std::size_t longest_name = 200;
+constexpr std::size_t longest_reason = 500;
 
 std::atomic<pid_t> process_with_worker{0};
 
@@ -41,6 +46,11 @@ void check_name(std::string_view call, std::string_view name) {
   if (name.empty() || name.size() > longest_name) {
     throw std::invalid_argument(fmt::format("Worker::{}: a name must have 1 to {} bytes", call, longest_name));
   }
+}
+
+std::string checked_reason(std::string_view call, std::string_view reason) {
+  if (reason.empty()) throw std::invalid_argument(fmt::format("Worker::{}: the reason is empty", call));
+  return std::string(reason.substr(0, longest_reason));
 }
 
 /// Python's Worker tracks the global generators by itself.
@@ -68,7 +78,7 @@ class OnlyWorker {
 
 class Worker::Impl {
  public:
-  enum class Stage { setting_up, training, evaluating, finished };
+  enum class Usage { setting_up, training, evaluating, finished };
 
   explicit Impl(const WorkerOptions& options) : trainee{.place = find_place(options)} {
     supervisor::print_stack_on_crash();
@@ -77,17 +87,18 @@ class Worker::Impl {
                    : supervisor::link_to_disk(trainee, options);
   }
 
-  void expect(Stage wanted, const char* call) const {
-    if (stage == wanted) return;
-    const char* when = stage == Stage::finished      ? "after finish()"
-                       : wanted == Stage::setting_up ? "after restore()"
-                       : stage == Stage::evaluating  ? "inside evaluate()"
+  void expect(Usage wanted, const char* call) const {
+    if (usage == wanted) return;
+    const char* when = usage == Usage::finished      ? "after finish()"
+                       : wanted == Usage::setting_up ? "after restore()"
+                       : usage == Usage::evaluating  ? "inside evaluate()"
                                                      : "before restore()";
     throw std::logic_error(fmt::format("Worker::{}() cannot be called {}", call, when));
   }
 
-  std::optional<std::int64_t> declare(const char* call, const Knob& knob) {
-    expect(Stage::setting_up, call);
+  std::optional<std::int64_t> declare(const char* call, Knob knob) {
+    expect(Usage::setting_up, call);
+    if (knob.role == Role::batch) mark_coupled(knob);
     const auto same_name = std::ranges::find(knobs_, knob.name, &Knob::name);
     // Sizes may differ, as those of two Samplers do: the first is the knob, and its adapted value bounds the others.
     if (same_name != knobs_.end() && (knob.role == Role::cap ? *same_name != knob : same_name->role != knob.role)) {
@@ -98,7 +109,11 @@ class Worker::Impl {
   }
 
   /// For a knob that remedies only lower: if the user has since asked for less, that wins.
-  std::int64_t declare_size(const Knob& knob) {
+  std::int64_t declare_size(Knob knob, const SizeOptions& options) {
+    knob.floor = options.floor;
+    knob.changes_results = !options.changes_results.empty();
+    knob.caveat = options.changes_results.substr(0, longest_reason);
+    knob.label = options.label.substr(0, longest_name);
     if (*knob.value < knob.floor || knob.floor < (knob.role == Role::loader_workers ? 0 : 1)) {
       throw std::invalid_argument(
           fmt::format("Worker::{}(): {} with a floor of {} is out of range", knob.name, *knob.value, knob.floor));
@@ -106,30 +121,89 @@ class Worker::Impl {
     return std::clamp(declare(knob.name.c_str(), knob).value_or(*knob.value), knob.floor, *knob.value);
   }
 
-  void step(bool sound) {
-    expect(Stage::training, "step");
-    supervisor::Pulse& pulse = trainee.pulse();
-    pulse.phase.store(Phase::train, std::memory_order_relaxed);
-    const std::int64_t done = ++pulse.step;
-    pulse.beat();
-    bad_losses_ = sound ? 0 : bad_losses_ + 1;
-    if (bad_losses_ == bad_losses_to_diverge) {
-      link->diverged(fmt::format("the loss has not been finite since step {}", done - bad_losses_ + 1));
+  /// Knobs are declared before the model is tracked, so those that this concerns are declared again.
+  void couples_samples(const std::string& reason) {
+    if (!coupling_.empty() || reason.empty()) return;
+    coupling_ = reason;
+    for (Knob& knob : knobs_) {
+      if (knob.role == Role::batch && mark_coupled(knob)) link->declare(knob);
     }
-    link->stepped(sound);
   }
 
-  [[nodiscard]] bool sound() const { return bad_losses_ == 0; }
+  void ask_for_coupling() {
+    for (const checkpoint::Tracked& each : trainee.tracked) {
+      if (coupling_.empty() && each.state.hints.couples_samples) couples_samples(each.state.hints.couples_samples());
+    }
+  }
+
+  void inexact(const std::optional<std::string>& reason) {
+    if (reason && inexact_reasons_.insert(*reason).second) link->inexact(*reason);
+  }
+
+  std::int64_t restore() {
+    expect(Usage::setting_up, "restore");
+    ask_for_coupling();
+    gaps_.emplace(trainee.tracked, derived);
+    inexact(gaps_->data_position());
+    return link->restore();
+  }
+
+  /// With neither a loss nor a way to read one, the step counts as sound.
+  void step(std::optional<double> loss, std::function<double()> read_loss = {}) {
+    expect(Usage::training, "step");
+    read_deferred_loss();
+    supervisor::Pulse& pulse = trainee.pulse();
+    pulse.phase.store(Phase::train, std::memory_order_relaxed);
+    ++pulse.step;
+    pulse.beat();
+    deferred_loss_ = std::move(read_loss);
+    if (!deferred_loss_) judge(loss);
+    inexact(gaps_->scheduler());
+    // Layers may be unfrozen later, but walking the model in every step would slow a small one down.
+    if (std::has_single_bit(++steps_taken_)) ask_for_coupling();
+    link->stepped([this] { return sound(); });
+  }
+
+  /// Whether the last step's loss was finite.
+  bool sound() {
+    read_deferred_loss();
+    return bad_losses_ == 0;
+  }
+
+  void read_deferred_loss() {
+    if (deferred_loss_) judge(std::exchange(deferred_loss_, nullptr)());
+  }
 
  private:
+  /// Returns whether that changed the knob.
+  bool mark_coupled(Knob& knob) const {
+    if (coupling_.empty() || knob.changes_results) return false;
+    knob.caveat = coupling_;
+    return knob.changes_results = true;
+  }
+
+  void judge(std::optional<double> loss) {
+    if (loss) trainee.pulse().loss.store(*loss, std::memory_order_relaxed);
+    bad_losses_ = !loss || std::isfinite(*loss) ? 0 : bad_losses_ + 1;
+    if (bad_losses_ == bad_losses_to_diverge) {
+      link->diverged(fmt::format("the loss has not been finite since step {}", trainee.step() - bad_losses_ + 1));
+    }
+  }
+
   OnlyWorker only_;
   std::vector<Knob> knobs_;
+  std::string coupling_;  ///< Why the samples of a micro-batch depend on each other, if they do.
+  std::set<std::string> inexact_reasons_;
+  std::optional<supervisor::TrackingGaps> gaps_;
+  std::function<double()> deferred_loss_;
   std::int64_t bad_losses_ = 0;
+  std::uint64_t steps_taken_ = 0;  ///< By this Worker.
 
  public:
+  DerivedFromStep derived;
   supervisor::Trainee trainee;
   std::unique_ptr<supervisor::Link> link;
-  Stage stage = Stage::setting_up;
+  Usage usage = Usage::setting_up;
 };
 
 Worker::Worker(const WorkerOptions& options) : impl_(std::make_unique<Impl>(options)) {}
@@ -142,6 +216,7 @@ Worker::~Worker() {
 
 int Worker::rank() const { return impl_->trainee.place.rank; }
 int Worker::ranks() const { return impl_->trainee.place.ranks; }
+bool Worker::superseded() const { return impl_->trainee.superseded; }
 
 std::optional<std::int64_t> Worker::cap(std::string_view name, const CapOptions& options) {
   check_name("cap()", name);
@@ -161,20 +236,43 @@ bool Worker::local_eval() {
 }
 
 std::int64_t Worker::micro_batch(std::int64_t wanted, std::int64_t floor) {
-  return impl_->declare_size(
-      {.name = "micro_batch", .role = Role::batch, .value = wanted, .floor = floor, .keeps_global_batch = true});
+  return micro_batch(wanted, SizeOptions{.floor = floor});
+}
+
+std::int64_t Worker::micro_batch(std::int64_t wanted, const SizeOptions& options) {
+  return impl_->declare_size({.name = "micro_batch", .role = Role::batch, .value = wanted, .keeps_global_batch = true},
+                             options);
 }
 
 std::int64_t Worker::eval_batch(std::int64_t wanted, std::int64_t floor) {
-  return impl_->declare_size({.name = "eval_batch", .role = Role::eval_batch, .value = wanted, .floor = floor});
+  return eval_batch(wanted, SizeOptions{.floor = floor});
 }
 
-std::int64_t Worker::loader_workers(std::int64_t wanted) {
-  return impl_->declare_size({.name = "loader_workers", .role = Role::loader_workers, .value = wanted, .floor = 0});
+std::int64_t Worker::eval_batch(std::int64_t wanted, const SizeOptions& options) {
+  return impl_->declare_size({.name = "eval_batch", .role = Role::eval_batch, .value = wanted}, options);
+}
+
+std::int64_t Worker::loader_workers(std::int64_t wanted) { return loader_workers(wanted, {}); }
+
+std::int64_t Worker::loader_workers(std::int64_t wanted, std::string_view label) {
+  return impl_->declare_size({.name = "loader_workers", .role = Role::loader_workers, .value = wanted},
+                             {.floor = 0, .label = std::string(label)});
+}
+
+void Worker::couples_samples(std::string_view reason) {
+  impl_->couples_samples(checked_reason("couples_samples()", reason));
+}
+
+void Worker::inexact(std::string_view reason) { impl_->inexact(checked_reason("inexact()", reason)); }
+
+void Worker::derived_from_step(const DerivedFromStep& derived) {
+  impl_->expect(Impl::Usage::setting_up, "derived_from_step");
+  impl_->derived.data |= derived.data;
+  impl_->derived.learning_rate |= derived.learning_rate;
 }
 
 void Worker::track(std::string_view name, State state) {
-  impl_->expect(Impl::Stage::setting_up, "track");
+  impl_->expect(Impl::Usage::setting_up, "track");
   check_name("track()", name);
   if (!state.save || !state.load) {
     throw std::invalid_argument(fmt::format("Worker::track(): '{}' needs both save and load", name));
@@ -184,36 +282,35 @@ void Worker::track(std::string_view name, State state) {
     throw std::logic_error(fmt::format("Worker::track(): '{}' is already tracked", name));
   }
   tracked.push_back({std::string(name), std::move(state)});
+  impl_->ask_for_coupling();
 }
 
 std::int64_t Worker::restore() {
-  impl_->expect(Impl::Stage::setting_up, "restore");
-  const std::int64_t done = impl_->link->restore();
+  const std::int64_t done = impl_->restore();
   if (done == 0 && rank() == 0 && tracks_nothing(impl_->trainee))
     warn("nothing is tracked, so the checkpoints hold no model: call track() before restore()");
   impl_->trainee.pulse().phase = Phase::train;
-  impl_->stage = Impl::Stage::training;
+  impl_->usage = Impl::Usage::training;
   return done;
 }
 
-void Worker::step() { impl_->step(true); }
+void Worker::step() { impl_->step(std::nullopt); }
 
-void Worker::step(double loss) {
-  impl_->trainee.pulse().loss.store(loss, std::memory_order_relaxed);
-  impl_->step(std::isfinite(loss));
-}
+void Worker::step(double loss) { impl_->step(loss); }
+
+void Worker::step_deferred(std::function<double()> read_loss) { impl_->step(std::nullopt, std::move(read_loss)); }
 
 void Worker::fence() { impl_->link->fence(); }
 
 void Worker::heartbeat() { impl_->trainee.pulse().beat(); }
 
 void Worker::evaluate(const std::function<void()>& body) {
-  impl_->expect(Impl::Stage::training, "evaluate");
+  impl_->expect(Impl::Usage::training, "evaluate");
   supervisor::Pulse& pulse = impl_->trainee.pulse();
   if (impl_->sound()) impl_->link->before_evaluation();
   pulse.phase = Phase::eval;
-  impl_->stage = Impl::Stage::evaluating;
-  const auto leave = [](Impl* impl) { impl->stage = Impl::Stage::training; };
+  impl_->usage = Impl::Usage::evaluating;
+  const auto leave = [](Impl* impl) { impl->usage = Impl::Usage::training; };
   const std::unique_ptr<Impl, decltype(leave)> evaluating(impl_.get());
   body();
   pulse.phase = Phase::train;
@@ -228,19 +325,20 @@ void Worker::total_steps(std::int64_t count) {
 }
 
 void Worker::metric(std::string_view name, double value) {
-  if (impl_->stage != Impl::Stage::evaluating) impl_->expect(Impl::Stage::training, "metric");
+  if (impl_->usage != Impl::Usage::evaluating) impl_->expect(Impl::Usage::training, "metric");
   check_name("metric()", name);
   if (rank() == 0 && std::isfinite(value)) impl_->link->report({impl_->trainee.step(), std::string(name), value});
 }
 
 bool Worker::stopping() {
-  if (impl_->stage == Impl::Stage::setting_up) impl_->expect(Impl::Stage::training, "stopping");
+  if (impl_->usage == Impl::Usage::setting_up) impl_->expect(Impl::Usage::training, "stopping");
   return impl_->link->stopping();
 }
 
 int Worker::finish() {
-  impl_->expect(Impl::Stage::training, "finish");
-  impl_->stage = Impl::Stage::finished;
+  impl_->expect(Impl::Usage::training, "finish");
+  impl_->read_deferred_loss();
+  impl_->usage = Impl::Usage::finished;
   const supervisor::Saving saving(impl_->trainee.pulse());
   const int code = impl_->link->finish();
   if (code == 0 && rank() == 0 && impl_->trainee.step() == 0)

@@ -10,6 +10,7 @@
 
 #include "checkpoint/slot/slot.h"
 #include "checkpoint/store/store.h"
+#include "supervisor/base/signals.h"
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/writer_messages.h"
 #include "supervisor/run_dir/fence.h"
@@ -102,7 +103,8 @@ class Writer {
 int run_writer(const std::filesystem::path& run_dir, const std::optional<std::filesystem::path>& fence) {
   ::prctl(PR_SET_NAME, "supervise-write");
   // A scheduler signals every process of the job, just when the last checkpoint is needed.
-  for (const int signal : {SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGHUP, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  for (const int signal : stop_requests) std::signal(signal, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   Channel channel{Descriptor(STDIN_FILENO)};
   FencedFileSystem fenced(fence.value_or(""));
   Writer writer(checkpoint::Store(run_dir, fence ? fenced : checkpoint::real_file_system()), channel);

@@ -96,6 +96,13 @@ class StateWriter {
   virtual void integer(std::string_view name, std::int64_t value, Scope scope) = 0;
   virtual void real(std::string_view name, double value, Scope scope) = 0;
   virtual void bytes(std::string_view name, std::string_view value, Scope scope) = 0;
+
+  /// For a tensor that has to be copied before a view can describe it. The ranks divide the replicated tensors among
+  /// them, and `fetch` is called only where the bytes are needed: after `save` has returned, on the same thread.
+  virtual void tensor_on_demand(std::string_view name, const TensorInfo& /*info*/,
+                                const std::function<TensorView()>& fetch, Scope scope, Values values) {
+    tensor(name, fetch(), scope, values);
+  }
 };
 
 /// Hands back saved state. Asking for a name that was not saved, or for another kind, type or shape than was saved,
@@ -124,13 +131,26 @@ class StateReader {
   [[nodiscard]] virtual bool resized() const = 0;
 };
 
-/// A save/load pair. Both run on the training thread.
+/// What a State can tell about the training that it belongs to. The supervisor promises no more than this allows.
+/// torch_state() fills it in, and a State of your own may leave it as it is.
+struct StateHints {
+  bool may_hold_data_position = true;
+  bool holds_scheduler = false;
+  /// The sum of the optimizer's learning rates. It is asked for in every step.
+  std::function<double()> learning_rate = {};
+  /// Returns a reason for Worker::couples_samples(), or an empty string. It is asked for now and then.
+  std::function<std::string()> couples_samples = {};
+};
+
+/// A save/load pair. Both run on the training thread. Neither may communicate with other ranks, since one rank may
+/// run it when another does not.
 ///
 /// `save` is called anew for each snapshot, so state may grow. `load` creates what is missing. It is called again if
 /// a checkpoint proves damaged part-way, so it must replace whatever an earlier call left behind.
 struct State {
   std::function<void(StateWriter&)> save;
   std::function<void(StateReader&)> load;
+  StateHints hints = {};
 };
 
 /// The checkpoint is sound, but belongs to another model or program.

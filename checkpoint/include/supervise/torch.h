@@ -58,6 +58,12 @@ template <typename Model>
 State torch_state(Model& model, torch::optim::Optimizer& optimizer, Layout layout) {
   const State of_model = torch_state(model, layout);
   const State of_optimizer = detail::optimizer_state(detail::module_of(model), optimizer, detail::scope_of(layout));
+  StateHints hints = of_model.hints;
+  hints.learning_rate = [&optimizer] {
+    double sum = 0;
+    for (const auto& group : optimizer.param_groups()) sum += group.options().get_lr();
+    return sum;
+  };
   return {[=](StateWriter& out) {
             of_model.save(out);
             of_optimizer.save(out);
@@ -65,7 +71,8 @@ State torch_state(Model& model, torch::optim::Optimizer& optimizer, Layout layou
           [=](StateReader& in) {
             of_model.load(in);
             of_optimizer.load(in);
-          }};
+          },
+          hints};
 }
 
 /// One tensor, such as a running average. It may be undefined at first, and may change its shape.
@@ -73,7 +80,8 @@ inline State torch_state(torch::Tensor& tensor, Scope scope, Values values = Val
   return {[=, &tensor](StateWriter& out) { detail::save_tensor(out, "value", tensor, scope, values); },
           [&tensor](StateReader& in) {
             detail::load_or_create(in, "value", tensor, tensor.defined() ? tensor.device() : torch::kCPU);
-          }};
+          },
+          {.may_hold_data_position = false}};
 }
 
 }  // namespace supervise

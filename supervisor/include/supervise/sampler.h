@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "supervise/state.h"
@@ -20,6 +21,10 @@ struct SamplerOptions {
   std::int64_t micro_batch = 0;   ///< The most that a rank works on at once. 0 means its whole share.
   std::uint64_t seed = 0;
   bool shuffle = true;
+  std::int64_t micro_batch_floor = 1;  ///< No remedy sets the micro-batch lower than this.
+  bool adapt_micro_batch = true;       ///< False keeps the micro-batch as it is, whatever fails.
+  /// If a sample's loss depends on the others in its micro-batch: why, such as "the loss uses in-batch negatives".
+  std::string changes_results = {};
 };
 
 struct MicroBatch {
@@ -40,7 +45,11 @@ class Sampler {
   Sampler(Worker& worker, const SamplerOptions& options);
 
   Batch next();
+  /// What next() will return after so many further calls, for a loader that reads ahead.
+  [[nodiscard]] Batch peek(std::int64_t updates_ahead) const;
 
+  /// How many samples all ranks together have taken.
+  [[nodiscard]] std::int64_t position() const { return position_; }
   /// The epoch, counted from 1, in which the next batch begins.
   [[nodiscard]] std::int64_t epoch() const { return position_ / options_.samples + 1; }
   /// The micro-batch of this attempt.

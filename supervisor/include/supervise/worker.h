@@ -40,6 +40,23 @@ struct WorkerOptions {
   std::filesystem::path run_dir = {};  ///< By default it follows from the working directory and the command.
   Interval checkpoint_every = {};
   Keep keep = {};
+
+  /// For a program that runs several trainings in turn, such as the folds of a cross-validation: the name of this one.
+  /// Once finish() has returned 0, the process may create a Worker for the next. Keep the name the same in each start.
+  std::string stage = {};
+};
+
+struct SizeOptions {
+  std::int64_t floor = 1;
+  /// If another value can change what is trained: why, such as "the loss uses in-batch negatives".
+  std::string changes_results = {};
+  std::string label = {};  ///< What the trainer's user calls this setting, for messages.
+};
+
+/// What the trainer computes from the step alone, so that it need not be tracked.
+struct DerivedFromStep {
+  bool data = false;
+  bool learning_rate = false;
 };
 
 struct CapOptions {
@@ -58,7 +75,7 @@ concept Stateful = requires(T& object, StateWriter& out, StateReader& in) {
 class Worker {
  public:
   /// Joins the supervisor that started this process or, if there is none, opens a run directory. Throws Error.
-  /// SIGTERM, SIGINT and SIGUSR1 then ask for a stop, unless the program handles them itself.
+  /// SIGTERM, SIGINT and the other signals that schedulers send then ask for a stop, unless the program handles them.
   explicit Worker(const WorkerOptions& options = {});
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
@@ -67,6 +84,9 @@ class Worker {
 
   [[nodiscard]] int rank() const;
   [[nodiscard]] int ranks() const;
+  /// Whether this stage has finished before and a later one has begun. restore() then loads its final state, step()
+  /// throws Error, and nothing is saved.
+  [[nodiscard]] bool superseded() const;
 
   // Knobs. Each call offers the supervisor a remedy, and returns the value for this attempt. Every rank makes the
   // same calls.
@@ -77,8 +97,22 @@ class Worker {
   [[nodiscard]] bool local_eval();
   /// For a trainer that keeps its global batch whatever this returns. Sampler calls it for you.
   [[nodiscard]] std::int64_t micro_batch(std::int64_t wanted, std::int64_t floor = 1);
+  [[nodiscard]] std::int64_t micro_batch(std::int64_t wanted, const SizeOptions& options);
   [[nodiscard]] std::int64_t eval_batch(std::int64_t wanted, std::int64_t floor = 1);
+  [[nodiscard]] std::int64_t eval_batch(std::int64_t wanted, const SizeOptions& options);
   [[nodiscard]] std::int64_t loader_workers(std::int64_t wanted);
+  [[nodiscard]] std::int64_t loader_workers(std::int64_t wanted, std::string_view label);
+
+  // What the supervisor may promise. A reason is a short clause, which the user is shown.
+
+  /// Says that a sample's loss depends on the others in its micro-batch, so that a smaller micro-batch, or fewer
+  /// ranks, can change results. Tracking a model that trains BatchNorm layers calls it for you.
+  void couples_samples(std::string_view reason);
+  /// Says that a resumed run may differ from one that was never stopped. A restart shows it in place of "exact".
+  /// The Worker calls it by itself if the data position or the scheduler is evidently not tracked.
+  void inexact(std::string_view reason);
+  /// Says that these need no tracking, so that the Worker does not call inexact() for them. Call it before restore().
+  void derived_from_step(const DerivedFromStep& derived);
 
   /// Adds state to every snapshot. What it refers to must live until finish() returns.
   void track(std::string_view name, State state);
@@ -98,6 +132,9 @@ class Worker {
   void step();
   /// No snapshot is taken while the loss is not finite, and many such steps in a row mean that training has diverged.
   void step(double loss);
+  /// The same, for a loss that a GPU is still computing. `read_loss` is called once: in the next step, or sooner if a
+  /// snapshot is due. So training does not wait for the device in every step.
+  void step_deferred(std::function<double()> read_loss);
   /// Call it in every step, just before the optimizer's update. Snapshots are then copied beside the forward and
   /// backward pass, and this waits until they have been. It bears on speed alone: a snapshot whose state changes too
   /// soon is noticed and taken again. Any thread may call it, and with nothing to wait for it takes nanoseconds.

@@ -3,6 +3,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
+
 #include "supervise/state.h"
 
 namespace supervise::python {
@@ -12,6 +14,10 @@ namespace nb = nanobind;
 void translate_errors();
 void bind_state(nb::module_& module);
 void bind_load(nb::module_& module);
+
+/// A reference that may be copied and dropped without the GIL.
+using Shared = std::shared_ptr<nb::object>;
+Shared share(nb::object object);
 
 /// A name that a C++ trainer gave need not be UTF-8. Python gets it as it would a file's name.
 nb::object to_python(std::string_view name);

@@ -39,17 +39,30 @@ struct BoundSampler {
   const Handle* handle;
   Sampler sampler;
 
-  std::vector<std::pair<std::vector<std::int64_t>, double>> next() {
-    const auto open = handle->get();
-    std::vector<std::pair<std::vector<std::int64_t>, double>> parts;
-    for (MicroBatch& part : sampler.next()) parts.emplace_back(std::move(part.samples), part.weight);
+  using Parts = std::vector<std::pair<std::vector<std::int64_t>, double>>;
+
+  static Parts parts_of(Batch batch) {
+    Parts parts;
+    for (MicroBatch& part : batch) parts.emplace_back(std::move(part.samples), part.weight);
     return parts;
+  }
+
+  Parts next() {
+    const auto open = handle->get();
+    return parts_of(sampler.next());
+  }
+
+  [[nodiscard]] Parts peek(std::int64_t updates_ahead) const {
+    const auto open = handle->get();
+    return parts_of(sampler.peek(updates_ahead));
   }
 };
 
 void open_worker(Handle* self, std::optional<int> rank, std::optional<int> ranks, std::filesystem::path run_dir,
-                 std::optional<std::int64_t> steps, std::optional<std::int64_t> milliseconds, const Keep& keep) {
-  WorkerOptions options{.rank = rank, .ranks = ranks, .run_dir = std::move(run_dir), .keep = keep};
+                 std::optional<std::int64_t> steps, std::optional<std::int64_t> milliseconds, const Keep& keep,
+                 std::string stage) {
+  WorkerOptions options{
+      .rank = rank, .ranks = ranks, .run_dir = std::move(run_dir), .keep = keep, .stage = std::move(stage)};
   if (steps) options.checkpoint_every = Steps{*steps};
   if (milliseconds) options.checkpoint_every = std::chrono::milliseconds(*milliseconds);
   new (self) Handle{std::make_shared<Worker>(options)};
@@ -57,18 +70,25 @@ void open_worker(Handle* self, std::optional<int> rank, std::optional<int> ranks
 
 void bind_worker(nb::module_& module) {
   nb::class_<Keep>(module, "Keep").def(nb::init<int, std::int64_t, std::string, std::string>());
+  nb::class_<SizeOptions>(module, "SizeOptions").def(nb::init<std::int64_t, std::string, std::string>());
 
   nb::class_<Handle>(module, "Worker")
       .def("__init__", open_worker, "rank"_a.none(), "ranks"_a.none(), "run_dir"_a, "steps"_a.none(),
-           "milliseconds"_a.none(), "keep"_a, Unlocked())
+           "milliseconds"_a.none(), "keep"_a, "stage"_a, Unlocked())
       .def_prop_ro("rank", [](const Handle& self) { return self.get()->rank(); })
       .def_prop_ro("ranks", [](const Handle& self) { return self.get()->ranks(); })
+      .def_prop_ro("superseded", [](const Handle& self) { return self.get()->superseded(); })
       .def("cap", [](const Handle& self, std::string_view name, std::int64_t first, std::int64_t floor,
                      bool changes_results) { return self.get()->cap(name, {first, floor, changes_results}); })
       .def("local_eval", forward(&Worker::local_eval))
-      .def("micro_batch", forward(&Worker::micro_batch))
-      .def("eval_batch", forward(&Worker::eval_batch))
-      .def("loader_workers", forward(&Worker::loader_workers))
+      .def("micro_batch", [](const Handle& self, std::int64_t wanted,
+                             const SizeOptions& options) { return self.get()->micro_batch(wanted, options); })
+      .def("eval_batch", [](const Handle& self, std::int64_t wanted,
+                            const SizeOptions& options) { return self.get()->eval_batch(wanted, options); })
+      .def("loader_workers", [](const Handle& self, std::int64_t wanted,
+                                std::string_view label) { return self.get()->loader_workers(wanted, label); })
+      .def("couples_samples", forward(&Worker::couples_samples))
+      .def("inexact", forward(&Worker::inexact))
       .def("track", [](const Handle& self, std::string_view name, nb::object save,
                        nb::object load) { self.get()->track(name, state_of(std::move(save), std::move(load))); })
       .def(
@@ -82,6 +102,15 @@ void bind_worker(nb::module_& module) {
           "step",
           [](const Handle& self, std::optional<double> loss) { loss ? self.get()->step(*loss) : self.get()->step(); },
           "loss"_a.none(), Unlocked())
+      .def("step_deferred",
+           [](const Handle& self, nb::object read_loss) {
+             const auto read = [held = share(std::move(read_loss))] {
+               const nb::gil_scoped_acquire gil;
+               return nb::cast<double>((*held)());
+             };
+             const nb::gil_scoped_release unlocked;
+             self.get()->step_deferred(read);
+           })
       .def(
           "evaluate",
           [](const Handle& self, nb::handle body) {
@@ -107,11 +136,16 @@ void bind_sampler(nb::module_& module) {
   nb::class_<BoundSampler>(module, "Sampler")
       .def("__init__",
            [](BoundSampler* self, const Handle& handle, std::int64_t samples, std::int64_t global_batch,
-              std::int64_t micro_batch, std::uint64_t seed, bool shuffle) {
-             new (self) BoundSampler{&handle, {*handle.get(), {samples, global_batch, micro_batch, seed, shuffle}}};
+              std::int64_t micro_batch, std::uint64_t seed, bool shuffle, std::int64_t floor, bool adapt,
+              const std::string& changes_results) {
+             new (self) BoundSampler{
+                 &handle,
+                 {*handle.get(), {samples, global_batch, micro_batch, seed, shuffle, floor, adapt, changes_results}}};
            })
       .def("next", &BoundSampler::next)
+      .def("peek", &BoundSampler::peek)
       .def("copy", [](const BoundSampler& self) { return self; })
+      .def_prop_ro("position", [](const BoundSampler& self) { return self.sampler.position(); })
       .def_prop_ro("epoch", [](const BoundSampler& self) { return self.sampler.epoch(); })
       .def_prop_ro("micro_batch", [](const BoundSampler& self) { return self.sampler.micro_batch(); });
 }

@@ -15,16 +15,6 @@
 namespace supervise::python {
 namespace {
 
-using Shared = std::shared_ptr<nb::object>;
-
-/// A reference that may be copied and dropped without the GIL.
-Shared share(nb::object object) {
-  return {new nb::object(std::move(object)), [](const nb::object* held) {
-            const nb::gil_scoped_acquire gil;
-            delete held;
-          }};
-}
-
 DType dtype_named(std::string_view name) {
   for (int number = 0; number <= static_cast<int>(checkpoint::last_dtype); ++number) {
     if (to_string(static_cast<DType>(number)) == name) return static_cast<DType>(number);
@@ -102,6 +92,13 @@ struct Reader {
 };
 
 }  // namespace
+
+Shared share(nb::object object) {
+  return {new nb::object(std::move(object)), [](const nb::object* held) {
+            const nb::gil_scoped_acquire gil;
+            delete held;
+          }};
+}
 
 nb::object to_python(std::string_view name) {
   return nb::bytes(name.data(), name.size()).attr("decode")("utf-8", "surrogateescape");

@@ -1,5 +1,6 @@
 """Deals out samples so that a run sees the same data whatever its micro-batch and number of ranks."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -28,14 +29,25 @@ class Sampler:
         seed: int = 0,
         shuffle: bool = True,
         name: str = "data",
+        micro_batch_floor: int = 1,
+        adapt_micro_batch: bool = True,
+        changes_results: str = "",
     ) -> None:
         """Offers the supervisor `micro_batch` as a knob, which by default is a rank's whole share of an update.
+
+        No remedy sets it below `micro_batch_floor`, or changes it at all without `adapt_micro_batch`. If a sample's
+        loss depends on the others in its micro-batch, say why in `changes_results`.
 
         The Sampler tracks its own position, under `name`.
         """
         self._worker, self._samples, self._seed = worker, samples, seed % 2**64
-        self._native = _native.Sampler(worker._native, samples, global_batch, micro_batch or 0, self._seed, shuffle)
+        self._global_batch = global_batch
+        knob = micro_batch_floor, adapt_micro_batch, changes_results
+        self._native = _native.Sampler(
+            worker._native, samples, global_batch, micro_batch or 0, self._seed, shuffle, *knob
+        )
         worker._native.track_sampler(name, self._native)
+        worker._gaps.data_is_covered = True
 
     @property
     def epoch(self) -> int:
@@ -65,19 +77,16 @@ class Sampler:
         model = loading.model_loader(dataset, options)
         loading.limit_workers(model, self._worker.loader_workers(model.num_workers))
 
-        def orders(ahead: _native.Sampler) -> Iterator[loading.Order]:
-            while True:
-                epoch = ahead.epoch
-                yield from (loading.Order(samples, (self._seed, epoch)) for samples, _ in ahead.next())
+        def orders(start: _native.Sampler) -> Iterator[loading.Order]:
+            for ahead in itertools.count():
+                epoch = (start.position + ahead * self._global_batch) // self._samples + 1
+                yield from (loading.Order(samples, (self._seed, epoch)) for samples, _ in start.peek(ahead))
 
         def updates() -> Iterator[list[tuple[Any, float]]]:
             self._require_restored()
             batches = iter(loading.exact_loader(model, orders(self._native.copy())))
             while True:
-                epoch = self.epoch
-                update = [(next(batches), part.weight) for part in self.next()]
-                self._worker.epoch(epoch)  # Reading ahead has named a later one.
-                yield update
+                yield [(next(batches), part.weight) for part in self.next()]
 
         return updates()
 

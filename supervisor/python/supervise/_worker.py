@@ -5,18 +5,21 @@ import dataclasses
 import datetime
 import os
 import signal
+import sys
 import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
-from typing import Self, SupportsFloat, TypeVar
+from typing import Any, Self, SupportsFloat, TypeVar
 
 from supervise import _native
 from supervise._state import tracking
 from supervise._state.arrays import is_tensor
 from supervise._state.fencing import fence_updates
+from supervise._state.gaps import Gaps
 from supervise._state.tracking import Layout
+from supervise._trace import Trace
 
 T = TypeVar("T")
 
@@ -72,11 +75,25 @@ def _number(value: SupportsFloat) -> float:
     return float(value.item() if is_tensor(value) else value)  # type: ignore[attr-defined]
 
 
+def _start_reading(loss: Any) -> Callable[[], float]:
+    """Queues the copy of a CUDA tensor's value. The result waits for that copy alone, and not for later work."""
+    cuda = sys.modules["torch"].cuda
+    on_host = loss.detach().to("cpu", non_blocking=True)  # torch pins the memory of such a copy.
+    copied = cuda.current_stream(loss.device).record_event()
+
+    def read() -> float:
+        copied.synchronize()
+        return _number(on_host)
+
+    return read
+
+
 class Worker:
     """Use it in this order: knobs and track(), restore(), the loop, finish(). A call out of order raises RuntimeError.
 
-    A process has one Worker at a time, and one thread calls it. SIGTERM, SIGUSR1 and the first SIGINT ask for a stop,
-    unless the program handles them itself. The global generators of Python, NumPy and torch are tracked as "rng".
+    A process has one Worker at a time, and one thread calls it. The first SIGINT, SIGTERM and the other signals that
+    schedulers send ask for a stop, unless the program handles them itself. The global generators of Python, NumPy and
+    torch are tracked as "rng".
     """
 
     def __init__(
@@ -87,11 +104,15 @@ class Worker:
         run_dir: str | os.PathLike[str] | None = None,
         checkpoint_every: int | datetime.timedelta | None = None,
         keep: Keep | None = None,
+        stage: str = "",
     ) -> None:
         """Joins the supervisor that started this process or, if there is none, opens a run directory.
 
         `rank` and `ranks` are for ranks that the trainer spawns itself; by default they are RANK and WORLD_SIZE. The
-        others apply only with no supervisor. `checkpoint_every` is a number of steps or a time.
+        next three apply only with no supervisor. `checkpoint_every` is a number of steps or a time.
+
+        `stage` names one of several trainings that the program runs in turn. Once finish() has returned 0, the process
+        may create a Worker for the next. Keep the name the same in each start.
         """
         steps = milliseconds = None
         if isinstance(checkpoint_every, datetime.timedelta) and checkpoint_every > datetime.timedelta():
@@ -101,8 +122,11 @@ class Worker:
         else:
             raise ValueError(f"checkpoint_every is {checkpoint_every!r}, not a positive int or timedelta")
         retention = _native.Keep(*dataclasses.astuple(keep or Keep()))
-        self._native = _native.Worker(rank, ranks, run_dir or "", steps, milliseconds, retention)
-        self._rank, self._ranks = self._native.rank, self._native.ranks
+        self._native = _native.Worker(
+            rank, ranks, run_dir or "", steps, milliseconds, retention, stage.encode(errors="backslashreplace").decode()
+        )
+        self._rank, self._ranks, self._superseded = self._native.rank, self._native.ranks, self._native.superseded
+        self._gaps, self._trace = Gaps(self._native), Trace(self._rank)
         self._interrupt = _Interrupt()
         self._restored = False
         self._unhook: list[Callable[[], None]] = []
@@ -122,6 +146,12 @@ class Worker:
     def ranks(self) -> int:
         return self._ranks
 
+    @property
+    def superseded(self) -> bool:
+        """Whether this stage has finished before and a later one has begun. restore() then loads its final state,
+        step() raises Error, and nothing is saved."""
+        return self._superseded
+
     # Knobs. Each call offers the supervisor a remedy, and returns the value for this attempt. Every rank makes the
     # same calls.
 
@@ -133,16 +163,39 @@ class Worker:
         """Whether to evaluate on each rank's own share, rather than gathering from all ranks."""
         return self._native.local_eval()
 
-    def micro_batch(self, wanted: int, floor: int = 1) -> int:
-        """For a trainer that keeps its global batch whatever this returns. Sampler calls it for you."""
-        return self._native.micro_batch(wanted, floor)
+    def micro_batch(self, wanted: int, floor: int = 1, *, changes_results: str = "", label: str = "") -> int:
+        """For a trainer that keeps its global batch whatever this returns. Sampler calls it for you.
 
-    def eval_batch(self, wanted: int, floor: int = 1) -> int:
-        return self._native.eval_batch(wanted, floor)
+        If another value can change what is trained, `changes_results` says why. `label` is what the trainer's user
+        calls this setting, for messages.
+        """
+        return self._native.micro_batch(wanted, _native.SizeOptions(floor, changes_results, label))
 
-    def loader_workers(self, wanted: int) -> int:
+    def eval_batch(self, wanted: int, floor: int = 1, *, changes_results: str = "", label: str = "") -> int:
+        return self._native.eval_batch(wanted, _native.SizeOptions(floor, changes_results, label))
+
+    def loader_workers(self, wanted: int, *, label: str = "") -> int:
         """Sampler.loader() calls it for you."""
-        return self._native.loader_workers(wanted)
+        return self._native.loader_workers(wanted, label)
+
+    # What the supervisor may promise. A reason is a short clause, which the user is shown.
+
+    def couples_samples(self, reason: str) -> None:
+        """Says that a sample's loss depends on the others in its micro-batch, so that a smaller micro-batch, or fewer
+        ranks, can change results. Tracking a model that trains BatchNorm layers calls it for you."""
+        self._native.couples_samples(reason)
+
+    def inexact(self, reason: str) -> None:
+        """Says that a resumed run may differ from one that was never stopped. A restart shows it in place of "exact".
+
+        The Worker calls it by itself if a DataLoader's position or a scheduler is evidently not tracked.
+        """
+        self._native.inexact(reason)
+
+    def derived_from_step(self, *, data: bool = False, learning_rate: bool = False) -> None:
+        """Says that the trainer computes these from the step, so that the Worker does not call inexact() for them."""
+        self._gaps.data_is_covered |= data
+        self._gaps.schedule_is_covered |= learning_rate
 
     def track(self, name: str, state: object, layout: Layout) -> None:
         """Adds state to every snapshot: anything with state_dict() and load_state_dict(), a random generator, a dict,
@@ -151,7 +204,9 @@ class Worker:
         A torch optimizer is also made to call fence().
         """
         self._add(tracked := tracking.tracked(name, state, layout))
+        self._gaps.add(tracked, state)
         if isinstance(tracked, tracking.Optimizer):
+            self._unhook.append(self._trace.watch(state))
             self._unhook.append(fence_updates(state, _weakly(self.fence)))
 
     def _add(self, state: tracking.Tracked) -> None:
@@ -163,7 +218,7 @@ class Worker:
         Raises StateMismatch for another model's checkpoint, and Error if there are checkpoints but none loads.
         """
         done = self._native.restore()
-        self._restored = True
+        self._restored, self._trace.step = True, done
         # An exception in a step should not cost the snapshot before it.
         self._unhook.append(partial(atexit.unregister, atexit.register(_weakly(self.fence))))
         return done
@@ -172,9 +227,15 @@ class Worker:
         """Counts one finished update, and takes a snapshot if one is due. It never waits for other ranks.
 
         Call it when the tracked state is what the next update should start from. A step whose loss is not finite is
-        never saved, and many in a row mean that training has diverged.
+        never saved, and many in a row mean that training has diverged. A loss on a GPU is read one step later,
+        unless a snapshot is due, so that training does not wait for the device in every step.
         """
-        self._native.step(None if loss is None else _number(loss))
+        self._trace.end_step()
+        self._gaps.on_step()
+        if is_tensor(loss) and getattr(loss, "is_cuda", False):
+            self._native.step_deferred(_start_reading(loss))
+        else:
+            self._native.step(None if loss is None else _number(loss))
 
     def fence(self) -> None:
         """For an update that no tracked torch optimizer makes: call it in every step, just before the state changes.
@@ -221,4 +282,5 @@ class Worker:
         self._interrupt.remove()
         while self._unhook:
             self._unhook.pop()()
+        self._gaps.clear()
         self._native.close()

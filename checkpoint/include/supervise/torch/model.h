@@ -3,7 +3,9 @@
 
 #include <ATen/Context.h>
 #include <torch/nn/module.h>
+#include <torch/nn/modules/batchnorm.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <mutex>
@@ -50,6 +52,26 @@ inline bool holds_infinity(const torch::Tensor& parameter) {
   return std::isinf(values.min().item<double>()) || std::isinf(values.max().item<double>());
 }
 
+template <typename... Kinds>
+bool is_any_of(const torch::nn::Module& layer) {
+  return ((dynamic_cast<const Kinds*>(&layer) != nullptr) || ...);
+}
+
+/// Whether some layer normalises by the statistics of its batch, now or once the model is set to train.
+inline bool trains_batch_norm(const torch::nn::Module& model) {
+  const std::vector<torch::Tensor> parameters = model.parameters();
+  const bool to_be_trained = !model.is_training() && std::any_of(parameters.begin(), parameters.end(),
+                                                                 [](const auto& one) { return one.requires_grad(); });
+  const auto uses_batch = [&](const torch::nn::Module& layer) {
+    if (!is_any_of<torch::nn::BatchNorm1dImpl, torch::nn::BatchNorm2dImpl, torch::nn::BatchNorm3dImpl>(layer))
+      return false;
+    return layer.is_training() || to_be_trained || !layer.named_buffers(false).contains("running_mean");
+  };
+  const auto layers = model.modules(/*include_self=*/false);
+  return uses_batch(model) ||
+         std::any_of(layers.begin(), layers.end(), [&](const auto& layer) { return uses_batch(*layer); });
+}
+
 inline State model_state(torch::nn::Module& model, Scope scope) {
   // Such as the forbidden transitions of a CRF.
   std::set<std::string> masks;
@@ -74,7 +96,8 @@ inline State model_state(torch::nn::Module& model, Scope scope) {
     for (const auto& buffer : model.named_buffers()) load_tensor(in, buffer.key(), buffer.value());
     for (auto& [name, generator] : generators(model)) load_generator(in, name, generator);
   };
-  return {save, load};
+  const auto couples_samples = [&model] { return trains_batch_norm(model) ? "the model has BatchNorm layers" : ""; };
+  return {save, load, {.may_hold_data_position = false, .couples_samples = couples_samples}};
 }
 
 }  // namespace supervise::detail

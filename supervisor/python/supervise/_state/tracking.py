@@ -51,6 +51,15 @@ def _holds_infinity(tensor: Array) -> bool:
     return any(extreme.isinf() for extreme in tensor.detach().aminmax())
 
 
+def _same_bytes(first: Any, second: Any) -> bool:
+    if not (is_tensor(first) and is_tensor(second)):
+        return type(first) is type(second) and bool(first == second)
+    if first.dtype != second.dtype or first.shape != second.shape:
+        return False
+    byte = sys.modules["torch"].uint8
+    return bool(first.detach().reshape(-1).view(byte).equal(second.detach().reshape(-1).view(byte).to(first.device)))
+
+
 class Tracked:
     """State that one function gives and another takes. It is tried at once, so that a refusal comes at the start."""
 
@@ -167,7 +176,16 @@ class Module(Tracked):
         state = self.get()
         state.clear()
         state.update(loaded)
-        self.module.load_state_dict(state)
+        missing, unexpected = self.module.load_state_dict(state, strict=False) or ((), ())
+        if missing:
+            raise ValueError(f"the checkpoint lacks {', '.join(missing)}")
+        # A quantised layer saves its scales under keys that it does not load. Those have been filled in place.
+        now = self.get() if unexpected else {}
+        for key in unexpected:
+            if key not in now:
+                raise ValueError(f"the module has no {key}")
+            if not _same_bytes(now[key], loaded[key]):
+                raise ValueError(f"its {key} differs, and the module has no way to load that")
 
     def survey(self, arrays: dict[str, Array]) -> None:
         """Walking the module takes as long as the rest of save(), so it is done only when the names change."""

@@ -1,0 +1,92 @@
+"""Looks at what is tracked for signs that the supervisor would otherwise promise too much."""
+
+import gc
+import sys
+from typing import Any
+
+from supervise import _native
+from supervise._state import tracking
+from supervise._state.arrays import is_a
+
+
+def trains_batch_norm(model: Any) -> bool:
+    """Whether some layer normalises by the statistics of its batch, now or once the model is set to train."""
+
+    def uses_batch(layer: Any) -> bool:
+        # A model in eval mode, as from_pretrained() gives it, is about to be trained unless it is frozen.
+        to_be_trained = not model.training and any(one.requires_grad for one in model.parameters())
+        return bool(layer.training or to_be_trained or getattr(layer, "running_mean", None) is None)
+
+    def is_batch_norm(layer: Any) -> bool:
+        # A layer of a TorchScript model keeps only the name of its class.
+        scripted = is_a(layer, "torch.jit", "ScriptModule") and layer.original_name.startswith("BatchNorm")
+        return bool(scripted or is_a(layer, "torch.nn.modules.batchnorm", "_BatchNorm"))
+
+    return any(is_batch_norm(layer) and uses_batch(layer) for layer in model.modules())
+
+
+def _has_scheduler(optimizer: Any) -> bool:
+    """Every scheduler of torch wraps its optimizer's step(), and marks the wrapper. The mark was renamed in 2.4."""
+    return any(hasattr(optimizer.step, mark) for mark in ("_wrapped_by_lr_sched", "_with_counter"))
+
+
+def _holds_key(state: object, key: str) -> bool:
+    if isinstance(state, dict):
+        return key in state or any(_holds_key(value, key) for value in state.values())
+    return isinstance(state, list | tuple) and any(_holds_key(value, key) for value in state)
+
+
+def _instances(module: str, name: str) -> list[Any]:
+    """The live objects of a class's direct subclasses. They can be found because each refers to its class."""
+    base = getattr(sys.modules.get(module), name, None)
+    kinds = set(base.__subclasses__()) if base else set()
+    return [referrer for referrer in gc.get_referrers(*kinds) if type(referrer) in kinds] if kinds else []
+
+
+class Gaps:
+    """Reports BatchNorm to Worker.couples_samples(), and an untracked scheduler or loader to Worker.inexact()."""
+
+    def __init__(self, worker: _native.Worker) -> None:
+        self._worker = worker
+        self._models: list[Any] = []
+        self._optimizers: list[Any] = []
+        self._steps = 0
+        self.data_is_covered = False
+        """Whether the position in the data is tracked, may be, or follows from the step."""
+        self.schedule_is_covered = False
+
+    def add(self, tracked: tracking.Tracked, state: object) -> None:
+        if isinstance(tracked, tracking.Module):
+            self._models.append(tracked.module)
+            self._check_models()
+        elif isinstance(tracked, tracking.Optimizer):
+            self._optimizers.append(tracked.optimizer)
+        elif not isinstance(tracked, tracking.Generators | tracking.OneArray):
+            # A scheduler's state may be tracked as a part of some other object's.
+            self.schedule_is_covered |= _holds_key(tracked.get(), "last_epoch")
+            known = is_a(state, "torch.optim.lr_scheduler", "LRScheduler") or is_a(state, "torch.amp", "GradScaler")
+            self.data_is_covered |= not known
+
+    def on_step(self) -> None:
+        """Looks after steps 1, 2, 4 and so on, since layers may be unfrozen later but each look walks the models."""
+        self._steps += 1
+        if self._steps.bit_count() > 1:
+            return
+        self._check_models()
+        if not self.schedule_is_covered and any(map(_has_scheduler, self._optimizers)):
+            self._worker.inexact("the schedule may start over: the optimizer has a scheduler that is not tracked")
+        if (
+            self._steps == 1
+            and not self.data_is_covered
+            and _instances("torch.utils.data.dataloader", "_BaseDataLoaderIter")
+        ):
+            self._worker.inexact("the data may start over: the position of its DataLoader is not tracked")
+
+    def clear(self) -> None:
+        self._models.clear()
+        self._optimizers.clear()
+
+    def _check_models(self) -> None:
+        if any(map(trains_batch_norm, self._models)):
+            self._worker.couples_samples("the model has BatchNorm layers")
+            self._models.clear()
