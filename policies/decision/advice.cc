@@ -10,7 +10,8 @@ namespace supervise::policies {
 
 std::string advice_for(const Diagnosis& diagnosis, const std::vector<Knob>& knobs) {
   const bool on_device = diagnosis.cause == Cause::device_memory;
-  if ((!on_device && diagnosis.cause != Cause::host_memory) || diagnosis.memory.leak) return diagnosis.advice;
+  if ((!on_device && diagnosis.cause != Cause::host_memory) || diagnosis.memory.leak || diagnosis.transient)
+    return diagnosis.advice;
   if (diagnosis.phase == Phase::startup || diagnosis.phase == Phase::save || diagnosis.memory.in_gather)
     return diagnosis.advice;
   const Role role = diagnosis.phase == Phase::eval ? Role::eval_batch : Role::batch;

@@ -120,6 +120,7 @@ class Responses {
     if (now_.memory.leak && (!repeated || (last_step && now_.step > last_step))) {
       return restart("memory grew steadily, as in a leak, which a restart clears");
     }
+    if (now_.transient && !repeated) return restart("other processes hold most of the GPU; trying again unchanged");
     if (auto decision = climb(failed, repeated ? "still out of memory: " : "")) return *decision;
     const auto why = obstacle(failed);
     if (!repeated && !policies::same_wall(situation_))
