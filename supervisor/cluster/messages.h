@@ -51,7 +51,7 @@ struct Begin {
 struct Start {
   static constexpr const char* kind = "start";
   PoolPlan plan;
-  std::string run_dir;  ///< As node 0 sees it.
+  std::filesystem::path run_dir;  ///< As node 0 sees it.
 
   void fields(auto& field) {
     field("plan", plan);

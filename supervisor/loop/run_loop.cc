@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <csignal>
 
+#include "policies/decision/recipe.h"
 #include "policies/diagnosis/wording.h"
 #include "policies/knobs/shell.h"
 #include "supervisor/base/exit_codes.h"
+#include "supervisor/base/signals.h"
 #include "supervisor/loop/narration.h"
 
 namespace supervise::supervisor {
@@ -25,6 +27,14 @@ RunLoop::RunLoop(Run run, std::filesystem::path run_dir, KnobSet knobs)
 
 void RunLoop::start() {
   const History& history = run_.history;
+  const auto taken =
+      policies::result_changes(history.remedies.own_knobs(), history.remedies.knobs_with(history.adapted));
+  if (run_.options.keep_recipe && !taken.empty()) {
+    return refuse_to_start(
+        Error("--keep-recipe forbids a remedy that this run has already taken: " + taken.front().text(),
+              fmt::format("call `supervise reset {}` to undo it, or leave --keep-recipe out",
+                          policies::shell_quote(run_.name))));
+  }
   if (!history.adapted.empty()) {
     run_.commands.say(Tone::note,
                       fmt::format("keeping the adapted {}\n  to undo that, stop the run and call `supervise reset {}`",
@@ -36,12 +46,22 @@ void RunLoop::start() {
   run_.pool.recover_pool(history.attempt, history.ranks.value_or(1), launch_request(history.attempt));
 }
 
+void RunLoop::refuse_to_start(const Error& error) {
+  run_.commands.say(Tone::error, describe(error));
+  // The run stays as it was. Calling it failed would undo its remedies, and any ending would close an attempt that a
+  // later start has yet to judge.
+  if (!run_.history.attempt_open)
+    return conclude({.state = RunState::stopped, .exit_code = exit_code::own_error, .reason = error.what()});
+  state_ = State::done;
+  run_.commands.exit(exit_code::own_error);
+}
+
 LaunchRequest RunLoop::launch_request(std::int64_t attempt) const {
   const History& history = run_.history;
   return {.attempt = attempt,
           .ranks = knobs_.ranks(history),
           .knobs = knobs_.for_launch(history),
-          .rejected = history.rejected_paths,
+          .rejected = history.saves.rejected,
           .run_dir = run_dir_,
           .run_id = history.started->run_id,
           .load_failed = history.failures.size() > history.forgiven &&
@@ -139,7 +159,7 @@ void RunLoop::on_node_lost(const NodeLoss& loss) {
 void RunLoop::on_rank_exit(int rank, policies::Ending ending) {
   if (!attempt_) return;
   // A scheduler signals every process of the job, and a shell around a Worker may be the first to show it.
-  const bool told_to_stop = ending.signal == SIGTERM || ending.signal == SIGINT || ending.signal == SIGUSR1;
+  const bool told_to_stop = is_stop_request(ending.signal);
   if (told_to_stop && attempt_->has_worker_under(rank)) begin_stop(ending.signal);
   attempt_->on_rank_exit(rank, ending);
 }

@@ -53,6 +53,7 @@ class RunLoop final : public PoolEvents {
   enum class State { preparing, starting, running, vetting, freeing_slots, draining, done };
 
   [[nodiscard]] LaunchRequest launch_request(std::int64_t attempt) const;
+  void refuse_to_start(const Error& error);
   void prepare();
   void announce(const Launch& launch);
   void begin_stop(int signal);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "policies/decision/advice.h"
 #include "policies/decision/decide.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/loop/narration.h"
@@ -104,6 +105,7 @@ void RunLoop::on_failure() {
                       .history = {history.failures.begin() + forgiven, history.failures.end()},
                       .adapt = run_.options.adapt,
                       .keep_recipe = run_.options.keep_recipe};
+  situation.diagnosis.advice = policies::advice_for(situation.diagnosis, situation.knobs);
   Decision decision = policies::decide(situation, run_.options.max_restarts, run_.options.policy);
   // Whoever has run the command again wants an attempt.
   if (!attempt_ && decision.action != Action::restart) decision = {.reason = "trying again unchanged"};

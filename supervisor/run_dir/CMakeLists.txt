@@ -3,4 +3,5 @@ target_sources(supervise_worker PRIVATE
   history.cc
   journal.cc
   remedy_record.cc
-  run_directory.cc)
+  run_directory.cc
+  save_record.cc)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,6 +13,7 @@
 #include "supervise/options.h"
 #include "supervise/policy.h"
 #include "supervisor/protocol/messages.h"
+#include "supervisor/run_dir/save_record.h"
 
 namespace supervise::supervisor {
 
@@ -54,11 +56,33 @@ struct Attempt {
   std::int64_t attempt = 0;
   std::optional<int> ranks;                    ///< On all nodes together.
   std::optional<std::int64_t> own_checkpoint;  ///< The order of a wrapped trainer's newest checkpoint at the start.
+  // These are for a trainer that saves in its own way.
+  std::optional<ResumePoint> resume = {};
+  std::vector<KeptCopy> kept = {};  ///< Every copy that the run directory holds.
+  std::optional<Baseline> baseline = {};
 
   void fields(auto& field) {
     field("attempt", attempt);
     field("ranks", ranks);
     field("own_checkpoint", own_checkpoint);
+    field("resume", resume);
+    field("kept", kept);
+    field("baseline", baseline);
+  }
+};
+
+/// The checkpoints that a wrapped trainer wrote during an attempt, which makes them this run's.
+struct Saved {
+  static constexpr const char* kind = "saved";
+  std::int64_t attempt = 0;
+  Duration lasted{};
+  Saves saves;
+
+  void fields(auto& field) {
+    field("attempt", attempt);
+    field("seconds", lasted);
+    field("checkpoints", saves.checkpoints);
+    field("progress", saves.progress);
   }
 };
 
@@ -113,9 +137,9 @@ struct Failure {
   std::int64_t attempt = 0;
   Duration lasted{};
   PastFailure failure;
-  Adapted adapted;                                 ///< Every knob that now differs from the user's own value.
-  std::optional<checkpoint::SnapshotId> rejected;  ///< Never to be resumed from.
-  std::optional<std::string> rejected_path;        ///< The same, for one of a wrapped trainer's own checkpoints.
+  Adapted adapted;                                     ///< Every knob that now differs from the user's own value.
+  std::optional<checkpoint::SnapshotId> rejected;      ///< Never to be resumed from.
+  std::optional<std::filesystem::path> rejected_path;  ///< The same, for one of a wrapped trainer's own checkpoints.
 
   void fields(auto& field) {
     field("attempt", attempt);
@@ -160,10 +184,32 @@ struct Reset {
   void fields(auto& /*field*/) {}
 };
 
+/// One of several trainings that the program runs in turn, each with a Worker of its own. See run_dir/stages.h.
+/// It replaces an earlier event with the same index.
+struct Stage {
+  static constexpr const char* kind = "stage";
+  int index = 0;
+  std::string name;
+  std::int64_t first_step = 0;                   ///< The run's step at which it began.
+  checkpoint::SnapshotId after;                  ///< Snapshots up to this one belong to earlier stages.
+  std::optional<checkpoint::SnapshotInfo> last;  ///< Its final checkpoint, once it has finished.
+  bool resizable = true;                         ///< Whether another number of ranks can load that checkpoint.
+
+  void fields(auto& field) {
+    field("index", index);
+    field("name", name);
+    field("first_step", first_step);
+    field("after", after);
+    field("last", last);
+    field("resizable", resizable);
+  }
+};
+
 }  // namespace event
 
-using Event = std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed,
-                           event::Metric, event::Failure, event::Stopping, event::Ended, event::Reset>;
+using Event =
+    std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed, event::Metric,
+                 event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage, event::Saved>;
 
 /// Where a running attempt stands. It is rewritten every second, and is not durable.
 struct Live {

@@ -21,8 +21,9 @@ void History::on(const event::Started& event) {
   if (ended && ended->state == RunState::failed) {
     // The user has had the chance to mend the real cause, so what was tried in vain is undone.
     adapted = proven_;
-    rejected_paths.clear();
+    saves.rejected.clear();
   }
+  saves.orphaned = saves.open;
   const bool trained = newest || own_checkpoint || !ended || ended->step || ended->state == RunState::stopped;
   if (!started || !trained || !same_settings(started->knobs, event.knobs)) planned_nodes = std::max(event.nodes, 1);
   if (started && !same_settings(started->knobs, event.knobs)) {
@@ -32,6 +33,10 @@ void History::on(const event::Started& event) {
       proven_.erase(knob.name);
     }
     forgiven = failures.size();
+    settings_edited |= std::ranges::any_of(started->knobs, [&](const Knob& before) {
+      const auto now = std::ranges::find(event.knobs, before.name, &Knob::name);
+      return before.value && (now == event.knobs.end() || now->value != before.value);
+    });
   }
   if (started && started->command != event.command && !attempt_open) linked.reset();
   if (started) pin_kept_steps(started->keep, event.keep);
@@ -44,8 +49,15 @@ void History::on(const event::Attempt& event) {
   attempt_open = true;
   ranks = event.ranks;
   own_checkpoint = event.own_checkpoint;
+  resume = event.resume;
+  saves.begin_attempt(event.attempt, event.baseline, event.kept);
   if (std::exchange(after_failure_, false)) ++restarts;
   highest_before_attempt = highest_step;
+}
+
+void History::on(const event::Saved& event) {
+  saves.add(event.saves);
+  longest_lifetime = std::max(longest_lifetime, event.lasted);
 }
 
 void History::on(const event::Restored& event) {
@@ -73,7 +85,7 @@ void History::on(const event::Failure& event) {
   remedies.on_failure(event.failure, adapted);
   adapted = event.adapted;
   if (event.rejected) rejected.insert(*event.rejected);
-  if (event.rejected_path) rejected_paths.emplace_back(*event.rejected_path);
+  if (event.rejected_path) saves.rejected.push_back(*event.rejected_path);
 }
 
 void History::on(const event::Stopping& /*event*/) {
@@ -127,6 +139,10 @@ checkpoint::Retention History::retention(const Keep& keep) const {
   checkpoint::Retention retention{.last = keep.last, .every = keep.every, .steps = pinned_steps_};
   for (const auto& step : {best_step(keep.lowest, 1), best_step(keep.highest, -1)}) {
     if (step) retention.steps.insert(*step);
+  }
+  // A restarted program loads the results of its finished stages again.
+  for (const auto& [index, stage] : stages) {
+    if (stage.last) retention.steps.insert(stage.last->step);
   }
   return retention;
 }

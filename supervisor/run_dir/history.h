@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <set>
@@ -45,7 +44,12 @@ struct History {
   std::int64_t highest_step = 0;                   ///< The highest that was ever durable or resumed from.
   std::int64_t highest_before_attempt = 0;
   std::set<checkpoint::SnapshotId> rejected;
-  std::vector<std::filesystem::path> rejected_paths;
+  std::map<int, event::Stage> stages;  ///< By index. Empty if the program's one Worker names no stage.
+
+  SaveRecord saves;                   ///< Of a wrapped trainer's own checkpoints.
+  std::optional<ResumePoint> resume;  ///< Of the latest attempt.
+  Duration longest_lifetime{};        ///< Of any attempt of a wrapped trainer.
+  bool settings_edited = false;       ///< The user has changed the value of a knob since the run began.
 
  private:
   void on(const event::Started& event);
@@ -58,6 +62,8 @@ struct History {
   void on(const event::Stopping& event);
   void on(const event::Ended& event);
   void on(const event::Reset& event);
+  void on(const event::Stage& event) { stages[event.index] = event; }
+  void on(const event::Saved& event);
 
   /// Notes that the run has made progress with the knobs as they are.
   void prove_knobs();
