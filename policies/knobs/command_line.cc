@@ -169,12 +169,55 @@ std::vector<std::string> CommandLine::arguments() const {
   return texts;
 }
 
+bool CommandLine::is_positional(std::size_t word) const {
+  // The options are in the order of their words.
+  const auto next = std::ranges::upper_bound(options_, word, {}, &Option::word);
+  if (next == options_.begin()) return true;
+  const Option& option = *(next - 1);
+  return option.word + (option.value_follows ? 1 : 0) < word;
+}
+
+std::vector<std::string> CommandLine::positionals() const {
+  std::vector<std::string> texts;
+  for (auto i = script_ + 1; i < words_.size(); ++i) {
+    if (is_positional(i)) texts.push_back(words_[i].text);
+  }
+  return texts;
+}
+
+bool CommandLine::has_expanded_arguments() const {
+  for (auto i = script_ + 1; i < words_.size(); ++i) {
+    // After a switch, it looks like the switch's value.
+    const bool names_arguments = plain_name(words_[i].text).find("args") != std::string::npos;
+    if (words_[i].text.starts_with('@') || (!words_[i].literal && (is_positional(i) || names_arguments))) return true;
+  }
+  return false;
+}
+
+bool CommandLine::has_only_assignments() const {
+  const auto first = std::ranges::find(options_, false, &Option::of_launcher);
+  return first != options_.end() &&
+         std::none_of(first, options_.end(), [](const Option& option) { return option.name.starts_with('-'); });
+}
+
+std::vector<std::string> CommandLine::spell(const std::string& name, const std::string& value) const {
+  const bool is_key = !name.starts_with('-');
+  int joined = 0;
+  int apart = 0;
+  for (const auto& option : options_) {
+    const bool is_alike = is_key ? !option.name.starts_with('-') : option.name.starts_with("--");
+    if (is_alike && option.value && !option.of_launcher) ++(option.value_follows ? apart : joined);
+  }
+  const bool joins = is_key ? joined >= apart : name.starts_with("--") && (joins_values_ || joined > apart);
+  return joins ? std::vector{name + "=" + value} : std::vector{name, value};
+}
+
 void CommandLine::set(const Option& option, const std::string& value) {
   if (option.value_follows) {
     replacements_.erase(option.word);
     replacements_[option.word + 1] = {value};
   } else if (!option.value) {
-    replacements_[option.word] = {option.name, value};
+    replacements_[option.word] = spell(option.name, value);
   } else {
     const bool has_equals = words_[option.word].text[option.name.size()] == '=';
     replacements_[option.word] = {option.name + (has_equals ? "=" : "") + value};
@@ -186,9 +229,8 @@ void CommandLine::set(std::string_view name, const std::optional<std::string>& v
     if (value && same_name(name, option.name)) set(option, *value);
   }
   if (find(name) != nullptr) return;
-  if (!name.starts_with('-')) return additions_.push_back(std::string(name) + "=" + value.value_or("true"));
-  additions_.emplace_back(name);
-  if (value) additions_.push_back(*value);
+  if (name.starts_with('-') && !value) return additions_.push_back(std::string(name));
+  for (auto& word : spell(std::string(name), value.value_or("true"))) additions_.push_back(std::move(word));
 }
 
 void CommandLine::remove(std::string_view name) {

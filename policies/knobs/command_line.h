@@ -33,12 +33,21 @@ class CommandLine {
   /// The script, module or program that trains, and the words after it.
   [[nodiscard]] std::string script() const;
   [[nodiscard]] std::vector<std::string> arguments() const;
+  /// The arguments that are neither options nor their values.
+  [[nodiscard]] std::vector<std::string> positionals() const;
+  /// Whether an argument such as `$ARGS` or `@args.txt` may stand for more options.
+  [[nodiscard]] bool has_expanded_arguments() const;
+  /// Whether the trainer is given `key=value` arguments and no flag.
+  [[nodiscard]] bool has_only_assignments() const;
   /// Where a shell string changes to before it trains: empty if it stays, and nothing if only the shell can tell.
   [[nodiscard]] const std::optional<std::string>& directory() const { return directory_; }
   /// False for a shell string too involved to edit safely, which then shows no options.
   [[nodiscard]] bool editable() const { return !words_.empty(); }
 
-  /// Gives each option of this name the value, or adds the option if there is none. A switch takes no value.
+  /// Makes an added flag be `--x=8`, which it otherwise is only if most of the trainer's flags are.
+  void join_values() { joins_values_ = true; }
+  /// Gives each option of this name the value, or adds the option, spelled like its neighbours, if there is none.
+  /// A switch takes no value.
   void set(std::string_view name, const std::optional<std::string>& value);
   void remove(std::string_view name);
   /// Replaces a word, or the value in it, that is exactly `from`. Returns whether there was one.
@@ -49,6 +58,9 @@ class CommandLine {
   void look_into_shell();
   void find_script();
   void find_options();
+  [[nodiscard]] bool is_positional(std::size_t word) const;
+  /// The words for an option that has no value in the command.
+  [[nodiscard]] std::vector<std::string> spell(const std::string& name, const std::string& value) const;
   void set(const Option& option, const std::string& value);
 
   std::vector<std::string> command_;
@@ -57,6 +69,7 @@ class CommandLine {
   std::size_t script_ = 0;
   std::optional<std::string> directory_ = "";
   std::vector<Option> options_;
+  bool joins_values_ = false;
   std::map<std::size_t, std::vector<std::string>> replacements_;  ///< By word.
   std::vector<std::string> additions_;
 };

@@ -1,6 +1,7 @@
 #include "policies/knobs/recognise.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <string>
 #include <vector>
@@ -53,8 +54,22 @@ class Words {
   std::vector<std::string> words_;
 };
 
-/// The part after the last dot. What comes before only tells training from evaluation.
+/// The part after the last dot.
 std::string_view leaf(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+/// Whether the groups before the last dot, if any, are those in which trainers keep the settings of their training
+/// loop.
+bool is_in_training_group(std::string_view name) {
+  constexpr Vocabulary groups =
+      "dataset datamodule module model trainer fit optim optimizer optimization solver wrapper hparams params args "
+      "init "
+      "config cfg exp experiment run ";
+  const auto dot = name.rfind('.');
+  if (dot == std::string_view::npos) return true;
+  const Words words(name.substr(0, dot));
+  return std::ranges::any_of(std::array{groups, training, loading},
+                             [&](Vocabulary needed) { return words.are(needed, {groups, training, loading}); });
+}
 
 bool is_batch(const Words& words) {
   return words.are(batch, {batch_detail, training, evaluation, loading}) ||
@@ -89,8 +104,9 @@ bool is_resume(const Words& words) {
 std::optional<Role> recognise(std::string_view name) {
   const Words words(leaf(name));
   const bool for_evaluation = Words(name).any(evaluation) && !words.any(training);
-  if (is_batch(words)) return for_evaluation ? Role::eval_batch : Role::batch;
-  if (is_accumulation(words) && !for_evaluation) return Role::accumulation;
+  if (is_batch(words) && for_evaluation) return Role::eval_batch;
+  if (is_batch(words) && is_in_training_group(name)) return Role::batch;
+  if (is_accumulation(words) && !for_evaluation && is_in_training_group(name)) return Role::accumulation;
   if (words.are("workers worker nworkers numworkers ", {counting, loading, training, evaluation, "per gpu device "})) {
     return Role::loader_workers;
   }
@@ -100,13 +116,18 @@ std::optional<Role> recognise(std::string_view name) {
 }
 
 bool names_micro_batch(std::string_view name) {
-  return recognise(name) == Role::batch && Words(leaf(name)).any("micro microbatch mbs mini minibatch device gpu ");
+  return recognise(name) == Role::batch && Words(leaf(name)).any("micro microbatch mbs device gpu ");
 }
 
 bool names_global_batch(std::string_view name) {
   const Words words(leaf(name));
   constexpr Vocabulary global = "global total effective gbs ";
-  return words.any(global) && words.are("batch batchsize bs gbs ", {global, training, "size "});
+  return (words.any(global) && words.are("batch batchsize bs gbs ", {global, training, "size "})) ||
+         plain_name(leaf(name)) == "ims_per_batch";
+}
+
+bool names_config(std::string_view name) {
+  return Words(name).are("config configs cfg conf recipe hparams yaml settings ", {training, "file path exp base "});
 }
 
 bool names_output_folder(std::string_view name) {

@@ -20,7 +20,8 @@ struct Preset {
   std::vector<Sign> signs = {};
   /// If a script that shows a sign has none of these in it, it does not take the framework's options.
   std::vector<std::string_view> parsers = {};
-  /// As --knob takes them. One whose option is not given is used only if it has a `value` or a `first`.
+  /// As --knob takes them. One whose option is not given is used only if it has a `first`, or a `value` that nothing
+  /// out of our sight can have replaced.
   std::vector<std::string_view> knobs = {};
   /// ROLE=KEYWORD: if the script has `KEYWORD=args.x`, its own flag --x is such a knob.
   std::vector<std::string_view> keywords = {};
@@ -32,6 +33,8 @@ struct Preset {
   std::string_view fidelity = {};
   std::string_view fidelity_after_change = {};  ///< Once the batch or the ranks have changed, if that differs.
   bool fixed_ranks = false;                     ///< Its checkpoints do not load on another number of ranks.
+  bool accompanies = false;                     ///< It applies together with another preset.
+  bool joins_values = false;                    ///< It takes `--x=8`, and not `--x 8`.
 };
 
 /// A framework with several ways to give options has an entry for each, and the last is its default. A trainer gets the

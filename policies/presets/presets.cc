@@ -30,7 +30,10 @@ Preset hugging_face() {
 Preset lightning() {
   return {
       .name = "lightning",
-      .signs = {{.source = "LightningCLI("}, {.source = "(LightningCLI)"}, {.source = "lightning&Trainer(&.fit("}},
+      .signs = {{.source = "LightningCLI("},
+                {.source = "(LightningCLI)"},
+                {.source = "lightning&Trainer(&.fit("},
+                {.source = "lightning&hydra.main&.fit("}},
       .parsers = {"LightningCLI"},
       .knobs = {"batch=--data.batch_size", "batch=--data.init_args.batch_size", "batch=--model.batch_size",
                 "batch=--model.init_args.batch_size", "accumulation=--trainer.accumulate_grad_batches,value=1",
@@ -73,7 +76,7 @@ Preset fairseq() {
   return {
       .name = "fairseq",
       .signs = {{.script = "fairseq-train"}, {.script = "fairseq_cli"}, {.source = "fairseq_cli.train"}},
-      .knobs = {"batch=--batch-size",
+      .knobs = {"batch=--batch-size", "batch=--max-sentences",
                 "batch=--max-tokens,floor={--max-sample-size|--tokens-per-sample|--max-source-positions|1024}",
                 "accumulation=--update-freq,value=1",
                 "eval-batch=--batch-size-valid,value={--max-sentences-valid|--batch-size|--max-sentences}",
@@ -96,6 +99,28 @@ Preset deepspeed() {
                 "accumulation={--deepspeed_config|--deepspeed}:gradient_accumulation_steps"},
       .tracker = "latest",
       .fixed_ranks = true,
+      .accompanies = true,
+  };
+}
+
+Preset hydra() {
+  return {
+      .name = "hydra",
+      .signs = {{.source = "hydra.main"}, {.script = "fairseq-hydra-train"}, {.script = "hydra_train"}},
+      .accompanies = true,
+  };
+}
+
+/// Its accumulation and resume options are found as any script's are.
+Preset timm() { return {.name = "timm", .signs = {{.source = "timm&--experiment&--resume"}}}; }
+
+/// Its accumulation counts over all ranks.
+Preset nanogpt() {
+  return {
+      .name = "nanogpt",
+      .signs = {{.source = "configurator.py&gradient_accumulation_steps"}},
+      .fixed_ranks = true,
+      .joins_values = true,
   };
 }
 
@@ -115,16 +140,16 @@ Preset jerex() {
   return {
       .name = "jerex",
       .signs = {{.script = "jerex_train"}},
-      // The caps only cut the same work into chunks. Their first values are those that its maintainer recommends.
+      // The caps only cut the same work into chunks. Its maintainer recommends the first values for spans and
+      // relation pairs. There is no knob for loader workers, since its train() never passes on sampling_processes.
       .knobs = {"batch=training.batch_size,value=1", "accumulation=training.accumulate_grad_batches,value=1",
                 "eval-batch=inference.valid_batch_size,value=1", "eval-batch=inference.test_batch_size,value=1",
                 "cap=training.max_spans,first=200,floor=25,changes-results=false",
                 "cap=training.max_rel_pairs,first=50,floor=6,changes-results=false",
                 "cap=inference.max_spans,first=200,floor=25,changes-results=false",
                 "cap=inference.max_rel_pairs,first=50,floor=6,changes-results=false",
-                "cap=training.max_coref_pairs,changes-results=false",
-                "cap=inference.max_coref_pairs,changes-results=false",
-                "loader-workers=sampling.sampling_processes,value=8"},
+                "cap=training.max_coref_pairs,first=200,floor=25,changes-results=false",
+                "cap=inference.max_coref_pairs,first=200,floor=25,changes-results=false"},
       .configs = {"configs/docred_joint/train.yaml"},
   };
 }
@@ -133,11 +158,10 @@ Preset bpr() {
   return {
       .name = "bpr",
       .signs = {{.source = "from bpr.biencoder"}},
-      // Its loss takes negatives from the whole batch, over all ranks, which accumulation does not make up for.
-      .knobs = {"batch=--train_batch_size,value=16,changes-results", "accumulation=--accumulate_grad_batches,value=1",
+      .knobs = {"batch=--train_batch_size,value=16", "accumulation=--accumulate_grad_batches,value=1",
                 "eval-batch=--eval_batch_size,value=16", "eval-batch=--eval_rank_batch_size,value=2",
                 "local-eval=--eval_rank_local_gpu,switch", "loader-workers=--num_dataloader_workers,value=4",
-                "ranks=--gpus,changes-results", "resume=--resume_from_checkpoint,from={--output_dir|.}/**/*.ckpt"},
+                "ranks=--gpus", "resume=--resume_from_checkpoint,from={--output_dir|.}/**/*.ckpt"},
       .fidelity = "from the end of its epoch",
   };
 }
@@ -145,8 +169,8 @@ Preset bpr() {
 }  // namespace
 
 const std::vector<Preset>& presets() {
-  static const std::vector<Preset> all{jerex(),   bpr(),       megatron(),     fairseq_hydra(),
-                                       fairseq(), lightning(), hugging_face(), deepspeed()};
+  static const std::vector<Preset> all{jerex(),        bpr(),  megatron(), fairseq_hydra(), fairseq(), lightning(),
+                                       hugging_face(), timm(), nanogpt(),  deepspeed(),     hydra()};
   return all;
 }
 

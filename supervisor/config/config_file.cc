@@ -1,7 +1,6 @@
 #include "supervisor/config/config_file.h"
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
 #include <algorithm>
 #include <functional>
@@ -15,6 +14,7 @@
 #include "supervise/error.h"
 #include "supervisor/config/ranks.h"
 #include "supervisor/config/text_file.h"
+#include "supervisor/config/toml.h"
 #include "supervisor/config/values.h"
 
 namespace supervise::supervisor {
@@ -258,7 +258,7 @@ void read_config(const std::filesystem::path& file, Options& into) {
   const std::string content = read_text_file(file, std::size_t{1} << 20U);
   Options options = into;
   try {
-    read_table(toml::parse(content), option_readers(options));
+    read_table(parse_toml(content), option_readers(options));
   } catch (const toml::parse_error& error) {
     throw Error(fmt::format("{}:{}: {}", file.string(), error.source().begin.line, error.description()),
                 R"(the file must be TOML in UTF-8: lines such as key = "value", with text in straight quotes)");

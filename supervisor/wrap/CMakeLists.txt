@@ -1,7 +1,10 @@
 add_library(supervise_wrap STATIC
   binding.cc
+  caveats.cc
+  declarations.cc
   dry_run.cc
   find_bindings.cc
+  recognised.cc
   rewrite.cc
   trainer.cc
   trainer_script.cc
@@ -14,6 +17,7 @@ add_library(supervise_wrap STATIC
   frameworks/framework.cc
   frameworks/hugging_face.cc
   frameworks/lightning.cc
+  frameworks/one_folder.cc
   resume/choose.cc
   resume/integrity.cc
   resume/ledger.cc
@@ -22,9 +26,10 @@ add_library(supervise_wrap STATIC
   ../config/config_file.cc
   ../config/ranks.cc
   ../config/text_file.cc
+  ../config/toml.cc
   ../config/values.cc)
 supervise_defaults(supervise_wrap)
 target_include_directories(supervise_wrap PUBLIC $<BUILD_INTERFACE:${supervise_SOURCE_DIR}/supervisor/include>)
 target_link_libraries(supervise_wrap
   PUBLIC supervise::policies
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::RE2 PkgConfig::YAML tomlplusplus::tomlplusplus ${CMAKE_DL_LIBS})
+  PRIVATE supervise_worker fmt::fmt nlohmann_json::nlohmann_json PkgConfig::RE2 PkgConfig::YAML tomlplusplus::tomlplusplus ${CMAKE_DL_LIBS})

@@ -8,6 +8,7 @@
 
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/wrap/caveats.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -29,15 +30,13 @@ std::vector<std::int64_t> numbers_in(std::string_view text) {
 
 std::optional<std::string> read_option(const Trainer& trainer, KnobSpec& spec) {
   Target& target = spec.target;
-  if (const auto* option = trainer.line().find(target.name)) {
+  if (const auto* option = trainer.find_option(target.name)) {
     target.name = option->name;
   } else if (!trainer.line().editable()) {
     throw Error("the shell string is too involved to edit safely",
                 "put it in a script that passes \"$@\" on, or bind a variable with env:NAME");
   } else if (const auto flag = trainer.declared_flag(target.name)) {
     target.name = *flag;
-    if (const auto value = trainer.declared_default(*flag); value && (value > 0 || spec.role != Role::cap))
-      spec.value = value;
   }
   return trainer.setting(target.name);
 }
@@ -50,7 +49,7 @@ std::optional<std::string> read_file_key(const Trainer& trainer, KnobSpec& spec)
       throw Error(fmt::format("the command has no {}", target.file), "name the file, or the flag that gives it");
     target.file = *file;
   }
-  const Document document(trainer.locate(target.file));
+  const Document& document = trainer.document(target.file);
   const auto spelling = spelling_of(trainer, trainer.locate(target.file));
   if (!spelling) {
     throw Error(fmt::format("the command does not name {}, so it cannot be given an edited copy", target.file),
@@ -85,6 +84,7 @@ std::optional<std::string> read_target(const Trainer& trainer, KnobSpec& spec) {
 
 [[noreturn]] void refuse_absent(const Trainer& trainer, const Binding& binding) {
   std::string hint = "add it with its value, or give the trainer's default with ',value=N' or a start with ',first=N'";
+  if (const auto hidden = trainer.hidden_settings()) hint = fmt::format("it may be set in {}; {}", *hidden, hint);
   std::vector<std::string> names;
   for (const auto& option : trainer.line().options()) names.push_back(option.name);
   const std::string suggestion = policies::suggest(binding.spec.target.name, names);
@@ -92,14 +92,17 @@ std::optional<std::string> read_target(const Trainer& trainer, KnobSpec& spec) {
   throw Error(binding.knob.name + " has no value to start from", hint);
 }
 
-/// The knob's value where the user gave none.
-std::optional<std::int64_t> default_value(const KnobSpec& spec) {
-  if (spec.value) return spec.value;
-  if (spec.role == Role::accumulation) return 1;
-  return spec.role == Role::local_eval ? std::optional<std::int64_t>(0) : std::nullopt;
+/// What the trainer uses for an option that it is not given, if that is known.
+std::optional<std::int64_t> default_value(const Trainer& trainer, const KnobSpec& spec,
+                                          std::optional<std::int64_t> known_default) {
+  const bool is_option = spec.target.kind == Target::Kind::option;
+  if (!is_option || trainer.declared(spec.target.name) == nullptr) return known_default;
+  const auto declared = trainer.declared_default(spec.target.name);
+  const bool may_be_zero = spec.role == Role::loader_workers;
+  return declared >= (may_be_zero ? 0 : 1) ? declared : std::nullopt;
 }
 
-void read_value(const Trainer& trainer, Binding& binding) {
+void read_value(const Trainer& trainer, Binding& binding, std::optional<std::int64_t> known_default) {
   const KnobSpec& spec = binding.spec;
   Knob& knob = binding.knob;
   const std::string given = binding.given.value_or("");
@@ -111,8 +114,15 @@ void read_value(const Trainer& trainer, Binding& binding) {
   } else if (is_list ? spec.role == Role::accumulation && !numbers.empty() : !numbers.empty()) {
     // A cap of 0 is how many trainers say that there is none.
     if (numbers[0] > 0 || spec.role != Role::cap) knob.value = numbers[0];
-  } else if (unset || spec.value) {
-    knob.value = default_value(spec);
+  } else if (spec.value) {
+    knob.value = spec.value;
+  } else if (unset) {
+    // A -1 asks the trainer to choose, which is not its default.
+    if (given != "-1") knob.value = default_value(trainer, spec, known_default);
+    if (!knob.value && spec.role == Role::accumulation) {
+      knob.value = 1;
+      binding.is_assumed = spec.target.kind != Target::Kind::automatic;
+    }
   } else if (!spec.first) {
     throw Error(given == "$" ? fmt::format("only the shell knows the value of {}", knob.name)
                              : fmt::format("{} is '{}', which is not a whole number", knob.name, given),
@@ -131,22 +141,40 @@ std::optional<std::string> word_for_on(const Binding& binding) {
 
 }  // namespace
 
-Binding bind(const Trainer& trainer, KnobSpec spec) {
+Binding bind(const Trainer& trainer, KnobSpec spec, std::optional<std::int64_t> known_default) {
   auto given = read_target(trainer, spec);
   std::string name = spec.target.kind == Target::Kind::automatic ? fmt::format("its own {}", to_string(spec.role))
                                                                  : to_string(spec.target);
   // The supervisor has knobs of these names itself.
   if (name == "ranks" || name == "slots" || name == "open_files") name += "=";
-  const bool may_be_zero = spec.role == Role::loader_workers || spec.role == Role::local_eval;
+  const bool may_be_zero =
+      spec.role == Role::local_eval || (spec.role == Role::loader_workers && !needs_a_loader_worker(trainer));
   Knob knob{.name = std::move(name),
             .role = spec.role,
             .first = spec.first,
             .floor = spec.floor.value_or(may_be_zero ? 0 : 1),
             .changes_results = spec.changes_results.value_or(spec.role == Role::cap || spec.role == Role::local_eval)};
   Binding binding{std::move(knob), std::move(spec), std::move(given)};
-  if (binding.knob.role != Role::resume) read_value(trainer, binding);
+  if (binding.knob.role != Role::resume) read_value(trainer, binding, known_default);
+  if (binding.is_assumed && binding.spec.changes_results != false) {
+    binding.knob.changes_results = true;
+    binding.knob.caveat = "its default is only assumed to be 1";
+  }
   binding.follows_ranks = binding.knob.role == Role::ranks && binding.knob.value == trainer.supervised_ranks();
   return binding;
+}
+
+std::optional<Binding> try_bind(const Trainer& trainer, const KnobSpec& spec,
+                                std::optional<std::int64_t> known_default) {
+  try {
+    return bind(trainer, spec, known_default);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool has_role(const std::vector<Binding>& bindings, Role role) {
+  return std::ranges::any_of(bindings, [&](const Binding& binding) { return binding.knob.role == role; });
 }
 
 void apply(const Binding& binding, std::int64_t value, Rewrite& rewrite) {

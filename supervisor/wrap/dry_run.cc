@@ -7,7 +7,9 @@
 
 #include "policies/decision/decide.h"
 #include "policies/decision/memory.h"
+#include "policies/decision/recipe.h"
 #include "policies/knobs/shell.h"
+#include "supervisor/base/redactor.h"
 #include "supervisor/wrap/wrapped_command.h"
 
 namespace supervise::supervisor {
@@ -23,16 +25,22 @@ std::string describe_knob(const Knob& knob) {
     if (!knob.value) text += fmt::format(", first {}", knob.first.value_or(0));
     text += fmt::format(", floor {}", knob.floor);
   }
-  return fmt::format("  {:<15} {}: {}{}\n", to_string(knob.role), knob.name, text,
-                     knob.changes_results ? " (can change results)" : "");
+  if (knob.changes_results)
+    text += fmt::format(" (can change results{}{})", knob.caveat.empty() ? "" : ": ", knob.caveat);
+  return fmt::format("  {:<15} {}: {}\n", to_string(knob.role), knob.name, text);
 }
 
 class DryRun {
  public:
   DryRun(const std::vector<std::string>& command, const Options& options)
-      : wrapped_(command, options), options_(options), knobs_(wrapped_.knobs()) {
+      : wrapped_(command, options), options_(options), redact_(command), knobs_(wrapped_.knobs()) {
     std::erase_if(knobs_, [](const Knob& knob) { return knob.role == Role::resume; });
     if (options.ranks > 1 && wrapped_.allows_fewer_ranks()) knobs_.push_back({"ranks", Role::ranks, *options.ranks});
+    for (Knob& knob : knobs_) {
+      if (knob.role != Role::ranks || knob.changes_results) continue;
+      knob.changes_results = true;
+      knob.caveat = policies::wrapped_ranks_caveat;
+    }
   }
 
   [[nodiscard]] std::string text() const {
@@ -52,7 +60,7 @@ class DryRun {
             : resume);
     text += options_.adapt ? remedies() : "remedies: none, because of --no-adapt\n";
     for (const auto& warning : first.warnings) text += fmt::format("warning: {}\n", warning);
-    return text;
+    return redact_(text);
   }
 
  private:
@@ -64,11 +72,11 @@ class DryRun {
                              .run_dir = options_.run_dir.empty() ? "RUN_DIR" : options_.run_dir});
   }
 
-  static std::string command_of(const Launch& launch) {
+  [[nodiscard]] std::string command_of(const Launch& launch) const {
     std::vector<std::string> words;
     words.reserve(launch.environment.size() + launch.command.size());
     for (const auto& [name, value] : launch.environment) words.push_back(name + "=" + policies::shell_quote(value));
-    for (const auto& word : launch.command) words.push_back(policies::shell_quote(word));
+    for (const auto& word : redact_.command(launch.command)) words.push_back(policies::shell_quote(word));
     return fmt::format("{}", fmt::join(words, " "));
   }
 
@@ -78,9 +86,16 @@ class DryRun {
          {Role::batch, Role::cap, Role::eval_batch, Role::local_eval, Role::loader_workers, Role::ranks}) {
       const auto knobs = policies::step(knobs_, role);
       if (!knobs) continue;
+      const auto risks = policies::result_changes(knobs_, *knobs);
+      if (options_.keep_recipe && !risks.empty()) {
+        text += fmt::format("  not {}, because of --keep-recipe\n", policies::describe_remedy(role));
+        for (const auto& risk : risks) text += fmt::format("    {}\n", risk.text());
+        continue;
+      }
       // As the first attempt, so that the line shows this remedy and nothing that a restart would add.
       const Launch adapted = launch(*knobs, 1);
-      text += fmt::format("  {}\n", policies::describe_remedy(role));
+      text +=
+          fmt::format("  {}{}\n", policies::describe_remedy(role), risks.empty() ? "" : ", which can change results");
       for (const auto& change : policies::describe_changes(knobs_, *knobs)) text += fmt::format("    {}\n", change);
       if (const Knob* ranks = policies::find_knob(*knobs, "ranks"); ranks != nullptr && role == Role::ranks) {
         text += fmt::format("    started as with -n {}\n", *ranks->value);
@@ -93,6 +108,7 @@ class DryRun {
 
   WrappedCommand wrapped_;
   const Options& options_;
+  Redactor redact_;
   Knobs knobs_;
 };
 

@@ -1,10 +1,10 @@
 #include "supervisor/wrap/rewrite.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 #include <unistd.h>
 
 #include "policies/knobs/spelling.h"
-#include "supervisor/wrap/files/stand_in.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -27,10 +27,21 @@ std::string as_literal(const std::string& value) {
   return bare ? value : string_literal(value);
 }
 
+/// Hydra's overrides have a grammar, in which a path such as epoch=1.ckpt must be quoted.
+std::string as_hydra_value(const std::string& value) {
+  if (RE2::FullMatch(value, R"([\w./+@%:-]*|\[[\d,]*\])")) return value;
+  std::string quoted = value;
+  RE2::GlobalReplace(&quoted, "'", R"(\\')");
+  return "'" + quoted + "'";
+}
+
 }  // namespace
 
-Rewrite::Rewrite(const Trainer& trainer, fs::path folder, bool dry)
-    : trainer_(trainer), folder_(std::move(folder)), dry_(dry), line_(trainer.line()) {}
+Rewrite::Rewrite(const Trainer& trainer, const fs::path& folder, bool dry)
+    : trainer_(trainer),
+      mirror_{.root = folder, .run_dir = folder.parent_path().parent_path(), .script = trainer.source()},
+      dry_(dry),
+      line_(trainer.line()) {}
 
 void Rewrite::set(const Target& target, const std::optional<std::string>& value) {
   switch (target.kind) {
@@ -50,7 +61,8 @@ void Rewrite::set(std::string_view option, const std::optional<std::string>& val
   if (trainer_.sole_file() && line_.find(option) == nullptr) {
     return set({Target::Kind::file, policies::plain_name(option), *trainer_.sole_file()}, value);
   }
-  line_.set(option, value);
+  const bool for_hydra = value && trainer_.uses("hydra") && !option.starts_with('-');
+  line_.set(option, for_hydra ? as_hydra_value(*value) : value);
 }
 
 void Rewrite::drop(std::string_view option) {
@@ -71,7 +83,7 @@ void Rewrite::set_environment(const std::string& name, const std::string& value)
 }
 
 fs::path Rewrite::stand_in(const fs::path& original, const std::string& text) {
-  return dry_ ? stand_in_path(original, folder_) : write_stand_in(original, text, folder_);
+  return dry_ ? stand_in_path(original, mirror_) : write_stand_in(original, text, mirror_);
 }
 
 void Rewrite::redirect(const std::string& file, const std::string& copy) {
@@ -81,15 +93,14 @@ void Rewrite::redirect(const std::string& file, const std::string& copy) {
   }
   // A file that the sole file names, as it does DeepSpeed's.
   if (!trainer_.sole_file() || file == trainer_.sole_file()) return;
-  const Document& options = trainer_.configs().front();
-  for (const auto& key : options.keys()) {
-    if (options.get(key) == file) file_edits_[*trainer_.sole_file()][key] = string_literal(copy);
+  for (const auto& [key, value] : trainer_.document(*trainer_.sole_file()).entries()) {
+    if (value == file) file_edits_[*trainer_.sole_file()][key] = string_literal(copy);
   }
 }
 
 void Rewrite::finish(Launch& launch) {
   const auto copy = [&](const std::string& file) {
-    Document document(trainer_.locate(file));
+    Document document = trainer_.document(file);
     for (const auto& [key, literal] : file_edits_.at(file)) {
       document.set(key, literal);
       launch.edits.push_back(fmt::format("{} = {} in a copy of {}", key, literal, file));

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "policies/knobs/knob_spec.h"
+#include "supervisor/wrap/files/stand_in.h"
 #include "supervisor/wrap/trainer.h"
 #include "supervisor/wrap/wrapped_command.h"
 
@@ -12,8 +13,8 @@ namespace supervise::supervisor {
 /// The edits that one attempt makes to the trainer's command, environment and config files.
 class Rewrite {
  public:
-  /// Copies go under `folder`. With `dry`, they are named but not written.
-  Rewrite(const Trainer& trainer, std::filesystem::path folder, bool dry);
+  /// Copies go under `folder`, which is RUN_DIR/wrap/attempt-N. With `dry`, they are named but not written.
+  Rewrite(const Trainer& trainer, const std::filesystem::path& folder, bool dry);
 
   /// With no value it turns a switch on.
   void set(const policies::Target& target, const std::optional<std::string>& value);
@@ -34,7 +35,7 @@ class Rewrite {
   void redirect(const std::string& file, const std::string& copy);
 
   const Trainer& trainer_;
-  std::filesystem::path folder_;
+  Mirror mirror_;
   bool dry_;
   policies::CommandLine line_;
   std::map<std::string, std::string> environment_;

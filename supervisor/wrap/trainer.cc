@@ -1,15 +1,16 @@
 #include "supervisor/wrap/trainer.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <ranges>
 
 #include "policies/knobs/knob_spec.h"
+#include "policies/knobs/recognise.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
-#include "supervisor/config/text_file.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -26,20 +27,11 @@ bool is_config_name(const fs::path& path) {
   return path.extension() == ".json" || path.extension() == ".yaml" || path.extension() == ".yml";
 }
 
-std::string read_source(const Trainer& trainer) {
-  const std::string script = trainer.line().script();
-  std::string module = script;
-  std::ranges::replace(module, '.', '/');
-  for (const auto& name : {script, module + ".py", module + "/__main__.py"}) {
-    if (!is_file(trainer.locate(name))) continue;
-    try {
-      std::string text = read_text_file(trainer.locate(name), std::size_t{1} << 20U);
-      return text.find('\0') == std::string::npos ? text : "";
-    } catch (const Error&) {
-      return "";  // It is a program rather than a script, or one that we may only run.
-    }
-  }
-  return "";
+/// Whether a config takes more of its settings from other files.
+bool has_includes(const Document& config) {
+  return std::ranges::any_of(config.entries(), [](const auto& entry) {
+    return RE2::FullMatch(entry.first, R"((?i)(defaults|_base_|includes?|extends)(\..*)?)");
+  });
 }
 
 /// In a placeholder, an option has a dash or a dot in it, and what has neither is the default.
@@ -51,22 +43,26 @@ bool names_option(std::string_view word) {
 
 Trainer::Trainer(std::vector<std::string> command, const Options& options)
     : line_(std::move(command)), supervised_ranks_(options.ranks) {
-  source_ = read_source(*this);
+  read_script();
   if (policies::plain_name(options.preset) == "none") return;
   choose_presets(options.preset);
   try {
     read_configs();
-  } catch (const Error&) {
+  } catch (const Error& error) {
     // The trainer may read what we cannot. A preset's defaults could then be wrong, so one that nobody named is
     // dropped.
     if (!options.preset.empty()) throw;
+    warnings_.push_back(fmt::format("the preset {} is not used: {}", presets_.front()->name, error.what()));
     presets_.clear();
     configs_.clear();
+    config_files_.clear();
     sole_file_.reset();
   }
-  // DeepSpeed is used inside other frameworks, whose config files may be what names it.
-  const auto deepspeed = std::ranges::find(policies::presets(), "deepspeed", &Preset::name);
-  if (shows(*deepspeed) && !uses(deepspeed->name)) presets_.push_back(&*deepspeed);
+  // These come after the config files, which may be what shows them.
+  for (const auto& preset : policies::presets()) {
+    if (preset.accompanies && shows(preset) && !uses(preset.name)) presets_.push_back(&preset);
+  }
+  if (std::ranges::any_of(presets_, &Preset::joins_values)) line_.join_values();
 }
 
 bool Trainer::uses(std::string_view preset) const { return std::ranges::count(presets_, preset, &Preset::name) > 0; }
@@ -123,8 +119,66 @@ void Trainer::read_configs() {
     }
   }
   for (const auto& file : files) {
-    if (is_config_name(file) && is_file(locate(file))) configs_.emplace_back(locate(file));
+    if (!is_config_name(file) || !is_file(locate(file))) continue;
+    configs_.push_back(document(file));
+    config_files_.push_back(file);
   }
+}
+
+const Document& Trainer::document(const std::string& file) const {
+  return documents_.try_emplace(locate(file).lexically_normal().string(), locate(file)).first->second;
+}
+
+std::optional<std::string> Trainer::unread_config() const {
+  static const RE2 config_only(R"((?i).*\.(ya?ml|toml|gin|cfg|ini|jsonnet))");
+  static const RE2 data_too(R"((?i).*\.(json|py))");
+  // Hydra is given the name of a config without its folder and extension.
+  const auto is_read = [&](const std::string& name) {
+    return std::ranges::any_of(config_files_, [&](const fs::path& file) {
+      return file == name || file.filename() == name || file.stem() == name;
+    });
+  };
+  for (const auto& option : line_.options()) {
+    const std::string value = option.value.value_or("");
+    const std::string name = policies::plain_name(option.name);
+    if (option.of_launcher || value.empty() || name.starts_with("deepspeed") || name.starts_with("fsdp")) continue;
+    const bool is_config =
+        RE2::FullMatch(value, config_only) || policies::names_config(name) || (name == "config_name" && uses("hydra"));
+    if (is_config && !is_read(value)) return value;
+  }
+  for (const auto& word : line_.positionals()) {
+    if ((RE2::FullMatch(word, config_only) || RE2::FullMatch(word, data_too)) && !is_read(word)) return word;
+  }
+  for (std::size_t i = 0; i < configs_.size(); ++i) {
+    if (has_includes(configs_[i])) return "a file that " + config_files_[i] + " includes";
+  }
+  return std::nullopt;
+}
+
+std::string Trainer::accelerate_setting(const std::string& key) const try {
+  const auto* const file = line_.find("--config_file");
+  if (file == nullptr || !file->of_launcher || !file->value || !is_file(locate(*file->value))) return "";
+  return Document(locate(*file->value)).get(key).value_or("");
+} catch (const Error&) {
+  return "";  // accelerate will say what is wrong with it.
+}
+
+bool Trainer::mentions(const std::string& pattern) const {
+  const RE2 wanted(pattern, RE2::Latin1);
+  const auto is_in = [&](const std::string& name, const std::string& value) {
+    // A fraction of 1.0 turns a limit off. The folders in a path say nothing of the model.
+    const bool is_off = parse_truth(value) == false || value == "1.0";
+    return !is_off && RE2::PartialMatch(name + "=" + value.substr(value.rfind('/') + 1), wanted);
+  };
+  for (const auto& option : line_.options()) {
+    if (is_in(option.name, option.value.value_or("true"))) return true;
+  }
+  for (const auto& [file, config] : documents_) {
+    for (const auto& [key, value] : config.entries()) {
+      if (is_in(key, value)) return true;
+    }
+  }
+  return RE2::PartialMatch(source_, wanted) || RE2::PartialMatch(fs::path(line_.script()).filename().string(), wanted);
 }
 
 fs::path Trainer::locate(const std::string& path) const { return fs::path(line_.directory().value_or("")) / path; }
@@ -137,7 +191,7 @@ std::optional<std::string> Trainer::setting(std::string_view option) const {
   const std::string key = policies::plain_name(option);
   for (const auto& config : std::views::reverse(configs_)) {
     for (const auto& name : {key, "fit." + key}) {
-      if (auto value = config.get(name); value && value != "null" && !value->starts_with("${")) return value;
+      if (auto value = config.get(name); value && value != "null") return value->starts_with("${") ? "$" : *value;
     }
   }
   return std::nullopt;

@@ -1,3 +1,5 @@
+find_package(rapidcheck REQUIRED)
+
 supervise_test(wrap_test
-  SOURCES config_test.cc knobs_test.cc presets_test.cc resume_test.cc
-  LIBRARIES supervise_wrap)
+  SOURCES claims_test.cc config_edit_test.cc config_test.cc knobs_test.cc presets_test.cc resume_test.cc
+  LIBRARIES supervise_wrap rapidcheck)

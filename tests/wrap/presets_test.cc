@@ -16,6 +16,7 @@ class Presets : public Scratch {
 };
 
 TEST_F(Presets, HfResumesFromAStandInThatHasTheNewBatch) {
+  write("t", "HfArgumentParser");
   start("t --output_dir o --use_cpu --auto_find_batch_size", {.ranks = 2, .preset = "hf"});
   EXPECT_EQ(launch.environment.at("ACCELERATE_TORCH_DEVICE"), "cpu");
   write_hf("o/checkpoint-4");
@@ -183,7 +184,7 @@ TEST_F(Presets, JerexGetsItsCapsForTrainingAndInference) {
   start("python jerex_train.py");
   EXPECT_EQ(remedy(Role::cap),
             "python jerex_train.py training.max_spans=200 training.max_rel_pairs=50 inference.max_spans=200 "
-            "inference.max_rel_pairs=50");
+            "inference.max_rel_pairs=50 training.max_coref_pairs=200 inference.max_coref_pairs=200");
 }
 
 TEST_F(Presets, BprEvaluatesLocallyAndSaysThatItsBatchMatters) {

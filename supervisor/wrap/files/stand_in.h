@@ -1,17 +1,30 @@
+// A stand-in is an edited copy of one of the trainer's files. It has the original's name and lies in a mirror of the
+// original's folders, where symbolic links make paths that are relative to it lead where they did.
 #pragma once
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace supervise::supervisor {
 
-/// Where write_stand_in() puts the file.
-std::filesystem::path stand_in_path(const std::filesystem::path& original, const std::filesystem::path& root);
+struct Mirror {
+  std::filesystem::path root;     ///< Stands for "/".
+  std::filesystem::path run_dir;  ///< No link leads into it, or to a folder that holds it.
+  std::string_view script = {};   ///< The trainer's source, which may name a file beside its config.
+};
 
-/// Writes `text` under `root` as a stand-in for the original, with the same name and among links to the original's
-/// neighbours, so that paths relative to it still lead where they did. Throws Error.
+/// Where write_stand_in() puts the file.
+std::filesystem::path stand_in_path(const std::filesystem::path& original, const Mirror& mirror);
+
+/// Writes `text` as a stand-in for the original. It links what the text names, and what the config files among those
+/// name in turn. It also links the original's neighbours that are not hidden, unless they are the whole project: the
+/// folder that holds the working directory or the run directory. Throws Error.
 std::filesystem::path write_stand_in(const std::filesystem::path& original, const std::string& text,
-                                     const std::filesystem::path& root);
+                                     const Mirror& mirror);
+
+/// Removes the links of every attempt's mirror, so that an archive of the run directory holds only what is its own.
+void remove_stand_in_links(const std::filesystem::path& run_dir);
 
 /// Replaces the file in one step, and makes its folder. Throws Error.
 void write_file(const std::filesystem::path& file, const std::string& text);

@@ -7,12 +7,14 @@
 #include "policies/knobs/knob_spec.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/wrap/frameworks/one_folder.h"
 #include "supervisor/wrap/resume/integrity.h"
 
 namespace supervise::supervisor {
 namespace {
 
 std::optional<std::int64_t> all_ranks(const Trainer& trainer) {
+  if (trainer.is_shell_script()) return std::nullopt;
   const auto local = trainer.local_ranks();
   const auto nodes = trainer.nodes();
   if (local > 0 && nodes > 0) return *local * *nodes;
@@ -27,7 +29,8 @@ std::optional<std::int64_t> all_ranks(const Trainer& trainer) {
 std::optional<std::int64_t> megatron_global_batch(const Trainer& trainer) {
   const auto micro = trainer.number("--micro-batch-size");
   auto replicas = all_ranks(trainer);
-  if (!micro || !replicas || trainer.setting("--rampup-batch-size")) return std::nullopt;
+  const bool is_scheduled = trainer.setting("--rampup-batch-size") || trainer.setting("--step-batch-size-schedule");
+  if (!micro || !replicas || is_scheduled || trainer.hidden_settings()) return std::nullopt;
   for (const auto* option :
        {"--tensor-model-parallel-size", "--pipeline-model-parallel-size", "--context-parallel-size"}) {
     *replicas /= std::max<std::int64_t>(trainer.number(option).value_or(1), 1);
@@ -35,10 +38,17 @@ std::optional<std::int64_t> megatron_global_batch(const Trainer& trainer) {
   return *replicas > 0 ? std::optional(*micro * *replicas) : std::nullopt;
 }
 
+void warn_of_unsaved_optimizer(Preparation& attempt, std::string_view option) {
+  attempt.fidelity = "with a new optimizer and learning-rate schedule, which can change results";
+  attempt.warnings.push_back(
+      fmt::format("with {}, a restart begins the optimizer and the learning-rate schedule anew", option));
+}
+
 Framework megatron() {
   Framework megatron;
   megatron.amend_knobs = [](const Trainer& trainer, std::vector<std::string>& specs) {
-    if (trainer.setting("--global-batch-size") || megatron_global_batch(trainer))
+    if (trainer.setting("--global-batch-size") || trainer.setting("--step-batch-size-schedule") ||
+        megatron_global_batch(trainer))
       specs.emplace_back("accumulation=auto");
   };
   megatron.prepare = [](Preparation& attempt) {
@@ -47,6 +57,7 @@ Framework megatron() {
     if (attempt.batch_changed && global && !trainer.setting("--global-batch-size")) {
       attempt.rewrite.set("--global-batch-size", std::to_string(*global));
     }
+    if (trainer.is_on("--no-save-optim")) warn_of_unsaved_optimizer(attempt, "--no-save-optim");
     // Left alone, it loads the one that its tracker file names.
     if (attempt.checkpoint && attempt.checkpoint->step && !attempt.request.rejected.empty()) {
       attempt.rewrite.set("--ckpt-step", std::to_string(*attempt.checkpoint->step));
@@ -60,7 +71,7 @@ void amend_deepspeed_knobs(const Trainer& trainer, std::vector<std::string>& spe
   const auto file = trainer.expand("{--deepspeed_config|--deepspeed}", false);
   // HF Trainer fills in from its own options whatever the file leaves out.
   if (!file || trainer.uses("hf")) return;
-  const Document config(trainer.locate(*file));
+  const Document& config = trainer.document(*file);
   const auto global = policies::parse_integer(config.get("train_batch_size").value_or(""));
   const auto micro = config.get("train_micro_batch_size_per_gpu");
   const auto steps = config.get("gradient_accumulation_steps");
@@ -80,6 +91,9 @@ void amend_deepspeed_knobs(const Trainer& trainer, std::vector<std::string>& spe
 
 void prepare_fairseq(Preparation& attempt) {
   const Trainer& trainer = attempt.trainer;
+  for (const auto* option : {"--no-save-optimizer-state", "checkpoint.no_save_optimizer_state"}) {
+    if (trainer.is_on(option)) warn_of_unsaved_optimizer(attempt, option);
+  }
   if (trainer.is_on("common.suppress_crashes") || trainer.is_on("--suppress-crashes")) {
     attempt.warnings.emplace_back(
         "suppress_crashes makes fairseq exit with 0 after a crash, so it will not be restarted");
@@ -94,6 +108,8 @@ Framework framework(const policies::Preset& preset) {
   if (preset.name == "megatron") return megatron();
   if (preset.name == "deepspeed") return {.amend_knobs = amend_deepspeed_knobs};
   if (preset.name == "fairseq") return {.prepare = prepare_fairseq};
+  if (preset.name == "hydra") return {.prepare = keep_hydra_folder};
+  if (preset.name == "timm") return {.prepare = keep_timm_folder};
   return {};
 }
 

@@ -12,6 +12,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr auto state_file = "trainer_state.json";
+/// It holds the log of the whole run.
+constexpr std::size_t max_state_bytes = std::size_t{256} << 20U;
 
 Document::Entries entries_of(const fs::path& file) {
   try {
@@ -67,7 +69,7 @@ void override_saved_batch(Preparation& attempt, const fs::path& checkpoint) {
                      !attempt.trainer.has_word("torchrun") && !attempt.trainer.has_word("accelerate") &&
                      !runs_on_cpu(attempt.trainer);
   const auto wanted = *batch->value * (alone ? std::max(count_accelerators(attempt.trainer), 1) : 1);
-  Document state(checkpoint / state_file);
+  Document state(checkpoint / state_file, max_state_bytes);
   const auto saved = policies::parse_integer(state.get("train_batch_size").value_or(""));
   // With nothing changed, a larger one is the trainer's own way of counting.
   if (!saved || saved == wanted || (!attempt.batch_changed && saved > wanted)) return;

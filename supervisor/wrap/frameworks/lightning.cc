@@ -20,8 +20,8 @@ std::vector<std::string> settings_ending(const Trainer& trainer, std::string_vie
     if (option.name.ends_with(end) && option.literal && option.value) values.push_back(*option.value);
   }
   for (const auto& config : trainer.configs()) {
-    for (const auto& key : config.keys()) {
-      if (key.ends_with(end) && config.get(key) != "null") values.push_back(*config.get(key));
+    for (const auto& [key, value] : config.entries()) {
+      if (key.ends_with(end) && value != "null") values.push_back(value);
     }
   }
   return values;
@@ -86,6 +86,29 @@ std::optional<policies::Finding> find_hidden_failure(const std::optional<fs::pat
                            .evidence = "Lightning got SIGTERM, and exited with 0 before it had finished"};
 }
 
+/// A logger that is given no version makes a new version_N folder at each start, and checkpoints go there too.
+void keep_version_folder(Preparation& attempt) {
+  const Trainer& trainer = attempt.trainer;
+  if (!attempt.checkpoint || !settings_ending(trainer, "version").empty() || trainer.source_has("version=")) return;
+  const fs::path folder = attempt.checkpoint->path.parent_path().parent_path();
+  const std::string name = folder.filename().string();
+  if (!name.starts_with("version_")) return;
+  // CSVLogger would delete its earlier rows, and only LightningCLI has an option for the version.
+  if (trainer.setting("--trainer.logger.class_path").value_or("").ends_with("TensorBoardLogger")) {
+    attempt.rewrite.set("--trainer.logger.init_args.version", name.substr(name.find('_') + 1));
+    // LightningCLI refuses to start where it has saved its config before.
+    std::error_code ignored;
+    const fs::path aside = folder / fmt::format("config.attempt-{}.yaml", attempt.request.attempt - 1);
+    if (!attempt.rewrite.dry() && !spelling_of(trainer, folder / "config.yaml"))
+      fs::rename(folder / "config.yaml", aside, ignored);
+    return;
+  }
+  attempt.warnings.push_back(fmt::format(
+      "Lightning gives this restart a new version_N folder and forgets its best score; the earlier logs and "
+      "checkpoints stay in {}. A dirpath for ModelCheckpoint would keep the checkpoints together",
+      folder.string()));
+}
+
 void prepare(Preparation& attempt) {
   const Trainer& trainer = attempt.trainer;
   const auto devices = trainer.setting("--trainer.devices");
@@ -97,6 +120,7 @@ void prepare(Preparation& attempt) {
         attempt.ranks));
   }
   if (attempt.request.attempt > 1 && !attempt.rewrite.dry()) set_saved_configs_aside(attempt);
+  keep_version_folder(attempt);
 
   // Given a plain path, LightningCLI lets the checkpoint's saved --model.* override the command. It leaves a URL alone.
   const bool model_changed = std::ranges::any_of(attempt.knobs, [&](const Knob& knob) {

@@ -25,6 +25,8 @@ def test_a_long_document_gets_the_caps_and_says_that_it_starts_again(box):
         "training.max_rel_pairs": "50",
         "inference.max_spans": "200",
         "inference.max_rel_pairs": "50",
+        "training.max_coref_pairs": "200",
+        "inference.max_coref_pairs": "200",
     }
     assert "FROM THE START" in job.err
 
