@@ -1,6 +1,7 @@
 target_sources(supervise_worker PRIVATE
   redactor.cc
   replace_file.cc
+  secret_shapes.cc
   system.cc
   units.cc
   wall_time.cc)

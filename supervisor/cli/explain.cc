@@ -8,6 +8,7 @@
 #include "checkpoint/io/descriptor.h"
 #include "supervise/error.h"
 #include "supervisor/base/json_fields.h"
+#include "supervisor/base/redactor.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/loop/narration.h"
 
@@ -35,7 +36,8 @@ int execute(const Explain& request) {
   namespace json = supervisor::json;
   policies::Explainer explainer(request.signatures);
   feed_log(request.log, explainer);
-  const auto diagnosis = explainer.finish(request.ending);
+  auto diagnosis = explainer.finish(request.ending);
+  if (diagnosis) diagnosis = supervisor::Redactor({}).diagnosis(std::move(*diagnosis));
   constexpr const char* no_failure =
       "the log shows no failure; if the job died, give its ending with --exit or --signal";
   if (request.json) {
