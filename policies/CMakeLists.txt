@@ -11,6 +11,9 @@ endforeach()
 supervise_library(names decision/recipe.cc decision/remedies.cc diagnosis/names.cc knobs/role.cc)
 
 supervise_library(policies
+  diagnosis/advice.cc
+  diagnosis/batch_sizes.cc
+  diagnosis/device_figures.cc
   diagnosis/diagnose.cc
   diagnosis/explain.cc
   diagnosis/log_reader.cc
@@ -24,9 +27,11 @@ supervise_library(policies
   diagnosis/stack_phase.cc
   diagnosis/verdict.cc
   diagnosis/wording.cc
+  diagnosis/text/excerpt.cc
   diagnosis/text/line_splitter.cc
   diagnosis/text/pattern.cc
   diagnosis/text/prefix.cc
+  diagnosis/text/size_phrase.cc
   diagnosis/text/table.cc)
 target_include_directories(supervise_policies PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(supervise_policies PUBLIC supervise::names PRIVATE PkgConfig::RE2 nlohmann_json::nlohmann_json)

@@ -22,6 +22,9 @@ constexpr std::chrono::seconds together{2};
 /// A rank that lives this long after a descendant has died did not die of it.
 constexpr std::chrono::seconds survived{60};
 
+/// A trainer that has printed nothing for this long may well have got past the start-up that it last spoke of.
+constexpr std::chrono::minutes long_silence{5};
+
 /// A rank, and what its own output and ending say.
 struct Suspect {
   const RankEvidence* rank = nullptr;
@@ -63,13 +66,18 @@ std::vector<Clue> witnessed_endings(const Evidence& evidence, const RankEvidence
     clues.push_back(clue_from(*death.ending, "a child process", log));
     clues.back().rank = death.own_rank;
   }
-  if (rank.ending && !rank.ending->ok()) clues.push_back(clue_from(*rank.ending, "the process", log));
+  if (rank.ending && !rank.ending->ok()) {
+    clues.push_back(clue_from(*rank.ending, "the process", log));
+    // In a saved log, a launcher may have killed a rank that had lost its peer. Here the launcher is the supervisor, so
+    // such a message came from something that the kill left behind.
+    if (rank.ending->signal == SIGKILL) clues.back().meaning.weight = Weight::death;
+  }
   return clues;
 }
 
-std::optional<Suspect> examine(const Evidence& evidence, const RankEvidence& rank, const Signatures& signatures,
+/// `log` is new, and reads the rank's output.
+std::optional<Suspect> examine(const Evidence& evidence, const RankEvidence& rank, LogReader& log,
                                const Finding* finding) {
-  LogReader log(signatures);
   log.feed(rank.output);
   log.flush();
   log.feed(recorded_error(rank.error_file));
@@ -128,9 +136,15 @@ bool was_oom_killed(const Suspect& culprit, const MemoryEvidence& memory) {
 /// Loading a data set or filling one large tensor also grows steadily, and would do so again after a plain restart.
 bool grew_over_many_steps(const Suspect& culprit, const MemoryEvidence& memory, const Diagnosis& diagnosis) {
   if (diagnosis.phase == Phase::startup || diagnosis.phase == Phase::eval || !is_leak(memory.history)) return false;
+  // The imports of a short attempt grow steadily too. Such growth explains neither the refusal of one large request nor
+  // a death far from the limit.
+  const std::uint64_t peak = peak_of(memory);
+  const bool lasted = memory.history.back().time >= std::chrono::minutes{1};
+  if (diagnosis.memory.requested.value_or(0) > peak / 4) return false;
+  if (!lasted && !culprit.rank->heartbeat && peak < memory.limit.value_or(0) / 2) return false;
   constexpr int many = 10;
   if (culprit.rank->heartbeat) return culprit.rank->heartbeat->step >= many;
-  return culprit.verdict.clue.position.progress >= many || memory.history.back().time >= std::chrono::minutes{1};
+  return culprit.verdict.clue.position.progress >= many || lasted;
 }
 
 /// A policy reads these to tell whether a death with no explanation was far from any limit.
@@ -167,6 +181,45 @@ void name_victims(const std::vector<Suspect>& suspects, const Suspect& culprit, 
                                    : fmt::format("{} other ranks only lost their peer", victims.size()));
 }
 
+/// Ranks move in step, and often only one of them prints its progress. `leader` is where that rank's output ended.
+void place_in_run(const Position& leader, Elapsed silence, Verdict& verdict) {
+  Position& position = verdict.clue.position;
+  const bool follows = !position.under_way() && (leader.under_way() || position.phase == Phase::unknown);
+  if (follows && leader.phase != Phase::unknown) position = leader;
+  const bool outdated = position.phase == Phase::startup && silence > long_silence;
+  if (outdated) position.phase = Phase::unknown;
+  if (follows || outdated) verdict.phase = phase_of(verdict, position, position);
+}
+
+/// After a collective has timed out: the one rank that was still running and reported no timeout, if there is just one.
+const RankEvidence* only_latecomer(const Evidence& evidence, const std::vector<Suspect>& suspects) {
+  const RankEvidence* latecomer = nullptr;
+  for (const RankEvidence& rank : evidence.ranks) {
+    const auto suspect = std::ranges::find(suspects, &rank, &Suspect::rank);
+    if (suspect != suspects.end() && suspect->victim()) continue;
+    if (latecomer != nullptr || rank.ending) return nullptr;
+    latecomer = &rank;
+  }
+  return latecomer;
+}
+
+/// Without -n, only the output can name a rank, and `diagnosis` has that one.
+void name_rank(const Evidence& evidence, const std::vector<Suspect>& suspects, const Suspect& culprit, bool was_found,
+               Diagnosis& diagnosis) {
+  if (was_found && evidence.finding->rank) {
+    diagnosis.rank = evidence.finding->rank;
+  } else if (evidence.own_ranks) {
+    return;
+  } else if (evidence.ranks.size() > 1 && only_waited(culprit.verdict.clue)) {
+    const RankEvidence* const latecomer = only_latecomer(evidence, suspects);
+    if (!diagnosis.rank && latecomer != nullptr) diagnosis.rank = latecomer->rank;
+  } else if (evidence.ranks.size() > 1 && was_found && diagnosis.cause == Cause::hang) {
+    diagnosis.evidence.emplace_back("no rank stands out as the one that the others wait for");
+  } else {
+    diagnosis.rank = culprit.rank->rank;
+  }
+}
+
 }  // namespace
 
 Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra_signatures) {
@@ -174,8 +227,12 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
   const auto& finding = evidence.finding;
   const RankEvidence* found = finding && !evidence.ranks.empty() ? subject_of(*finding, evidence) : nullptr;
   std::vector<Suspect> suspects;
+  Position leader;
   for (const auto& rank : evidence.ranks) {
-    auto suspect = examine(evidence, rank, signatures, &rank == found ? &*finding : nullptr);
+    LogReader log(signatures);
+    auto suspect = examine(evidence, rank, log, &rank == found ? &*finding : nullptr);
+    const auto shown = [](const Position& position) { return std::pair(position.progress, position.activity); };
+    if (shown(log.position()) > shown(leader)) leader = log.position();
     if (suspect) suspects.push_back(std::move(*suspect));
   }
   if (suspects.empty()) {
@@ -187,9 +244,11 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
       *std::ranges::min_element(suspects, {}, [&](const Suspect& suspect) { return blame_of(suspect, found); });
   const RankEvidence& rank = *culprit.rank;
   if (&rank != found && was_oom_killed(culprit, evidence.memory)) culprit.verdict.clue.meaning = {Cause::host_memory};
+  place_in_run(leader, evidence.silence, culprit.verdict);
+  if (!evidence.own_ranks)
+    culprit.verdict.clue.rank = only_waited(culprit.verdict.clue) ? std::optional(rank.rank) : std::nullopt;
   auto diagnosis = describe(culprit.verdict);
-  if (!evidence.own_ranks) diagnosis.rank = rank.rank;
-  if (&rank == found && finding->rank) diagnosis.rank = finding->rank;
+  name_rank(evidence, suspects, culprit, &rank == found, diagnosis);
   if (culprit.failed()) diagnosis.exit_code = rank.ending->shell_code();
   if (rank.heartbeat) {
     diagnosis.phase = rank.heartbeat->phase;
@@ -200,7 +259,7 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
   if (may_be_memory || diagnosis.cause == Cause::native_crash) add_memory_figures(evidence.memory, diagnosis);
   if (may_be_memory) add_memory_evidence(culprit, evidence.memory, diagnosis);
   name_victims(suspects, culprit, diagnosis);
-  if (culprit.verdict.clue.meaning.advice.empty()) diagnosis.advice = advice_for(diagnosis);
+  add_advice(culprit.verdict, diagnosis);
   return diagnosis;
 }
 

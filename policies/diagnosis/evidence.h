@@ -78,6 +78,7 @@ struct Evidence {
   std::vector<DescendantDeath> descendants;
   MemoryEvidence memory;
   std::optional<Finding> finding;
+  Elapsed silence{};  ///< How long a wrapped trainer had printed nothing, if it died with no last words.
 };
 
 }  // namespace supervise::policies

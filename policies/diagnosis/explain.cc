@@ -1,8 +1,11 @@
 #include "policies/diagnosis/explain.h"
 
+#include <fmt/ranges.h>
+
 #include <deque>
 #include <utility>
 
+#include "policies/diagnosis/advice.h"
 #include "policies/diagnosis/report.h"
 #include "policies/diagnosis/skimmer.h"
 #include "policies/diagnosis/verdict.h"
@@ -42,8 +45,14 @@ Diagnosis completed(Diagnosis account, const Diagnosis& read) {
 }
 
 std::optional<Diagnosis> conclude(const LogReader& log, const std::optional<Verdict>& verdict, bool succeeded) {
-  if (auto account = log.own_account(); account && !(verdict && knows_better(*verdict, *account)))
-    return verdict ? completed(std::move(*account), describe(*verdict)) : account;
+  if (auto account = log.own_account(); account && !(verdict && knows_better(*verdict, *account))) {
+    if (verdict) account = completed(std::move(*account), describe(*verdict));
+    const Circumstances circumstances{fmt::format("{}\n{}", account->summary, fmt::join(account->evidence, "\n")),
+                                      log.batch_sizes()};
+    account->transient = is_transient(account->cause, circumstances);
+    if (account->advice.empty()) account->advice = advise(*account, circumstances);
+    return account;
+  }
   if (!verdict) return std::nullopt;
   // A program that succeeded may well have caught an exception, or had the word "error" in its last lines.
   if (succeeded && (verdict->outlived || verdict->clue.meaning.weight == Weight::mention)) return std::nullopt;

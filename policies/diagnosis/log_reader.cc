@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include "policies/diagnosis/text/excerpt.h"
+
 namespace supervise::policies {
 namespace {
 
 constexpr std::size_t context_size = 4096;
 constexpr std::size_t longest_clue = 1000;
+constexpr int lines_in_a_message = 12;
 constexpr int most_stacks = 64;
 constexpr std::ptrdiff_t most_alike = 6;
 
@@ -29,6 +32,12 @@ std::size_t end_of_bar(std::string_view text) {
 }
 
 }  // namespace
+
+std::string Clue::shortened(std::size_t width) const {
+  const bool must_cut = text.size() > width && meaning.pattern != nullptr;
+  const auto decisive = must_cut ? meaning.pattern->groups(text) : std::vector<std::string_view>{};
+  return excerpt(text, decisive.empty() ? "" : decisive.front(), width);
+}
 
 void LogReader::feed(std::string_view bytes) {
   splitter_.feed(bytes, [this](std::string_view line) { read_line(line); });
@@ -56,16 +65,20 @@ void LogReader::read_line(std::string_view raw) {
 
 void LogReader::read(Line line) {
   own_account_.read(line.text, position().progress);
+  read_wrapped_frame(line);
   auto& stack = stack_of(line);
   line.text = stack.without_margin(line.text);
   if (line.text.empty()) return;
   remember(line.text);
   auto meaning = signatures_.own_meaning(line.text);
-  if (!meaning && stack.read(line.text)) {
+  const bool is_part_of_stack = !meaning && stack.read(line.text);
+  extend_messages(line, is_part_of_stack);
+  if (is_part_of_stack) {
     last_stack_ = stack.current();
     return;
   }
-  last_line_ = line.text.substr(0, longest_clue);
+  batch_sizes_.read(line.text);
+  last_line_ = excerpt(line.text, {}, longest_clue);
   if (!meaning) meaning = Signatures::built_in_meaning(line.text, recent());
   if ((!meaning || meaning->weight == Weight::mention) && stack.is_exception(line.text)) meaning = Meaning{};
   const bool ordinary = (!meaning || meaning->weight <= Weight::faint) && !is_exception(line.text);
@@ -78,6 +91,33 @@ void LogReader::read(Line line) {
     add(*meaning, line);
   } else if (is_exception(line.text)) {
     stack.close();
+  }
+}
+
+// Only the first piece of a broken line has the prefix with its rank.
+void LogReader::read_wrapped_frame(const Line& line) {
+  constexpr std::size_t longest_frame = 400;
+  const std::string_view text = trimmed(line.text);
+  if (text == "File" || text.starts_with("File \"")) {
+    frame_start_ = is_python_frame(text) ? "" : text;
+    frame_rank_ = line.rank;
+  } else if (!frame_start_.empty()) {
+    frame_start_ += text;
+    const bool whole = is_python_frame(frame_start_);
+    if (whole) stack_of({.rank = frame_rank_}).read(frame_start_);
+    if (whole || frame_start_.size() > longest_frame) frame_start_.clear();
+  }
+}
+
+void LogReader::extend_messages(const Line& line, bool is_part_of_stack) {
+  for (Clue& clue : clues_) {
+    if (clue.room_in_sequel == 0 || (line.rank && clue.rank && line.rank != clue.rank)) continue;
+    if (is_part_of_stack || is_exception(line.text) || clue.position.activity != position().activity) {
+      clue.room_in_sequel = 0;
+    } else {
+      --clue.room_in_sequel;
+      clue.sequel.append("\n").append(line.text.substr(0, longest_clue / 2));
+    }
   }
 }
 
@@ -96,9 +136,11 @@ void LogReader::move_on() {
 }
 
 void LogReader::add(const Meaning& meaning, const Line& line) {
-  Clue clue{meaning, std::string(trimmed(line.text).substr(0, longest_clue)), line.rank, stack_of(line).claim(),
-            position()};
+  Clue clue{meaning, std::string(trimmed(line.text)), line.rank, stack_of(line).claim(), position()};
   if (!clue.rank) clue.rank = rank_named_in(clue.text);
+  clue.text = clue.shortened(longest_clue);
+  clue.room_in_sequel = lines_in_a_message;
+  if (clue.text.starts_with("what():")) take_over_from_terminate(clue);
   if (meaning.weight != Weight::own) {
     clue.warning = is_warning(line.text);
     if (clue.stack->ignored && is_exception(line.text)) clue.meaning.weight = std::min(meaning.weight, Weight::echo);
@@ -113,6 +155,18 @@ void LogReader::add(const Meaning& meaning, const Line& line) {
     clue.meaning.weight = Weight::echo;
   }
   keep(std::move(clue));
+}
+
+// C++ names an uncaught exception's type on one line, and gives its message on the next. The message says more, but the
+// type may be what names the cause.
+void LogReader::take_over_from_terminate(Clue& what) {
+  for (Clue& type : clues_) {
+    if (type.stack != what.stack || type.meaning.weight == Weight::own ||
+        !type.text.starts_with("terminate called after"))
+      continue;
+    if (type.meaning.weight > what.meaning.weight) what.meaning = type.meaning;
+    type.meaning = {.weight = Weight::echo};
+  }
 }
 
 void LogReader::keep(Clue clue) {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "policies/diagnosis/batch_sizes.h"
 #include "policies/diagnosis/own_account.h"
 #include "policies/diagnosis/position.h"
 #include "policies/diagnosis/signatures.h"
@@ -23,7 +24,12 @@ struct Clue {
   std::optional<int> rank = {};
   std::shared_ptr<const Stack> stack = {};  ///< May be null.
   Position position = {};
-  bool warning = false;  ///< It was logged as a warning, so it counts only if it was the program's last word.
+  bool warning = false;     ///< It was logged as a warning, so it counts only if it was the program's last word.
+  std::string sequel = {};  ///< The lines that followed it, each after a newline, for a message may have several.
+  int room_in_sequel = 0;   ///< How many more lines may belong to it.
+
+  /// The text, shortened around the words that gave it its meaning.
+  [[nodiscard]] std::string shortened(std::size_t width) const;
 };
 
 /// Collects the clues in a stream of output, in constant memory.
@@ -38,6 +44,7 @@ class LogReader {
   /// Oldest first.
   [[nodiscard]] const std::vector<Clue>& clues() const { return clues_; }
   [[nodiscard]] const Position& position() const { return position_.now(); }
+  [[nodiscard]] const BatchSizes& batch_sizes() const { return batch_sizes_; }
   /// What a supervisor whose own messages are in the log gave as the reason for the run's end.
   [[nodiscard]] std::optional<Diagnosis> own_account() const { return own_account_.diagnosis(position().progress); }
   /// The last few kilobytes, without prefixes.
@@ -49,10 +56,13 @@ class LogReader {
  private:
   void read_line(std::string_view raw);
   void read(Line line);
+  void read_wrapped_frame(const Line& line);
   void remember(std::string_view text);
+  void extend_messages(const Line& line, bool is_part_of_stack);
   void move_on();
   StackReader& stack_of(const Line& line);
   void add(const Meaning& meaning, const Line& line);
+  void take_over_from_terminate(Clue& what);
   void keep(Clue clue);
 
   const Signatures& signatures_;
@@ -62,6 +72,9 @@ class LogReader {
   std::vector<Clue> clues_;
   PositionReader position_;
   OwnAccount own_account_;
+  BatchSizes batch_sizes_;
+  std::string frame_start_;  ///< Of a frame that a terminal has broken into several lines.
+  std::optional<int> frame_rank_;
   std::string recent_;
   std::string last_line_;
 };

@@ -2,46 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cmath>
 #include <span>
+
+#include "policies/diagnosis/text/size_phrase.h"
 
 namespace supervise::policies {
 namespace {
-
-double number_at(std::string_view text) {
-  double value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value);
-  return value;
-}
-
-/// The size in the first place where one of the `phrases` fits. In them, "@" stands for the size.
-class SizePhrase {
- public:
-  explicit SizePhrase(std::string phrases) : pattern_(expanded(std::move(phrases))) {}
-
-  [[nodiscard]] std::optional<std::uint64_t> find(std::string_view text) const {
-    const auto size = pattern_.capture(text);
-    if (!size) return std::nullopt;
-    const auto unit = size->find_first_not_of("0123456789. ");
-    // Frameworks mean powers of 1024 whichever way they spell the unit.
-    const auto power =
-        unit == std::string_view::npos ? 0 : std::string_view("bkmgtpe").find(static_cast<char>((*size)[unit] | 0x20));
-    const double value = std::ldexp(number_at(*size), static_cast<int>(10 * power));
-    if (value >= 0x1p64) return std::nullopt;
-    return static_cast<std::uint64_t>(value);
-  }
-
- private:
-  static std::string expanded(std::string phrases) {
-    for (auto at = phrases.find('@'); at != std::string::npos; at = phrases.find('@')) {
-      phrases.replace(at, 1, R"((\d+(?:\.\d*)? ?(?:[kmgtpe]i?b?\b|b)?))");
-    }
-    return phrases;
-  }
-
-  Pattern pattern_;
-};
 
 bool in_gather(const Clue& clue) {
   static const Pattern gather("gather|distributed_concat");
@@ -81,9 +47,10 @@ MemoryFacts memory_facts(const Clue& clue) {
   static const SizePhrase used(R"(this process has @|@ already allocated|MPS allocated: @|anon-rss:@|\bUsed @)");
   static const SizePhrase limit(R"(total capac\w+ of @|@ total capacity|max allowed: @|Device limit *: @|\bof @ hbm)");
   if (clue.meaning.cause != Cause::device_memory && clue.meaning.cause != Cause::host_memory) return {};
-  return {.used = used.find(clue.text),
-          .limit = limit.find(clue.text),
-          .requested = requested.find(clue.text),
+  const std::string message = clue.text + clue.sequel;
+  return {.used = used.find(message),
+          .limit = limit.find(message),
+          .requested = requested.find(message),
           .in_gather = in_gather(clue)};
 }
 

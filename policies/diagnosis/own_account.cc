@@ -12,7 +12,7 @@
 namespace supervise::policies {
 namespace {
 
-constexpr std::size_t longest_message = 400;
+constexpr std::size_t longest_message = 600;
 constexpr std::size_t most_evidence = 8;
 /// Other nodes may print this many steps before they hear that the run has ended.
 constexpr std::uint64_t stray_steps = 20;
@@ -130,7 +130,6 @@ std::optional<Diagnosis> OwnAccount::diagnosis(std::uint64_t progress) const {
   if (!account_ || outlived(progress)) return std::nullopt;
   Diagnosis diagnosis = *account_;
   if (diagnosis.evidence.empty()) diagnosis.evidence.push_back(diagnosis.summary);
-  if (diagnosis.advice.empty()) diagnosis.advice = advice_for(diagnosis);
   return diagnosis;
 }
 

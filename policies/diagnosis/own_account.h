@@ -15,7 +15,8 @@ class OwnAccount {
  public:
   /// `line` has no prefix. `progress` is Position::progress.
   void read(std::string_view line, std::uint64_t progress);
-  /// Why the run ended. Nothing if no supervisor said so, or if the run went on.
+  /// Why the run ended. Nothing if no supervisor said so, or if the run went on. The advice is empty unless it gave a
+  /// hint.
   [[nodiscard]] std::optional<Diagnosis> diagnosis(std::uint64_t progress) const;
 
  private:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,8 @@ struct Position {
   std::uint64_t recoveries = 0;
 
   [[nodiscard]] bool under_way() const { return phase != Phase::unknown && phase != Phase::startup; }
+  [[nodiscard]] std::optional<std::int64_t> step() const;
+  [[nodiscard]] std::optional<std::int64_t> epoch() const;
 };
 
 class PositionReader {
@@ -36,10 +39,13 @@ class PositionReader {
 
  private:
   Phase phase_of_bar(std::string_view line);
+  Phase phase_of_progress(Phase named, std::string_view line);
 
   Position now_;
   std::string last_count_;
-  std::string training_total_;  ///< The total of an unfinished bar with no name.
+  std::string training_total_;               ///< The total of an unfinished bar with no name.
+  std::optional<std::int64_t> epoch_count_;  ///< Where the bar of a Lightning epoch stood when it last trained.
+  std::int64_t validation_total_ = 0;        ///< The total of an unfinished validation bar, or 0.
 };
 
 }  // namespace supervise::policies

@@ -6,13 +6,15 @@
 #include <algorithm>
 #include <ranges>
 
+#include "policies/diagnosis/advice.h"
+#include "policies/diagnosis/device_figures.h"
 #include "policies/diagnosis/memory.h"
 #include "policies/diagnosis/wording.h"
 
 namespace supervise::policies {
 namespace {
 
-constexpr std::size_t longest_summary = 400;
+constexpr std::size_t longest_quote = 400;
 
 /// Of the extension modules that Python had loaded, those from the package that was running, else the unusual ones.
 std::vector<std::string_view> suspect_extensions(const Stack& stack, const Frame& innermost) {
@@ -36,7 +38,9 @@ std::vector<std::string_view> suspect_extensions(const Stack& stack, const Frame
 
 void add_location(const Stack& stack, Diagnosis& diagnosis) {
   const Frame* innermost = stack.innermost();
-  if (innermost == nullptr) return;
+  // For a crash, even the library alone is a lead.
+  if (innermost == nullptr || (innermost->function == "<unknown function>" && diagnosis.cause != Cause::native_crash))
+    return;
   diagnosis.location = innermost->place();
   auto where = fmt::format("{} {}", diagnosis.cause == Cause::hang ? "waiting at" : "at", diagnosis.location);
   if (const Frame* own = stack.innermost_own(); own != nullptr && own != innermost) {
@@ -49,9 +53,53 @@ void add_location(const Stack& stack, Diagnosis& diagnosis) {
   }
 }
 
-std::string error_line(const Clue& clue) {
-  static const Pattern wrapping(R"(^(?:what\(\):|error:) +(.+))");
-  return printable(wrapping.capture(clue.text).value_or(clue.text), longest_summary);
+/// A clue's message for people to read, without the wrapping and the boilerplate that programs give it.
+std::string quote(Clue clue) {
+  static const Pattern wrapping(R"(^(?:what\(\):|error:) +(.+)|^supervise: (fatal signal \w+), stack:)");
+  static const Pattern boilerplate(R"(^(.+?) +If reserved (?:but unallocated )?memory is )");
+  for (const Pattern* pattern : {&wrapping, &boilerplate}) {
+    if (const auto kept = pattern->capture(clue.text)) clue.text = std::string(*kept);
+  }
+  return printable(clue.shortened(longest_quote), 2 * longest_quote);
+}
+
+/// Some messages say on a later line what went wrong.
+void add_decisive_sequel(const Clue& clue, Diagnosis& diagnosis) {
+  static const Pattern refused_class(R"(\n(.*Unsupported (?:global|class).*))");
+  static const Pattern next_line(R"(\n(.+))");
+  const bool breaks_off = is_exception(clue.text) && clue.text.ends_with(':') && clue.meaning.weight > Weight::echo;
+  if (const auto line = (breaks_off ? next_line : refused_class).capture(clue.sequel))
+    diagnosis.evidence.push_back(quote({.text = std::string(*line)}));
+  if (diagnosis.cause != Cause::device_memory || DeviceFigures::read(clue.text)) return;
+  if (const auto figures = DeviceFigures::read(clue.text + clue.sequel)) {
+    diagnosis.evidence.push_back(fmt::format("it asked for {}, with {} of {} free", size_in_words(figures->requested),
+                                             size_in_words(figures->free), size_in_words(figures->capacity)));
+  }
+}
+
+/// A launcher's stack is the place only of the launcher's own errors, such as a failed rendezvous.
+bool shows_place(const Clue& clue) {
+  if (!clue.stack) return false;
+  const Cause cause = clue.meaning.cause;
+  const bool passed_on = cause == Cause::killed || cause == Cause::native_crash || cause == Cause::preempted ||
+                         clue.meaning.weight <= Weight::echo || !is_exception(clue.text);
+  return !(passed_on && clue.stack->is_of_observer());
+}
+
+std::optional<int> rank_to_blame(const Verdict& verdict) {
+  const Clue& clue = verdict.clue;
+  if (only_waited(clue)) {
+    static const Pattern late(R"(Ranks? (\d{1,6}) failed to pass monitoredBarrier)");
+    const auto rank = late.number(clue.text);
+    return rank ? std::optional(static_cast<int>(*rank)) : std::nullopt;
+  }
+  if (clue.rank || clue.meaning.cause == Cause::hang) return clue.rank;
+  for (const auto& other : verdict.others) {
+    // A launcher's report of a failed rank says nothing of the cause, but it has the number.
+    const bool about_root = other.meaning.cause == clue.meaning.cause || other.meaning.weight <= Weight::echo;
+    if (about_root && other.rank) return other.rank;
+  }
+  return std::nullopt;
 }
 
 /// The exception that a chain ends in is often the one that explains it to a person.
@@ -60,40 +108,58 @@ void add_last_of_chain(const Verdict& verdict, Diagnosis& diagnosis) {
   if (!stack || !stack->chained) return;
   for (const auto& other : std::views::reverse(verdict.others)) {
     if (other.stack != stack || !is_exception(other.text)) continue;
-    if (other.text != verdict.clue.text) diagnosis.evidence.push_back("with " + printable(other.text));
+    if (other.text != verdict.clue.text) diagnosis.evidence.push_back("with " + quote(other));
     return;
   }
 }
 
 }  // namespace
 
-Diagnosis describe(const Verdict& verdict) {
-  static const Pattern step(R"(\b(?:global_step|steps?|iter|iteration|updates?|num_updates)['"]?[ :=#\[]+(\d[\d,]*))"
-                            R"(|\| *(\d+)/\d+)");
-  static const Pattern epoch(R"(\bepoch['"]?[ :=#\[(]*(\d+))");
-  const Clue& clue = verdict.clue;
-  Diagnosis diagnosis{.cause = clue.meaning.cause, .phase = verdict.phase, .rank = clue.rank};
-  diagnosis.step = step.number(clue.position.last_step);
-  diagnosis.epoch = epoch.number(clue.position.last_epoch);
-  diagnosis.memory = memory_facts(clue);
-  for (const auto& other : verdict.others) {
-    // A launcher's report of a failed rank says nothing of the cause, but it has the number.
-    const bool about_root = other.meaning.cause == diagnosis.cause || other.meaning.weight <= Weight::echo;
-    if (!diagnosis.rank && about_root) diagnosis.rank = other.rank;
-  }
+bool only_waited(const Clue& clue) {
+  static const Pattern for_others(
+      "collective|NCCL|HCCL|gloo|barrier|rendezvous|process group|waiting|wait timeout|Socket Timeout|store|"
+      "dump signal|milliseconds before|pair closure|stalled ranks|ranks are stalled");
+  return clue.meaning.cause == Cause::hang && clue.meaning.pattern != nullptr && for_others.found_in(clue.text);
+}
 
-  const bool bug = diagnosis.cause == Cause::program_error;
-  diagnosis.summary = bug ? error_line(clue) : std::string(summary_of(diagnosis.cause));
-  static const Pattern own_stack("^supervise: (fatal signal \\w+), stack:");
-  if (!bug) diagnosis.evidence.push_back(printable(own_stack.capture(clue.text).value_or(clue.text)));
-  if (clue.stack) add_location(*clue.stack, diagnosis);
-  if (bug) add_last_of_chain(verdict, diagnosis);
-  if (bug && clue.meaning.weight <= Weight::echo && !verdict.last_line.empty() &&
-      trimmed(verdict.last_line) != clue.text) {
-    diagnosis.evidence.push_back("its last line: " + printable(verdict.last_line));
+void add_advice(const Verdict& verdict, Diagnosis& diagnosis) {
+  const Clue& clue = verdict.clue;
+  Circumstances circumstances{clue.text, verdict.batch_sizes};
+  // What follows an exception is often other output, which must not make a bug look like an outage.
+  if (diagnosis.cause != Cause::program_error || clue.meaning.weight <= Weight::echo)
+    circumstances.message += clue.sequel;
+  for (const auto& other : verdict.others) {
+    const bool in_chain = clue.stack && clue.stack->chained && other.stack == clue.stack;
+    const bool same_cause = other.meaning.cause == diagnosis.cause && diagnosis.cause != Cause::program_error;
+    if (in_chain || same_cause) circumstances.message.append("\n").append(other.text);
   }
-  if (diagnosis.evidence.empty()) diagnosis.evidence.push_back(printable(clue.text));
-  diagnosis.advice = clue.meaning.advice.empty() ? advice_for(diagnosis) : clue.meaning.advice;
+  diagnosis.transient = is_transient(diagnosis.cause, circumstances);
+  diagnosis.advice = clue.meaning.advice.empty() ? advise(diagnosis, circumstances) : clue.meaning.advice;
+}
+
+Diagnosis describe(const Verdict& verdict) {
+  const Clue& clue = verdict.clue;
+  Diagnosis diagnosis{.cause = clue.meaning.cause,
+                      .phase = verdict.phase,
+                      .rank = rank_to_blame(verdict),
+                      .step = clue.position.step(),
+                      .epoch = clue.position.epoch(),
+                      .memory = memory_facts(clue)};
+  const bool bug = diagnosis.cause == Cause::program_error;
+  diagnosis.summary = bug ? quote(clue) : std::string(summary_of(diagnosis.cause));
+  if (!bug) diagnosis.evidence.push_back(quote(clue));
+  add_decisive_sequel(clue, diagnosis);
+  if (shows_place(clue)) add_location(*clue.stack, diagnosis);
+  if (only_waited(clue) && clue.rank && !diagnosis.rank) {
+    // A line's prefix may give only the local rank.
+    const int waiter = rank_named_in(clue.text).value_or(*clue.rank);
+    diagnosis.evidence.push_back(fmt::format("rank {} was only waiting for others", waiter));
+  }
+  if (bug) add_last_of_chain(verdict, diagnosis);
+  if (bug && clue.meaning.weight <= Weight::echo && !verdict.last_line.empty() && verdict.last_line != clue.text)
+    diagnosis.evidence.push_back("its last line: " + quote({.text = verdict.last_line}));
+  if (diagnosis.evidence.empty()) diagnosis.evidence.push_back(diagnosis.summary);
+  add_advice(verdict, diagnosis);
   return diagnosis;
 }
 

@@ -8,4 +8,11 @@ namespace supervise::policies {
 /// The verdict in words, with all that the output tells.
 Diagnosis describe(const Verdict& verdict);
 
+/// Sets the advice, from the diagnosis as it now stands. The advice of the user's own signature comes first.
+void add_advice(const Verdict& verdict, Diagnosis& diagnosis);
+
+/// Whether the failure is a timeout while waiting for other ranks, so that the rank that reports it is not the stuck
+/// one.
+bool only_waited(const Clue& clue);
+
 }  // namespace supervise::policies

@@ -46,11 +46,12 @@ std::optional<Meaning> Signatures::own_meaning(std::string_view line) const {
 }
 
 std::optional<Meaning> Signatures::built_in_meaning(std::string_view line, std::string_view context) {
-  const auto* section = built_in_signatures().first_match(line, context);
+  const auto [section, pattern] = built_in_signatures().first_match(line, context);
   if (section == nullptr) return std::nullopt;
   if (section->subject == "harmless") return Meaning{.weight = Weight::harmless};
   if (section->subject == "recovery") return Meaning{.weight = Weight::recovery};
-  return Meaning{parse_cause(section->subject).value(), weight_named(section->kind)};
+  return Meaning{
+      .cause = parse_cause(section->subject).value(), .weight = weight_named(section->kind), .pattern = pattern};
 }
 
 }  // namespace supervise::policies

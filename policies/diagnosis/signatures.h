@@ -33,6 +33,7 @@ struct Meaning {
   Weight weight = Weight::error;
   std::optional<Phase> phase = {};
   std::string advice = {};
+  const Pattern* pattern = nullptr;  ///< The built-in pattern that found it, if one did.
 };
 
 /// data/signatures/.

@@ -37,6 +37,12 @@ fatal python error: |supervise: fatal signal|windows fatal exception
   return table;
 }
 
+/// The spaces are optional, since a line that was broken at one and joined again has lost it.
+const Pattern& python_frame() {
+  static const Pattern frame(R"re(File ?"([^"]+)", ?line ?(\d+)(,?) ?in ?(\S+))re");
+  return frame;
+}
+
 std::string field(std::string_view text) { return printable(text, longest_field); }
 
 }  // namespace
@@ -45,6 +51,22 @@ std::string Frame::place() const {
   const auto name = std::string_view(file).substr(file.find_last_of("/\\") + 1);
   if (native()) return name.empty() ? function : fmt::format("{} ({})", function, name);
   return fmt::format("{}:{} in {}", name, line, function);
+}
+
+bool Stack::is_of_observer() const {
+  static const Pattern launcher(
+      R"(torch/distributed/(run\.py|launch\.py|launcher/|elastic/agent/))"
+      R"(|accelerate/commands/|deepspeed/launcher/|torchtune/_cli/|bin/(torchrun|accelerate)$)");
+  static const Pattern spawner(R"(torch/multiprocessing/spawn\.py$)");
+  static const Pattern watchdog(R"(ProcessGroupNCCL::.*(watchdog|checkTimeout|checkForNCCLErrors|heartbeatMonitor))");
+  // A launcher may also run the trainer in its own process. Then the trainer's frames follow the launcher's.
+  static const Pattern runs_script(R"(^(run_path|_run_code|_wrap)$)");
+  for (const Frame& frame : std::views::reverse(frames)) {
+    if (runs_script.found_in(frame.function)) return false;
+    if (launcher.found_in(frame.file) || watchdog.found_in(frame.function)) return true;
+    if (frame.function == "join" && spawner.found_in(frame.file)) return true;
+  }
+  return false;
 }
 
 const Frame* Stack::innermost() const {
@@ -57,7 +79,8 @@ const Frame* Stack::innermost() const {
     const bool unnamed = frame.function == "?" || frame.function == "<unknown function>";
     if (!frame.native() || !(unnamed ? runtime.found_in(frame.file) : reporter.found_in(frame.function))) return &frame;
   }
-  if (!frames.empty()) return &frames.back();
+  // Where only the C library shows, its offset still tells one crash from another.
+  if (!frames.empty()) return frames.back().function.starts_with("c10::") ? nullptr : &frames.back();
   return main_thread.empty() ? nullptr : &main_thread.back();
 }
 
@@ -75,6 +98,8 @@ bool is_exception(std::string_view line) {
       R"((?-i)^[ |]*(?:[A-Za-z_][\w.]*\.)?(?:[A-Z_]\w*(?:Error|Exception|Interrupt)|Exception)(?::|$))");
   return exception.found_in(line);
 }
+
+bool is_python_frame(std::string_view line) { return python_frame().found_in(line); }
 
 bool StackReader::is_exception(std::string_view line) const {
   static const Pattern named(R"((?-i)^([A-Za-z_]\w*\.)*([A-Z][a-z]\w*|\w+\.\w+)(: |$))");
@@ -107,7 +132,7 @@ bool StackReader::read(std::string_view line) {
 }
 
 bool StackReader::read_header(std::string_view line) {
-  const auto* section = markers().first_match(line);
+  const auto* section = markers().first_match(line).section;
   if (section == nullptr) return false;
   const auto marker = section->subject;
   if (marker == "chain") {
@@ -135,7 +160,6 @@ bool StackReader::read_header(std::string_view line) {
 }
 
 bool StackReader::read_frame(std::string_view line) {
-  static const Pattern python(R"re(File "([^"]+)", line (\d+)(,?) in (\S+))re");
   static const Pattern pretty(R"(^(?:│ |File )?(\S+\.py|Cell In ?\[\d+\]|<ipython-input\S+>)(?::|, line )?(\d*))"
                               R"((?:,? in ([\w.<>]+)|$))");
   static const Pattern native(R"(^ *(?:frame )?#\d+:? +(?:0x[\da-f]+ in )?(.+?)(?: \+ 0x[\da-f]+)?)"
@@ -143,7 +167,7 @@ bool StackReader::read_frame(std::string_view line) {
                               R"(| (?:from|at) (\S+))$|^ *@ +0x[\da-f]+ +(?:\(unknown\) +|\d+ +)?(.+))");
   static const Pattern binary(R"re(^ *Binary file "([^"]+)", at ([^+ ]*))re");
   static const Pattern backtrace(R"((\S+)\((\w*)(\+0x[\da-f]+)\) ?\[0x[\da-f]+\]$)");
-  if (const auto parts = python.groups(line); !parts.empty()) {
+  if (const auto parts = python_frame().groups(line); !parts.empty()) {
     if (const auto indent = line.find("  File \""); indent > 0 && indent < longest_field)
       margin_ = line.substr(0, indent);
     // The fault handler leaves out the comma, and lists the innermost frame first.

@@ -27,7 +27,9 @@ struct Stack {
   bool chained = false;            ///< It has the frames of more than one exception.
   bool ignored = false;            ///< Python printed it and went on, as for an exception in a destructor.
 
-  /// Null if there are no frames.
+  /// Whether it is the stack of a launcher or of NCCL's watchdog, which only report what happened elsewhere.
+  [[nodiscard]] bool is_of_observer() const;
+  /// Null if no frame shows a place.
   [[nodiscard]] const Frame* innermost() const;
   /// The innermost frame outside installed packages and shared libraries, or null.
   [[nodiscard]] const Frame* innermost_own() const;
@@ -66,5 +68,7 @@ class StackReader {
 
 /// True for a line such as "ValueError: bad shape".
 bool is_exception(std::string_view line);
+/// True if the line has a Python frame's file, line and function.
+bool is_python_frame(std::string_view line);
 
 }  // namespace supervise::policies

@@ -12,7 +12,7 @@ std::string_view bare_name(std::string_view function) {
 }
 
 void note(const std::string& text, StackPhase& shown) {
-  const auto* section = built_in_frames().first_match(text);
+  const auto* section = built_in_frames().first_match(text).section;
   if (section == nullptr) return;
   const Phase phase = parse_phase(section->subject).value();
   const auto degree = section->kind;
@@ -47,7 +47,16 @@ StackPhase phase_shown_by(const Stack* stack, std::string_view message) {
       }
     }
   }
+  // Every launcher has a main() and something that it calls to train.
+  if (stack != nullptr && stack->is_of_observer()) shown.weak = Phase::unknown;
   note(fmt::format("says {}", message), shown);
+  return shown;
+}
+
+StackPhase phase_of_largest_task(std::string_view listing) {
+  static const Pattern task(R"((?m)^ *\d+ +[\d.]+ +ray::(?:\w+\.)?(\w+))");
+  StackPhase shown;
+  if (const auto function = task.capture(listing)) note(fmt::format("in {} of ray", *function), shown);
   return shown;
 }
 

@@ -15,7 +15,9 @@ namespace {
 // One more line of progress can come from a rank that has not noticed yet, or from a buffer flushed at exit.
 bool went_on(const Clue& clue, const Position& now) { return now.progress - clue.position.progress >= 2; }
 
-bool has_frames(const Clue& clue) { return clue.stack && clue.stack->innermost() != nullptr; }
+bool has_frames(const Clue& clue) {
+  return clue.stack && clue.stack->innermost() != nullptr && !clue.stack->is_of_observer();
+}
 
 bool tells_to_stop(const Clue& clue) {
   return clue.meaning.cause == Cause::preempted && clue.meaning.weight >= Weight::symptom;
@@ -69,19 +71,22 @@ std::vector<Clue>::iterator heaviest(std::vector<Clue>& clues) {
   return std::ranges::max_element(clues, {}, [](const Clue& clue) { return clue.meaning.weight; });
 }
 
-Phase phase_of(const Verdict& verdict, const Position& end) {
+}  // namespace
+
+Phase phase_of(const Verdict& verdict, const Position& logged, const Position& end) {
   const Clue& clue = verdict.clue;
   if (clue.meaning.phase) return *clue.meaning.phase;
   const Cause cause = clue.meaning.cause;
-  const Phase logged = clue.position.phase;
-  const StackPhase shown = phase_shown_by(clue.stack.get(), clue.text);
+  const StackPhase task = phase_of_largest_task(clue.sequel);
+  const bool lists_task = task.sure != Phase::unknown || task.plain != Phase::unknown;
+  const StackPhase shown = lists_task ? task : phase_shown_by(clue.stack.get(), clue.text);
   if (shown.sure != Phase::unknown) return shown.sure;
   if (cause == Cause::bad_checkpoint || cause == Cause::port_in_use) return Phase::startup;
   // A line may announce training before the last of the setting up, and nothing need announce the end of a save.
-  if (shown.plain == Phase::startup && clue.position.progress == 0 && logged != Phase::eval) return Phase::startup;
+  if (shown.plain == Phase::startup && logged.progress == 0 && logged.phase != Phase::eval) return Phase::startup;
   if (shown.plain == Phase::eval || shown.weak == Phase::eval) return Phase::eval;
-  if (shown.plain == Phase::train && logged != Phase::eval) return Phase::train;
-  if (clue.position.under_way()) return logged;
+  if (shown.plain == Phase::train && logged.phase != Phase::eval) return Phase::train;
+  if (logged.under_way()) return logged.phase;
   if (shown.plain != Phase::unknown) return shown.plain;
   for (const auto& other : verdict.others) {
     const StackPhase seen = phase_shown_by(other.stack.get(), other.text);
@@ -90,10 +95,10 @@ Phase phase_of(const Verdict& verdict, const Position& end) {
   }
   if (end.under_way()) return end.phase;
   if (cause == Cause::diverged) return Phase::train;
-  return shown.weak != Phase::unknown ? shown.weak : logged;
+  // A bug in main() with no step printed most likely struck at once. A shortage or a signal may come at any time.
+  const bool weak_counts = shown.weak != Phase::startup || cause == Cause::program_error;
+  return shown.weak != Phase::unknown && weak_counts ? shown.weak : logged.phase;
 }
-
-}  // namespace
 
 int signal_of(const Ending& ending) {
   constexpr int last_standard_signal = 31;
@@ -149,7 +154,8 @@ std::optional<Verdict> judge(const LogReader& log, std::vector<Clue> witnessed) 
   if (verdict.clue.meaning.cause == Cause::killed && shows_full_memory(log.recent())) {
     verdict.clue.meaning.cause = Cause::host_memory;
   }
-  verdict.phase = phase_of(verdict, log.position());
+  verdict.phase = phase_of(verdict, verdict.clue.position, log.position());
+  verdict.batch_sizes = log.batch_sizes();
   verdict.last_line = log.last_line();
   return verdict;
 }

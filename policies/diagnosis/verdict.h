@@ -16,7 +16,11 @@ struct Verdict {
   std::string last_line = {};
   /// The program seems to have gone on from the clue, but nothing else would explain a failure.
   bool outlived = false;
+  BatchSizes batch_sizes = {};
 };
+
+/// The phase of a failure, given `logged`, where the output stood when it struck, and `end`, where the output ended.
+Phase phase_of(const Verdict& verdict, const Position& logged, const Position& end);
 
 /// The signal that ended a process, also when a shell has turned it into an exit code; or 0.
 int signal_of(const Ending& ending);

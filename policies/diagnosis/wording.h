@@ -1,4 +1,4 @@
-// What the user reads about each cause.
+// Causes, signals and sizes in words.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +10,6 @@
 namespace supervise::policies {
 
 std::string_view summary_of(Cause cause);
-/// Depends on the cause, the phase and the memory facts.
-std::string advice_for(const Diagnosis& diagnosis);
 
 /// As in "SIGKILL".
 std::string signal_name(int signal);

@@ -26,13 +26,13 @@ Table::Table(std::string_view text) {
   patterns_ = std::make_unique<PatternSet>(sources_);
 }
 
-const Table::Section* Table::first_match(std::string_view line, std::string_view context) const {
+Table::Match Table::first_match(std::string_view line, std::string_view context) const {
   for (const auto index : patterns_->candidates(line)) {
     const auto& section = sections_[section_of_[index]];
     if ((*patterns_)[index].found_in(line) && (!section.condition || section.condition->found_in(context)))
-      return &section;
+      return {&section, &(*patterns_)[index]};
   }
-  return nullptr;
+  return {};
 }
 
 std::vector<std::string> Table::errors() const {

@@ -24,8 +24,13 @@ class Table {
   /// The text must outlive the table.
   explicit Table(std::string_view text);
 
-  /// The first section with a pattern that is found in the line, and whose condition is found in the context; or null.
-  [[nodiscard]] const Section* first_match(std::string_view line, std::string_view context = {}) const;
+  struct Match {
+    const Section* section = nullptr;
+    const Pattern* pattern = nullptr;
+  };
+
+  /// The first section with a pattern that is found in the line, and whose condition is found in the context; or nulls.
+  [[nodiscard]] Match first_match(std::string_view line, std::string_view context = {}) const;
   /// What is wrong with each pattern or condition that does not compile.
   [[nodiscard]] std::vector<std::string> errors() const;
 

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "policies/decision/advice.h"
+#include "policies/diagnosis/advice.h"
 #include "tests/policies/decision/samples.h"
 #include "tests/policies/decision/simulated_run.h"
 
@@ -148,7 +149,7 @@ TEST(TransientError, OfAGpuThatOthersFillCostsNoBatchAtFirst) {
 
 TEST(Advice, DoesNotAskForLessThanABatchOfOne) {
   Diagnosis failure = device;
-  failure.advice = "Lower the batch.";
+  failure.advice = advise(failure, {});
   EXPECT_EQ(advice_for(failure, {batch(2)}), failure.advice);
   EXPECT_THAT(advice_for(failure, {batch(1)}), HasSubstr("batch is already 1"));
 }

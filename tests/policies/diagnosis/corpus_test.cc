@@ -1,11 +1,12 @@
 // Model-labelled failure logs, shaped after public reports. logs/README.md gives the formats.
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -81,6 +82,49 @@ TEST(Corpus, EveryBuiltInPatternCompiles) {
   EXPECT_EQ(built_in_signatures().errors(), std::vector<std::string>{});
   EXPECT_EQ(built_in_frames().errors(), std::vector<std::string>{});
   EXPECT_EQ(built_in_activities().errors(), std::vector<std::string>{});
+}
+
+TEST(Corpus, GetsAdviceThatFits) {
+  // By the log's name: words that the advice must have, and words that would not fit.
+  const std::map<std::string, std::pair<std::string, std::string>> expected = {
+      {"axolotl-wrapped-oom-after-eval", {"expandable_segments", "evaluation"}},
+      {"zerosearch-gpu-held-by-other-process", {"Another process", "batch"}},
+      {"lmmr1-vllm-wake-up-oom", {"gpu_memory_utilization", "first step"}},
+      {"openpi-jax-init-state-oom", {"shard the model", "batch"}},
+      {"gssdf-libtorch-oom", {"batch", "first step"}},
+      {"mmseg-fragmented-oom-in-validation", {"fragmentation", "Another process"}},
+      {"verl-ray-oom-saving-critic", {"Saving", "batch"}},
+      {"fastchat-killed-loading-shards", {"more RAM", "batch"}},
+      {"verl-actor-died-in-rollout", {"dmesg", "first step"}},
+      {"deepspeed-clm-minus-11", {"debugger", "GPU kernel"}},
+      {"mmseg-segv-after-will-be-saved", {"debugger", "GPU kernel"}},
+      {"swift-grpo-illegal-instruction", {"CUDA_LAUNCH_BLOCKING", "CPU"}},
+      {"torchtune-watchdog-on-save", {"only waiting", "never all met"}},
+      {"torchtitan-allgather-timeout", {"only waiting", "never all met"}},
+      {"deepspeed-docker-ib-completion", {"InfiniBand", "Fix"}},
+      {"qlora-no-valid-checkpoint", {"is missing", "damaged"}},
+      {"nemo-unexpected-result-nan", {"learning rate", "Fix"}},
+      {"grpo-probability-tensor-nan", {"learning rate", "Fix"}},
+      {"swift-sighup-closed-terminal", {"terminal", "scheduler"}},
+      {"ultralytics-nvlink-peer-access", {"another node", "Fix"}},
+      {"remora-weights-only-on-resume", {"weights_only=False", "damaged"}},
+      {"openr1-grpo-batch-not-divisible", {"its arguments", "Run it again"}},
+      {"datasets-streaming-transient-not-found", {"Run it again", "Fix"}},
+      {"hub-fails-while-streaming", {"Run it again", "Fix"}},
+      {"first-collective-times-out-alone", {"never all met", "saves"}},
+      {"verl-oom-in-log-probs", {"Lower the batch", "Another process"}},
+      {"titan-checkpoint-lacks-a-key", {"does not fit this model", "damaged"}},
+  };
+  const auto samples = corpus();
+  for (const auto& [name, words] : expected) {
+    const auto sample = std::ranges::find(samples, name, &Sample::name);
+    ASSERT_NE(sample, samples.end()) << name;
+    Explainer explainer;
+    explainer.feed(sample->log);
+    const auto advice = explainer.finish(ending_of(sample->ends)).value().advice;
+    EXPECT_THAT(advice, testing::HasSubstr(words.first)) << name;
+    EXPECT_THAT(advice, testing::Not(testing::HasSubstr(words.second))) << name;
+  }
 }
 
 TEST(Corpus, GetsItsLabels) { expect_labels(std::identity{}); }

@@ -195,6 +195,20 @@ TEST(Leak, IsNotASpikeAStepOrAWarmUp) {
   EXPECT_FALSE(leaks([](double t) { return 32 * t; }, {Phase::train, 1}));
 }
 
+TEST(Leak, IsNotGrowthThatCannotAccountForTheFailure) {
+  std::string steps;
+  for (int step = 0; step < 20; ++step) steps += "step " + std::to_string(step) + " loss 1.0\n";
+  const auto leaks_before = [&](const std::string& error, std::uint64_t limit, int times_faster) {
+    auto evidence = one_rank(exit_1, steps + error);
+    evidence.memory = {.history = history([](double t) { return t; }), .limit = limit};
+    for (auto& sample : evidence.memory.history) sample.time /= times_faster;
+    return diagnose(evidence).memory.leak;
+  };
+  EXPECT_TRUE(leaks_before("MemoryError\n", gib, 100));
+  EXPECT_FALSE(leaks_before("MemoryError\n", 32 * gib, 100));
+  EXPECT_FALSE(leaks_before("RuntimeError: DefaultCPUAllocator: you tried to allocate 4294967296 bytes.\n", gib, 1));
+}
+
 TEST(MemoryFacts, ComeFromTheMessageAndTheStack) {
   const auto diagnosis = diagnose(one_rank(exit_1, R"(Traceback (most recent call last):
   File "/srv/fit.py", line 12, in validate
