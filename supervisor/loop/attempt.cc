@@ -140,7 +140,11 @@ void Attempt::check_growth() {
   const GrowthWatch::Outlook outlook = growth_watch_.on_sample(sample_, mapped_slot_bytes(), first.step, run_.now());
   if (outlook == GrowthWatch::Outlook::calm) return;
   workers_->snapshots().hurry();
-  if (outlook == GrowthWatch::Outlook::last_chance && !last_step_to_fit_) last_step_to_fit_ = first.step + 1;
+  // Without the guard, only --memory-limit may end the pool: the limits of the kernel are left to the kernel.
+  const auto& own_limit = run_.options.memory_limit;
+  const bool may_end = run_.options.memory_guard ||
+                       (own_limit && sample_.headroom == static_cast<std::int64_t>(*own_limit - sample_.memory));
+  if (outlook == GrowthWatch::Outlook::last_chance && may_end && !last_step_to_fit_) last_step_to_fit_ = first.step + 1;
 }
 
 void Attempt::publish() {
@@ -272,11 +276,13 @@ void Attempt::complete(policies::Evidence& evidence) {
   }
   std::optional<policies::Finding>& finding = evidence.finding;
   if (!finding) finding = finding_;
-  if (stacks_dumped_ && !finding->rank) finding->rank = hang_watch_.stuck_rank(evidence.ranks);
+  if (stacks_dumped_ && !finding->rank)
+    finding->rank = evidence.own_ranks ? hang_watch_.rank_behind() : hang_watch_.stuck_rank(evidence.ranks);
   if (!linked()) {
+    evidence.silence = elapsed() - last_step_;
     // Without -n, the one process that we started is no rank.
     if (finding && evidence.own_ranks) finding->rank.reset();
-    if (elapsed() - last_step_ < silence_of_one_step) collapse_after(last_step_, evidence.memory.history);
+    if (evidence.silence < silence_of_one_step) collapse_after(last_step_, evidence.memory.history);
     return;
   }
   collapse_after(last_step_, evidence.memory.history);

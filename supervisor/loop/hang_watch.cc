@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <tuple>
+#include <ranges>
 
 #include "policies/knobs/spelling.h"
 
@@ -34,17 +34,42 @@ Phase phase_of(const Vitals& vitals) {
   return phase;
 }
 
-/// Whether the stack that a rank printed, Python's or a Worker's, shows it waiting for its peers.
-bool waits_in_collective(std::string_view output) {
-  std::size_t stack = output.rfind("Current thread 0x");
-  if (stack == output.npos) stack = output.rfind("supervise: fatal signal");
-  if (stack == output.npos) return false;
-  const std::string frames = policies::lower_case(output.substr(stack, output.find("\n\n", stack) - stack));
-  // DDP waits for its peers inside the backward pass.
-  constexpr std::array signs{"reduce",       "gather",      "broadcast", "barrier",
-                             "c10d",         "gloo",        "nccl",      "parallel/distributed",
-                             "run_backward", " in backward"};
-  return std::ranges::any_of(signs, [&](const char* sign) { return frames.find(sign) != frames.npos; });
+/// The frames that a rank printed for its main thread, as Python or a Worker does, innermost first. May be empty.
+std::string_view printed_stack(std::string_view output) {
+  std::size_t header = output.rfind("Current thread 0x");
+  if (header == output.npos) header = output.rfind("supervise: fatal signal");
+  const std::size_t start = output.find('\n', header);
+  return start == output.npos ? "" : output.substr(start + 1, output.find("\n\n", start) - start - 1);
+}
+
+bool waits_in_collective(const policies::RankEvidence& rank) {
+  const std::string frames = policies::lower_case(printed_stack(rank.output));
+  const std::string_view innermost = std::string_view(frames).substr(0, frames.find('\n'));
+  constexpr std::array collectives{"reduce", "gather", "broadcast", "barrier", "c10d", "gloo", "nccl"};
+  // DDP waits for its peers around the forward pass and inside the backward pass. But it also calls the whole model,
+  // so its frames show a wait only if nothing is running inside them.
+  constexpr std::array of_ddp{"parallel/distributed", "run_backward", " in backward"};
+  return std::ranges::any_of(collectives, [&](const char* sign) { return frames.find(sign) != frames.npos; }) ||
+         std::ranges::any_of(of_ddp, [&](const char* sign) { return innermost.find(sign) != innermost.npos; });
+}
+
+/// `steps` is by rank.
+std::optional<int> alone_behind(const std::map<int, std::int64_t>& steps) {
+  const auto counts = std::views::values(steps);
+  const auto last = std::ranges::min_element(counts);
+  if (last == counts.end() || std::ranges::count(counts, *last) > 1) return std::nullopt;
+  return last.base()->first;
+}
+
+/// On a GPU, ranks wait for a collective wherever they next read a result, but they all do so in the same place.
+std::optional<int> odd_one_out(const std::vector<policies::RankEvidence>& ranks) {
+  std::map<std::string_view, std::vector<int>> by_stack;
+  for (const auto& rank : ranks) by_stack[printed_stack(rank.output)].push_back(rank.rank);
+  if (by_stack.size() != 2 || ranks.size() < 3) return std::nullopt;
+  for (const auto& [stack, there] : by_stack) {
+    if (there.size() == 1) return there.front();
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -57,10 +82,12 @@ bool HangWatch::starting() const { return seen_.pulses.empty() ? bursts_ < burst
 void HangWatch::on_sample(const PoolSample& sample, Time now) {
   // A wrapped program that has printed may as well be spinning in a collective, so its work excuses less.
   const bool has_printed = seen_.pulses.empty() && bursts_ > 0 && timeout_;
-  const bool early = has_printed ? now - std::ranges::max(last_output_) < (margin - 1) * *timeout_
-                                 : now - start_ < longest_busy_startup;
+  const bool early = has_printed ? now - last_output_ < (margin - 1) * *timeout_ : now - start_ < longest_busy_startup;
   const bool working = early && sample.cpu_ticks > sample_.cpu_ticks + 1;
-  if (sample.debugged || (working && starting())) last_life_ = now;
+  // CUDA spins while it waits, so once every Worker has restored, use of the CPU shows nothing.
+  const auto has_restored = [](const auto& entry) { return entry.second.heartbeat.phase != Phase::startup; };
+  const bool in_first_step = !seen_.pulses.empty() && std::ranges::all_of(seen_.pulses, has_restored);
+  if (sample.debugged || (working && starting() && !in_first_step)) last_life_ = now;
   sample_ = sample;
 }
 
@@ -72,12 +99,9 @@ void HangWatch::observe(const Vitals& vitals, Time now) {
   }
   phase_ = phase_of(vitals);
 
-  last_output_.resize(vitals.output.size(), start_);
   seen_.output.resize(vitals.output.size());
-  for (std::size_t i = 0; i < vitals.output.size(); ++i) {
-    if (vitals.output[i] != seen_.output[i]) last_output_[i] = now;
-  }
   if (vitals.output != seen_.output) {
+    last_output_ = now;
     ++bursts_;
     // In training, a Worker's heartbeat is the proof: a rank can print warnings for ever while it is stuck.
     if (vitals.pulses.empty() || phase_ != Phase::train || !beaten_) last_life_ = now;
@@ -96,14 +120,22 @@ std::optional<Duration> HangWatch::allowance() const {
                   gap == longest_gap_.end() ? Duration{} : margin * gap->second);
 }
 
-int HangWatch::stuck_rank(const std::vector<policies::RankEvidence>& ranks) const {
-  const auto innocence = [this](const policies::RankEvidence& rank) {
-    const auto index = static_cast<std::size_t>(rank.rank);
-    const bool has_printed = index < seen_.output.size() && seen_.output[index] > 0;
-    return std::tuple(rank.rank != frozen_rank_, waits_in_collective(rank.output),
-                      rank.heartbeat ? rank.heartbeat->step : 0, has_printed ? last_output_[index] : Time::max());
-  };
-  return std::ranges::min_element(ranks, {}, innocence)->rank;
+std::optional<int> HangWatch::stuck_rank(const std::vector<policies::RankEvidence>& ranks) const {
+  if (ranks.size() == 1) return ranks.front().rank;
+  if (frozen_rank_) return frozen_rank_;
+  std::map<int, std::int64_t> steps;  // Of the ranks that are not known to be waiting.
+  for (const auto& rank : ranks) {
+    if (!waits_in_collective(rank)) steps[rank.rank] = rank.heartbeat ? rank.heartbeat->step : 0;
+  }
+  if (const auto behind = alone_behind(steps)) return behind;
+  const auto odd = odd_one_out(ranks);
+  return odd && steps.contains(*odd) ? odd : std::nullopt;
+}
+
+std::optional<int> HangWatch::rank_behind() const {
+  std::map<int, std::int64_t> steps;
+  for (const auto& [rank, pulse] : seen_.pulses) steps[rank] = pulse.heartbeat.step;
+  return alone_behind(steps);
 }
 
 std::optional<policies::Finding> HangWatch::on_tick(const Vitals& vitals, Time now) {

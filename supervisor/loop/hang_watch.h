@@ -28,15 +28,18 @@ struct Vitals {
 
 /// Decides when one attempt has hung. A Worker is watched by its heartbeats; a wrapped program by its output, and only
 /// if the user gave a timeout. A pool that is starting up and working, or is under a debugger, is left alone.
+/// A Worker's start-up ends with restore().
 class HangWatch {
  public:
   HangWatch(std::optional<std::chrono::milliseconds> timeout, Time now);
 
   void on_sample(const PoolSample& sample, Time now);
   [[nodiscard]] std::optional<policies::Finding> on_tick(const Vitals& vitals, Time now);
-  /// One stuck rank stalls them all. It is the frozen one, else one whose stack is not in a collective, else the one
-  /// that is furthest behind, else the one that fell silent first.
-  [[nodiscard]] int stuck_rank(const std::vector<policies::RankEvidence>& ranks) const;
+  /// One stuck rank stalls them all. It is the frozen one; else, of those whose stack is not in a collective, the one
+  /// that is behind the rest or in another place than the rest. Nothing if no rank stands out.
+  [[nodiscard]] std::optional<int> stuck_rank(const std::vector<policies::RankEvidence>& ranks) const;
+  /// The one Worker that has done fewer steps than all others. A trainer that starts its own ranks shows no more.
+  [[nodiscard]] std::optional<int> rank_behind() const;
   /// Silence up to now is not the pool's fault.
   void excuse(Time now) { last_life_ = now; }
 
@@ -54,7 +57,7 @@ class HangWatch {
   std::optional<int> frozen_rank_;  ///< When the hang was found.
   Phase phase_ = Phase::startup;
   std::map<Phase, Duration> longest_gap_;
-  std::vector<Time> last_output_;
+  Time last_output_;
   int bursts_ = 0;  ///< Ticks at which there was new output.
   bool beaten_ = false;
 };

@@ -69,6 +69,60 @@ TEST(HangWatch, NamesTheRankThatIsBehindUnlessItOnlyWaitsForAnother) {
   EXPECT_EQ(Watched().watch.stuck_rank(ranks), 2);
 }
 
+TEST(HangWatch, WorkExcusesAWorkersSetUpButNotItsFirstStep) {
+  Watched pool(30s);
+  PoolSample sample;
+  const auto spin = [&] {
+    sample.cpu_ticks += 100;
+    pool.watch.on_sample(sample, pool.now + 1min);
+    return pool.after(1min);
+  };
+  pool.vitals.pulses[0] = {};
+  for (int minute = 0; minute < 90; ++minute) EXPECT_FALSE(spin());
+  pool.vitals.pulses[0].heartbeat.phase = Phase::train;
+  for (int minute = 0; minute <= 5; ++minute) EXPECT_FALSE(spin());
+  EXPECT_TRUE(spin());
+}
+
+/// Ranks whose Python stacks have these frames, innermost first.
+std::vector<policies::RankEvidence> stuck_in(const std::vector<std::vector<std::string>>& stacks) {
+  std::vector<policies::RankEvidence> ranks;
+  for (const auto& frames : stacks) {
+    const int rank = static_cast<int>(ranks.size());
+    std::string output = "Current thread 0x" + std::to_string(rank) + " (most recent call first):\n";
+    for (const auto& frame : frames) output += "  File " + frame + '\n';
+    ranks.push_back({.rank = rank, .output = output + "\nExtension modules: torch._C\n"});
+  }
+  return ranks;
+}
+
+TEST(HangWatch, NamesARankThatIsStuckInsideAModelUnderDdp) {
+  const std::string ddp = "\"torch/nn/parallel/distributed.py\", line 1 in forward";
+  EXPECT_EQ(Watched().watch.stuck_rank(stuck_in({{ddp}, {"\"net.py\", line 2 in forward", ddp}})), 1);
+}
+
+TEST(HangWatch, NamesTheRankThatIsNotWhereTheOthersAre) {
+  const std::string item = "\"fit.py\", line 9 in log_loss";
+  EXPECT_EQ(Watched().watch.stuck_rank(stuck_in({{item}, {item}, {"\"data.py\", line 2 in read"}})), 2);
+}
+
+TEST(HangWatch, NamesNoRankIfNoneStandsOut) {
+  const auto waiting = stuck_in({{"\"c10d.py\", line 1 in barrier"}, {"\"c10d.py\", line 2 in all_reduce"}});
+  EXPECT_EQ(Watched().watch.stuck_rank(waiting), std::nullopt);
+  Watched pool;
+  pool.vitals.output = {0, 0};
+  pool.print();
+  EXPECT_EQ(pool.watch.stuck_rank({{.rank = 0}, {.rank = 1}}), std::nullopt) << "only rank 0 prints, as is usual";
+}
+
+TEST(HangWatch, NamesOneOfATrainersOwnRanksOnlyIfItIsBehind) {
+  Watched pool;
+  for (const int rank : {0, 1}) pool.beat(rank, Phase::train, 4);
+  EXPECT_EQ(pool.watch.rank_behind(), std::nullopt);
+  pool.beat(0, Phase::train, 5);
+  EXPECT_EQ(pool.watch.rank_behind(), 1);
+}
+
 TEST(HangWatch, WaitsForADebugger) {
   Watched pool(30s);
   pool.beat(0, Phase::train, 1);
