@@ -17,32 +17,12 @@ using checkpoint::Catalog;
 using checkpoint::Contents;
 using checkpoint::Value;
 
-struct Side {
-  const Contents& contents;
-  std::size_t index = 0;
-
-  [[nodiscard]] const Value& value() const { return contents.catalog().values[index]; }
-  [[nodiscard]] std::vector<std::byte> read(std::uint64_t chunk) const {
-    const checkpoint::Part part = contents.catalog().part(value().tied.value_or(index), chunk);
-    std::vector<std::byte> bytes(part.size);
-    contents.read(part, bytes);
-    return bytes;
-  }
-};
-
-/// The JSON in which the Python package keeps all of an object that is not an array.
-bool is_structure(const Value& value) { return value.name == "python:structure" && value.bytes > 0; }
-
 bool is_weights(const Value& value) {
   return value.kind == checkpoint::Kind::tensor && checkpoint::is_floating(value.info.dtype);
 }
 
-std::string label_of(const Catalog& catalog, const Value& value) {
-  const std::string& tracked = catalog.tracked[value.tracked];
-  const char* example = tracked == "rng" ? "Python's generator" : "a learning rate";
-  return (is_structure(value) ? fmt::format("the plain values in '{}' (such as {})", tracked, example)
-                              : catalog.label(value)) +
-         (value.replicated() ? "" : fmt::format(" of rank {}", value.rank));
+ValueIndex::key_type key_of(const Catalog& catalog, const Value& value) {
+  return {catalog.tracked[value.tracked], value.name, value.replicated() ? -1 : value.rank};
 }
 
 template <typename Number>
@@ -70,8 +50,8 @@ std::string show(const std::byte* element, DType dtype) {
 }
 
 /// The first entry that differs, such as `["lr",0.01], not ["lr",0.007]`. Empty if none is near the start of its name.
-std::string first_other_entry(const Side& expected, const Side& found) {
-  const auto text_of = [](const Side& side) {
+std::string first_other_entry(const StoredValue& expected, const StoredValue& found) {
+  const auto text_of = [](const StoredValue& side) {
     const std::vector<std::byte> bytes = side.read(0);
     std::string text(bytes.size(), ' ');
     std::memcpy(text.data(), bytes.data(), bytes.size());
@@ -90,7 +70,7 @@ std::string first_other_entry(const Side& expected, const Side& found) {
 }
 
 /// Empty if they are the same.
-std::string how_they_differ(const Side& expected, const Side& found) {
+std::string how_they_differ(const StoredValue& expected, const StoredValue& found) {
   const Value& value = expected.value();
   if (is_structure(value) && is_structure(found.value())) {
     if (std::string entry = first_other_entry(expected, found); !entry.empty()) return entry;
@@ -103,13 +83,11 @@ std::string how_they_differ(const Side& expected, const Side& found) {
     return fmt::format("{}, not {}", size(found.value()), size(value));
   }
   const std::size_t width = size_of(value.info.dtype);
-  const std::uint64_t chunks = expected.contents.catalog().values[value.tied.value_or(expected.index)].chunks();
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
   std::uint64_t first = 0;
   std::string example;
-  for (std::uint64_t chunk = 0; chunk < chunks; ++chunk) {
-    // Values of one type and shape are cut alike.
+  for (std::uint64_t chunk = 0; chunk < expected.chunks(); ++chunk) {
     const std::vector<std::byte> right = expected.read(chunk);
     const std::vector<std::byte> other = found.read(chunk);
     const bool same = right == other;
@@ -139,16 +117,33 @@ std::vector<std::size_t> in_saved_order(const Catalog& catalog) {
 
 }  // namespace
 
+std::vector<std::byte> StoredValue::read(std::uint64_t chunk) const {
+  const checkpoint::Part part = contents.catalog().part(value().tied.value_or(index), chunk);
+  std::vector<std::byte> bytes(part.size);
+  contents.read(part, bytes);
+  return bytes;
+}
+
+ValueIndex index_values(const Catalog& catalog) {
+  ValueIndex values;
+  for (std::size_t index = 0; const Value& value : catalog.values) values[key_of(catalog, value)] = index++;
+  return values;
+}
+
+bool is_structure(const Value& value) { return value.name == "python:structure" && value.bytes > 0; }
+
+std::string label_of(const Catalog& catalog, const Value& value) {
+  const std::string& tracked = catalog.tracked[value.tracked];
+  const char* example = tracked == "rng" ? "Python's generator" : "a learning rate";
+  return (is_structure(value) ? fmt::format("the plain values in '{}' (such as {})", tracked, example)
+                              : catalog.label(value)) +
+         (value.replicated() ? "" : fmt::format(" of rank {}", value.rank));
+}
+
 bool has_weights(const Catalog& catalog) { return std::ranges::any_of(catalog.values, is_weights); }
 
 std::vector<Difference> compare(const Contents& expected, const Contents& found) {
-  const auto key_of = [](const Catalog& catalog, const Value& value) {
-    return std::tuple(catalog.tracked[value.tracked], value.name, value.replicated() ? -1 : value.rank);
-  };
-  std::map<std::tuple<std::string, std::string, int>, std::size_t> unmatched;
-  for (std::size_t index = 0; const Value& value : found.catalog().values)
-    unmatched[key_of(found.catalog(), value)] = index++;
-
+  ValueIndex unmatched = index_values(found.catalog());
   std::vector<Difference> differences;
   for (const std::size_t index : in_saved_order(expected.catalog())) {
     const Value& value = expected.catalog().values[index];

@@ -8,28 +8,24 @@
 #include <cstring>
 #include <fstream>
 
-#include "checkpoint/store/store.h"
 #include "policies/diagnosis/text/line_splitter.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/units.h"
 #include "supervisor/drill/compare.h"
 #include "supervisor/drill/kills.h"
-#include "supervisor/drill/leavings.h"
+#include "supervisor/drill/output_digests.h"
+#include "supervisor/drill/rehearsal.h"
 #include "supervisor/host/entry.h"
-#include "supervisor/loop/narration.h"
-#include "supervisor/observe/log_tail.h"
 #include "supervisor/output/terminal.h"
 #include "supervisor/pool/spawn.h"
-#include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::drill {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace supervisor;
-using Lines = std::vector<std::string>;
 
-constexpr std::size_t most_named = 8;
+constexpr std::size_t max_named = 8;
 
 /// Also the exit code.
 enum class Result { exact = 0, wrong = 1, unknown = 2 };
@@ -38,54 +34,11 @@ struct Verdict {
   Result result = Result::unknown;
   std::string headline;
   Lines details;
+  std::vector<Rehearsal> rehearsals = {};
+  bool blames_remedy = false;
 };
 
-/// A trial that has ended.
-struct Ended {
-  fs::path run_dir;
-  int exit_code = 0;
-  History history;
-  std::vector<event::Restored> restores;
-
-  /// Why it did not finish.
-  [[nodiscard]] Lines trouble() const {
-    Lines lines;
-    const std::string reason = history.ended ? history.ended->reason : "";
-    if (history.failures.empty() || exit_code == exit_code::own_error) {
-      lines.push_back(reason.empty() ? fmt::format("it exited with code {}", exit_code) : reason);
-    } else {
-      const std::string text = describe(history.failures.back().diagnosis);
-      lines.push_back(text.substr(0, text.find('\n')));
-    }
-    lines.push_back(fmt::format("its output is in {}.log", run_dir.string()));
-    return lines;
-  }
-
-  [[nodiscard]] std::unique_ptr<checkpoint::Snapshot> final_state() const {
-    return checkpoint::Store(run_dir).open(history.newest.value().id);
-  }
-
-  [[nodiscard]] std::optional<double> final_loss() const {
-    const auto live = read_live(run_dir);
-    return live && live->step == history.durable_step() ? live->loss : std::nullopt;
-  }
-
-  [[nodiscard]] std::string last_line() const {
-    const auto tail = read_log_tail(attempt_folder(run_dir, history.attempt));
-    return tail && !tail->lines.empty() ? tail->lines.back() : "";
-  }
-};
-
-Ended outcome_of(Trial& trial) {
-  Ended ended{trial.run_dir(), trial.wait()};
-  const auto note_restore = [&](const Event& event, auto /*time*/) {
-    if (const auto* restored = std::get_if<event::Restored>(&event)) ended.restores.push_back(*restored);
-  };
-  ended.history = read_journal(ended.run_dir, checkpoint::real_file_system(), note_restore).history;
-  return ended;
-}
-
-std::vector<Difference> differences(const Ended& expected, const Ended& found) {
+std::vector<Difference> differences(const TrialResult& expected, const TrialResult& found) {
   std::vector<Difference> all = compare(*expected.final_state(), *found.final_state());
   // It shows state that is not tracked at all, such as a forgotten model.
   if (const auto right = expected.final_loss(), loss = found.final_loss(); right && loss && loss != right)
@@ -97,8 +50,8 @@ std::vector<Difference> differences(const Ended& expected, const Ended& found) {
 }
 
 void name_first(const std::vector<Difference>& all, Lines& lines) {
-  for (std::size_t i = 0; i < std::min(all.size(), most_named); ++i) lines.push_back(all[i].value + ": " + all[i].how);
-  if (all.size() > most_named) lines.push_back(fmt::format("and {} more", all.size() - most_named));
+  for (std::size_t i = 0; i < std::min(all.size(), max_named); ++i) lines.push_back(all[i].value + ": " + all[i].how);
+  if (all.size() > max_named) lines.push_back(fmt::format("and {} more", all.size() - max_named));
 }
 
 Verdict resumes_wrongly(const std::vector<Difference>& wrong, Lines lines) {
@@ -125,9 +78,28 @@ void drop(const std::vector<Difference>& these, std::vector<Difference>& from) {
 
 void set_aside(const std::vector<Difference>& these, std::string_view why, Lines& lines) {
   Lines names;
-  for (std::size_t i = 0; i < std::min(these.size(), most_named); ++i) names.push_back(these[i].value);
-  if (these.size() > most_named) names.push_back(fmt::format("and {} more", these.size() - most_named));
+  for (std::size_t i = 0; i < std::min(these.size(), max_named); ++i) names.push_back(these[i].value);
+  if (these.size() > max_named) names.push_back(fmt::format("and {} more", these.size() - max_named));
   if (!names.empty()) lines.push_back(fmt::format("set aside, since {}: {}", why, fmt::join(names, "; ")));
+}
+
+/// A remedy counts against the verdict only if a real run would say that it keeps the results.
+Verdict with_remedies(Verdict verdict) {
+  const Rehearsal* worst = nullptr;
+  for (const Rehearsal& one : verdict.rehearsals) {
+    if (one.remedy.caveat.empty() && one.worst > (worst == nullptr ? Finding::unknown : worst->worst)) worst = &one;
+  }
+  if (worst == nullptr || (worst->worst == Finding::doubtful && verdict.result != Result::exact)) return verdict;
+  verdict.blames_remedy = worst->worst == Finding::changed;
+  verdict.result = verdict.blames_remedy ? Result::wrong : Result::unknown;
+  verdict.details.insert(verdict.details.begin(), "without a remedy: " + verdict.headline);
+  verdict.headline = fmt::format("{} is meant to keep the recipe, {}", worst->remedy.description,
+                                 verdict.blames_remedy ? "and does not" : "but was not seen to");
+  verdict.details.emplace_back(worst->finished
+                                   ? "hint: train on every micro-batch of an update, weigh each by its share, and step "
+                                     "the schedule once in an update; or run with --no-adapt"
+                                   : "hint: give the knob a floor that the trainer accepts, or run with --no-adapt");
+  return verdict;
 }
 
 void tell(const std::string& text) { fmt::print(stderr, "supervise: {}\n", text); }
@@ -136,8 +108,7 @@ class Drill {
  public:
   Drill(const std::vector<std::string>& command, Options options, fs::path folder)
       : command_(command), options_(std::move(options)), folder_(std::move(folder)) {
-    // A remedy would change the arithmetic, and these are no real failures to tell anyone of.
-    options_.adapt = false;
+    // These are no real failures to tell anyone of.
     options_.fresh = false;
     options_.standby = false;  // A kill must hit a rank.
     options_.on_event.clear();
@@ -146,8 +117,22 @@ class Drill {
   }
 
   Verdict run() {
+    Verdict verdict = check_resume();
+    // After a wrong resume, no difference could be put down to a remedy.
+    if (!baseline_ || verdict.result == Result::wrong) return verdict;
+    baseline_->exact = verdict.result == Result::exact;
+    const auto& failures = baseline_->resumed.history.failures;
+    for (const Remedy& remedy : remedies_for(failures.front().knobs, options_)) {
+      tell(fmt::format("running it again, with a kill and then the remedy {}", remedy.description));
+      verdict.rehearsals.push_back(rehearse(command_, options_for("remedy-" + remedy.name, 2), *baseline_, remedy));
+    }
+    return with_remedies(std::move(verdict));
+  }
+
+ private:
+  Verdict check_resume() {
     tell(fmt::format("running the job undisturbed, with its output in {}/undisturbed.log", folder_.string()));
-    const Ended first = run_undisturbed("undisturbed");
+    const TrialResult first = run_undisturbed("undisturbed");
     if (first.exit_code != 0) return {Result::unknown, "the job does not finish even undisturbed", first.trouble()};
     if (!first.history.linked) return drill_wrapped(first);
     if (first.history.newest && !first.final_state()->catalog().values.empty()) return drill_linked(first);
@@ -156,27 +141,27 @@ class Drill {
             {"hint: call track(), restore(), step() and finish()"}};
   }
 
- private:
-  [[nodiscard]] Options options_for(const char* name, int max_restarts) const {
+  [[nodiscard]] Options options_for(const std::string& name, int max_restarts) const {
     Options options = options_;
+    options.adapt = false;  // A remedy would change the arithmetic.
     options.run_dir = folder_ / name;
     options.max_restarts = max_restarts;
     return options;
   }
 
-  [[nodiscard]] Ended run_undisturbed(const char* name) const {
+  [[nodiscard]] TrialResult run_undisturbed(const char* name) const {
     Trial trial(command_, options_for(name, 0));
-    return outcome_of(trial);
+    return TrialResult(trial);
   }
 
   /// For a trial with kills that did not finish.
-  static Verdict unfinished(const Ended& killed, bool struck) {
+  static Verdict unfinished(const TrialResult& killed, bool struck) {
     if (struck && killed.exit_code != exit_code::stopped)
       return {Result::wrong, "after a kill, the job does not finish", killed.trouble()};
     return {Result::unknown, "the second run ended early, and not because of a kill", killed.trouble()};
   }
 
-  [[nodiscard]] Verdict drill_linked(const Ended& first) const {
+  [[nodiscard]] Verdict drill_linked(const TrialResult& first) {
     const std::int64_t steps = first.history.durable_step();
     const std::vector<std::int64_t> halts = halts_for(steps);
     if (halts.empty()) {
@@ -188,9 +173,10 @@ class Drill {
     Options options = options_for("killed", 2);
     if (std::holds_alternative<Automatic>(options.checkpoint_every))
       options.checkpoint_every = Steps{interval_for(steps)};
+    options.keep.last = std::max(options.keep.last, 3);  // They show whether it draws random numbers in every step.
     Trial trial(command_, options, halts.front());
     const int sent = disturb_linked(trial, halts);
-    const Ended killed = outcome_of(trial);
+    const TrialResult killed(trial);
     if (killed.exit_code != 0) return unfinished(killed, sent > 0);
 
     // To resume at the very end proves nothing.
@@ -207,18 +193,20 @@ class Drill {
                   : "no kill was followed by a restore in the middle of training",
               {"hint: have every run of the job take the same number of steps"}};
     }
+    baseline_ = {first, killed};
     return judge(
         first, killed,
         {fmt::format("it resumed at step{} {} of {}", places.size() > 1 ? "s" : "", fmt::join(places, ", "), steps)});
   }
 
-  [[nodiscard]] Verdict judge(const Ended& first, const Ended& killed, Lines lines) const {
+  [[nodiscard]] Verdict judge(const TrialResult& first, const TrialResult& killed, Lines lines) {
     std::vector<Difference> wrong = differences(first, killed);
     std::vector<Difference> unsteady;
     if (!wrong.empty()) {
-      const Ended second = repeat();
+      const TrialResult second = repeat();
       if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
       unsteady = differences(first, second);
+      for (const Difference& one : unsteady) baseline_->unsteady.insert(one.value);
       drop(unsteady, wrong);
     }
     // A generator that was never seeded, or a clock, does no harm if it has no effect on the results.
@@ -239,13 +227,9 @@ class Drill {
   }
 
   /// That the resumed run differs says nothing unless undisturbed ones agree.
-  [[nodiscard]] Ended repeat() const {
+  [[nodiscard]] TrialResult repeat() const {
     tell("the results differ; running it undisturbed again, to see if it repeats itself");
     return run_undisturbed("repeated");
-  }
-
-  [[nodiscard]] std::optional<OwnCheckpoint> last_saved(const WrappedCommand& wrapped, const Ended& run) const {
-    return wrapped.newest_checkpoint({.ranks = options_.ranks, .run_dir = run.run_dir});
   }
 
   static Verdict trips_over(const OwnCheckpoint& left) {
@@ -256,7 +240,7 @@ class Drill {
             {"hint: empty that folder, leave the resume flag out of the command, and name it with --knob resume=FLAG"}};
   }
 
-  [[nodiscard]] Verdict drill_wrapped(const Ended& first) const {
+  [[nodiscard]] Verdict drill_wrapped(const TrialResult& first) {
     const WrappedCommand wrapped(command_, options_);
     if (wrapped.describe_resume().empty()) {
       return {Result::unknown,
@@ -264,7 +248,7 @@ class Drill {
               {"no checkpoint of its own is known, so a restart begins from zero unless it resumes by itself",
                "hint: name its resume flag with --knob resume=FLAG, or link a Worker"}};
     }
-    const auto left = last_saved(wrapped, first);
+    const auto left = last_saved(wrapped, first.run_dir, options_.ranks);
     if (!left) {
       return {
           Result::unknown,
@@ -272,13 +256,14 @@ class Drill {
           {wrapped.describe_resume(),
            "hint: have it save several times, into an empty folder: it may have resumed from an earlier run's end"}};
     }
-    const Leavings expected(left->path, first.last_line());
+    const OutputDigests expected(left->path, first.last_line());
+    const SavedOutput first_output(left->path, folder_ / "undisturbed.end");
     tell("running it again, with a kill once it has saved");
     Trial trial(command_, options_for("killed", 2));
-    const auto saved = disturb_wrapped(trial, wrapped, options_.ranks);
-    const Ended killed = outcome_of(trial);
+    const auto saved = kill_after_save(trial, wrapped, options_.ranks);
+    const TrialResult killed(trial);
     if (killed.exit_code != 0) return unfinished(killed, saved.has_value());
-    const auto last = last_saved(wrapped, killed);
+    const auto last = last_saved(wrapped, killed.run_dir, options_.ranks);
     if (!last) return trips_over(*left);
     const auto resumed = killed.history.own_checkpoint;
     if (!saved || !resumed || last->order <= *resumed) {
@@ -288,23 +273,25 @@ class Drill {
                "hint: have it save several times in a few seconds, and see that it does not resume by itself from " +
                    left->path.string() + ", which the first run left"}};
     }
+    baseline_ = {
+        .undisturbed = first, .resumed = killed, .saved = {first_output, {last->path, folder_ / "killed.end"}}};
     return judge_wrapped(
         wrapped, expected, *last, killed,
         {fmt::format("it was killed after saving {}, was restarted, and finished", saved->path.string())});
   }
 
-  [[nodiscard]] Verdict judge_wrapped(const WrappedCommand& wrapped, const Leavings& expected,
-                                      const OwnCheckpoint& last, const Ended& killed, Lines lines) const {
-    const Leavings found(last.path, killed.last_line());
+  [[nodiscard]] Verdict judge_wrapped(const WrappedCommand& wrapped, const OutputDigests& expected,
+                                      const OwnCheckpoint& last, const TrialResult& killed, Lines lines) const {
+    const OutputDigests found(last.path, killed.last_line());
     std::vector<Difference> wrong = expected.differences(found);
     std::vector<Difference> pickles = wrong;
     std::erase_if(pickles, [](const Difference& one) { return one.decisive; });
     drop(pickles, wrong);
     set_aside(pickles, "a pickle's bytes can differ where its values do not", lines);
     if (!wrong.empty()) {
-      const Ended second = repeat();
+      const TrialResult second = repeat();
       if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
-      const auto again = last_saved(wrapped, second);
+      const auto again = last_saved(wrapped, second.run_dir, options_.ranks);
       if (!again) return trips_over(last);
       const std::vector<Difference> unsteady = expected.differences({again->path, second.last_line()});
       set_aside(unsteady, "they differ between undisturbed runs", lines);
@@ -321,6 +308,7 @@ class Drill {
   const std::vector<std::string>& command_;
   Options options_;
   fs::path folder_;
+  std::optional<Baseline> baseline_;  ///< Once a kill has been followed by a resume, and the job has finished.
 };
 
 /// A new folder, so that no run of the user's is ever touched.
@@ -339,8 +327,18 @@ void print(const Verdict& verdict) {
                                                                  {"does not resume correctly", Colour::red},
                                                                  {"cannot tell", Colour::yellow}}};
   const auto [word, colour] = words.at(static_cast<std::size_t>(verdict.result));
-  fmt::print("{}: {}\n", Painter(STDOUT_FILENO)(colour, word), verdict.headline);
-  for (const std::string& line : verdict.details) fmt::print("  {}\n", policies::printable(line, 1000));
+  const auto print_lines = [](const std::string& heading, const Lines& lines) {
+    fmt::print("{}\n", heading);
+    for (const std::string& line : lines) fmt::print("  {}\n", policies::printable(line, 1000));
+  };
+  print_lines(Painter(STDOUT_FILENO)(colour, verdict.blames_remedy ? "a remedy changes the results" : word) + ": " +
+                  verdict.headline,
+              verdict.details);
+  for (const auto& [remedy, worst, lines, finished] : verdict.rehearsals) {
+    const std::string claim =
+        remedy.caveat.empty() ? "meant to keep the recipe" : "can change results: " + remedy.caveat;
+    print_lines(policies::printable(fmt::format("remedy {} ({})", remedy.description, claim), 1000), lines);
+  }
 }
 
 }  // namespace

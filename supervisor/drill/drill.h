@@ -7,8 +7,9 @@
 
 namespace supervise::drill {
 
-/// Runs the job undisturbed, then with kills, and prints how the two compare. Returns 0 if it resumes exactly, 1 if it
-/// does not, and 2 if that cannot be told. Throws Error.
+/// Runs the job undisturbed, then with kills, then under each remedy, and prints how the runs compare. Returns 0 if it
+/// resumes exactly, 1 if it does not or if a remedy breaks its promise to keep the recipe, and 2 if that cannot be
+/// told. Throws Error.
 int run_drill(const std::vector<std::string>& command, const Options& options);
 
 }  // namespace supervise::drill

@@ -64,14 +64,29 @@ int disturb_linked(Trial& trial, std::span<const std::int64_t> halts) {
   return static_cast<int>(sent);
 }
 
-std::optional<OwnCheckpoint> disturb_wrapped(Trial& trial, const WrappedCommand& wrapped, std::optional<int> ranks) {
-  std::optional<OwnCheckpoint> saved;
-  while (!saved && trial.runs_after(20ms)) {
-    saved = wrapped.newest_checkpoint({.ranks = ranks, .run_dir = trial.run_dir()});
-    if (saved && !trial.kill_rank(0)) saved.reset();
+std::optional<checkpoint::SnapshotInfo> kill_at_halt(Trial& trial, std::int64_t halt) {
+  JournalWatch journal(trial.run_dir());
+  while (trial.runs_after(2ms)) {
+    const auto saved = journal.history().newest;
+    if (!saved || saved->step < halt) continue;
+    trial.halt_at(std::nullopt);
+    std::filesystem::remove(trial.trace());
+    if (trial.kill_rank(0)) return saved;
   }
-  trial.wait();
-  return saved;
+  return std::nullopt;
+}
+
+std::optional<OwnCheckpoint> last_saved(const WrappedCommand& wrapped, const std::filesystem::path& run_dir,
+                                        std::optional<int> ranks) {
+  return wrapped.newest_checkpoint({.ranks = ranks, .run_dir = run_dir});
+}
+
+std::optional<OwnCheckpoint> kill_after_save(Trial& trial, const WrappedCommand& wrapped, std::optional<int> ranks) {
+  while (trial.runs_after(20ms)) {
+    auto saved = last_saved(wrapped, trial.run_dir(), ranks);
+    if (saved && trial.kill_rank(0)) return saved;
+  }
+  return std::nullopt;
 }
 
 }  // namespace supervise::drill

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "checkpoint/state/snapshot.h"
 #include "supervisor/drill/trial.h"
 #include "supervisor/wrap/wrapped_command.h"
 
@@ -21,8 +22,16 @@ std::vector<std::int64_t> halts_for(std::int64_t steps);
 /// have begun with the first halt. Returns how many kills were sent, when the trial has ended.
 int disturb_linked(Trial& trial, std::span<const std::int64_t> halts);
 
-/// Kills the trainer once, when it has written a checkpoint of its own. Returns that, when the trial has ended.
-std::optional<supervisor::OwnCheckpoint> disturb_wrapped(Trial& trial, const supervisor::WrappedCommand& wrapped,
+/// Kills a rank once the step at which the trial halts is on disk, and returns that checkpoint. The trace starts anew,
+/// so that it holds only what the restarted ranks do.
+std::optional<checkpoint::SnapshotInfo> kill_at_halt(Trial& trial, std::int64_t halt);
+
+/// The newest checkpoint that a wrapped trainer has written in this run.
+std::optional<supervisor::OwnCheckpoint> last_saved(const supervisor::WrappedCommand& wrapped,
+                                                    const std::filesystem::path& run_dir, std::optional<int> ranks);
+
+/// Kills the trainer when it has written a checkpoint of its own, and returns that.
+std::optional<supervisor::OwnCheckpoint> kill_after_save(Trial& trial, const supervisor::WrappedCommand& wrapped,
                                                          std::optional<int> ranks);
 
 }  // namespace supervise::drill

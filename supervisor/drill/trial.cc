@@ -12,6 +12,7 @@
 #include "supervisor/host/entry.h"
 #include "supervisor/probes/process_table.h"
 #include "supervisor/protocol/messages.h"
+#include "supervisor/worker/trace.h"
 
 namespace supervise::drill {
 namespace {
@@ -55,6 +56,7 @@ void Trial::start() {
   ::dup2(input.get(), STDIN_FILENO);
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(output.get(), stream);
   ::setenv(halt_variable, halt_file().c_str(), 1);
+  ::setenv(trace_variable, trace().c_str(), 1);
   ::_exit(run_command(command_, options_));
 }
 

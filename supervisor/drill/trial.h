@@ -30,6 +30,8 @@ class Trial {
 
   [[nodiscard]] const std::filesystem::path& run_dir() const { return options_.run_dir; }
   [[nodiscard]] std::filesystem::path log() const { return run_dir().string() + ".log"; }
+  /// Where linked ranks write the samples and rates of each update.
+  [[nodiscard]] std::filesystem::path trace() const { return std::filesystem::absolute(run_dir().string() + ".trace"); }
 
   /// Waits for `time`, or until it ends. Returns whether it is still running.
   bool runs_after(supervisor::Duration time);

@@ -1,4 +1,4 @@
-#include "supervisor/drill/leavings.h"
+#include "supervisor/drill/output_digests.h"
 
 #include <fmt/format.h>
 #include <re2/re2.h>
@@ -12,7 +12,7 @@ namespace supervise::drill {
 
 namespace fs = std::filesystem;
 
-Leavings::Leavings(fs::path checkpoint, std::string last_line)
+OutputDigests::OutputDigests(fs::path checkpoint, std::string last_line)
     : checkpoint_(std::move(checkpoint)), last_line_(std::move(last_line)) {
   if (!fs::is_directory(checkpoint_)) {
     files_[""] = read(checkpoint_);
@@ -29,7 +29,7 @@ Leavings::Leavings(fs::path checkpoint, std::string last_line)
   }
 }
 
-Leavings::File Leavings::read(const fs::path& path) {
+OutputDigests::File OutputDigests::read(const fs::path& path) {
   std::ifstream in(path, std::ios::binary);
   std::string buffer(std::size_t{1} << 20, ' ');
   File file;
@@ -45,7 +45,7 @@ Leavings::File Leavings::read(const fs::path& path) {
   return file;
 }
 
-std::vector<Difference> Leavings::differences(const Leavings& found) const {
+std::vector<Difference> OutputDigests::differences(const OutputDigests& found) const {
   std::vector<Difference> all;
   if (last_line_ != found.last_line_)
     all.push_back({"the last line of output", fmt::format("'{}', not '{}'", found.last_line_, last_line_)});
@@ -58,7 +58,7 @@ std::vector<Difference> Leavings::differences(const Leavings& found) const {
   return all;
 }
 
-std::vector<std::string> Leavings::agreements(const Leavings& found) const {
+std::vector<std::string> OutputDigests::agreements(const OutputDigests& found) const {
   // "Done after 100 steps" is the same however training went.
   static const RE2 loss_or_hash(R"(\d\.\d{3}|[0-9a-f]{8})");
   std::vector<std::string> all;

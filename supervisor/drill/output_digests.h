@@ -12,15 +12,15 @@
 namespace supervise::drill {
 
 /// It holds digests, since the next run writes over the files.
-class Leavings {
+class OutputDigests {
  public:
   /// Of a checkpoint that has safetensors files, only those count. Throws Error.
-  Leavings(std::filesystem::path checkpoint, std::string last_line);
+  OutputDigests(std::filesystem::path checkpoint, std::string last_line);
 
   /// A difference is decisive unless it is in a pickle, whose bytes vary even where its values do not.
-  [[nodiscard]] std::vector<Difference> differences(const Leavings& found) const;
+  [[nodiscard]] std::vector<Difference> differences(const OutputDigests& found) const;
   /// What agrees and shows that training went the same way, in words.
-  [[nodiscard]] std::vector<std::string> agreements(const Leavings& found) const;
+  [[nodiscard]] std::vector<std::string> agreements(const OutputDigests& found) const;
 
  private:
   struct File {
