@@ -34,7 +34,9 @@ def environment(tmp_path_factory):
 
     def variables(name):
         path = f"{install(name) / 'bin'}{os.pathsep}{os.environ['PATH']}"
-        return QUIET | {"PATH": path, "HF_HOME": str(home), "YOLO_CONFIG_DIR": str(home)}
+        # fairseq's checkpoints hold pickled objects, which today's PyTorch refuses by default.
+        pickles = {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"} if name == "fairseq" else {}
+        return QUIET | pickles | {"PATH": path, "HF_HOME": str(home), "YOLO_CONFIG_DIR": str(home)}
 
     return variables
 

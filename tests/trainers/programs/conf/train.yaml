@@ -1,0 +1,7 @@
+data:
+  batch_size: 16
+trainer:
+  max_epochs: 3
+  accumulate_grad_batches: 1
+ckpt_path: null
+attach: false

@@ -1,0 +1,2 @@
+def length(completions, **_):
+    return [float(len(completion)) for completion in completions]
