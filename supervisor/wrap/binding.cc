@@ -60,6 +60,7 @@ std::optional<std::string> read_file_key(const Trainer& trainer, KnobSpec& spec)
   const bool may_add = spec.value || spec.first || spec.role == Role::resume || spec.role == Role::local_eval;
   if (!value && !may_add) {
     auto keys = document.keys();
+    std::erase(keys, "");
     keys.resize(std::min<std::size_t>(keys.size(), 2000));
     const std::string hint = policies::suggest(target.name, keys);
     throw Error(
@@ -84,7 +85,9 @@ std::optional<std::string> read_target(const Trainer& trainer, KnobSpec& spec) {
 
 [[noreturn]] void refuse_absent(const Trainer& trainer, const Binding& binding) {
   std::string hint = "add it with its value, or give the trainer's default with ',value=N' or a start with ',first=N'";
-  if (const auto hidden = trainer.hidden_settings()) hint = fmt::format("it may be set in {}; {}", *hidden, hint);
+  const bool is_option = binding.spec.target.kind == Target::Kind::option;
+  if (const auto hidden = trainer.hidden_settings(); hidden && is_option)
+    hint = fmt::format("it may be set in {}; {}", *hidden, hint);
   std::vector<std::string> names;
   for (const auto& option : trainer.line().options()) names.push_back(option.name);
   const std::string suggestion = policies::suggest(binding.spec.target.name, names);

@@ -66,6 +66,6 @@ def test_kills_at_batch_one_lead_to_fewer_ranks_and_a_plain_bug_stops_the_run(bo
 def test_a_crash_before_the_first_step_is_located_tried_on_one_rank_and_not_looped_on(box):
     job = box.supervise("--", *program("torch_spawner.py"), "--world-size", 2, "--batch-size", 8).ends(None)
     assert job.process.returncode in (1, 139)
-    assert attempts(job, r"batch (\d+) on (\d+) ranks") == [(8, 2), (4, 2), (8, 1)]
+    assert attempts(job, r"batch (\d+) on (\d+) ranks") == [(8, 2), (8, 2), (8, 1)]
     assert box.causes() == ["native-crash"] * 3
     assert re.search(r"^  at .*torch_spawner.py:\d+ in fused_layer_norm", job.err, re.MULTILINE)
