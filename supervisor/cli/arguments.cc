@@ -21,7 +21,7 @@ constexpr const char* description =
     R"(Runs a training job. When it dies, says why, adapts it, and resumes it from its last good step.
 
   supervise [OPTIONS] -- COMMAND...
-  supervise drill -- COMMAND  check that a short job resumes exactly after kills
+  supervise drill -- COMMAND  rehearse kills and remedies on a short job
   supervise explain LOG       why a job died, from its saved output
   supervise status [DIR]      where a run stands, or which runs there are
   supervise report DIR OUT    its story, as one HTML page
@@ -32,11 +32,11 @@ constexpr const char* description =
 )";
 
 constexpr const char* drill_help =
-    R"(Runs a short job undisturbed, then again with kills, and tells whether it resumes exactly.
+    R"(Runs a short job undisturbed, with kills, and under each remedy, and tells what is kept.
 
   supervise drill [OPTIONS] -- COMMAND...
 
-It runs on one node, and adapts nothing. It also takes the other options of `supervise --help`.
+It runs on one node. It also takes the other options of `supervise --help`.
 
 Options:
   -h,--help                    print this help
@@ -44,11 +44,13 @@ Options:
   --run-dir DIR                put its runs in a new folder here, which is removed if they agree (.supervise)
   --checkpoint-every WHEN      steps, or a time such as 2s (about 14 times in the job)
   --knob SPEC                  for a trainer with no Worker, its resume flag: resume=FLAG
+  --no-adapt                   rehearse no remedy
+  --keep-recipe                rehearse only the remedies that are meant to keep the recipe
   --config FILE                read options and knobs from a TOML file
 
 Exit codes:
-  0         it resumes exactly
-  1         it does not: the first values that differ are named
+  0         it resumes exactly, and no remedy was seen to change the results unannounced
+  1         it does not, or a remedy that is meant to keep the recipe changes it
   2         cannot tell: the trainer is not deterministic, leaves nothing to compare, or ended before a kill
   125       supervise itself could not go on
 )";

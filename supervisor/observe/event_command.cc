@@ -41,12 +41,6 @@ std::string message_for(Occasion occasion, const History& history) {
   return text.substr(0, text.find('\n'));
 }
 
-json::Json redacted(Diagnosis diagnosis, const Redactor& redactor) {
-  for (std::string& line : diagnosis.evidence) line = redactor(line);
-  for (std::string* text : {&diagnosis.summary, &diagnosis.advice, &diagnosis.location}) *text = redactor(*text);
-  return json::encode(diagnosis);
-}
-
 }  // namespace
 
 std::string describe_event(Occasion occasion, const std::filesystem::path& run_dir, const History& history,
@@ -67,8 +61,9 @@ std::string describe_event(Occasion occasion, const std::filesystem::path& run_d
                      {"knobs", json::encode(history.adapted)},
                      {"changes_results", !result_changes.empty()},
                      {"result_changes", result_changes},
-                     {"failure", history.failures.empty() ? json::Json()
-                                                          : redacted(history.failures.back().diagnosis, redactor)}}) +
+                     {"failure", history.failures.empty()
+                                     ? json::Json()
+                                     : json::encode(redactor.diagnosis(history.failures.back().diagnosis))}}) +
          '\n';
 }
 
