@@ -9,9 +9,11 @@
 #SBATCH --nodes=2
 #SBATCH --time=04:00:00
 
-# One supervise on each node starts all of that node's ranks, so it needs all of its CPUs.
+# One supervise on each node starts all of that node's ranks, so it needs all of its CPUs and memory.
+# --exclusive gives only the CPUs.
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
+#SBATCH --mem=0
 
 # The job may run several times, and each time should add to the same log.
 #SBATCH --requeue

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <filesystem>
 
 #include "policies/knobs/spelling.h"
 #include "supervisor/base/system.h"
@@ -39,7 +40,7 @@ constexpr std::array unsupported{
     Unsupported{"--local-addr", "", "leave it out: only node 0's address is needed, as --master-addr"},
     Unsupported{"--numa-binding", "", "leave it out, or start each rank through numactl"},
     Unsupported{"--signals-to-handle", "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
-                "leave it out: SIGTERM, SIGUSR1, SIGHUP and SIGINT all save and stop"},
+                "leave it out: every signal that would be fatal saves and stops"},
     Unsupported{"--print-completion", "", plain_hint},
     Unsupported{"--run-path", nullptr, "leave it out: the script is run as `python SCRIPT`"},
     Unsupported{"--virtual-local-rank", nullptr, "leave it out, and choose the device by LOCAL_RANK"},
@@ -96,6 +97,26 @@ bool runs_torchrun(const Words& command) {
              word == "torch.distributed.launch";
     });
   });
+}
+
+/// Kubeflow sets PET_NPROC_PER_NODE for every command, also for a launcher or a script that starts the ranks itself. So
+/// it counts only for a command that is seen to be one rank: a compiled trainer, or Python with no launcher before it.
+bool is_one_rank(const Words& command) {
+  constexpr std::array launchers{"accelerate", "deepspeed", "horovodrun", "mpiexec", "mpirun", "srun"};
+  if (command.front().ends_with(".py") || supervisor::is_compiled_trainer(command.front())) return true;
+  bool runs_python = false;
+  for (const std::string& argument : command) {
+    for (const std::string& word : policies::split(argument, ' ')) {
+      const std::string name = std::filesystem::path(word).filename();
+      // A module such as accelerate.commands.launch counts as its package.
+      const bool launches = std::ranges::count(launchers, name.substr(0, name.find('.'))) > 0;
+      if (name.ends_with(".py")) return runs_python;
+      if (launches || name.ends_with(".sh")) return false;
+      if (runs_python && !word.starts_with('-')) return true;
+      runs_python |= name.starts_with("python");
+    }
+  }
+  return runs_python;
 }
 
 std::string python() {
@@ -174,10 +195,12 @@ bool TorchrunFlags::any_given() const {
   return std::ranges::any_of(flags_, [](const CLI::Option* flag) { return flag->count() > 0; });
 }
 
-void TorchrunFlags::read_variables() {
+void TorchrunFlags::read_variables(const Words& command) {
   const auto given = [this](const char* name) { return app_.count(name) > 0; };
   std::vector<CLI::Option*> flags = flags_;
   flags.push_back(app_.get_option("--max-restarts"));
+  // --nproc-per-node goes last, since PET_MODULE and PET_NO_PYTHON say what the command is.
+  std::ranges::rotate(flags, std::ranges::find(flags, app_.get_option("--nproc-per-node")) + 1);
   for (CLI::Option* flag : flags) {
     const std::string name = policies::plain_name(flag->get_lnames().front());
     std::string variable = "PET_" + name;
@@ -187,6 +210,13 @@ void TorchrunFlags::read_variables() {
                             (name == "shutdown_timeout" && given("--stop-timeout")) ||
                             (name == "rdzv_conf" && given("--join-timeout"));
     if (value.empty() || overridden) continue;
+    if (name == "nproc_per_node" && !module_ && !no_python_ && !is_one_rank(command)) {
+      fmt::print(stderr,
+                 "supervise: the command may start its own ranks, so it runs once, and {}={} is left to it\n"
+                 "  hint: if it is one rank, give -n {}\n",
+                 variable, value, value);
+      continue;
+    }
     try {
       const bool is_switch = flag->get_expected_max() == 0;
       if (is_switch && parse_integer<int>(value) == 0) continue;
@@ -216,7 +246,7 @@ void TorchrunFlags::settle_placement() {
 
 void TorchrunFlags::finish(Words& command, bool dashes) {
   const bool flagged = any_given();
-  if (!runs_torchrun(command)) read_variables();
+  if (!runs_torchrun(command)) read_variables(command);
   settle_placement();
   if (module_ && no_python_) throw Error("-m and --no-python contradict each other", "leave one of them out");
   const bool is_script = command.front().ends_with(".py") && !no_python_ && (!dashes || flagged);

@@ -25,7 +25,7 @@ class TorchrunFlags {
  private:
   void add_placement();
   void add_others();
-  void read_variables();
+  void read_variables(const Words& command);
   void settle_placement();
   [[nodiscard]] bool any_given() const;
 

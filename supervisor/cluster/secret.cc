@@ -38,10 +38,14 @@ std::optional<std::string> secret_in_environment() {
 std::string establish_secret(const fs::path& run_dir) {
   if (auto given = secret_in_environment()) return *given;
   if (auto stored = secret_in_file(run_dir)) return *stored;
+  if (fs::exists(fs::symlink_status(run_dir / file_name))) {
+    throw Error(fmt::format("{} cannot be the nodes' secret, which has at least {} characters",
+                            (run_dir / file_name).string(), shortest),
+                fmt::format("move it, or set {}", variable));
+  }
   const std::string secret = random_hex(64);
   checkpoint::FileSystem& disk = checkpoint::real_file_system();
-  const fs::path draft = run_dir / "secret.new";
-  disk.remove(draft);
+  const fs::path draft = run_dir / fmt::format(".supervise-{}.partial", random_hex(8));
   const auto file = disk.open(draft, checkpoint::Access::create);
   file->write(0, std::as_bytes(std::span(secret)));
   file->sync();

@@ -122,8 +122,9 @@ int run_command(const std::vector<std::string>& command, const Options& options)
 
 int report_current_error() {
   const auto [error, code] = current_error();
-  write_all(STDERR_FILENO, fmt::format("supervise: {}\n", describe(error)));
-  write_termination_message(Redactor(own_command())(describe(error)));
+  const std::string message = Redactor(own_command())(describe(error));
+  write_all(STDERR_FILENO, fmt::format("supervise: {}\n", message));
+  write_termination_message(message);
   return code;
 }
 

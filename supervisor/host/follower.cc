@@ -1,7 +1,6 @@
 #include "supervisor/host/follower.h"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 
 #include <csignal>
 
@@ -76,7 +75,7 @@ void Follower::on_order(const Order& order) {
                           node_.off_loop([this] {
                             clear_leftovers(marker_prefix_);
                             // Where the nodes share no disk, it holds this node's logs.
-                            if (fs::create_directories(run_dir_)) ::chmod(run_dir_.c_str(), 0700);
+                            make_private_folder(run_dir_);
                             return [] {};
                           });
                         },

@@ -10,9 +10,12 @@
 #include "supervisor/cluster/secret.h"
 #include "supervisor/loop/narration.h"
 #include "supervisor/observe/event_runner.h"
+#include "supervisor/wrap/files/stand_in.h"
 
 namespace supervise::supervisor {
 namespace {
+
+constexpr Duration time_to_remake_output_folder = std::chrono::seconds(10);
 
 std::int64_t as_knob_value(rlim_t limit) { return static_cast<std::int64_t>(std::min<rlim_t>(limit, rlim_t{1} << 20)); }
 
@@ -37,6 +40,8 @@ int Owner::run() {
     node_.report_to(*loop_);
   }
   outcome_.exit_code = node_.run();
+  // After a takeover, the links are the new owner's.
+  if (std::error_code gone; std::filesystem::exists(directory_.fence(), gone)) remove_stand_in_links(directory_.path());
   outcome_.message = Redactor(program_.job.command)(outcome_.message);
   if (roster_) roster_->dismiss({outcome_.exit_code, outcome_.signal, outcome_.message});
   if (observers_) observers_->finish();
@@ -99,13 +104,25 @@ void Owner::say(Tone tone, const std::string& text) {
   if (tone == Tone::error) outcome_.message = text;
 }
 
+void Owner::recreate_directory_if_gone() {
+  if (const auto warning = directory_.recreate_if_gone()) node_.say(Tone::warning, *warning);
+  gone_since_.reset();
+}
+
+void Owner::append(const Event& event) try { directory_.record(event); } catch (const RunDirectoryGone&) {
+  recreate_directory_if_gone();
+  directory_.record(event);
+}
+
 void Owner::record(const Event& event) {
   if (const auto* stopping = std::get_if<event::Stopping>(&event)) outcome_.signal = stopping->signal;
   node_.background().run([this, event] {
     try {
-      directory_.record(event);
+      append(event);
       journal_behind_ = false;
     } catch (const Superseded&) {
+      node_.report_current_exception();
+    } catch (const Error&) {
       node_.report_current_exception();
     } catch (const std::system_error& error) {
       if (!std::exchange(journal_behind_, true))
@@ -124,12 +141,29 @@ void Owner::publish(const Live& live) {
   observers_->on_live(live, loop_->history());
   // On a slow disk a newer one takes the place of one that waits, so the last is never lost.
   if (exchange_unwritten(live)) return;
-  node_.off_loop([this] {
-    const Live newest = exchange_unwritten(std::nullopt).value();
-    directory_.file_system().check();
-    write_live(directory_.path(), newest);
+  // A Worker needs the directory for its next checkpoint. A wrapped trainer does not, and may be deleting it in order
+  // to make it anew, which would fail if we made it first.
+  const Duration patience = loop_->history().linked ? Duration{} : time_to_remake_output_folder;
+  node_.off_loop([this, patience] {
+    write_unwritten(patience);
     return [] {};
   });
+}
+
+void Owner::write_unwritten(Duration patience) try {
+  const Live newest = exchange_unwritten(std::nullopt).value();
+  if (!directory_.is_gone()) {
+    gone_since_.reset();
+  } else if (gone_since_ = gone_since_.value_or(now()); now() - *gone_since_ >= patience) {
+    recreate_directory_if_gone();
+  }
+  directory_.file_system().check();
+  write_live(directory_.path(), newest);
+} catch (const Superseded&) {
+  throw;
+} catch (const std::system_error&) {
+  // The directory is still gone. The next event will try again, and will say so if it cannot be journalled.
+  return;
 }
 
 }  // namespace supervise::supervisor

@@ -37,6 +37,12 @@ class Owner final : public Commands {
   void abandon(const Error& error, int code);
   std::optional<Live> exchange_unwritten(std::optional<Live> live);
 
+  // These run on the background thread.
+  void append(const Event& event);
+  /// Makes the run directory again if it has been gone for `patience`.
+  void write_unwritten(Duration patience);
+  void recreate_directory_if_gone();
+
   const Node::Program program_;
   std::mutex unwritten_mutex_;
   std::optional<Live> unwritten_;
@@ -50,7 +56,9 @@ class Owner final : public Commands {
   std::optional<Observers> observers_;
   std::optional<RunLoop> loop_;
   Outcome outcome_;
-  bool journal_behind_ = false;  // The background thread's own.
+  // The background thread's own.
+  bool journal_behind_ = false;
+  std::optional<Time> gone_since_;
 };
 
 }  // namespace supervise::supervisor

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "supervisor/base/descriptor_limit.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/loop/narration.h"
 #include "supervisor/node/vetting.h"
@@ -27,7 +28,7 @@ Node::Node(const Program& program, Setup setup)
     : program_(program),
       setup_(std::move(setup)),
       keeper_(setup_.marker),
-      log_(console_.err()),
+      log_(console_.err(), Redactor(program_.job.command)),
       reaper_(events_, [this](pid_t pid, policies::Ending ending) { on_reaped(pid, ending); }),
       signals_(events_.on_signals(program_.process.signals(), [this](int signal) { on_signal(signal); })) {
   if (program_.options.standby)
@@ -133,9 +134,11 @@ void Node::on_signal(int signal) {
     std::raise(SIGSTOP);
     if (pool_) pool_->signal_all(SIGCONT);
   } else {
-    stop(signal);
+    stop(ProcessSetup::as_sent(signal));
   }
 }
+
+void Node::on_out_of_descriptors() { listener_->on_error(out_of_descriptors(), exit_code::own_error); }
 
 void Node::refresh_vitals() {
   if (Clock::now() - last_tick_ > 1ms) tick();
@@ -153,6 +156,7 @@ void Node::tick() {
     std::_Exit(exit_code::stopped);
   }
   if (listener_ == nullptr) return;
+  if (pool_lives() && !ending_ && is_short_of_descriptors()) on_out_of_descriptors();
   // A suspended job, or a paused machine, is not a hang.
   if (const Time now = Clock::now(); now - std::exchange(last_tick_, now) > 1s) listener_->on_resumed();
   Vitals vitals;

@@ -15,6 +15,7 @@
 #include "supervisor/output/log.h"
 #include "supervisor/pool/pool.h"
 #include "supervisor/pool/process_setup.h"
+#include "supervisor/probes/gpu_memory.h"
 #include "supervisor/standby/standby.h"
 #include "supervisor/standby/suggestion.h"
 
@@ -82,6 +83,8 @@ class Node final : public PoolCommands {
   void spawn_pool(const PoolPlan& plan, const PythonCommand& python);
   void check_pool_gone();
   void on_signal(int signal);
+  void on_out_of_descriptors();
+  void wait_for_gpu_memory();
   void on_reaped(pid_t pid, policies::Ending ending);
   void on_dying(pid_t pid);
   void report_exit(const std::optional<Pool::Exit>& exit);
@@ -122,6 +125,7 @@ class Node final : public PoolCommands {
   Time last_tick_;
   Time last_start_or_exit_;
   std::optional<int> exit_code_;
+  GpuMemory gpu_memory_;   // The background thread's own.
   Background background_;  // Last, since its tasks use the rest.
 };
 

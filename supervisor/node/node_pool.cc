@@ -4,7 +4,6 @@
 
 #include "supervisor/node/node.h"
 #include "supervisor/pool/rank_environment.h"
-#include "supervisor/probes/gpu_memory.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
@@ -25,8 +24,14 @@ void renumber(policies::Evidence& evidence, int first) {
 
 }  // namespace
 
+void Node::wait_for_gpu_memory() {
+  if (!gpu_memory_.wait_for_release()) say(Tone::warning, "a process of the last attempt still holds GPU memory");
+}
+
 void Node::prepare(const LaunchRequest& request) {
   off_loop([this, request] {
+    // Node 0 waits before the attempt is journalled, so that the time counts as the restart's and not as training.
+    wait_for_gpu_memory();
     return [this, launch = program_.wrapped.prepare(request), newest = program_.wrapped.newest_checkpoint(request)] {
       listener_->on_prepared(launch, newest);
     };
@@ -35,7 +40,7 @@ void Node::prepare(const LaunchRequest& request) {
 
 void Node::start_pool(const PoolPlan& plan) {
   off_loop([this, plan] {
-    if (plan.restarts > 0 && !wait_for_gpu_memory()) say(Tone::warning, "a dead process still holds GPU memory");
+    wait_for_gpu_memory();
     // On a full disk the attempt goes ahead without logs.
     const std::filesystem::path folder = attempt_folder(setup_.run_dir, plan.attempt);
     for (const auto& level : {folder.parent_path(), folder}) ::mkdir(level.c_str(), 0700);
@@ -56,14 +61,15 @@ void Node::spawn_pool(const PoolPlan& plan, const PythonCommand& python) try {
                                                   refresh_vitals();
                                                   listener_->on_message(rank, message, files);
                                                 },
-                                                [this](int rank) { listener_->on_worker_left(rank); }});
+                                                [this](int rank) { listener_->on_worker_left(rank); },
+                                                [this] { on_out_of_descriptors(); }});
   Environment variables = pool_environment(marked_environment(), plan, program_.options.max_restarts);
   variables[socket_variable] = server_->address();
   variables[token_variable] = server_->token();
-  PoolWatch::Listener listener{[this, first = seat_.first](PoolSample sample) {
+  PoolWatch::Listener listener{[this, first = seat_.first](PoolSample sample, const MemoryReading& kernel) {
                                  if (sample.frozen_rank) *sample.frozen_rank += first;
-                                 events_.post([this, sample]() mutable {
-                                   if (standby_) standby_->on_sample(sample);
+                                 events_.post([this, sample, kernel]() mutable {
+                                   if (standby_) standby_->on_sample(sample, kernel);
                                    refresh_vitals();
                                    listener_->on_sample(sample);
                                  });
@@ -81,7 +87,7 @@ void Node::spawn_pool(const PoolPlan& plan, const PythonCommand& python) try {
                   .open_files = program_.process.open_files().rlim_cur,
                   .inherited = program_.process.inherited(),
                   .folder = attempt_folder(setup_.run_dir, plan.attempt),
-                  .memory_limit = program_.options.memory_limit,
+                  .limits = {.memory = program_.options.memory_limit, .guard = program_.options.memory_guard},
                   .listener = std::move(listener)},
       console_, keeper_, standby_ ? *standby_ : cold_start_);
   if (!standby_ && plan.restarts > 0 && seat_.node == 0) suggestion_.on_restart(python, pool_->any_rank());
@@ -122,6 +128,7 @@ void Node::check_pool_gone() {
   server_->drain();
   off_loop([=, this, pool = pool_, first = seat_.first] {
     Remains remains = pool->collect();
+    gpu_memory_.on_pool_ended(pool->watch().recent_processes());
     renumber(remains.evidence, first);
     if (request) {
       remains.own_checkpoint = program_.wrapped.newest_checkpoint(*request);
@@ -141,6 +148,7 @@ void Node::check_pool_gone() {
 
 void Node::recover_pool(std::int64_t attempt, int processes, const LaunchRequest& request) {
   off_loop([=, this] {
+    gpu_memory_.on_pool_ended({});
     Remains remains = recover_remains(setup_.run_dir, attempt, processes);
     remains.own_checkpoint = program_.wrapped.newest_checkpoint(request);
     return [this, remains = std::move(remains)] { listener_->on_pool_ended(remains); };

@@ -5,6 +5,8 @@
 #include <csignal>
 #include <system_error>
 
+#include "supervisor/base/descriptor_limit.h"
+
 namespace supervise::supervisor {
 namespace {
 
@@ -25,6 +27,7 @@ void RankServer::accept() {
     const auto connection = connections_.emplace(connections_.end(), std::move(*channel));
     connection->readable = events_.when_readable(connection->channel.fd(), [this, connection] { read(connection); });
   }
+  if (is_short_of_descriptors()) handlers_.on_out_of_descriptors();
 }
 
 void RankServer::read(Position connection) {
@@ -33,6 +36,7 @@ void RankServer::read(Position connection) {
   for (int count = 0; count < most_messages_at_once && !stranger; ++count) {
     const auto packet = connection->channel.receive();
     if (!packet) break;
+    if (is_short_of_descriptors()) return handlers_.on_out_of_descriptors();
     const auto message = decode<FromRank>(packet->text);
     if (!connection->page) {
       stranger = !message || !greet(*connection, *message, packet->files);
@@ -73,7 +77,10 @@ bool RankServer::greet(Connection& connection, const FromRank& message, const Fi
 }
 
 void RankServer::send(int rank, const ToRank& message, const Files& files) const {
-  if (const auto found = ranks_.find(rank); found != ranks_.end()) found->second->channel.send(encode(message), files);
+  const auto found = ranks_.find(rank);
+  if (found == ranks_.end() || found->second->channel.send(encode(message), files)) return;
+  // Descriptors that are on their way count against the limit too.
+  if (errno == ETOOMANYREFS) events_.post(handlers_.on_out_of_descriptors);
 }
 
 void RankServer::drain() {

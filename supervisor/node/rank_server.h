@@ -22,6 +22,8 @@ class RankServer {
     std::function<void(const from_rank::Hello&, const PoolEvents::Reply&)> on_hello;
     std::function<void(int rank, const FromRank&, const Files&)> on_message;
     std::function<void(int rank)> on_left;
+    /// A connection, or the files of a message, may have been lost.
+    std::function<void()> on_out_of_descriptors;
   };
 
   RankServer(EventLoop& events, Handlers handlers);

@@ -39,19 +39,20 @@ class OutletSink final : public spdlog::sinks::base_sink<std::mutex> {
 
 }  // namespace
 
-Log::Log(Outlet& outlet)
-    : logger_(std::make_shared<spdlog::logger>("supervise", std::make_shared<OutletSink>(outlet))) {
+Log::Log(Outlet& outlet, Redactor redactor)
+    : logger_(std::make_shared<spdlog::logger>("supervise", std::make_shared<OutletSink>(outlet))),
+      redactor_(std::move(redactor)) {
   logger_->set_pattern("%n: %v");
 }
 
 void Log::say(Tone tone, const std::string& text) const {
   switch (tone) {
     case Tone::note:
-      return logger_->info("{}", text);
+      return logger_->info("{}", redactor_(text));
     case Tone::warning:
-      return logger_->warn("warning: {}", text);
+      return logger_->warn("warning: {}", redactor_(text));
     case Tone::error:
-      return logger_->error("{}", text);
+      return logger_->error("{}", redactor_(text));
   }
 }
 

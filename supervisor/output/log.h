@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "supervisor/base/redactor.h"
 #include "supervisor/loop/commands.h"
 #include "supervisor/output/console.h"
 
@@ -12,15 +13,17 @@ class logger;  // NOLINT(readability-identifier-naming)
 
 namespace supervise::supervisor {
 
-/// The supervisor's own messages. Logging never blocks. It leaves spdlog's registry to the program that embeds us.
+/// The supervisor's own messages, with secrets masked. Logging never blocks. It leaves spdlog's registry to the program
+/// that embeds us.
 class Log {
  public:
-  explicit Log(Outlet& outlet);
+  Log(Outlet& outlet, Redactor redactor);
 
   void say(Tone tone, const std::string& text) const;
 
  private:
   std::shared_ptr<spdlog::logger> logger_;
+  Redactor redactor_;
 };
 
 }  // namespace supervise::supervisor

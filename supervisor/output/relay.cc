@@ -45,6 +45,9 @@ std::optional<Ends> open_terminal() {
   // The real terminal translates newlines; doing it here too would double the carriage returns.
   settings.c_oflag &= ~static_cast<tcflag_t>(OPOST);
   ::tcsetattr(slave.get(), TCSANOW, &settings);
+  // A program may divide by the width, and there may be no real terminal to take it from.
+  const winsize usual{.ws_row = 24, .ws_col = 80};
+  ::ioctl(master.get(), TIOCSWINSZ, &usual);
   return Ends{std::move(master), std::move(slave)};
 }
 
@@ -68,15 +71,15 @@ void Relay::watch(const Descriptor& source, std::uint64_t key) const {
   checked(::epoll_ctl(poller_.get(), EPOLL_CTL_ADD, source.get(), &event), "watch a rank's output");
 }
 
-Relay::RankStreams Relay::open_streams(Console& console) {
-  const auto open = [](const Outlet& outlet) {
-    auto terminal = ::isatty(outlet.fd()) != 0 ? open_terminal() : std::nullopt;
+Relay::RankStreams Relay::open_streams(Console& console, bool line_buffered) {
+  const auto open = [](const Outlet& outlet, bool as_terminal) {
+    auto terminal = as_terminal || ::isatty(outlet.fd()) != 0 ? open_terminal() : std::nullopt;
     if (terminal) copy_terminal_size(outlet.fd(), terminal->first.get());
     return terminal ? std::move(*terminal) : open_pipe();
   };
   RankStreams streams;
-  std::tie(streams.sources.out, streams.ends.out) = open(console.out());
-  if (!console.merged()) std::tie(streams.sources.err, streams.ends.err) = open(console.err());
+  std::tie(streams.sources.out, streams.ends.out) = open(console.out(), line_buffered);
+  if (!console.merged()) std::tie(streams.sources.err, streams.ends.err) = open(console.err(), false);
   return streams;
 }
 

@@ -31,7 +31,9 @@ class Relay {
     RankEnds ends;
     RankEnds sources;  ///< For the relay to read.
   };
-  static RankStreams open_streams(Console& console);
+  /// With `line_buffered`, standard output is a terminal in any case. The C library writes each line to a terminal at
+  /// once, but holds back what it writes to a pipe, and a kill loses that.
+  static RankStreams open_streams(Console& console, bool line_buffered = false);
 
   Relay(Console& console, std::filesystem::path folder, int first_rank);
   Relay(const Relay&) = delete;
@@ -39,7 +41,7 @@ class Relay {
   ~Relay() { finish(); }
 
   /// Ranks are added in order, before start().
-  RankEnds add_rank() { return add_rank(open_streams(console_)); }
+  RankEnds add_rank(bool line_buffered) { return add_rank(open_streams(console_, line_buffered)); }
   RankEnds add_rank(RankStreams streams);
   void start();
   /// Passes on what has been written so far. It does not wait for the streams to close: a stray process may hold them.

@@ -63,6 +63,8 @@ adapts the job, and resumes from the last good step.")
 set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_SOURCE_DIR}/cpack.cmake)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
+# It has a /usr/bin/supervise of its own.
+set(CPACK_DEBIAN_PACKAGE_CONFLICTS daemontools)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 list(JOIN supervise_debian_packages ", " CPACK_DEBIAN_PACKAGE_SUGGESTS)
 set(CPACK_SOURCE_GENERATOR "")

@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* closing_sections = R"(.SH SIGNALS
 .TP
-.BR SIGTERM ", " SIGUSR1 ", " SIGHUP
+.BR SIGTERM ", " SIGUSR1 ", " SIGUSR2 ", " SIGHUP ", and any other fatal signal that can be caught"
 Save, then exit 75. A Worker saves at its next step, and a wrapped trainer is sent SIGTERM.
 .TP
 \fBSIGINT\fR (Ctrl\-C)

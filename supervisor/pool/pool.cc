@@ -12,7 +12,8 @@
 namespace supervise::supervisor {
 
 pid_t RankStarter::start(int /*rank*/, Spawn how, Relay& relay) {
-  const Relay::RankEnds ends = relay.add_rank();
+  // Python is told not to buffer, and under a shell a terminal would reach tools that then start a pager.
+  const Relay::RankEnds ends = relay.add_rank(is_compiled_trainer(how.arguments.front()));
   how.streams[1] = ends.out.get();
   how.streams[2] = (ends.err ? ends.err : ends.out).get();
   return spawn(how);
@@ -40,7 +41,7 @@ Pool::Pool(const PoolPlan& plan, Setup setup, Console& console, const Keeper& ke
   }
   scanner_.emplace(first_start, [&starter](pid_t session) { return starter.sets_aside(session); });
   relay_.start();
-  watch_.emplace(*scanner_, ranks_, setup.memory_limit, std::move(setup.listener));
+  watch_.emplace(*scanner_, ranks_, setup.limits, std::move(setup.listener));
 }
 
 std::optional<Pool::Exit> Pool::on_reaped(pid_t pid, policies::Ending ending) {

@@ -36,7 +36,7 @@ class Pool {
     rlim_t open_files = 0;
     std::vector<int> inherited;
     std::filesystem::path folder;
-    std::optional<std::uint64_t> memory_limit;
+    PoolWatch::Limits limits;
     PoolWatch::Listener listener;
   };
 

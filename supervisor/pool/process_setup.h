@@ -20,6 +20,8 @@ class ProcessSetup {
   [[nodiscard]] const std::vector<int>& inherited() const { return inherited_; }
   /// Those that the event loop should handle, beside SIGCHLD.
   [[nodiscard]] const std::vector<int>& signals() const { return signals_; }
+  /// The signal that another process sent, given the one of signals() that arrived for it.
+  static int as_sent(int signal);
   /// A rank that is killed inside a debugger leaves the terminal without echo.
   void restore_terminal() const;
 

@@ -1,5 +1,6 @@
 #include "supervisor/pool/spawn.h"
 
+#include <elf.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/prctl.h>
@@ -14,9 +15,11 @@
 #include <boost/process/v2/default_launcher.hpp>
 #include <boost/process/v2/process.hpp>
 #include <cstring>
+#include <fstream>
 #include <sstream>
 
 #include "checkpoint/io/descriptor.h"
+#include "supervisor/base/descriptor_limit.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/system.h"
 #include "supervisor/run_dir/fence.h"
@@ -28,6 +31,7 @@ namespace process = boost::process::v2;
 
 CannotRun cannot_run(const std::filesystem::path& program, int error) {
   const std::string message = fmt::format("cannot run {}: ", program.string());
+  if (error == EMFILE) return {out_of_descriptors().what(), out_of_descriptors().hint(), exit_code::own_error};
   if (error == ENOENT && ::access(program.c_str(), F_OK) == 0) {
     return {message + "its interpreter was not found", "check its #! line, which must not end in a carriage return",
             exit_code::not_found};
@@ -37,7 +41,7 @@ CannotRun cannot_run(const std::filesystem::path& program, int error) {
                          ? "make it executable with chmod +x, or name its interpreter, as in `python train.py`"
                      : error == ENOEXEC ? "give it a #! line, or name its interpreter, as in `python train.py`"
                                         : "";
-  const bool ours = error == EAGAIN || error == ENOMEM || error == EMFILE;
+  const bool ours = error == EAGAIN || error == ENOMEM;
   return {message + std::strerror(error), hint, ours ? exit_code::own_error : exit_code::not_executable};
 }
 
@@ -112,6 +116,9 @@ std::pair<Error, int> current_error() {
             exit_code::stopped};
   } catch (const Error& error) {
     return {error, exit_code::own_error};
+  } catch (const std::system_error& error) {
+    const bool no_descriptor = error.code() == std::errc::too_many_files_open;
+    return {no_descriptor ? out_of_descriptors() : Error(error.what()), exit_code::own_error};
   } catch (const std::exception& error) {
     return {Error(error.what()), exit_code::own_error};
   }
@@ -135,6 +142,17 @@ std::filesystem::path find_program(const std::string& name) {
   }
   if (forbidden) throw cannot_run(*forbidden, EACCES);
   throw CannotRun(fmt::format("cannot run {}: command not found", name), not_found_hint(name), exit_code::not_found);
+}
+
+bool is_compiled_trainer(const std::string& program) {
+  std::error_code absent;
+  const std::filesystem::path path = std::filesystem::canonical(program, absent);
+  const auto is_in = [&](const char* folder) { return path.parent_path() == folder; };
+  if (program.find('/') == program.npos || absent || is_in("/bin") || is_in("/usr/bin")) return false;
+  if (path.filename().string().starts_with("python") || path.filename().string().starts_with("pypy")) return false;
+  std::string magic(SELFMAG, '\0');
+  std::ifstream(path).read(magic.data(), SELFMAG);
+  return magic == ELFMAG;
 }
 
 int rank_oom_score() { return std::min(1000, std::stoi(read_tail("/proc/self/oom_score_adj").value_or("0")) + 300); }

@@ -35,6 +35,10 @@ std::pair<Error, int> current_error();
 /// Searches PATH as a shell does. Throws CannotRun.
 std::filesystem::path find_program(const std::string& name);
 
+/// Whether a command's first word is the path of a compiled program, such as `./train`, that is neither Python nor one
+/// of the system's own. Such a program is taken to be the trainer itself, and not a shell or a launcher.
+bool is_compiled_trainer(const std::string& program);
+
 struct Spawn {
   std::filesystem::path program;
   std::vector<std::string> arguments;  ///< From argv[0] on.

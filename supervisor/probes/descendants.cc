@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "supervisor/base/descriptor_limit.h"
 #include "supervisor/base/numbers.h"
 
 namespace supervise::supervisor {
@@ -48,6 +49,8 @@ int Descendants::see(const ProcessInfo& process, std::uint64_t memory) {
                                                  : 0;
     if (process.dead()) return rank;
     Descriptor handle(static_cast<int>(::syscall(SYS_pidfd_open, process.pid, 0)));
+    // The ranks' own descriptors matter more than how a loader worker ended.
+    if (handle.get() > descriptor_limit() / 2) handle.reset();
     known = followed_.emplace(process.pid, Followed{{rank, own_rank(process.pid)}, std::move(handle)}).first;
   }
   known->second.seen_alive = !process.dead();

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <utility>
 
 #include "checkpoint/io/shared_library.h"
 #include "supervisor/base/system.h"
@@ -43,8 +44,8 @@ class Nvml {
   }
 
   /// The GPU memory of each process that does not exist, by pid.
-  [[nodiscard]] std::map<unsigned, std::uint64_t> held_by_the_dead() const {
-    std::map<unsigned, std::uint64_t> held;
+  [[nodiscard]] std::map<pid_t, std::uint64_t> held_by_the_dead() const {
+    std::map<pid_t, std::uint64_t> held;
     unsigned devices = 0;
     if (!ready_ || count_devices_(&devices) != 0) return held;
     for (unsigned index = 0; index < devices; ++index) {
@@ -54,7 +55,7 @@ class Nvml {
       if (get_device_(index, &device) != 0 || list_processes_(device, &count, processes.data()) != 0) continue;
       for (const GpuProcess& process : std::span(processes).first(count)) {
         if (process.pid > 0 && ::kill(static_cast<pid_t>(process.pid), 0) != 0 && errno == ESRCH)
-          held[process.pid] += process.memory;
+          held[static_cast<pid_t>(process.pid)] += process.memory;
       }
     }
     return held;
@@ -76,22 +77,33 @@ bool sees_every_process() {
 
 }  // namespace
 
-bool wait_for_gpu_memory() {
+bool GpuMemory::wait_for_release() {
+  const auto ours = std::exchange(ended_, std::nullopt);
+  if (!ours) return true;
   const Nvml nvml;
-  const Time deadline = Clock::now() + 60s;
-  // In a container, other people's live processes look dead too, so only memory that is on its way out is waited for.
-  const bool certain = sees_every_process();
-  Time last_release = Clock::now();
-  for (auto held = nvml.held_by_the_dead(); !held.empty();) {
-    if (Clock::now() > deadline || (!certain && Clock::now() - last_release > 2s)) return !certain;
-    std::this_thread::sleep_for(20ms);
-    auto still = nvml.held_by_the_dead();
-    for (const auto& [pid, memory] : held) {
-      if (!still.contains(pid) || still.at(pid) < memory) last_release = Clock::now();
+  // Any other process may be ours all the same: one that lived too briefly to be seen or, since the driver gives the
+  // host's ids, any process of a container. It is waited for only while its memory is on its way out.
+  const Duration patience = sees_every_process() && !ours->empty() ? Duration(100ms) : Duration(2s);
+  struct Holder {
+    std::uint64_t memory;
+    Time last_release;
+  };
+  std::map<pid_t, Holder> others;
+  for (const Time deadline = Clock::now() + 60s;; std::this_thread::sleep_for(20ms)) {
+    const Time now = Clock::now();
+    bool ours_hold = false;
+    bool others_release = false;
+    for (const auto& [pid, memory] : nvml.held_by_the_dead()) {
+      ours_hold |= ours->contains(pid);
+      if (ours->contains(pid) || strangers_.contains(pid)) continue;
+      Holder& holder = others.try_emplace(pid, Holder{memory, now}).first->second;
+      if (memory < holder.memory) holder = {memory, now};
+      // Only a live process takes more.
+      if (memory > holder.memory || now - holder.last_release > patience) strangers_.insert(pid);
+      others_release |= !strangers_.contains(pid);
     }
-    held = std::move(still);
+    if ((!ours_hold && !others_release) || now > deadline) return !ours_hold;
   }
-  return true;
 }
 
 }  // namespace supervise::supervisor

@@ -120,6 +120,7 @@ KernelMemory::KernelMemory(const fs::path& root)
     kills_all = kills_all || Contents(open_file(folder / "memory.oom.group")).number() == 1;
     Cgroup& cgroup = cgroups_.emplace_back();
     cgroup.limit = file("memory.max", "memory.limit_in_bytes");
+    if (!legacy_) cgroup.high = open_file(folder / "memory.high");
     cgroup.usage = file("memory.current", "memory.usage_in_bytes");
     cgroup.statistics = file("memory.stat", "memory.stat");
     cgroup.swap_limit = file("memory.swap.max", "memory.memsw.limit_in_bytes");
@@ -203,8 +204,14 @@ MemoryReading KernelMemory::read() const {
               .kills_all = !cgroups_.empty() && cgroups_.back().kills_all});
   }
   for (const Cgroup& cgroup : cgroups_) {
-    if (const Bytes most = least(Contents(cgroup.limit).number(), cgroup.inherited_limit))
-      consider({.limit = *most, .left = excess(*most, held_by(cgroup)), .kills_all = cgroup.kills_all});
+    // Past memory.high, a job that has nothing to reclaim or swap out all but stops, and never reaches memory.max.
+    const Bytes hard = least(Contents(cgroup.limit).number(), cgroup.inherited_limit);
+    if (const Bytes most = least(hard, Contents(cgroup.high).number())) {
+      consider({.limit = *most,
+                .left = excess(*most, held_by(cgroup)),
+                .kills_all = cgroup.kills_all,
+                .throttles = most != hard});
+    }
   }
   return reading;
 }

@@ -21,6 +21,7 @@ struct Room {
   std::uint64_t left = 0;   ///< What the kernel can reclaim or swap out counts as free.
   bool of_machine = false;
   bool kills_all = false;  ///< A kill takes this process too, as in a Kubernetes container.
+  bool throttles = false;  ///< The limit is memory.high, past which the kernel stalls processes instead of killing.
 };
 
 struct MemoryReading {
@@ -43,7 +44,7 @@ class KernelMemory {
  private:
   /// Its files stay open. On v1 the two for swap count memory and swap together.
   struct Cgroup {
-    Descriptor limit, usage, statistics, swap_limit, swap_usage, events;
+    Descriptor limit, high, usage, statistics, swap_limit, swap_usage, events;
     std::optional<std::uint64_t> inherited_limit;  ///< From an ancestor that a container cannot see.
     bool kills_all = false;
   };

@@ -32,9 +32,10 @@ void ask_for_prompt_wakeups() {
 
 }  // namespace
 
-MemoryGuard::MemoryGuard(const KernelMemory& kernel, Targets targets, Listener listener)
+MemoryGuard::MemoryGuard(const KernelMemory& kernel, Targets targets, Listener listener, bool may_kill)
     : kernel_(kernel),
       listener_(std::move(listener)),
+      may_kill_(may_kill),
       targets_(std::move(targets)),
       thread_(start_thread([this] { run(); })) {}
 
@@ -57,6 +58,12 @@ void MemoryGuard::stop() {
 std::optional<std::string> MemoryGuard::verdict() const {
   const std::scoped_lock lock(mutex_);
   if (!killed_at_) return std::nullopt;
+  if (killed_at_->throttles) {
+    return fmt::format(
+        "supervise ended the pool before the kernel would have stalled it: memory was still climbing, "
+        "with {} left under the cgroup's memory.high",
+        policies::size_in_words(killed_at_->left));
+  }
   return fmt::format("supervise ended the pool before the kernel could: memory was still climbing, with {} left {}",
                      policies::size_in_words(killed_at_->left),
                      killed_at_->of_machine ? "on the machine" : "under the cgroup's limit");
@@ -82,7 +89,7 @@ void MemoryGuard::run() {
     if (const auto room = kernel_.read().nearest) {
       if (listener_.on_look) listener_.on_look(*room);
       climb.add(Clock::now(), room->left);
-      if (climb.doomed(room->limit) && kill_if_to_blame(*room)) return listener_.on_kill();
+      if (may_kill_ && climb.doomed(room->limit) && kill_if_to_blame(*room)) return listener_.on_kill();
       const bool halved = room->left < left_when_told / 2;
       if (halved || room->left > left_when_told) left_when_told = room->left;
       if (halved) listener_.on_shrinking();

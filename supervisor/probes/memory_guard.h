@@ -31,7 +31,8 @@ class MemoryGuard {
     std::function<void(const Room&)> on_look = {};  ///< Before any kill. It must be quick.
   };
 
-  MemoryGuard(const KernelMemory& kernel, Targets targets, Listener listener);
+  /// Without `may_kill` it only watches, so that slots and standbys are still given up in time.
+  MemoryGuard(const KernelMemory& kernel, Targets targets, Listener listener, bool may_kill = true);
   MemoryGuard(const MemoryGuard&) = delete;
   MemoryGuard& operator=(const MemoryGuard&) = delete;
   ~MemoryGuard() { stop(); }
@@ -51,6 +52,7 @@ class MemoryGuard {
 
   const KernelMemory& kernel_;
   const Listener listener_;
+  const bool may_kill_;
   mutable std::mutex mutex_;
   std::condition_variable woken_;
   Targets targets_;

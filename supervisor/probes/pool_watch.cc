@@ -24,14 +24,15 @@ MemoryGuard::Targets leaders(const std::map<pid_t, int>& ranks) {
 
 }  // namespace
 
-PoolWatch::PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, std::optional<std::uint64_t> limit,
-                     Listener listener)
-    : own_limit_(limit),
+PoolWatch::PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, Limits limits, Listener listener)
+    : own_limit_(limits.memory),
       listener_(std::move(listener)),
       scanner_(std::move(scanner)),
       descendants_(ranks),
       guard_(kernel_, leaders(ranks),
-             {.on_shrinking = [this] { sample_now(); }, .on_kill = listener_.on_limit, .on_look = listener_.on_look}) {
+             {.on_shrinking = [this] { sample_now(); }, .on_kill = listener_.on_limit, .on_look = listener_.on_look},
+             limits.guard) {
+  for (const auto& [pid, rank] : ranks) last_seen_[pid] = Time::max();
   for (int rank = 0; std::cmp_less(rank, ranks.size()); ++rank) evidence_.ranks.push_back({.rank = rank});
   thread_ = start_thread([this] { run(); });
 }
@@ -90,15 +91,22 @@ policies::Evidence PoolWatch::finish() {
   return std::move(evidence_);
 }
 
+std::set<pid_t> PoolWatch::recent_processes() const {
+  std::set<pid_t> pids;
+  for (const auto& [pid, time] : last_seen_) pids.insert(pid);
+  return pids;
+}
+
 void PoolWatch::run() {
   for (;;) {
     const Time begun = Clock::now();
     if (oom_counts_.empty() || begun - oom_counts_.back().first > 1s)
       oom_counts_.emplace_back(begun, kernel_.oom_counts());
     if (begun - oom_counts_.front().first > 2 * cgroup_window) oom_counts_.pop_front();
-    const PoolSample taken = sample();
+    const MemoryReading reading = kernel_.read();
+    const PoolSample taken = sample(reading);
     if (evidence_.finding) return;
-    listener_.on_sample(taken);
+    listener_.on_sample(taken, reading);
 
     const Duration pause = pause_after(taken);
     std::unique_lock lock(mutex_);
@@ -118,12 +126,15 @@ Duration PoolWatch::pause_after(const PoolSample& sample) {
   return std::max(pause, shortest_pause);
 }
 
-PoolSample PoolWatch::sample() {
+PoolSample PoolWatch::sample(const MemoryReading& reading) {
+  const Time now = Clock::now();
+  std::erase_if(last_seen_, [&](const auto& seen) { return seen.second < now - 1min; });
   PoolSample sample;
   std::vector<Member> members;
   std::uint64_t sum = 0;
   for (ProcessInfo& process : scanner_.update()) {
     const ProcessStatus status = read_status(process.pid);
+    last_seen_[process.pid] = std::max(last_seen_[process.pid], now);
     sum += status.held;
     sample.transient += status.transient;
     sample.cpu_ticks += process.cpu_ticks;
@@ -152,7 +163,6 @@ PoolSample PoolWatch::sample() {
   }
   guard_.aim_at(std::move(targets));
 
-  const MemoryReading reading = kernel_.read();
   sample.limit = reading.limit;
   if (reading.headroom) sample.headroom = static_cast<std::int64_t>(*reading.headroom);
   if (own_limit_) {

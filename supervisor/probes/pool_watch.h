@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -33,13 +34,17 @@ class PoolWatch {
 
   /// All are called on threads of the watch.
   struct Listener {
-    std::function<void(const PoolSample&)> on_sample;
+    std::function<void(const PoolSample&, const MemoryReading& kernel)> on_sample;
     std::function<void()> on_limit;
     std::function<void(const Room&)> on_look = {};  ///< The guard's.
   };
 
-  PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, std::optional<std::uint64_t> limit,
-            Listener listener);
+  struct Limits {
+    std::optional<std::uint64_t> memory;  ///< --memory-limit.
+    bool guard = true;                    ///< Whether the guard may kill.
+  };
+
+  PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, Limits limits, Listener listener);
   PoolWatch(const PoolWatch&) = delete;
   PoolWatch& operator=(const PoolWatch&) = delete;
   ~PoolWatch() { stop(); }
@@ -53,6 +58,8 @@ class PoolWatch {
 
   /// Ends the watch. The evidence has an entry for each rank.
   policies::Evidence finish();
+  /// After finish(): the ranks, and the other processes that were seen in the pool's last minute.
+  [[nodiscard]] std::set<pid_t> recent_processes() const;
 
  private:
   struct Member {
@@ -63,7 +70,7 @@ class PoolWatch {
 
   void stop();
   void run();
-  PoolSample sample();
+  PoolSample sample(const MemoryReading& reading);
   [[nodiscard]] Duration pause_after(const PoolSample& sample);
   /// The pool's memory with shared pages counted once, given the sum that counts them in full.
   std::uint64_t without_overlap(std::vector<Member>& members, std::uint64_t sum);
@@ -80,6 +87,7 @@ class PoolWatch {
   PoolScanner scanner_;
   Climb climb_;  ///< Towards --memory-limit.
   std::deque<std::pair<Time, OomCounts>> oom_counts_;
+  std::map<pid_t, Time> last_seen_;
   std::size_t members_ = 0;
   Time last_change_;
   policies::Evidence evidence_;

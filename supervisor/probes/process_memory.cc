@@ -1,5 +1,7 @@
 #include "supervisor/probes/process_memory.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
@@ -18,22 +20,31 @@ std::uint64_t field(const std::string& text, const std::string& name) {
 
 }  // namespace
 
-ProcessStatus read_status(pid_t pid) {
-  const std::string text = read_proc(pid, "status").value_or("");
+ProcessStatus parse_status(const std::string& text) {
   const std::uint64_t resident = field(text, "VmRSS");
-  return {.held = kib * (field(text, "RssAnon") + field(text, "RssShmem") + field(text, "VmSwap")),
+  const bool itemised = resident == 0 || text.find("\nRssAnon:") != text.npos;
+  const std::uint64_t in_memory = itemised ? field(text, "RssAnon") + field(text, "RssShmem") : resident;
+  return {.held = kib * (in_memory + field(text, "VmSwap")),
           .transient = kib * (std::max(field(text, "VmHWM"), resident) - resident),
-          .traced = field(text, "TracerPid") != 0};
+          .traced = field(text, "TracerPid") != 0,
+          .itemised = itemised};
 }
+
+ProcessStatus read_status(pid_t pid) { return parse_status(read_proc(pid, "status").value_or("")); }
 
 std::uint64_t proportional_memory(pid_t pid) {
   const std::string text = read_proc(pid, "smaps_rollup").value_or("");
   if (text.find("Pss_Anon") != text.npos) {
     return kib * (field(text, "Pss_Anon") + field(text, "Pss_Shmem") + field(text, "SwapPss"));
   }
+  const ProcessStatus status = read_status(pid);
   // Kernels before 5.3 do not split the figure, so it includes mapped files.
-  const std::uint64_t held = read_status(pid).held;
-  return text.empty() ? held : std::min(held, kib * (field(text, "Pss") + field(text, "SwapPss")));
+  if (!text.empty()) return std::min(status.held, kib * (field(text, "Pss") + field(text, "SwapPss")));
+  // gVisor does not say what is shared. Counting each forked loader worker in full would end a job that fits, so a
+  // child is taken to share all that its parent holds.
+  const auto process = status.itemised ? std::nullopt : inspect(pid);
+  if (!process || process->parent == ::getpid()) return status.held;
+  return status.held - std::min(status.held, read_status(process->parent).held);
 }
 
 std::uint64_t mapped_slots(pid_t pid) {

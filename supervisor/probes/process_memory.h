@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <string>
 
 namespace supervise::supervisor {
 
@@ -11,7 +12,12 @@ struct ProcessStatus {
   std::uint64_t held = 0;       ///< Anonymous, shared and swapped memory, with shared pages counted in full.
   std::uint64_t transient = 0;  ///< How much more it held at its peak.
   bool traced = false;
+  /// False on gVisor, which gives only the resident size. `held` is then that, with mapped files and all.
+  bool itemised = true;
 };
+
+/// From the text of /proc/PID/status.
+ProcessStatus parse_status(const std::string& text);
 
 /// Cheap to read.
 ProcessStatus read_status(pid_t pid);

@@ -2,15 +2,37 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "checkpoint/io/posix.h"
 #include "supervisor/base/system.h"
+#include "supervisor/run_dir/journal.h"
 
 namespace supervise::supervisor {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::size_t fence_digits = 16;
+constexpr std::size_t passage_digits = 12;
+
+bool is_random_name(const std::string& name, std::size_t digits) {
+  return name.size() == digits && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
+/// The user may have a folder named owners/ too. A fence holds nothing but the files that are passing through it.
+bool is_fence(const fs::path& path) {
+  std::error_code gone;
+  if (!is_random_name(path.filename(), fence_digits) || !fs::is_directory(fs::symlink_status(path, gone))) return false;
+  return std::ranges::all_of(checkpoint::real_file_system().list(path), [](const std::string& name) {
+    return is_random_name(name, passage_digits) || name == journal_name || name.starts_with(".nfs");
+  });
+}
+
+bool is_missing(const fs::path& path) {
+  return ::access(path.c_str(), F_OK) != 0 && (errno == ENOENT || errno == ESTALE || errno == ENOTDIR);
+}
 
 /// It is removed, not renamed: an NFS client would go on reaching a renamed folder by its handle.
 void tear_down(const fs::path& fence) {
@@ -30,16 +52,19 @@ void tear_down(const fs::path& fence) {
 
 }  // namespace
 
-Fence::Fence(const fs::path& run_dir) : folder_(run_dir / "owners" / random_hex(16)), creator_(::getpid()) {
-  checkpoint::FileSystem& disk = checkpoint::real_file_system();
-  disk.make_folder(folder_.parent_path());
+Fence::Fence(const fs::path& run_dir) : folder_(run_dir / "owners" / random_hex(fence_digits)), creator_(::getpid()) {
   // Ours comes first, so that of two who do this at once, at least one finds the other.
-  disk.make_folder(folder_);
-  for (const std::string& name : disk.list(folder_.parent_path())) {
-    if (name == folder_.filename()) continue;
+  rebuild();
+  for (const std::string& name : checkpoint::real_file_system().list(folder_.parent_path())) {
+    if (name == folder_.filename() || !is_fence(folder_.parent_path() / name)) continue;
     tear_down(folder_.parent_path() / name);
     displaced_another_ = true;
   }
+}
+
+void Fence::rebuild() const {
+  checkpoint::real_file_system().make_folder(folder_.parent_path());
+  checkpoint::real_file_system().make_folder(folder_);
 }
 
 Fence::~Fence() {
@@ -48,10 +73,16 @@ Fence::~Fence() {
 }
 
 void FencedFileSystem::check() const {
-  if (::access(fence_.c_str(), F_OK) != 0 && (errno == ENOENT || errno == ESTALE)) throw Superseded();
+  if (!is_missing(fence_)) return;
+  // `rm -r` removes the fence a moment before the folder that holds it, and recreating makes that folder first.
+  if (!is_gone()) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  if (is_gone()) throw RunDirectoryGone();
+  if (is_missing(fence_)) throw Superseded();
 }
 
-fs::path FencedFileSystem::passage() const { return fence_ / random_hex(12); }
+bool FencedFileSystem::is_gone() const { return is_missing(fence_.parent_path()); }
+
+fs::path FencedFileSystem::passage() const { return fence_ / random_hex(passage_digits); }
 
 std::unique_ptr<checkpoint::File> FencedFileSystem::open(const fs::path& path, checkpoint::Access access) {
   if (access != checkpoint::Access::read) check();

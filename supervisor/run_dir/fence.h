@@ -17,6 +17,12 @@ class Superseded : public std::system_error {
   Superseded() : std::system_error(ESTALE, std::generic_category(), "another supervisor has taken over the run") {}
 };
 
+/// Someone has deleted or moved the run directory.
+class RunDirectoryGone : public std::system_error {
+ public:
+  RunDirectoryGone() : std::system_error(ESTALE, std::generic_category(), "the run directory was deleted or moved") {}
+};
+
 /// Makes this process the run's only owner, for as long as no other does the same.
 class Fence {
  public:
@@ -25,6 +31,9 @@ class Fence {
   Fence(const Fence&) = delete;
   Fence& operator=(const Fence&) = delete;
   ~Fence();
+
+  /// Makes the folder again, in a run directory that has been made again. Throws std::system_error.
+  void rebuild() const;
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   /// Whether an earlier owner had not left, and so may still hold files open.
@@ -36,14 +45,16 @@ class Fence {
   bool displaced_another_ = false;
 };
 
-/// The real file system, for the owner of `fence`. What would change anything throws Superseded once that is gone.
+/// The real file system, for the owner of `fence`. What would change anything throws once that is gone.
 /// Files that are open stay writable, but a new owner uses none of them.
 class FencedFileSystem final : public checkpoint::FileSystem {
  public:
   explicit FencedFileSystem(std::filesystem::path fence) : fence_(std::move(fence)) {}
 
-  /// Throws Superseded.
+  /// Throws Superseded or RunDirectoryGone.
   void check() const;
+  /// Whether the fence has gone along with the folder that holds it, which no new owner would remove.
+  [[nodiscard]] bool is_gone() const;
 
   std::unique_ptr<checkpoint::File> open(const std::filesystem::path& path, checkpoint::Access access) override;
   std::vector<std::string> list(const std::filesystem::path& folder) override { return real_.list(folder); }

@@ -17,6 +17,17 @@ namespace {
 constexpr const char* tag = "event";
 constexpr EnumNames<RunState, 4> state_names{{"running", "stopped", "finished", "failed"}};
 constexpr std::size_t most_unwritten = std::size_t{16} << 20;
+constexpr std::size_t most_unsynced_metrics = std::size_t{1} << 20;
+/// live.json is overwritten in place at a fixed size: replacing a file makes some file systems flush it.
+constexpr std::size_t live_size = 512;
+
+std::string read_start(checkpoint::File& file, std::uint64_t size) {
+  std::string text(size, '\0');
+  text.resize(file.read(0, std::as_writable_bytes(std::span(text))));
+  return text;
+}
+
+bool is_our_live(std::string_view text) { return text.size() == live_size && text.starts_with("{\"attempt\":"); }
 
 void redact(Event& event, const Redactor& redactor) {
   const auto clean = [&](std::string& text) { text = redactor(std::move(text)); };
@@ -67,18 +78,21 @@ Replay replay(std::string_view journal, const EventVisitor& visit) {
   }
 }
 
-Replay read_journal(const std::filesystem::path& run_dir, checkpoint::FileSystem& file_system,
-                    const EventVisitor& visit) {
+std::optional<std::string> read_journal_text(const std::filesystem::path& run_dir,
+                                             checkpoint::FileSystem& file_system) {
   std::unique_ptr<checkpoint::File> file;
   try {
     file = file_system.open(run_dir / journal_name, checkpoint::Access::read);
   } catch (const std::system_error& error) {
-    if (error.code().value() == ENOENT) return {};
+    if (error.code().value() == ENOENT) return std::nullopt;
     throw;
   }
-  std::string text(file->size(), '\0');
-  text.resize(file->read(0, std::as_writable_bytes(std::span(text))));
-  return replay(text, visit);
+  return read_start(*file, file->size());
+}
+
+Replay read_journal(const std::filesystem::path& run_dir, checkpoint::FileSystem& file_system,
+                    const EventVisitor& visit) {
+  return replay(read_journal_text(run_dir, file_system).value_or(""), visit);
 }
 
 Journal::Journal(const std::filesystem::path& run_dir, std::uint64_t sound_bytes, Redactor redactor,
@@ -92,21 +106,46 @@ Journal::Journal(const std::filesystem::path& run_dir, std::uint64_t sound_bytes
 
 void Journal::append(Event event) {
   redact(event, redactor_);
-  if (unwritten_.size() < most_unwritten) {
-    unwritten_ += json::dump(json::encode_tagged(tag, event, {{"time", timestamp()}})) + '\n';
+  const std::uint64_t our_end = size_ + unsynced_.size();
+  if (unsynced_.size() < most_unwritten) {
+    unsynced_ += json::dump(json::encode_tagged(tag, event, {{"time", timestamp()}})) + '\n';
   }
-  // After a failure the same bytes are written again at the same place, since a failed sync may have dropped them.
-  file_->write(size_, std::as_bytes(std::span(unwritten_)));
+  // A trainer that writes to the run directory may append to a log of the same name. Its lines are not overwritten.
+  if (const std::uint64_t end = file_->size(); end > our_end) {
+    size_ = end;
+    unsynced_.replace(0, std::exchange(written_, 0), "\n");
+  }
+  // After a failure all of the bytes are written again at the same place, since a failed sync may have dropped them.
+  const std::size_t from = std::exchange(written_, 0);
+  file_->write(size_ + from, std::as_bytes(std::span(unsynced_).subspan(from)));
+  if (std::holds_alternative<event::Metric>(event) && unsynced_.size() < most_unsynced_metrics) {
+    written_ = unsynced_.size();
+    return;
+  }
   file_->sync();
-  size_ += unwritten_.size();
-  unwritten_.clear();
+  size_ += unsynced_.size();
+  unsynced_.clear();
+}
+
+std::string Journal::text() const { return read_start(*file_, size_); }
+
+void Journal::reopen(const std::filesystem::path& run_dir) {
+  file_ = checkpoint::real_file_system().open(run_dir / journal_name, checkpoint::Access::update);
+  size_ = file_->size();
+  written_ = 0;
 }
 
 void write_live(const std::filesystem::path& run_dir, const Live& live) {
-  // Overwritten in place at a fixed size: replacing a file makes some file systems flush it.
-  constexpr std::size_t size = 511;
-  const Descriptor file(::open((run_dir / live_name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-  if (file) write_all(file.get(), fmt::format("{:{}}\n", json::dump(json::encode(live)), size));
+  const std::filesystem::path path = run_dir / live_name;
+  const Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  std::string old(live_size + 1, '\0');
+  const ssize_t size = ::pread(file.get(), old.data(), old.size(), 0);
+  if (size == 0 || (size > 0 && is_our_live({old.data(), static_cast<std::size_t>(size)})))
+    write_all(file.get(), fmt::format("{:{}}\n", json::dump(json::encode(live)), live_size - 1));
+}
+
+bool has_our_live(const std::filesystem::path& run_dir) {
+  return is_our_live(read_tail(run_dir / live_name, live_size + 1).value_or(""));
 }
 
 std::optional<Live> read_live(const std::filesystem::path& run_dir) {

@@ -36,6 +36,10 @@ Replay read_journal(const std::filesystem::path& run_dir,
                     checkpoint::FileSystem& file_system = checkpoint::real_file_system(),
                     const EventVisitor& visit = {});
 
+/// The journal as it stands, or nothing if there is none. Throws std::system_error.
+std::optional<std::string> read_journal_text(const std::filesystem::path& run_dir,
+                                             checkpoint::FileSystem& file_system = checkpoint::real_file_system());
+
 /// The owner's end of the journal.
 class Journal {
  public:
@@ -44,17 +48,26 @@ class Journal {
           checkpoint::FileSystem& file_system = checkpoint::real_file_system());
 
   /// The event is durable when this returns. If it throws std::system_error, the event goes out with the next one.
+  /// A metric is only written, since there may be one in every step: it becomes durable with the next other event.
   void append(Event event);
+
+  /// All that is durable, even if the file has been deleted. Throws std::system_error.
+  [[nodiscard]] std::string text() const;
+  /// Goes on in the journal that is now in `run_dir`, which must hold text(). Throws std::system_error.
+  void reopen(const std::filesystem::path& run_dir);
 
  private:
   std::unique_ptr<checkpoint::File> file_;
   Redactor redactor_;
-  std::uint64_t size_ = 0;
-  std::string unwritten_;
+  std::uint64_t size_ = 0;   ///< Of the part that is durable.
+  std::string unsynced_;     ///< The lines that follow it.
+  std::size_t written_ = 0;  ///< How many of their bytes are known to be in the file.
 };
 
-/// Both do their best and never throw: nothing depends on this file.
+/// Both do their best and never throw: nothing depends on this file. One that is not ours is left alone.
 void write_live(const std::filesystem::path& run_dir, const Live& live);
 std::optional<Live> read_live(const std::filesystem::path& run_dir);
+/// Whether live.json is there, and has the form that write_live() gives it.
+bool has_our_live(const std::filesystem::path& run_dir);
 
 }  // namespace supervise::supervisor

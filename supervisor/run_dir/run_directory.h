@@ -6,9 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/io/descriptor.h"
+#include "supervise/error.h"
 #include "supervisor/run_dir/fence.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/run_lock.h"
 
 namespace supervise::supervisor {
 
@@ -21,10 +22,14 @@ std::filesystem::path attempt_folder(const std::filesystem::path& run_dir, std::
 /// Whether a live process owns the run. It must not be called by the owner: closing the lock file would unlock it.
 bool has_owner(const std::filesystem::path& run_dir);
 
+/// Makes a folder that only the user can enter, and its parents. Returns false if it exists. Throws std::system_error.
+bool make_private_folder(const std::filesystem::path& folder);
+
 /// Ownership of a run directory, for as long as this lives.
 class RunDirectory {
  public:
-  /// Creates and locks the directory; an empty path means the default one. Throws Error.
+  /// Creates and locks the directory; an empty path means the default one. Throws Error, also if a file of the user's
+  /// has a name that the run needs.
   RunDirectory(const std::filesystem::path& path, const std::vector<std::string>& command);
 
   /// Reads the run, or begins a new one, and journals its new owner. A run that is `fresh`, or has finished in the
@@ -44,24 +49,28 @@ class RunDirectory {
 
   // Valid after open().
   [[nodiscard]] const History& history() const { return history_; }
-  /// Appends to the journal, as Journal::append() does. Also throws Superseded.
+  /// Appends to the journal, as Journal::append() does. Also throws Superseded and RunDirectoryGone.
   void record(const Event& event);
+  /// Whether someone has deleted or moved the directory. Until it is made again, nothing can be written to it.
+  [[nodiscard]] bool is_gone() const { return file_system_->is_gone(); }
+  /// If so, makes it again with the whole journal, and returns a warning for the user. Throws Error and
+  /// std::system_error.
+  std::optional<std::string> recreate_if_gone();
   /// What the user should know about how the run was opened.
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
 
  private:
   void create();
-  void lock();
-  void set_aside();
   void renew_journal();
   [[nodiscard]] bool has_finished() const;
+  [[nodiscard]] Error unusable(const std::system_error& error) const;
 
   std::vector<std::string> command_;
   bool is_default_;
   std::string name_;
   std::filesystem::path path_;
   std::string identity_;
-  Descriptor lock_;
+  std::vector<RunLock> locks_;  ///< One more each time that the directory is made again.
   std::optional<Fence> fence_;
   std::optional<FencedFileSystem> file_system_;
   History history_;

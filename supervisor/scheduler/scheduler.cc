@@ -39,6 +39,11 @@ Scheduler::Scheduler(const Options& options, std::filesystem::path run_dir, Node
     : options_(options), run_dir_(std::move(run_dir)), node_(node), slurm_(slurm_job()) {
   if (!slurm_) return;
   const auto& step = slurm_->step;
+  if (slurm_->under_script && (!step || step->node == 0)) {
+    node.say(Tone::warning, fmt::format("Slurm may signal only the script that runs supervise, so scancel or a requeue "
+                                        "would kill the run with no last save\n  hint: write {} in that script",
+                                        step ? "`exec supervise`" : "`srun supervise` or `exec supervise`"));
+  }
   const bool another_watches = step && step->node > 0 && options.cluster.nodes == step->nodes;
   if (!another_watches) time_limit_.emplace(*slurm_, options.stop_timeout, node);
 }

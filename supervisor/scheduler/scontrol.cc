@@ -53,6 +53,11 @@ std::optional<Duration> Answer::time_left() const {
   return limit && used ? std::optional(*limit - *used) : std::nullopt;
 }
 
+bool Answer::is_preempted() const {
+  const std::string time = field("PreemptTime");
+  return !time.empty() && time != "None" && time != "Unknown";
+}
+
 bool Answer::misses_job(std::int64_t id) const {
   if (!ok) return text.find("Invalid job id") != std::string::npos;
   return !field("ArrayJobId").empty() && field("JobId") != std::to_string(id);

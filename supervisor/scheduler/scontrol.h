@@ -23,6 +23,8 @@ struct Answer {
   [[nodiscard]] std::string field(std::string_view key) const;
   /// Until a shown job's time limit: Duration::max() if it has none, and empty if the answer does not say.
   [[nodiscard]] std::optional<Duration> time_left() const;
+  /// Whether a shown job has been chosen for preemption, so that only its GraceTime is left.
+  [[nodiscard]] bool is_preempted() const;
   /// Whether it shows some other job, or none: one that a task of an array has submitted inherits that task's name.
   [[nodiscard]] bool misses_job(std::int64_t id) const;
 };

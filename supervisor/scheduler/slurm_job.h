@@ -23,6 +23,9 @@ struct SlurmJob {
   int nodes = 1;
   std::optional<std::int64_t> end_time;  ///< In Unix seconds, as planned at the start. Old releases do not give it.
   std::optional<SlurmStep> step;         ///< Empty in a batch script or an interactive shell.
+  /// This process is a line of a script that Slurm started. With proctrack/cgroup, Slurm's default, only that script
+  /// gets the signals to stop, and all that it has started is killed as soon as it ends.
+  bool under_script = false;
 };
 
 /// Empty outside Slurm. Throws Error for a variable that makes no sense.

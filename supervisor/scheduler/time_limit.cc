@@ -12,6 +12,10 @@ using namespace std::chrono_literals;
 /// For the last commit and the requeue, once the trainer has stopped.
 constexpr Duration time_to_leave = 30s;
 constexpr Duration between_questions = 5min;
+/// When a GraceTime begins, Slurm signals the tasks of `srun`, and neither the batch script nor what a task has
+/// started. These have to ask. The shorter period is for a cluster that is seen to preempt.
+constexpr Duration between_questions_unsignalled = 1min;
+constexpr Duration between_questions_preemptible = 10s;
 constexpr std::int64_t year_in_seconds = std::int64_t{365} * 24 * 3600;
 
 }  // namespace
@@ -20,6 +24,7 @@ TimeLimit::TimeLimit(const SlurmJob& job, Duration stop_timeout, Node& node)
     : job_id_(job.id),
       job_name_(job.name),
       margin_(stop_timeout + time_to_leave),
+      gets_signals_(job.step && !job.under_script),
       node_(node),
       ticks_(node.events().every(500ms, [this] { tick(); })) {
   // For where there is no scontrol, as in a container. A time that has passed belongs to a limit that was raised.
@@ -52,7 +57,14 @@ void TimeLimit::on_answer(const Answer& answer) {
   }
   const Time now = Clock::now();
   if (const auto left = answer.time_left()) end_ = *left == Duration::max() ? std::nullopt : std::optional(now + *left);
-  next_question_ = now + between_questions;
+  if (answer.is_preempted()) {
+    ticks_.reset();
+    node_.say(Tone::note, "Slurm is preempting the job");
+    return node_.stop(SIGALRM);
+  }
+  next_question_ = now + (gets_signals_                         ? between_questions
+                          : answer.field("PreemptTime").empty() ? between_questions_unsignalled
+                                                                : between_questions_preemptible);
   if (!end_) return;
   // A short job still gets half of its time for training.
   const Time stop_at = *end_ - std::min(margin_, (*end_ - began_) / 2);

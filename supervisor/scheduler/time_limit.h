@@ -9,7 +9,8 @@
 namespace supervise::supervisor {
 
 /// Stops the node, with SIGALRM, in time to save before the job's time limit. The limit may be changed and the job
-/// suspended, so it asks Slurm now and then, and once more before it acts.
+/// suspended, so it asks Slurm now and then, and once more before it acts. A preemption brings the end
+/// forward to that of its GraceTime, so that stops the node too.
 class TimeLimit {
  public:
   TimeLimit(const SlurmJob& job, Duration stop_timeout, Node& node);
@@ -21,6 +22,7 @@ class TimeLimit {
   std::int64_t job_id_;
   std::string job_name_;
   Duration margin_;
+  bool gets_signals_;  ///< Slurm tells this process of a preemption.
   Node& node_;
   Time began_ = Clock::now();
   std::optional<Time> end_;

@@ -26,9 +26,8 @@ constexpr const char* no_memory = "memory was too short for a standby";
 std::uint64_t reserve_under(std::uint64_t limit) { return limit / 10; }
 
 /// Half of what is spare at the job's peak, since snapshot slots may take the other half at once.
-std::int64_t allowance(const PoolSample& sample) {
-  if (!sample.headroom) return INT64_MAX;
-  return (*sample.headroom - static_cast<std::int64_t>(sample.transient + reserve_under(sample.limit.value_or(0)))) / 2;
+std::int64_t allowance(std::int64_t headroom, std::uint64_t transient, std::uint64_t limit) {
+  return (headroom - static_cast<std::int64_t>(transient + reserve_under(limit))) / 2;
 }
 
 /// A spare leads no group at first.
@@ -174,19 +173,20 @@ void Standby::give_up(const std::string& why) {
   not_before_ = Clock::now() + std::exchange(pause_, std::min(2 * pause_, longest_pause));
 }
 
-void Standby::on_sample(PoolSample& sample) {
+void Standby::on_sample(PoolSample& sample, const MemoryReading& kernel) {
   std::int64_t held = 0;
   for (Rank& rank : ranks_) {
     const std::uint64_t memory = rank.standby ? rank.standby->memory() : 0;
     held += static_cast<std::int64_t>(memory);
     largest_ = std::max(largest_, memory);
   }
-  if (sample.headroom) {
-    // The kernel counts the standbys, and --memory-limit does not.
+  allowance_ = INT64_MAX;
+  if (kernel.headroom) {
+    const std::int64_t without_standbys = static_cast<std::int64_t>(*kernel.headroom) + held;
     const std::int64_t own = memory_limit_ ? static_cast<std::int64_t>(*memory_limit_ - sample.memory) : INT64_MAX;
-    sample.headroom = std::max(*sample.headroom, std::min(*sample.headroom + held, own));
+    sample.headroom = std::min(without_standbys, own);
+    allowance_ = allowance(without_standbys, sample.transient, kernel.limit.value_or(0));
   }
-  allowance_ = allowance(sample);
   held_ = static_cast<std::uint64_t>(held);
   if (held > 0 && held > *allowance_) yield_memory();
 }

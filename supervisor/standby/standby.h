@@ -34,8 +34,9 @@ class Standby final : public RankStarter {
 
   /// While the ranks are at work.
   void on_tick();
-  /// Gives the standbys up if memory is short. Otherwise it adds theirs to the headroom, since the job can have it.
-  void on_sample(PoolSample& sample);
+  /// Gives the standbys up if memory is short under the kernel's limits; --memory-limit does not count them. It also
+  /// adds their memory to the headroom, since the job can have it.
+  void on_sample(PoolSample& sample, const MemoryReading& kernel);
   /// The same for a spike, which leaves no time for a sample. Any thread may call it.
   void on_room(const Room& room);
   void on_reaped(pid_t pid, policies::Ending ending);

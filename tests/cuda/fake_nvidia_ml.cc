@@ -1,5 +1,6 @@
 // An NVML with one device, on which a dead process holds memory that goes a little with each look. The file `gpu-free`
-// appears when none is left.
+// appears when none is left. While a file `gpu-holder` exists, the process that it names holds memory instead, and each
+// look adds a byte to `gpu-looks`.
 #include <cstdint>
 #include <fstream>
 #include <limits>
@@ -28,6 +29,12 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v2(void* /*device*/, unsigned* count, Process* processes) {
+  if (unsigned holder = 0; std::ifstream("gpu-holder") >> holder) {
+    std::ofstream("gpu-looks", std::ios::app).put('.');
+    *count = 1;
+    *processes = {holder, 1};
+    return 0;
+  }
   *count = held > 0 ? 1 : 0;
   *processes = {std::numeric_limits<int>::max(), held};
   if (held > 0) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pty
 import re
 import shlex
 import signal
@@ -181,6 +182,21 @@ def test_the_time_limit_is_seen_coming(box, slurm):
     assert slurm.calls("requeue") == ["requeue Incomplete 41"]
 
 
+def test_a_preemption_is_seen_by_a_supervisor_that_slurm_does_not_signal(box, slurm):
+    slurm.show(PreemptTime="2030-01-01T12:00:00")
+    (box.path / "job").rename(box.path / "later")
+    slurm.show(PreemptTime="None")
+    job = box.supervise("--", *ENDLESS).ends(75)
+    assert f"leaves at {box.saved_step()}" in job.out
+    assert slurm.calls("requeue") == ["requeue Incomplete 41"]
+
+
+@pytest.mark.parametrize("verb", ["", "exec"])
+def test_a_plain_line_of_a_batch_script_is_warned_that_slurm_may_not_signal_it(box, slurm, verb):
+    job = box.start("bash", "-c", f'export SLURM_TASK_PID=$$; {verb} "$0" -- true; exit', SUPERVISE).ends()
+    assert ("`exec supervise`" in job.err) == (not verb)
+
+
 def test_a_raised_time_limit_is_noticed(box, slurm):
     slurm.show(TimeLimit="UNLIMITED")
     (box.path / "job").rename(box.path / "later")
@@ -241,6 +257,21 @@ def test_a_shell_of_the_job_is_one_node(box, slurm):
         assert job.out == "1\n"
         assert "srun supervise" in job.err
     assert box.tool("--standalone", "printenv", "WORLD_SIZE", env=step(1, STEP_NUM_TASKS=8)).out == "1\n"
+
+
+@pytest.mark.parametrize("tasks", [2, 16])
+def test_nohup_in_the_shell_of_srun_pty_is_one_node(box, slurm, tasks):
+    master, terminal = pty.openpty()
+    with open(master), open(terminal):
+        script = 'export SLURM_TASK_PID=$$; nohup "$0" -n 1 -- printenv WORLD_SIZE < /dev/null; exit'
+        env = step(0, STEP_NUM_TASKS=tasks, PTY_PORT=40000)
+        assert box.start("bash", "-c", script, SUPERVISE, env=env, stdin=terminal).ends().out == "1\n"
+
+
+def test_a_job_that_was_submitted_from_such_a_shell_is_still_a_step(box, slurm):
+    script = 'SLURM_TASK_PID=$$ exec "$0" -n 1 -- true'
+    job = box.start("bash", "-c", script, SUPERVISE, env=step(0, STEP_NUM_TASKS=16, PTY_PORT=40000))
+    assert "--ntasks-per-node=1" in job.ends(125).err
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from harness import BUILD, SUPERVISE, free_ports
+from harness import BUILD, SUPERVISE, TOY, free_ports
 from pages import page
 
 SCRIPT = """\
@@ -91,6 +91,32 @@ def test_variables_are_left_to_a_wrapped_torchrun(box):
     [child] = ranks(box.start(SUPERVISE, "--", "./torchrun", env={"PET_NPROC_PER_NODE": "2"}))
     assert "RANK" not in child
     assert child["PET_NPROC_PER_NODE"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("command", "count"),
+    [
+        (["bash", "run.sh"], 1),
+        (["./run.sh"], 1),
+        (["./accelerate", "launch", "train.py"], 1),
+        ([sys.executable, "-m", "accelerate.commands.launch", "train.py"], 1),
+        (["sh", "-c", f"./accelerate launch --no_python {sys.executable} train.py"], 1),
+        ([sys.executable, "-u", "train.py", "--strategy", "deepspeed"], 2),
+        (["env", "A=1", sys.executable, "-m", "train", "--strategy", "deepspeed"], 2),
+        ([TOY, "steps=5"], 2),
+    ],
+)
+def test_kubeflows_ranks_do_not_multiply_a_launcher_or_a_script(box, command, count):
+    for name in ("run.sh", "accelerate"):
+        (box.path / name).write_text(f"#!/bin/sh\nexec {sys.executable} train.py\n")
+        (box.path / name).chmod(0o755)
+    (box.path / "modules/accelerate/commands").mkdir(parents=True)
+    (box.path / "modules/accelerate/__init__.py").touch()
+    (box.path / "modules/accelerate/commands/launch.py").write_text(SCRIPT)
+    env = {"PET_NPROC_PER_NODE": "2", "PET_NNODES": "1", "PYTHONPATH": "modules"}
+    job = box.supervise("--", *command, env=env).ends()
+    assert box.events("attempt")[0]["ranks"] == (2 if count == 2 else None)
+    assert ("PET_NPROC_PER_NODE=2 is left to it" in job.err) == (count == 1)
 
 
 def test_python_exec_chooses_the_interpreter(box):

@@ -72,6 +72,7 @@ def test_the_tarball_runs_wherever_it_is_unpacked(home, packages, outside):
 def test_the_deb_installs_and_serves_a_project(home, packages):
     (deb,) = packages.glob("*.deb")
     assert "libhdf5" in run("dpkg-deb", "--field", deb, "Depends")
+    assert "daemontools" in run("dpkg-deb", "--field", deb, "Conflicts")
     # A root of its own, in which dpkg checks the dependencies against what this machine has installed.
     root = home / "debian root"
     (root / "var/lib/dpkg/info").mkdir(parents=True)

@@ -45,6 +45,20 @@ TEST_F(KernelTree, V2TakesAnAncestorsLimitButOnlyItsOwnKills) {
   EXPECT_EQ(memory.read().headroom, 0);
 }
 
+TEST_F(KernelTree, V2TakesMemoryHighWhereThatIsLower) {
+  contain(8000);
+  hold(1000);
+  write("sys/fs/cgroup/memory.high", "max\n");
+  const KernelMemory memory(root);
+  EXPECT_EQ(memory.read().limit, 8000);
+  write("sys/fs/cgroup/memory.high", "8000\n");
+  EXPECT_FALSE(memory.read().nearest->throttles);
+  write("sys/fs/cgroup/memory.high", "5000\n");
+  EXPECT_EQ(memory.read().limit, 5000);
+  EXPECT_EQ(memory.read().headroom, 4000);
+  EXPECT_TRUE(memory.read().nearest->throttles);
+}
+
 TEST_F(KernelTree, V2InACgroupNamespace) {
   write("proc/self/cgroup", "0::/\n");
   write("sys/fs/cgroup/memory.max", "4096\n");

@@ -33,7 +33,10 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 NodeName=node1 NodeHostname={host} NodeAddr=127.0.0.1 Port=16818 CPUs=2
 NodeName=node2 NodeHostname={host} NodeAddr=127.0.0.1 Port=16819 CPUs=2
-PartitionName=all Nodes=node[1-2] Default=YES MaxTime=INFINITE State=UP
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=all Nodes=node[1-2] Default=YES MaxTime=INFINITE State=UP GraceTime=600
+PartitionName=urgent Nodes=node[1-2] PriorityTier=2 MaxTime=INFINITE State=UP
 """
 
 

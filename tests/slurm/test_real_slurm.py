@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import time
 from pathlib import Path
@@ -96,6 +97,16 @@ def test_slurms_time_limit_signal_saves_and_requeues(slurm, box):
     job.resumes_once_and_finishes()
     assert "got SIGUSR1" in job.log
     assert job.log.count("requeueing job") == 1
+    assert box.causes() == []
+
+
+def test_a_plain_line_of_a_script_saves_within_the_grace_time_of_a_preemption(slurm, box):
+    line = shlex.join(["supervise", "--", *TRAINER])
+    job = Batch.submit(slurm, box, "--exclusive", "--open-mode=append", "--wrap", f"{line}; exit").trains()
+    Batch.submit(slurm, box, "--partition=urgent", "--nodes=2", "--exclusive", "--wrap", "true")
+    job.resumes_once_and_finishes()
+    assert "Slurm is preempting the job" in job.log
+    assert "`exec supervise`" in job.log
     assert box.causes() == []
 
 

@@ -9,8 +9,14 @@ using testing::HasSubstr;
 
 constexpr std::int64_t limit = 1'000'000;
 
+Options with_two_ranks(Options options) {
+  options.ranks = 2;
+  options.checkpoint_every = Steps{1'000'000};
+  return options;
+}
+
 struct Growth : testing::Test {
-  Growth() {
+  explicit Growth(Options options = {}) : host(with_two_ranks(std::move(options))) {
     host.begin_training();
     hold(0);
     host.pass(std::chrono::seconds(3));
@@ -28,7 +34,7 @@ struct Growth : testing::Test {
     host.settle();
   }
 
-  FakeHost host{{.ranks = 2, .checkpoint_every = Steps{1'000'000}}};
+  FakeHost host;
   std::int64_t step = 1;
 };
 
@@ -41,6 +47,26 @@ TEST_F(Growth, EndsTheAttemptOnTheLastSnapshotThatFits) {
   EXPECT_EQ(host.recorded<event::Failure>().at(0).failure.diagnosis.cause, Cause::host_memory);
   EXPECT_THAT(host.said, HasSubstr("climbing to its limit"));
   EXPECT_THAT(host.said, HasSubstr(", 0 steps lost"));
+}
+
+struct UnguardedGrowth : Growth {
+  UnguardedGrowth() : Growth({.memory_guard = false}) {}
+};
+
+TEST_F(UnguardedGrowth, IsSavedButLeftToTheKernel) {
+  for (std::int64_t bytes = limit / 2; bytes <= limit; bytes += limit / 100) step_holding(bytes);
+  EXPECT_THAT(host.recorded<event::Failure>(), testing::IsEmpty());
+  EXPECT_GT(host.sent<to_rank::Take>(0).size(), 1U);
+}
+
+struct UnguardedGrowthToOwnLimit : Growth {
+  UnguardedGrowthToOwnLimit() : Growth({.memory_limit = limit, .memory_guard = false}) {}
+};
+
+TEST_F(UnguardedGrowthToOwnLimit, IsStillEndedOnASnapshot) {
+  for (std::int64_t bytes = limit / 2; host.recorded<event::Failure>().empty() && bytes <= limit; bytes += limit / 100)
+    step_holding(bytes);
+  EXPECT_EQ(host.recorded<event::Failure>().at(0).failure.diagnosis.cause, Cause::host_memory);
 }
 
 TEST_F(Growth, LeavesAFullPoolThatHoldsSteadyAlone) {

@@ -53,7 +53,7 @@ TEST(Journal, WhatWasAcknowledgedSurvivesAPowerCutAtAnyCall) {
 
 TEST(Journal, AnEventThatCouldNotBeWrittenGoesOutWithTheNext) {
   for (const int error : {ENOSPC, EDQUOT, EIO, ESTALE}) {
-    for (const std::size_t call : {0U, 1U}) {
+    for (const std::size_t call : {0U, 1U, 2U}) {
       FaultyFileSystem disk;
       {
         Journal journal = open(disk);
@@ -64,6 +64,27 @@ TEST(Journal, AnEventThatCouldNotBeWrittenGoesOutWithTheNext) {
       disk.restart(Loss::everything);
       EXPECT_THAT(stored(disk), testing::ElementsAre(1, 2));
     }
+  }
+}
+
+TEST(Journal, MetricsAreSyncedOnlyWithTheNextOtherEvent) {
+  constexpr std::size_t metrics = 1000;
+  for (const bool followed : {false, true}) {
+    FaultyFileSystem disk;
+    const auto count = [&] {
+      std::size_t found = 0;
+      read_journal("/", disk, [&](const Event& event, auto) { found += std::holds_alternative<event::Metric>(event); });
+      return found;
+    };
+    {
+      Journal journal = open(disk);
+      journal.append(failure(1));
+      for (std::size_t i = 0; i < metrics; ++i) journal.append(event::Metric{.name = "loss"});
+      EXPECT_EQ(count(), metrics);
+      if (followed) journal.append(failure(2));
+    }
+    disk.restart(Loss::everything);
+    EXPECT_EQ(count(), followed ? metrics : 0);
   }
 }
 

@@ -79,6 +79,13 @@ def test_strangers_and_garbage_do_no_harm(cluster, box):
     assert (box.run_dir / "secret").stat().st_mode & 0o077 == 0
 
 
+def test_a_file_of_the_users_named_secret_is_not_overwritten(cluster, box):
+    box.run_dir.mkdir()
+    (box.run_dir / "secret").write_text("hunter2")
+    assert "secret cannot be the nodes' secret" in cluster.start(0, "--", "true").ends(125).err
+    assert (box.run_dir / "secret").read_text() == "hunter2"
+
+
 def test_only_a_holder_of_the_secret_can_join(cluster):
     master = cluster.start(0, "--", "true")
     assert "has another secret" in cluster.start(1, "--", "echo", "in", env=SECRET).ends(125).err

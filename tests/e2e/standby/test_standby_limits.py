@@ -139,16 +139,17 @@ def test_losing_a_standby_is_no_failure(box, scene, number):
     assert box.causes() == ["killed"]
 
 
-def test_the_standby_goes_first_when_memory_is_short_and_never_counts_against_the_job(box, scene):
+def test_the_standby_neither_counts_against_the_memory_limit_nor_is_given_up_for_it(box, scene):
     scene.library("heavy/__init__.py", "weights = b'x' * (60 << 20)")
     scene.run("--memory-limit", "320M")
     scene.ready()
     box.watched_for(scene.job, 0.5)
     assert box.live()["memory"] < 100 << 20
     scene.order("if 'more' not in globals(): more = b'y' * (190 << 20)")
-    scene.job.until_printed("giving up the standby, since memory is short")
-    scene.job.until(lambda: not scene.standbys())
-    scene.finish()
+    scene.job.until(lambda: box.live().get("memory", 0) > 250 << 20)
+    box.watched_for(scene.job, 0.5)
+    assert scene.standbys()
+    assert "giving up the standby" not in scene.finish().err
     assert box.causes() == []
 
 
