@@ -53,9 +53,7 @@ Files Agent::slots(const std::vector<SlotHandle>& handles) const {
   return files;
 }
 
-void Agent::on_prepared(const Launch& launch, const std::optional<OwnCheckpoint>& newest) {
-  report_(report::Prepared{launch, newest});
-}
+void Agent::on_prepared(const Launch& launch) { report_(report::Prepared{launch}); }
 
 void Agent::on_pool_started() {
   pool_ = PoolState::started;

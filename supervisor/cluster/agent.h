@@ -26,7 +26,7 @@ class Agent final : public PoolEvents {
  private:
   enum class PoolState { none, starting, started };
 
-  void on_prepared(const Launch& launch, const std::optional<OwnCheckpoint>& newest) override;
+  void on_prepared(const Launch& launch) override;
   void on_pool_started() override;
   void on_pool_ended(Remains remains) override;
   void on_vetted(std::optional<checkpoint::SnapshotId> good) override { report_(report::Vetted{good.has_value()}); }

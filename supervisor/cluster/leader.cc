@@ -50,7 +50,7 @@ std::set<int> Leader::nodes_in_touch() const {
 }
 
 void Leader::on_report(int node, Report report) {
-  std::visit(Overloaded{[&](report::Prepared& prepared) { loop_->on_prepared(prepared.launch, prepared.newest); },
+  std::visit(Overloaded{[&](report::Prepared& prepared) { loop_->on_prepared(prepared.launch); },
                         [&](report::Left& left) { loop_->on_worker_left(left.rank); },
                         [&](report::OverLimit&) { loop_->on_memory_limit(); },
                         [&](report::Wrote& wrote) { writer_.on_wrote(node, wrote); },

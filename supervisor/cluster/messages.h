@@ -197,7 +197,6 @@ struct Join {
 struct Prepared {
   static constexpr const char* kind = "prepared";
   Launch launch;
-  std::optional<OwnCheckpoint> newest;
 
   void fields(auto&) {}
 };

@@ -222,6 +222,7 @@ void Attempt::end() { end_after({}); }
 void Attempt::end_after(Duration grace) {
   state_ = State::ending;
   if (linked()) workers_->snapshots().close();
+  request_.linked = linked();
   run_.pool.end_pool(grace, request_);
 }
 

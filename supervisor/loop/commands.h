@@ -46,9 +46,8 @@ struct Staged {
 struct Remains {
   policies::Evidence evidence;  ///< Output, memory and descendants. The loop adds endings and heartbeats.
   Duration lasted{};
-  std::optional<OwnCheckpoint> own_checkpoint;
-  std::optional<policies::Finding> hidden_failure;  ///< Counts only if a wrapped trainer exited with 0.
-  std::optional<std::string> survivor;              ///< A process that SIGKILL did not end, and its host.
+  AttemptResult wrapped;
+  std::optional<std::string> survivor;  ///< A process that SIGKILL did not end, and its host.
 };
 
 enum class Tone { note, warning, error };
@@ -104,7 +103,7 @@ class PoolEvents {
   virtual ~PoolEvents() = default;
 
   // Answers to commands.
-  virtual void on_prepared(const Launch& launch, const std::optional<OwnCheckpoint>& newest) = 0;
+  virtual void on_prepared(const Launch& launch) = 0;
   virtual void on_pool_started() = 0;
   virtual void on_pool_ended(Remains remains) = 0;
   virtual void on_vetted(std::optional<checkpoint::SnapshotId> good) = 0;

@@ -10,11 +10,32 @@
 #include "policies/knobs/shell.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/signals.h"
+#include "supervisor/base/units.h"
 #include "supervisor/loop/narration.h"
 
 namespace supervise::supervisor {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+std::string describe_no_restarts(const Options& options) {
+  return options.max_restarts == 0 ? "; under --max-restarts 0 it would also end the run" : "";
+}
+
+std::string describe_linked_outlook(const Options& options, bool corrects) {
+  const std::string start = corrects ? "the trainer has now linked a Worker, so a" : "a";
+  const auto* steps = std::get_if<Steps>(&options.checkpoint_every);
+  const auto* time = std::get_if<std::chrono::milliseconds>(&options.checkpoint_every);
+  const std::string interval = steps != nullptr  ? "every " + counted(steps->count, "step")
+                               : time != nullptr ? "every " + time_in_words(*time)
+                                                 : "as often as costs about 1% of the time";
+  return fmt::format("{} failure would cost the steps since the Worker's last snapshot, taken {}{}{}", start, interval,
+                     steps != nullptr && steps->count == 1 ? "" : "; a shorter --checkpoint-every would lower that",
+                     describe_no_restarts(options));
+}
+
+}  // namespace
 
 RunLoop::RunLoop(Run run, std::filesystem::path run_dir, KnobSet knobs)
     : run_(std::move(run)),
@@ -61,12 +82,14 @@ LaunchRequest RunLoop::launch_request(std::int64_t attempt) const {
   return {.attempt = attempt,
           .ranks = knobs_.ranks(history),
           .knobs = knobs_.for_launch(history),
-          .rejected = history.saves.rejected,
+          .saves = history.saves,
           .run_dir = run_dir_,
           .run_id = history.started->run_id,
-          .load_failed = history.failures.size() > history.forgiven &&
-                         history.failures.back().diagnosis.cause == Cause::bad_checkpoint,
-          .nodes = run_.node_map.nodes()};
+          .nodes = run_.node_map.nodes(),
+          .linked = history.linked.has_value(),
+          .changes_results = !history.result_changes().empty() || history.settings_edited ||
+                             history.planned_nodes != history.started->nodes,
+          .has_run_long = history.longest_lifetime > long_life};
 }
 
 void RunLoop::prepare() {
@@ -76,16 +99,26 @@ void RunLoop::prepare() {
   run_.pool.prepare(launch_request(run_.history.attempt + 1));
 }
 
-void RunLoop::on_prepared(const Launch& launch, const std::optional<OwnCheckpoint>& newest) {
+void RunLoop::on_prepared(const Launch& launch) {
   if (state_ != State::preparing) return;
+  const History& history = run_.history;
+  if (launch.unrecorded) run_.record(event::Saved{.attempt = history.attempt, .saves = *launch.unrecorded});
+  for (const std::string& warning : launch.warnings) {
+    if (warned_.insert(warning).second) run_.commands.say(Tone::warning, warning);
+  }
   if (stop_signal_) return conclude_stopped();
   announce(launch);
-  resumed_from_ = launch.resumes_from;
-  const History& history = run_.history;
+  outlook_ = launch.outlook;
+  outlook_due_ = run_.now() + launch.time_to_link;
+  if (launch.time_to_link == 0s) tell_outlook();
   const auto ranks = knobs_.ranks(history);
   const Seat seat = run_.node_map.seats(ranks).front();
-  run_.record(event::Attempt{history.attempt + 1, ranks ? std::optional(seat.world) : std::nullopt,
-                             newest ? std::optional(newest->order) : std::nullopt});
+  run_.record(event::Attempt{.attempt = history.attempt + 1,
+                             .ranks = ranks ? std::optional(seat.world) : std::nullopt,
+                             .own_checkpoint = launch.newest ? std::optional(launch.newest->order) : std::nullopt,
+                             .resume = history.linked ? std::nullopt : launch.point,
+                             .kept = launch.kept,
+                             .baseline = launch.baseline});
   state_ = State::starting;
   const auto port_was_taken = [](const PastFailure& past) { return past.diagnosis.cause == Cause::port_in_use; };
   Launch told = launch;
@@ -108,12 +141,16 @@ void RunLoop::on_prepared(const Launch& launch, const std::optional<OwnCheckpoin
 }
 
 void RunLoop::announce(const Launch& launch) {
-  for (const std::string& warning : launch.warnings) {
-    if (warned_.insert(warning).second) run_.commands.say(Tone::warning, warning);
+  for (const std::string& note : launch.notes) {
+    if (warned_.insert(note).second) run_.commands.say(Tone::note, note);
   }
   const auto failure = std::exchange(to_announce_, std::nullopt);
   if (!failure) {
-    if (launch.resumes_from) run_.commands.say(Tone::note, "resuming " + launch.resume);
+    if (launch.resumes_from) {
+      run_.commands.say(Tone::note, "resuming " + launch.resume);
+    } else if (!launch.resume.empty() && run_.history.attempt > 0 && !run_.history.linked) {
+      run_.commands.say(Tone::warning, "starting again " + launch.resume);
+    }
   } else if (run_.history.linked) {
     const std::vector<Staged> staged = committer_.restorable();
     const auto point = staged.empty() ? run_.history.newest : staged.front().info;
@@ -131,6 +168,17 @@ void RunLoop::announce(const Launch& launch) {
                                                        "checkpoint of its own is known (add --knob resume=FLAG)"
                                                      : launch.resume;
     run_.commands.say(Tone::warning, describe_restart(resume, *failure));
+  }
+}
+
+void RunLoop::tell_outlook() {
+  const bool linked = attempt_ && attempt_->linked();
+  if (linked && told_ != Told::linked) {
+    run_.commands.say(Tone::note, describe_linked_outlook(run_.options, told_ == Told::wrapped));
+    told_ = Told::linked;
+  } else if (told_ == Told::nothing && !run_.history.linked && !outlook_.empty()) {
+    run_.commands.say(Tone::note, outlook_ + describe_no_restarts(run_.options));
+    told_ = Told::wrapped;
   }
 }
 
@@ -166,6 +214,7 @@ void RunLoop::on_rank_exit(int rank, policies::Ending ending) {
 
 void RunLoop::on_hello(const from_rank::Hello& hello, const Reply& reply) {
   reply(attempt_ ? attempt_->on_hello(hello) : to_rank::Refused{"this attempt is over"});
+  if (attempt_ && attempt_->linked()) tell_outlook();
 }
 
 void RunLoop::on_message(int rank, const FromRank& message, const Files& files) {
@@ -191,6 +240,7 @@ void RunLoop::on_memory_limit() {
 
 void RunLoop::on_tick(const Vitals& vitals) {
   if (attempt_ && state_ == State::running) attempt_->on_tick(vitals);
+  if (attempt_ && state_ == State::running && run_.now() >= outlook_due_) tell_outlook();
   writer_.on_tick();
   on_writer_progress();
 }
@@ -238,7 +288,7 @@ void RunLoop::conclude_short_of_node() {
 void RunLoop::conclude(event::Ended ending) {
   ending_ = std::move(ending);
   if (ending_.exit_code == exit_code::stopped) ending_.state = RunState::stopped;
-  if (remains_.own_checkpoint) ending_.step = remains_.own_checkpoint->step;
+  if (remains_.wrapped.newest) ending_.step = remains_.wrapped.newest->step;
   state_ = State::draining;
   committer_.advance();
   on_writer_progress();

@@ -27,7 +27,7 @@ class RunLoop final : public PoolEvents {
 
   void start();
 
-  void on_prepared(const Launch& launch, const std::optional<OwnCheckpoint>& newest) override;
+  void on_prepared(const Launch& launch) override;
   void on_pool_started() override;
   void on_pool_ended(Remains remains) override;
   void on_vetted(std::optional<checkpoint::SnapshotId> good) override;
@@ -52,10 +52,14 @@ class RunLoop final : public PoolEvents {
  private:
   enum class State { preparing, starting, running, vetting, freeing_slots, draining, done };
 
+  /// A wrapped trainer that has lived so long has most likely got somewhere.
+  static constexpr Duration long_life = std::chrono::minutes(10);
+
   [[nodiscard]] LaunchRequest launch_request(std::int64_t attempt) const;
   void refuse_to_start(const Error& error);
   void prepare();
   void announce(const Launch& launch);
+  void tell_outlook();
   void begin_stop(int signal);
   void judge();
   void on_success();
@@ -84,7 +88,10 @@ class RunLoop final : public PoolEvents {
   bool loss_is_blameless_ = false;  ///< The attempt had failed already, or needed that node no more.
   Remains remains_;
   std::optional<PastFailure> to_announce_;
-  std::optional<OwnCheckpoint> resumed_from_;
+  /// What a failure would cost a wrapped trainer. It is held back for as long as a Worker is likely to link.
+  std::string outlook_;
+  Time outlook_due_;
+  enum class Told { nothing, wrapped, linked } told_ = Told::nothing;
   std::set<std::string> warned_;
   event::Ended ending_;
 };

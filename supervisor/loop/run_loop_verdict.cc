@@ -14,10 +14,6 @@
 namespace supervise::supervisor {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr Duration long_life = 10min;
-
 bool sets_checkpoint_options(const Options& options) {
   const Keep usual;
   return !std::holds_alternative<Automatic>(options.checkpoint_every) || options.keep.last != usual.last ||
@@ -29,7 +25,10 @@ bool sets_checkpoint_options(const Options& options) {
 void RunLoop::on_pool_ended(Remains remains) {
   if (state_ != State::running) return;
   remains_ = std::move(remains);
+  if (const auto& saves = remains_.wrapped.saves)
+    run_.record(event::Saved{run_.history.attempt, remains_.lasted, *saves});
   if (attempt_) {
+    tell_outlook();
     // --memory-limit never counts slots against the pool, so they cannot be why it struck.
     if (!remains_.evidence.finding) remains_.evidence.memory.slots = slot_usage().total;
     attempt_->complete(remains_.evidence);
@@ -61,8 +60,8 @@ void RunLoop::judge() {
   if (attempt_->finished() && !attempt_->failed()) return on_success();
   if (stop_signal_) return conclude_stopped();
   if (attempt_->failed()) return on_failure();
-  if (!remains_.hidden_failure) return on_success();
-  remains_.evidence.finding = remains_.hidden_failure;
+  if (!remains_.wrapped.hidden_failure) return on_success();
+  remains_.evidence.finding = remains_.wrapped.hidden_failure;
   on_failure();
 }
 
@@ -82,7 +81,8 @@ bool RunLoop::made_progress() const {
     const bool ours = staged != nullptr && staged->staged.info.id.attempt == history.attempt;
     return std::max(history.highest_step, ours ? staged->staged.info.step : 0) > history.highest_before_attempt;
   }
-  if (remains_.own_checkpoint) return remains_.own_checkpoint->order > history.own_checkpoint;
+  const std::vector<SavedCheckpoint>& progress = history.saves.progress;
+  if (remains_.wrapped.newest) return !progress.empty() && progress.back().attempt == history.attempt;
   // A trainer that always starts from zero and dies at the same point lives long each time, but no longer.
   return remains_.lasted > std::max(long_life, history.last_lifetime * 11 / 10);
 }
@@ -141,8 +141,13 @@ void RunLoop::on_failure() {
 void RunLoop::reject_restore_point(event::Failure& event) {
   const Cause cause = event.failure.diagnosis.cause;
   if (!run_.history.linked) {
-    const auto& bad = cause == Cause::bad_checkpoint && resumed_from_ ? resumed_from_ : remains_.own_checkpoint;
-    if (bad) event.rejected_path = bad->path.string();
+    const auto& resume = run_.history.resume;
+    if (cause == Cause::bad_checkpoint) {
+      // An attempt that had no checkpoint to load failed on some other file.
+      if (resume) event.rejected_path = resume->suspect;
+    } else if (remains_.wrapped.newest) {
+      event.rejected_path = remains_.wrapped.newest->path;
+    }
     return;
   }
   // Ours are finite and checksummed, so neither cause is a reason to doubt the newest.

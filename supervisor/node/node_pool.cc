@@ -32,9 +32,7 @@ void Node::prepare(const LaunchRequest& request) {
   off_loop([this, request] {
     // Node 0 waits before the attempt is journalled, so that the time counts as the restart's and not as training.
     wait_for_gpu_memory();
-    return [this, launch = program_.wrapped.prepare(request), newest = program_.wrapped.newest_checkpoint(request)] {
-      listener_->on_prepared(launch, newest);
-    };
+    return [this, launch = program_.wrapped.prepare(request)] { listener_->on_prepared(launch); };
   });
 }
 
@@ -130,10 +128,7 @@ void Node::check_pool_gone() {
     Remains remains = pool->collect();
     gpu_memory_.on_pool_ended(pool->watch().recent_processes());
     renumber(remains.evidence, first);
-    if (request) {
-      remains.own_checkpoint = program_.wrapped.newest_checkpoint(*request);
-      remains.hidden_failure = program_.wrapped.hidden_failure(*request, remains.evidence);
-    }
+    if (request) remains.wrapped = program_.wrapped.end_attempt(*request, remains.evidence);
     if (survivor) remains.survivor = fmt::format("process {} ({}) on {}", survivor->pid, survivor->name, host_name());
     return [this, remains = std::move(remains)]() mutable {
       if (standby_) standby_->discount(remains.evidence);
@@ -150,7 +145,7 @@ void Node::recover_pool(std::int64_t attempt, int processes, const LaunchRequest
   off_loop([=, this] {
     gpu_memory_.on_pool_ended({});
     Remains remains = recover_remains(setup_.run_dir, attempt, processes);
-    remains.own_checkpoint = program_.wrapped.newest_checkpoint(request);
+    remains.wrapped = program_.wrapped.end_attempt(request, remains.evidence);
     return [this, remains = std::move(remains)] { listener_->on_pool_ended(remains); };
   });
 }

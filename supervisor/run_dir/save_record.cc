@@ -19,7 +19,7 @@ void SaveRecord::begin_attempt(std::int64_t number, const std::optional<Baseline
   open = true;
   orphaned = false;
   kept = copies;
-  if (found && run_began == 0) run_began = found->began;
+  if (found && run_began == 0) run_began = found->newest;
 }
 
 void SaveRecord::add(const Saves& saves) {

@@ -100,7 +100,7 @@ struct SaveRecord {
   std::optional<Baseline> baseline;  ///< Its baseline. Empty in a journal from before these were recorded.
   bool open = false;                 ///< What it wrote has not been recorded yet.
   bool orphaned = false;             ///< Its supervisor died before it could record that.
-  FileTime run_began = 0;
+  FileTime run_began = 0;            ///< A file that is no newer is from before the run.
   std::vector<SavedCheckpoint> own;
   std::vector<SavedCheckpoint> progress;  ///< Oldest first.
   std::vector<std::filesystem::path> rejected;

@@ -19,10 +19,18 @@ add_library(supervise_wrap STATIC
   frameworks/lightning.cc
   frameworks/one_folder.cc
   resume/choose.cc
+  resume/files.cc
   resume/integrity.cc
-  resume/ledger.cc
+  resume/inventory.cc
+  resume/keep_copies.cc
+  resume/names.cc
+  resume/old_run.cc
+  resume/outlook.cc
+  resume/ownership.cc
+  resume/restart.cc
   resume/resume.cc
   resume/search.cc
+  resume/set_aside.cc
   ../config/config_file.cc
   ../config/ranks.cc
   ../config/text_file.cc

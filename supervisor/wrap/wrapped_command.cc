@@ -5,17 +5,27 @@
 
 #include <algorithm>
 
+#include "policies/decision/recipe.h"
 #include "policies/decision/remedies.h"
 #include "policies/knobs/spelling.h"
+#include "supervisor/base/system.h"
+#include "supervisor/run_dir/journal.h"
 #include "supervisor/wrap/binding.h"
 
 #include "supervisor/wrap/frameworks/framework.h"
-#include "supervisor/wrap/resume/choose.h"
+#include "supervisor/wrap/resume/outlook.h"
+#include "supervisor/wrap/resume/restart.h"
+#include "supervisor/wrap/resume/set_aside.h"
 
 namespace supervise::supervisor {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+// A C++ trainer links its Worker at once, and a Python one after its imports and its model.
+constexpr auto time_to_link = 5s;
+constexpr auto time_to_import = 120s;
 
 std::optional<std::int64_t> value_for(const Binding& binding, const LaunchRequest& request) {
   if (binding.follows_ranks && request.ranks) return request.ranks;
@@ -41,24 +51,27 @@ void keep_one_wandb_run(const Trainer& trainer, std::string id, Rewrite& rewrite
   rewrite.offer_environment("WANDB_RESUME", "allow");
 }
 
-/// A missing or mistyped resume knob would otherwise show only after the first crash.
+/// A mistyped resume knob would otherwise show only after the first crash.
 std::optional<std::string> doubt_about_resuming(const Trainer& trainer, const std::vector<Binding>& bindings) {
-  if (!trainer.presets().empty() || !trainer.source_has("add_argument(")) return std::nullopt;
   const auto binding = std::ranges::find(bindings, Role::resume, [](const Binding& each) { return each.knob.role; });
-  if (binding != bindings.end()) {
-    const policies::Target& target = binding->spec.target;
-    const bool unknown = target.kind == policies::Target::Kind::option && target.name.starts_with("--") &&
-                         !binding->given && !trainer.declared_flag(target.name);
-    if (!unknown) return std::nullopt;
-    return fmt::format("a restart will add {}, which the script does not seem to declare", target.name);
-  }
-  if (trainer.source_has("import supervise") || trainer.source_has("from supervise")) return std::nullopt;
-  for (const char* name : {"--resume", "--resume_from", "--resume_from_checkpoint", "--restore_file"}) {
-    const auto flag = trainer.declared_flag(name);
-    if (flag && !trainer.setting(*flag))
-      return fmt::format("a restart will begin from zero, unless you add --knob resume={}", *flag);
-  }
-  return std::nullopt;
+  if (!trainer.presets().empty() || !trainer.source_has("add_argument(") || binding == bindings.end())
+    return std::nullopt;
+  const policies::Target& target = binding->spec.target;
+  const bool unknown = target.kind == policies::Target::Kind::option && target.name.starts_with("--") &&
+                       !binding->given && !trainer.declared_flag(target.name);
+  if (!unknown) return std::nullopt;
+  return fmt::format("a restart will add {}, which the script does not seem to declare", target.name);
+}
+
+/// Edited copies of config files go into the run directory. A full disk must not end the run, so on one node they then
+/// go among the temporary files.
+fs::path folder_for_copies(const LaunchRequest& request) {
+  constexpr std::uintmax_t room_needed = 1 << 20;
+  std::error_code error;
+  const bool is_full = fs::space(request.run_dir, error).available < room_needed && !error;
+  const fs::path temporary = fs::temp_directory_path(error) / ("supervise-" + random_hex(16));
+  return (is_full && !error && request.nodes == 1 ? temporary : request.run_dir) / "wrap" /
+         fmt::format("attempt-{}", request.attempt);
 }
 
 }  // namespace
@@ -66,8 +79,9 @@ std::optional<std::string> doubt_about_resuming(const Trainer& trainer, const st
 struct WrappedCommand::Parts {
   Parts(std::vector<std::string> command, const Options& options)
       : trainer(std::move(command), options),
-        bindings(find_bindings(trainer, options.knobs)),
-        resume(trainer, bindings) {}
+        bindings(find_bindings(trainer, options.knobs, &knob_warnings)),
+        resume(trainer, bindings),
+        fresh(options.fresh) {}
 
   [[nodiscard]] std::int64_t ranks(const LaunchRequest& request) const {
     for (const auto& binding : bindings) {
@@ -76,10 +90,14 @@ struct WrappedCommand::Parts {
     return (request.ranks ? *request.ranks : trainer.local_ranks().value_or(1)) * request.nodes;
   }
 
-  [[nodiscard]] Ledger ledger(const LaunchRequest& request) const {
-    Ledger ledger(request.run_dir);
-    if (ledger.begun()) ledger.reject(request.rejected);
-    return ledger;
+  /// Whether this attempt or an earlier one may train on other samples, or with other rates, than the user's command.
+  [[nodiscard]] bool changes_results(const Preparation& attempt) const {
+    std::vector<Knob> own;
+    own.reserve(bindings.size());
+    for (const auto& binding : bindings) own.push_back(binding.knob);
+    const LaunchRequest& request = attempt.request;
+    return request.changes_results || (request.ranks && request.ranks != trainer.supervised_ranks()) ||
+           !policies::keeps_recipe(own, attempt.knobs);
   }
 
   void apply_knobs(Preparation& attempt) const {
@@ -96,7 +114,8 @@ struct WrappedCommand::Parts {
 
   Launch prepare(const LaunchRequest& request, bool dry) const {
     Launch launch;
-    Rewrite rewrite(trainer, request.run_dir / "wrap" / fmt::format("attempt-{}", request.attempt), dry);
+    launch.warnings = knob_warnings;
+    Rewrite rewrite(trainer, folder_for_copies(request), dry);
     Preparation attempt{.trainer = trainer,
                         .request = request,
                         .ranks = ranks(request),
@@ -108,8 +127,12 @@ struct WrappedCommand::Parts {
     if (auto doubt = doubt_about_resuming(trainer, bindings)) launch.warnings.push_back(std::move(*doubt));
     apply_knobs(attempt);
     keep_one_wandb_run(trainer, request.run_id, rewrite);
-    choose_checkpoint(resume, attempt);
-    if (attempt.checkpoint) attempt.checkpoint_argument = argument_for(attempt.checkpoint->path);
+    attempt.changes_results = changes_results(attempt);
+
+    if (!dry) put_back(request);
+    const Inventory inventory(trainer, resume, request, attempt.ranks);
+    if (request.saves.attempt == 0) start_over(inventory, request, fresh, dry, launch.warnings);
+    choose_checkpoint(inventory, attempt);
 
     for (const auto* preset : trainer.presets()) {
       const bool changed = attempt.batch_changed && !preset->fidelity_after_change.empty();
@@ -119,41 +142,37 @@ struct WrappedCommand::Parts {
       }
       framework(*preset).prepare(attempt);
     }
-    if (!attempt.checkpoint_argument.empty() || (request.attempt > 1 && resume.tells_unseen())) {
-      resume.tell(attempt.checkpoint_argument, rewrite);
-    }
-    launch.resumes_from = attempt.checkpoint;
-    launch.resume = describe_resume(attempt);
+    arrange_resume(inventory, attempt, launch);
     rewrite.finish(launch);
+
+    launch.outlook = describe_outlook(trainer, resume);
+    const bool has_knob = resume.way() != Resume::Way::unknown;
+    launch.time_to_link = request.linked || imports_supervise(trainer) ? time_to_import : has_knob ? 0s : time_to_link;
+    if (const auto flag = dry && !has_knob ? unused_resume_option(trainer) : std::nullopt)
+      launch.warnings.push_back(fmt::format("a restart will begin from zero, unless you add --knob resume={}", *flag));
     return launch;
   }
 
-  /// A trainer may change its working directory, as Hydra does, so the path is absolute.
-  static std::string argument_for(const fs::path& checkpoint) {
-    return fs::absolute(checkpoint).lexically_normal().string();
-  }
-
-  [[nodiscard]] std::string describe_resume(const Preparation& attempt) const {
-    if (attempt.checkpoint) {
-      const bool other_batch = attempt.batch_changed && !policies::keeps_global_batch(attempt.knobs);
-      return fmt::format("from {} ({})", attempt.checkpoint->path.string(),
-                         other_batch                ? "with another global batch, so data may be replayed"
-                         : attempt.fidelity.empty() ? "its own checkpoint, as exact as the trainer's resume is"
-                                                    : attempt.fidelity);
+  [[nodiscard]] std::optional<policies::Finding> hidden_failure(const Inventory& inventory,
+                                                                const policies::Evidence& evidence) const {
+    const auto& own = inventory.own();
+    const auto newest = std::ranges::find_if(
+        own, [&](const Candidate& each) { return each.saved->doubt.empty() && !inventory.is_rejected(each); });
+    for (const auto* preset : trainer.presets()) {
+      const auto find = framework(*preset).find_hidden_failure;
+      if (find == nullptr) continue;
+      std::string output;
+      for (const auto& rank : evidence.ranks) output += rank.output;
+      if (auto finding = find(newest == own.end() ? std::nullopt : std::optional(newest->path), output)) return finding;
     }
-    if (attempt.from_given)
-      return fmt::format("from {} again: it has saved nothing newer", attempt.from_given->string());
-    if (resume.way() == Resume::Way::by_itself || resume.tells_unseen()) {
-      return "from the checkpoint that the trainer finds itself, or from the start if there is none";
-    }
-    if (resume.way() == Resume::Way::unknown || attempt.request.attempt == 1) return "";
-    return fmt::format("FROM THE START: no complete checkpoint of this run is in {}",
-                       fmt::join(resume.places(), " or "));
+    return std::nullopt;
   }
 
   Trainer trainer;
+  std::vector<std::string> knob_warnings;
   std::vector<Binding> bindings;
   Resume resume;
+  bool fresh;
 };
 
 WrappedCommand::WrappedCommand(std::vector<std::string> command, const Options& options)
@@ -178,27 +197,16 @@ Launch WrappedCommand::prepare(const LaunchRequest& request) const { return part
 
 Launch WrappedCommand::preview(const LaunchRequest& request) const { return parts_->prepare(request, true); }
 
-std::optional<OwnCheckpoint> WrappedCommand::newest_checkpoint(const LaunchRequest& request) const {
-  if (parts_->resume.places().empty()) return std::nullopt;
-  return parts_->resume.choose(parts_->trainer, parts_->ledger(request), request.run_dir, parts_->ranks(request))
-      .checkpoint;
+AttemptResult WrappedCommand::end_attempt(const LaunchRequest& request, const policies::Evidence& evidence) const {
+  const Inventory inventory(parts_->trainer, parts_->resume, request, parts_->ranks(request));
+  AttemptResult result{inventory.unrecorded(), inventory.newest(), parts_->hidden_failure(inventory, evidence)};
+  put_back(request);
+  return result;
 }
 
-std::optional<policies::Finding> WrappedCommand::hidden_failure(const LaunchRequest& request,
-                                                                const policies::Evidence& evidence) const {
-  for (const auto* preset : parts_->trainer.presets()) {
-    const auto find = framework(*preset).find_hidden_failure;
-    if (find == nullptr) continue;
-    const Ledger ledger = parts_->ledger(request);
-    auto candidates = search(parts_->resume.places(), request.run_dir);
-    std::erase_if(candidates, [&](const Candidate& candidate) { return ledger.passes_over(candidate); });
-    rank_candidates(candidates);
-    std::string output;
-    for (const auto& rank : evidence.ranks) output += rank.output;
-    if (auto finding = find(candidates.empty() ? std::nullopt : std::optional(candidates[0].path), output))
-      return finding;
-  }
-  return std::nullopt;
+std::optional<OwnCheckpoint> WrappedCommand::newest_checkpoint(LaunchRequest request) const {
+  if (request.saves.attempt == 0) request.saves = read_journal(request.run_dir).history.saves;
+  return Inventory(parts_->trainer, parts_->resume, request, parts_->ranks(request)).newest();
 }
 
 std::vector<std::string> WrappedCommand::presets() const {

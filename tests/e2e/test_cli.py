@@ -187,7 +187,7 @@ def test_a_checkpoint_of_another_model_is_refused_and_kept(box):
     before = box.checkpoints()
     job = box.supervise("-n", 2, "--", TOY, "steps=20", "weights=100").ends(125)
     assert re.search(r"does not match this model: .*weights.*\n  hint: .*--fresh", job.err)
-    assert len(job.err.splitlines()) == 3
+    assert len([line for line in job.err.splitlines() if "a failure would cost" not in line]) == 3
     assert box.checkpoints() == before
     assert "begins at 20 " in box.supervise("-n", 2, "--", TOY, "steps=20").ends().out
 

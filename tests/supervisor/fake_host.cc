@@ -85,7 +85,7 @@ void FakeHost::writer_done(from_writer::Done done) {
 }
 
 void FakeHost::prepare(const LaunchRequest&) {
-  answers_.emplace_back([this] { loop->on_prepared({.command = {"train"}}, std::nullopt); });
+  answers_.emplace_back([this] { loop->on_prepared({.command = {"train"}}); });
 }
 
 void FakeHost::start_pool(const PoolPlan& plan) {

@@ -190,6 +190,19 @@ TEST(RunLoop, RunningAgainAfterGivingUpUndoesWhatDidNotHelp) {
   EXPECT_EQ(second.plans.size(), 2U);
 }
 
+TEST(RunLoop, KeepRecipeRefusesARunThatHasLeftItsRecipeAndChangesNothing) {
+  const Knob batch{.name = "--batch", .role = Role::batch, .value = 8};
+  const std::vector<Event> events{
+      event::Started{.run_id = "id"}, event::Attempt{.attempt = 1},
+      event::Failure{.attempt = 1, .failure = {.knobs = {batch}}, .adapted = {{"--batch", 4}}},
+      event::Attempt{.attempt = 2}};
+  const FakeHost host({.keep_recipe = true}, history_of(events));
+  EXPECT_EQ(host.exit_code, 125);
+  EXPECT_TRUE(host.plans.empty());
+  EXPECT_TRUE(host.loop->history().attempt_open);
+  EXPECT_EQ(host.loop->history().adapted, (Adapted{{"--batch", 4}}));
+}
+
 TEST(RunLoop, AStalledWriterIsReplacedAFewTimesAndThenTheCommitFails) {
   FakeHost host(two_ranks);
   host.begin_training();

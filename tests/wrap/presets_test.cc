@@ -47,9 +47,9 @@ TEST_F(Presets, HfNeedsEveryPartOfACheckpoint) {
 TEST_F(Presets, HfNoticesANanThatTrainerHides) {
   start("t --output_dir o", {.preset = "hf"});
   write_hf("o/checkpoint-4");
-  EXPECT_FALSE(wrapped->hidden_failure(request, {}));
+  EXPECT_FALSE(wrapped->end_attempt(request, {}).hidden_failure);
   write_hf("o/checkpoint-8", R"({"loss": 0.0, "grad_norm": NaN})");
-  EXPECT_HAS(wrapped->hidden_failure(request, {}).value().evidence, "grad_norm nan");
+  EXPECT_HAS(wrapped->end_attempt(request, {}).hidden_failure.value().evidence, "grad_norm nan");
   EXPECT_EQ(wrapped->newest_checkpoint(request).value().step, 4);
 }
 
@@ -96,7 +96,7 @@ TEST_F(Presets, HfHidesATornCheckpointFromAScriptThatPicksItsOwn) {
   write("o/checkpoint-8/pytorch_model.bin", zip);
   EXPECT_EQ(remedy(Role::batch), "python t.py --bs 4 --out o");
   EXPECT_EQ(launch.resumes_from.value().step, 4);
-  EXPECT_TRUE(fs::exists("o/.set-aside/before-attempt-2/checkpoint-8/pytorch_model.bin"));
+  EXPECT_TRUE(fs::exists("o/.set-aside/hidden-run-1/checkpoint-8/pytorch_model.bin"));
 }
 
 TEST_F(Presets, FollowAScriptsOwnFlagsIntoTheFramework) {
@@ -125,8 +125,10 @@ TEST_F(Presets, LightningReadsItsConfigAndPassesOverAStaleLastCheckpoint) {
 
 TEST_F(Presets, LightningThatExitsWithZeroAfterSigtermWasPreempted) {
   start("t fit", {.preset = "lightning"});
-  EXPECT_FALSE(wrapped->hidden_failure(request, {.ranks = {{.output = "Epoch 9"}}}));
-  EXPECT_EQ(wrapped->hidden_failure(request, {.ranks = {{.output = "[rank: 0] Received SIGTERM: 15"}}}).value().cause,
+  EXPECT_FALSE(wrapped->end_attempt(request, {.ranks = {{.output = "Epoch 9"}}}).hidden_failure);
+  EXPECT_EQ(wrapped->end_attempt(request, {.ranks = {{.output = "[rank: 0] Received SIGTERM: 15"}}})
+                .hidden_failure.value()
+                .cause,
             Cause::preempted);
 }
 

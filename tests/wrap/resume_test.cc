@@ -1,3 +1,8 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+
 #include "supervisor/wrap/resume/integrity.h"
 #include "tests/wrap/scratch.h"
 
@@ -33,7 +38,7 @@ TEST_F(Resuming, NeverTakesWhatLiesInARunDirectory) {
 TEST_F(Resuming, SaysAtTheStartIfARestartCouldNotResume) {
   write("t.py", R"(parser.add_argument("--resume-from"))");
   start("python t.py");
-  EXPECT_HAS(warnings(), "unless you add --knob resume=--resume-from");
+  EXPECT_HAS(launch.outlook, "add --knob resume=--resume-from");
   start("python t.py", {.knobs = {"resume=--resum"}});
   EXPECT_HAS(warnings(), "--resum, which the script does not seem to declare");
   start("python t.py", {.knobs = {"resume=--resume-from,from=saves"}});
@@ -56,12 +61,14 @@ TEST_F(Resuming, ARejectedCheckpointIsFitAgainOnceItIsWrittenAnew) {
   start("t", {.knobs = {"resume=env:FROM"}});
   write("saves/epoch1.pth", zip);
   write("saves/last.pth", zip);
-  const auto newest = wrapped->newest_checkpoint(request).value();
-  request.rejected.push_back(newest.path);
+  const auto newest = end_attempt().newest.value();
+  request.saves.rejected.push_back(newest.path);
   restart();
   EXPECT_EQ(launch.environment.at("FROM"), root / "saves/epoch1.pth");
-  write("saves/last.pth", zip);
-  EXPECT_GT(wrapped->newest_checkpoint(request).value().order, newest.order);
+  write("saves/last.pth", zip_of("later"));
+  const auto later = end_attempt().newest.value();
+  EXPECT_EQ(later.path, "saves/last.pth");
+  EXPECT_GT(later.order, newest.order);
 }
 
 TEST_F(Resuming, AnOptionThatNamesACheckpointMovesOnToNewerOnes) {
@@ -82,20 +89,36 @@ TEST_F(Resuming, ATrainerThatResumesByItselfIsOnlyWatched) {
   }
 }
 
-TEST_F(Resuming, WhatATrainerPickedItselfAndCouldNotLoadIsMovedOutOfItsSight) {
+TEST_F(Resuming, WhatATrainerPickedItselfAndCouldNotLoadIsOutOfItsSightForOneAttempt) {
   start("t --save_dir o --resume");
   for (const auto* name : {"o/step_1.pt", "o/step_2.pt"}) write(name, zip);
   write("o/step_3.pt", "PK");
   restart();
   EXPECT_TRUE(fs::exists("o/step_3.pt"));
-  request.load_failed = true;
   for (const int left : {2, 1}) {
-    request.rejected.push_back(launch.resumes_from.value().path);
+    end_attempt();
+    request.saves.rejected.push_back(launch.point.value().suspect.value());
     restart();
     EXPECT_EQ(launch.resumes_from.value().step, left);
     EXPECT_FALSE(fs::exists(fmt::format("o/step_{}.pt", left + 1)));
   }
-  EXPECT_EQ(read("o/.set-aside/before-attempt-3/step_3.pt"), "PK");
+  write("o/step_2.pt", zip_of("again"));
+  end_attempt();
+  EXPECT_EQ(read("o/step_3.pt"), "PK");
+  EXPECT_EQ(read("o/step_2.pt"), zip_of("again"));
+  EXPECT_EQ(read("o/.set-aside/before-attempt-4-run-1/step_2.pt"), zip);
+}
+
+TEST_F(Resuming, ATrainerThatIsToldAWordDoesNotSeeAnotherRunsHigherCheckpoint) {
+  write("o/step_900.pt", zip);
+  start("t --save_dir o", {.knobs = {"resume=--go-on,switch"}});
+  EXPECT_EQ(restart(), "t --save_dir o");
+  write("o/step_1.pt", zip);
+  EXPECT_EQ(restart(), "t --save_dir o --go-on");
+  EXPECT_FALSE(fs::exists("o/step_900.pt"));
+  end_attempt();
+  EXPECT_TRUE(fs::exists("o/step_900.pt"));
+  EXPECT_FALSE(fs::exists("o/.set-aside"));
 }
 
 TEST_F(Resuming, ASwitchIsGivenNoPath) {
@@ -104,8 +127,16 @@ TEST_F(Resuming, ASwitchIsGivenNoPath) {
   EXPECT_EQ(restart(), "python t.py");
   write("o/a.bin", "x");
   EXPECT_EQ(restart(), "python t.py --go-on");
-  start("t", {.knobs = {"resume=--from,on=latest"}});
-  EXPECT_EQ(restart(), "t --from latest");
+}
+
+TEST_F(Resuming, AFixedWordIsGivenOnlyWhereThereMayBeACheckpoint) {
+  start("t --init_from=scratch", {.knobs = {"resume=--init_from,on=resume"}});
+  EXPECT_EQ(restart(), "t --init_from=scratch");
+  request.has_run_long = true;
+  EXPECT_EQ(restart(), "t --init_from=resume") << "it may have saved where we do not look";
+  request.has_run_long = false;
+  write("out/ckpt.pt", zip);
+  EXPECT_EQ(restart(), "t --init_from=resume");
 }
 
 TEST_F(Resuming, WithNoKnobOnlyAHigherNumberIsProgress) {
@@ -113,9 +144,177 @@ TEST_F(Resuming, WithNoKnobOnlyAHigherNumberIsProgress) {
   write("o/last.pt", zip);
   EXPECT_FALSE(wrapped->newest_checkpoint(request));
   write("o/step-7.pt", zip);
-  EXPECT_EQ(wrapped->newest_checkpoint(request).value().order, 7);
+  EXPECT_TRUE(end_attempt().saves.value().progress);
   EXPECT_EQ(restart(), "t --output_dir o");
   EXPECT_FALSE(launch.resumes_from);
+  fs::remove("o/step-7.pt");
+  write("o/step-6.pt", zip_of("other"));
+  EXPECT_FALSE(end_attempt().saves.value().progress);
+}
+
+TEST_F(Resuming, SavingTheSameAgainIsNoProgress) {
+  for (const std::string name : {"o/ckpt_3.pt", "o/last.pt"}) {
+    fs::remove_all("o");
+    start("t --output_dir o", {.knobs = {"resume=--from"}});
+    for (const bool progress : {true, false, false}) {
+      write(name, zip);
+      EXPECT_EQ(end_attempt().saves.value().progress.has_value(), progress) << name;
+      restart();
+    }
+    write(name, zip_of("other"));
+    EXPECT_EQ(end_attempt().saves.value().progress.has_value(), name == "o/last.pt");
+  }
+}
+
+TEST_F(Resuming, FindsTheNewestCompleteCheckpointInEachLayout) {
+  // The files are written in order, and a torn one ends with an exclamation mark.
+  for (const auto& [files, wanted] : std::map<std::string, std::string>{
+           {"model_1.pt model_2.pt last.pt!", "model_2.pt"},
+           {"predictor_epoch_1.pt predictor_epoch_2.pt", "predictor_epoch_2.pt"},
+           {"checkpoint_with_optimizer.pt", "checkpoint_with_optimizer.pt"},
+           {"ckpt_5.pt ckpt_5_optim.pt", "ckpt_5.pt"},
+           {"ckpt_100.pt model_100.pt ckpt_200.pt model_200.pt", "ckpt_200.pt"},
+           {"checkpoint_init.pt model_200.pt", "model_200.pt"},
+           {"checkpoint_0.pt model_100.pt model_200.pt", "model_200.pt"},
+           {"model_100.pt samples/100/a.png model_200.pt samples/200/a.png step_200/a.png", "model_200.pt"},
+           {"42/ckpt_1.pt 42/ckpt_2.pt", "42/ckpt_2.pt"},
+           {"100/model.pt 100/optimizer.pt 200/model.pt 200/optimizer.pt", "200"},
+           {"ckpt_100.pt ckpt_200.pt eval/results_epoch_2.pkl cache/step_9.pt", "ckpt_200.pt"},
+           {"stage1/step_5000.pt stage2/step_100.pt stage2/step_200.pt", "stage2/step_200.pt"},
+           {"epoch_1_of_9/model.pt epoch_2_of_9/model.pt", "epoch_2_of_9/model.pt"},
+           {"ckpt_9_rank0.pt ckpt_9_rank1.pt ckpt_10_rank0.pt ckpt_10_rank1.pt!", "ckpt_9_rank0.pt"},
+           {"ckpt_9_rank0.pt ckpt_9_rank1.pt ckpt_10_rank0.pt", "ckpt_9_rank0.pt"},
+           {"step-1/__0_0.distcp step-1/.metadata step-2/__0_0.distcp step-2/__1_0.distcp", "step-1"},
+           {"a/b/c/d/e/f/g/2026-01-01/checkpoints/epoch_000.ckpt",
+            "a/b/c/d/e/f/g/2026-01-01/checkpoints/epoch_000.ckpt"}}) {
+    fs::remove_all("o");
+    start("t --output_dir o", {.knobs = {"resume=--from"}});
+    for (const std::string& file : policies::split(files, ' '))
+      write("o/" + file.substr(0, file.find('!')), file.ends_with('!') ? zip.substr(0, 20) : zip);
+    EXPECT_EQ(restart(), "t --output_dir o --from o/" + wanted) << files;
+  }
+}
+
+TEST_F(Resuming, ManyImagesHideNoCheckpoint) {
+  start("t --output_dir o", {.knobs = {"resume=--from"}});
+  write("o/sample.png", "");
+  for (int i = 0; i < 12'000; ++i) fs::create_hard_link("o/sample.png", fmt::format("o/sample_{}.png", i));
+  for (int step = 0; step < 10; ++step) write(fmt::format("o/ckpt_{}.pt", step), zip);
+  EXPECT_EQ(end_attempt().saves.value().checkpoints.size(), 10U);
+  EXPECT_HAS(restart(), "--from o/ckpt_9.pt");
+}
+
+TEST_F(Resuming, ACheckpointIsNotRewrittenByATouchOrAnAddedFile) {
+  write("o/ckpt_900.pt", zip);
+  write("o/step_900/model.pt", zip);
+  write("o/step_800/model.pt", zip);
+  write("o/step_800/optimizer.pt", zip);
+  start("t --output_dir o", {.knobs = {"resume=--from"}});
+  write("o/step_900/eval.json", "{}");
+  write("o/step_800/model.pt", zip_of("ours"));
+  ASSERT_EQ(::utimensat(AT_FDCWD, "o/ckpt_900.pt", nullptr, 0), 0);
+  EXPECT_EQ(restart(), "t --output_dir o");
+  EXPECT_HAS(warnings(), "o/step_800: this run did not write its optimizer.pt");
+  write("o/step_900/model.pt", zip);
+  EXPECT_HAS(restart(), "--from o/step_900");
+}
+
+TEST_F(Resuming, WhatAnotherRunWritesBetweenAttemptsIsNotTaken) {
+  start("t --output_dir o", {.knobs = {"resume=--from"}});
+  write("o/step_1/model.pt", zip);
+  write("o/step_2/model.pt", zip);
+  end_attempt();
+  write("o/step_1/scores.json", "{}");
+  write("o/step_2/model.pt", zip_of("theirs"));
+  write("o/step_3/model.pt", zip);
+  EXPECT_HAS(restart(), "--from o/step_1");
+  EXPECT_HAS(restart(), "--from o/step_1");
+}
+
+TEST_F(Resuming, TheGivenCheckpointsNeighboursAreNotOursWhereAnOutputFolderIsNamed) {
+  write("zoo/ckpt_5.pt", zip);
+  start("t --output_dir o --resume zoo/ckpt_5.pt");
+  write("zoo/ckpt_900.pt", zip);
+  EXPECT_EQ(restart(), "t --output_dir o --resume zoo/ckpt_5.pt");
+  EXPECT_EQ(launch.point.value().from, ResumePoint::From::given);
+}
+
+TEST_F(Resuming, InASweepTheRunsNameSettlesWhichFolderIsOurs) {
+  fs::create_directories("runs/A");
+  start("t --name A", {.knobs = {"resume=--from"}});
+  write("runs/B/ckpt_7.pt", zip);
+  EXPECT_EQ(restart(), "t --name A");
+  write("runs/A/ckpt_2.pt", zip);
+  write("runs/B/ckpt_8.pt", zip);
+  EXPECT_EQ(restart(), "t --name A --from runs/A/ckpt_2.pt");
+}
+
+TEST_F(Resuming, TwoTrainingsAtOnceAreAmbiguousUntilTheKnobThatIsShownIsGiven) {
+  for (const auto& [ours, theirs, knob] : std::vector<std::array<std::string, 3>>{
+           {"o/seed1/ckpt_2.pt", "o/seed2/ckpt_8.pt", "resume=--from,from=o/seed1"},
+           {"o/vit_epoch_2.pt", "o/resnet_epoch_8.pt", "resume=--from,from=o/vit_epoch_[0-9]*.pt"}}) {
+    fs::remove_all("o");
+    start("t --out o", {.knobs = {"resume=--from"}});
+    write(ours, zip);
+    write(theirs, zip);
+    end_attempt();
+    EXPECT_HAS(error_of([&] { restart(); }), knob);
+    wrapped.emplace(policies::split("t --out o", ' '), Options{.knobs = {knob}});
+    EXPECT_EQ(restart(), "t --out o --from " + ours);
+  }
+}
+
+TEST_F(Resuming, ANewFolderAtEachStartIsOneTraining) {
+  start("t", {.knobs = {"resume=--from"}});
+  for (const std::string file : {"outputs/01-01/10-00/last.ckpt", "outputs/01-01/10-07/last.ckpt"}) {
+    write(file, zip_of(file));
+    EXPECT_EQ(restart(), "t --from " + file);
+  }
+}
+
+TEST_F(Resuming, AnOutputFolderMayBeALinkToAnotherDisk) {
+  for (const char* folder : {"scratch", "project"}) fs::create_directory(folder);
+  fs::current_path("project");
+  fs::create_directory_symlink("../scratch", "checkpoints");
+  start("t", {.knobs = {"resume=--from"}});
+  write("checkpoints/last.pt", zip);
+  EXPECT_EQ(restart(), "t --from project/checkpoints/last.pt");
+}
+
+TEST_F(Resuming, ADownloadDoesNotStandInForATornCheckpoint) {
+  start("t", {.knobs = {"resume=--from"}});
+  write("yolov8n.pt", zip);
+  write("runs/train/weights/last.pt", "PK");
+  EXPECT_EQ(restart(), "t");
+}
+
+TEST_F(Resuming, AConfigFileNamesThePlace) {
+  write("c.yaml", "output_dir: mine\n");
+  start("t --config c.yaml", {.knobs = {"resume=--from"}});
+  write("mine/ckpt_1.pt", zip);
+  write("theirs/ckpt_2.pt", zip);
+  EXPECT_EQ(restart(), "t --config c.yaml --from mine/ckpt_1.pt");
+}
+
+TEST_F(Resuming, AnOverwriteOptionIsNotRepeatedOnAResume) {
+  start("t --out o --overwrite --overwrite_cache", {.knobs = {"resume=--from"}});
+  EXPECT_EQ(restart(), "t --out o --overwrite --overwrite_cache");
+  write("o/ckpt_1.pt", zip);
+  EXPECT_EQ(restart(), "t --out o --overwrite_cache --from o/ckpt_1.pt");
+}
+
+TEST_F(Resuming, APresetsPromiseIsNotRepeatedOnceResultsCanChange) {
+  start("fairseq-train data", {.ranks = 2});
+  write("checkpoints/checkpoint_last.pt", zip);
+  restart();
+  EXPECT_EQ(launch.point.value().fidelity, "same samples");
+  request.changes_results = true;
+  restart();
+  EXPECT_LACKS(launch.resume, "same samples");
+  request.changes_results = false;
+  request.ranks = 1;
+  restart();
+  EXPECT_LACKS(launch.resume, "same samples");
 }
 
 TEST_F(Resuming, AnOutputFileIsNoCheckpoint) {
@@ -150,6 +349,21 @@ TEST_F(Resuming, EveryCutOfAKnownFormatIsATear) {
       EXPECT_EQ(find_tear(name, {}, 1, {}).has_value(), size < bytes.size()) << name << " at " << size;
     }
   }
+}
+
+TEST_F(Resuming, ALargeVocabularyIsCheckedAndAHugeFileIsNotRead) {
+  std::string text = R"({"vocab": {"first": 0)";
+  for (int word = 0; word < 150'000; ++word) text += fmt::format(R"(, "word{}": {})", word * 7919LL % 1'000'003, word);
+  write("tokenizer.json", text + "}}");
+  EXPECT_FALSE(find_tear("tokenizer.json", {}, 1, {}));
+  write("tokenizer.json", text + "}");
+  EXPECT_TRUE(find_tear("tokenizer.json", {}, 1, {}));
+
+  fs::resize_file("tokenizer.json", std::uint64_t{1} << 36);
+  EXPECT_TRUE(find_tear("tokenizer.json", {}, 1, {}));
+  write("a.safetensors", std::string("\0\0\0\0\10\0\0\0{", 9));
+  fs::resize_file("a.safetensors", std::uint64_t{1} << 36);
+  EXPECT_TRUE(find_tear("a.safetensors", {}, 1, {}));
 }
 
 TEST_F(Resuming, AnUnknownFormatIsTornIfMuchShorterThanTheOneBefore) {

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <functional>
 #include <sstream>
+#include <thread>
 
 #include "policies/decision/decide.h"
 #include "policies/decision/remedies.h"
@@ -23,8 +24,11 @@ namespace fs = std::filesystem;
 #define EXPECT_HAS(text, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, std::string(text))
 #define EXPECT_LACKS(text, part) EXPECT_PRED_FORMAT2(testing::IsNotSubstring, part, std::string(text))
 
-/// The smallest whole zip file, which is what torch.save writes.
-inline const std::string zip = std::string("PK\3\4 tensors PK\5\6") + std::string(18, '\0');
+/// The smallest whole zip file with this in it. That is the format which torch.save writes.
+inline std::string zip_of(const std::string& content) {
+  return "PK\3\4 " + content + " PK\5\6" + std::string(18, '\0');
+}
+inline const std::string zip = zip_of("tensors");
 
 /// Runs each test in a new working directory, and plays the run loop's part.
 class Scratch : public testing::Test {
@@ -32,11 +36,12 @@ class Scratch : public testing::Test {
   void SetUp() override { fs::current_path(root); }
   void TearDown() override { fs::current_path(home); }
 
-  /// Each file is a second newer than the last.
+  /// Each file is newer than the last, though the kernel's clock for files moves only every few milliseconds.
   void write(const fs::path& file, const std::string& text) {
     fs::create_directories(fs::absolute(file).parent_path());
-    std::ofstream(file, std::ios::binary) << text;
-    fs::last_write_time(file, fs::file_time_type::clock::now() + std::chrono::seconds(++writes));
+    while (std::ofstream(file, std::ios::binary) << text << std::flush && fs::last_write_time(file) <= last_write)
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+    last_write = fs::last_write_time(file);
   }
 
   static std::string read(const fs::path& file) { return (std::ostringstream() << std::ifstream(file).rdbuf()).str(); }
@@ -65,10 +70,18 @@ class Scratch : public testing::Test {
   std::string restart() {
     ++request.attempt;
     launch = wrapped->prepare(request);
+    if (launch.unrecorded) request.saves.add(*launch.unrecorded);
+    request.saves.begin_attempt(request.attempt, launch.baseline, launch.kept);
     std::string command = fmt::format("{}", fmt::join(launch.command, " "));
     const std::string prefix = root.string() + "/";
     while (command.find(prefix) != std::string::npos) command.erase(command.find(prefix), prefix.size());
     return command;
+  }
+
+  AttemptResult end_attempt() {
+    AttemptResult result = wrapped->end_attempt(request, {});
+    if (result.saves) request.saves.add(*result.saves);
+    return result;
   }
 
   std::string remedy(Role role) {
@@ -81,7 +94,7 @@ class Scratch : public testing::Test {
   fs::path home = fs::current_path();
   TemporaryFolder temporary;
   fs::path root = temporary.path();
-  int writes = 0;
+  fs::file_time_type last_write = fs::file_time_type::min();
   int runs = 0;
   std::optional<WrappedCommand> wrapped;
   LaunchRequest request;

@@ -59,7 +59,7 @@ Framework megatron() {
     }
     if (trainer.is_on("--no-save-optim")) warn_of_unsaved_optimizer(attempt, "--no-save-optim");
     // Left alone, it loads the one that its tracker file names.
-    if (attempt.checkpoint && attempt.checkpoint->step && !attempt.request.rejected.empty()) {
+    if (attempt.checkpoint && attempt.checkpoint->step && !attempt.request.saves.rejected.empty()) {
       attempt.rewrite.set("--ckpt-step", std::to_string(*attempt.checkpoint->step));
     }
   };

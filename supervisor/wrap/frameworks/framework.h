@@ -18,6 +18,7 @@ struct Preparation {
   std::vector<Knob> knobs;  ///< The trainer's, with their values for this attempt.
   std::int64_t ranks = 1;   ///< On this node, however they are started.
   bool batch_changed = false;
+  bool changes_results = false;  ///< Its settings, or an earlier attempt's, are not known to keep the recipe.
   std::optional<OwnCheckpoint> checkpoint;
   std::string checkpoint_argument;                  ///< What the resume knob will be given.
   std::optional<std::filesystem::path> from_given;  ///< With no checkpoint, the one that the command names.

@@ -65,11 +65,11 @@ void set_saved_configs_aside(const Preparation& attempt) {
   const bool fixed_version = !settings_ending(trainer, "version").empty() || trainer.source_has("version=");
   std::vector<std::string> places;
   for (const auto& folder : log_folders(trainer)) places.push_back(trainer.locate(folder).string() + "/**/config.yaml");
-  const auto began = describe_candidate(attempt.request.run_dir / "wrap" / "began").modified;
-  for (const auto& config : search(places, attempt.request.run_dir)) {
+  const auto began = attempt.request.saves.run_began;
+  for (const auto& config : search(places, {.skipped = attempt.request.run_dir}).candidates) {
     std::string heading;
     std::getline(std::ifstream(config.path), heading);
-    const bool saved_by_this_run = began > 0 && config.modified >= began && heading.starts_with("# ") &&
+    const bool saved_by_this_run = config.modified > began && heading.starts_with("# ") &&
                                    heading.find("lightning") != std::string::npos && !spelling_of(trainer, config.path);
     if (!saved_by_this_run || (!fixed_version && config.path.parent_path().filename().string().starts_with("version_")))
       continue;

@@ -1,68 +1,24 @@
 #include "supervisor/wrap/resume/search.h"
 
 #include <fnmatch.h>
-#include <re2/re2.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <deque>
-#include <functional>
+#include <limits>
+#include <map>
+#include <queue>
 #include <set>
 
-#include "policies/knobs/spelling.h"
 #include "supervisor/wrap/resume/integrity.h"
 
 namespace supervise::supervisor {
 namespace {
 
 namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
 
-/// A data set may lie beside the checkpoints, so a search is bounded.
-constexpr int deepest = 5;
-constexpr int most_entries_in_a_folder = 5'000;
-constexpr int most_entries = 50'000;
-
-bool matches(const std::string& name, const RE2& pattern) { return RE2::PartialMatch(name, pattern); }
-
-Likeness likeness_of(const fs::path& path, bool is_folder) {
-  static const RE2 unfinished(R"((^|[._-])(tmp|temp|part|partial|lock|done|bak|incomplete)([._-]|$))");
-  static const RE2 numbered_folder(
-      R"(^((checkpoint|ckpt|chkpt|snapshot|(global_?)?step|epoch|iter(ation)?|state)[a-z_=-]*)?\d+(\.ckpt)?$|\.ckpt$)");
-  static const RE2 other_state(
-      R"(optim|sched|rng|scaler|cache|dataset|vocab|token|embed|feature|predict|args|config|metric|event)");
-  static const RE2 tensors(R"(\.(pt|pth|ckpt|chkpt|pth\.tar|safetensors|pkl|pickle|npz|h5|keras|msgpack)$)");
-  static const RE2 plain(R"(^[^.]*(\.\d+)?(\.(json|txt|bin|dat|npy|state|tar))?$)");
-  static const RE2 named(R"(checkpoint|ckpt|chkpt|snapshot|(^|[_-])(last|latest|state|step|epoch|iter)([^a-z]|$))");
-  static const RE2 numbered_or_checkpoint(R"(\d|ckpt|checkpoint)");
-  static const RE2 doubtful(R"(best|(^|[_-])ema([^a-z]|$)|^(latest|checkpoint)$|^latest.*\.txt$)");
-
-  const std::string name = policies::lower_case(path.filename().string());
-  if (matches(name, unfinished)) return Likeness::none;
-  if (is_folder) return matches(name, numbered_folder) ? Likeness::named : Likeness::none;
-  const bool has_tensors = matches(name, tensors);
-  const bool is_named = matches(name, named) && (has_tensors || matches(name, plain));
-  if ((!has_tensors && !is_named) || matches(name, other_state)) return Likeness::none;
-  std::error_code ignored;
-  if (matches(name, doubtful) || fs::is_symlink(path, ignored)) return Likeness::doubtful;
-  // state.json beside real tensors is only a note on them.
-  if (!has_tensors) return matches(name, numbered_or_checkpoint) ? Likeness::tensors : Likeness::doubtful;
-  return is_named ? Likeness::named : Likeness::tensors;
-}
-
-std::int64_t modified(const fs::path& path) {
-  struct stat status{};
-  return ::stat(path.c_str(), &status) == 0 ? status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec : 0;
-}
-
-void read_number(Candidate& candidate) {
-  static const RE2 step(R"((?:(?:step|iter|iteration|update)s?[_=-]?|^checkpoint-)(\d{1,18}))");
-  static const RE2 lone(R"(\D*(\d{1,18})\D*)");
-  std::string name = policies::lower_case(candidate.path.filename().string());
-  if (name.ends_with(".h5")) name.pop_back();
-  std::int64_t number = 0;
-  candidate.number_is_step = RE2::PartialMatch(name, step, &number);
-  if (candidate.number_is_step || RE2::FullMatch(name, lone, &number)) candidate.number = number;
-}
+/// On a busy machine, time may run out before any work has been done.
+constexpr int min_entries_searched = 2'000;
+constexpr std::size_t max_entries_sampled = 200;
 
 bool is_run_directory(const fs::path& folder) {
   std::error_code ignored;
@@ -78,85 +34,227 @@ bool is_skipped(const fs::path& folder, const fs::path& skipped) {
          (ours.contains(folder.filename()) && is_run_directory(folder.parent_path()));
 }
 
-/// Breadth first, so that what is cut off is deep.
-void walk(const fs::path& root, const fs::path& skipped, const std::function<Likeness(const fs::path&, bool)>& judge,
-          std::vector<Candidate>& found) {
-  std::deque<std::pair<fs::path, int>> folders{{root, 1}};
-  for (int seen = 0; !folders.empty() && seen < most_entries; folders.pop_front()) {
-    const auto [folder, depth] = folders.front();
-    std::error_code error;
-    const int last = seen + most_entries_in_a_folder;
-    for (fs::directory_iterator entry(folder, error), end; entry != end && ++seen < last; entry.increment(error)) {
-      if (entry->path().filename().string().starts_with('.')) continue;
-      const bool is_folder = entry->is_directory(error);
-      if (is_folder && is_skipped(entry->path(), skipped)) continue;
-      if (const Likeness likeness = judge(entry->path(), is_folder); likeness != Likeness::none) {
-        found.push_back(describe_candidate(entry->path()));
-        found.back().likeness = likeness;
-      } else if (is_folder && depth < deepest && !entry->is_symlink(error)) {
-        folders.emplace_back(entry->path(), depth + 1);
+/// On a cluster, `checkpoints` is often a link to a scratch disk. Other links lead to data, or to what is found anyway.
+bool is_link_to_output(const fs::path& link) {
+  static const std::set<std::string> names{"checkpoints", "ckpt",    "ckpts",   "logs", "out",
+                                           "output",      "outputs", "results", "runs", "saves"};
+  std::error_code ignored;
+  const fs::path target = fs::relative(link, link.parent_path().empty() ? "." : link.parent_path(), ignored);
+  return names.contains(link.filename()) && target.native().starts_with("../");
+}
+
+Likeness judge_by_name(const fs::path& path, bool is_folder) {
+  const std::string name = path.filename().string();
+  if (!is_folder) return likeness_of_file(name);
+  if (!may_name_checkpoint_folder(name)) return Likeness::none;
+  std::vector<std::string> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(path, error), end; entry != end && entries.size() < max_entries_sampled;
+       entry.increment(error)) {
+    entries.push_back(entry->path().filename().string());
+  }
+  return likeness_of_folder(name, entries);
+}
+
+/// Makes one candidate of files whose names differ only in a rank.
+void join_shards(std::vector<Candidate>& candidates) {
+  std::ranges::sort(candidates, {}, &Candidate::path);
+  std::vector<Candidate> joined;
+  std::map<fs::path, std::size_t> first_shards;
+  for (Candidate& candidate : candidates) {
+    if (const auto name = candidate.is_folder ? std::nullopt : without_rank(candidate.path.filename().string())) {
+      const auto [first, is_first] = first_shards.emplace(candidate.folder() / *name, joined.size());
+      if (!is_first) {
+        Candidate& whole = joined[first->second];
+        whole.shards.push_back(candidate.path);
+        whole.modified = std::max(whole.modified, candidate.modified);
+        whole.size += candidate.size;
+        continue;
+      }
+    }
+    joined.push_back(std::move(candidate));
+  }
+  candidates = std::move(joined);
+}
+
+class Search {
+ public:
+  explicit Search(const SearchOptions& options) : skipped_(options.skipped), deadline_(Clock::now() + options.time) {
+    for (const SavedCheckpoint& saved : options.known) {
+      fs::path folder = saved.path.parent_path();
+      while (known_folders_.insert(folder.empty() ? "." : folder).second) folder = folder.parent_path();
+    }
+  }
+
+  void add_place(const std::string& place) {
+    std::error_code ignored;
+    if (const auto stars = place.find("/**/"); stars != std::string::npos)
+      return walk(place.substr(0, stars), place.substr(stars + 4));
+    if (fs::is_directory(place, ignored)) return walk(place, "");
+    // A folder that exists is meant as it stands, though its name may have brackets in it.
+    const fs::path folder = fs::path(place).parent_path();
+    const bool literal = !folder.empty() && fs::is_directory(folder, ignored);
+    for (const auto& path :
+         glob(literal ? escape_for_glob(folder.string()) / fs::path(place).filename() : fs::path(place))) {
+      if (place.ends_with('/') && !fs::is_directory(path, ignored)) continue;
+      const auto extension = path.extension();
+      if (extension != ".tmp" && extension != ".done" && extension != ".partial") add(path, Likeness::named, {});
+    }
+  }
+
+  Found finish() {
+    join_shards(found_.candidates);
+    return std::move(found_);
+  }
+
+ private:
+  void add(const fs::path& path, Likeness likeness, const fs::path& subfolder) {
+    if (!seen_.insert(fs::absolute(path).lexically_normal()).second) return;
+    Candidate& candidate = found_.candidates.emplace_back(describe_candidate(path));
+    candidate.likeness = likeness;
+    candidate.subfolder = subfolder;
+  }
+
+  bool out_of_time() {
+    found_.cut_short |= ++entries_ > min_entries_searched && Clock::now() > deadline_;
+    return found_.cut_short;
+  }
+
+  /// With no pattern, names are judged by how much they look like a checkpoint's.
+  void walk(const fs::path& root, const std::string& pattern) {
+    constexpr FileTime first = std::numeric_limits<FileTime>::max();
+    std::priority_queue<std::pair<FileTime, fs::path>> subfolders;
+    for (subfolders.emplace(first, fs::path()); !subfolders.empty();) {
+      const fs::path subfolder = subfolders.top().second;
+      subfolders.pop();
+      const fs::path folder = normal(root / subfolder);
+      const bool is_known = known_folders_.contains(folder);
+      if (!is_known && out_of_time()) continue;
+      std::error_code error;
+      for (fs::directory_iterator entry(folder, error), end; entry != end && (is_known || !out_of_time());
+           entry.increment(error)) {
+        const fs::path& path = entry->path();
+        if (path.filename().string().starts_with('.')) continue;
+        const bool is_folder = entry->is_directory(error);
+        if (is_folder && is_skipped(path, skipped_)) continue;
+        if (pattern.empty() ? visit(*entry, is_folder, subfolder) : visit(path, pattern, subfolder)) continue;
+        if (!is_folder || (entry->is_symlink(error) && !(subfolder.empty() && is_link_to_output(path)))) continue;
+        subfolders.emplace(inspect(path).value_or(FileInfo{}).modified, subfolder / path.filename());
       }
     }
   }
-}
 
-void search_place(const std::string& place, const fs::path& skipped, std::vector<Candidate>& found) {
-  std::error_code ignored;
-  if (const auto stars = place.find("/**/"); stars != std::string::npos) {
-    const std::string pattern = place.substr(stars + 4);
-    const auto judge = [&](const fs::path& path, bool) {
-      return fnmatch(pattern.c_str(), path.filename().c_str(), 0) == 0 ? Likeness::named : Likeness::none;
-    };
-    return walk(place.substr(0, stars), skipped, judge, found);
+  /// Both return whether it is a candidate.
+  bool visit(const fs::path& path, const std::string& pattern, const fs::path& subfolder) {
+    const bool matches = fnmatch(pattern.c_str(), path.filename().c_str(), 0) == 0;
+    if (matches) add(path, Likeness::named, subfolder);
+    return matches;
   }
-  if (fs::is_directory(place, ignored)) return walk(place, skipped, likeness_of, found);
-  // A folder that exists is meant as it stands, though its name may have brackets in it.
-  const fs::path folder = fs::path(place).parent_path();
-  const bool literal = !folder.empty() && fs::is_directory(folder, ignored);
-  for (const auto& path :
-       glob(literal ? escape_for_glob(folder.string()) / fs::path(place).filename() : fs::path(place))) {
-    if (place.ends_with('/') && !fs::is_directory(path, ignored)) continue;
-    const auto extension = path.extension();
-    if (extension != ".tmp" && extension != ".done" && extension != ".partial")
-      found.push_back(describe_candidate(path));
+
+  bool visit(const fs::directory_entry& entry, bool is_folder, const fs::path& subfolder) {
+    // torch.distributed.checkpoint writes a folder, whatever its name.
+    if (entry.path().native().ends_with(".distcp")) {
+      add(entry.path().parent_path(), Likeness::named, subfolder.parent_path());
+      return true;
+    }
+    Likeness likeness = judge_by_name(entry.path(), is_folder);
+    if (likeness == Likeness::none) return false;
+    std::error_code ignored;
+    if (entry.is_symlink(ignored)) likeness = std::min(likeness, Likeness::doubtful);
+    if (names_side_folder(subfolder.filename().string()))
+      likeness = likeness == Likeness::tensors ? Likeness::part : std::min(likeness, Likeness::doubtful);
+    add(entry.path(), likeness, subfolder);
+    return true;
+  }
+
+  static fs::path normal(const fs::path& folder) {
+    const fs::path path = folder.lexically_normal();
+    return path.has_filename() ? path : path.parent_path();
+  }
+
+  fs::path skipped_;
+  Clock::time_point deadline_;
+  std::set<fs::path> known_folders_;
+  std::set<fs::path> seen_;
+  std::int64_t entries_ = 0;
+  Found found_;
+};
+
+/// `model_200.pt` beside `ckpt_200.pt` is only its weights. But a series that is as large, and has been saved twice
+/// since, is what the trainer really saves.
+void promote_live_series(std::map<std::string, std::vector<Candidate>>& all_series) {
+  const Candidate* named = nullptr;
+  for (const auto& [name, series] : all_series) {
+    const Candidate& newest = series.front();
+    if (newest.likeness == Likeness::named && (named == nullptr || newest.written() > named->written()))
+      named = &newest;
+  }
+  for (auto& [name, series] : all_series) {
+    if (named == nullptr || series.size() < 2 || series[1].likeness != Likeness::tensors) continue;
+    if (series[1].written() <= named->written() || series[1].size < named->size / 4 * 3) continue;
+    for (Candidate& member : series) member.likeness = Likeness::named;
   }
 }
 
 }  // namespace
 
+std::vector<fs::path> Candidate::entries() const {
+  std::vector<fs::path> all{path};
+  all.insert(all.end(), shards.begin(), shards.end());
+  return all;
+}
+
+std::vector<FileInfo> Candidate::files() const {
+  std::vector<FileInfo> all;
+  for (const fs::path& entry : entries()) std::ranges::move(files_in(entry), std::back_inserter(all));
+  return all;
+}
+
 Candidate describe_candidate(const fs::path& path) {
   std::error_code error;
   Candidate candidate{.path = path.lexically_normal(), .is_folder = fs::is_directory(path, error)};
   if (!candidate.path.has_filename()) candidate.path = candidate.path.parent_path();
-  for (fs::directory_iterator entry(path, error), end; entry != end; entry.increment(error)) {
-    candidate.modified = std::max(candidate.modified, modified(entry->path()));
+  for (const FileInfo& file : candidate.files()) {
+    candidate.modified = std::max(candidate.modified, file.modified);
+    candidate.size += file.size;
   }
-  if (candidate.modified == 0) candidate.modified = modified(path);
-  read_number(candidate);
-  candidate.family = candidate.path.string();
-  std::erase_if(candidate.family, [](char letter) { return letter >= '0' && letter <= '9'; });
+  if (candidate.modified == 0) candidate.modified = inspect(path).value_or(FileInfo{}).modified;
+  candidate.counter = counter_in(candidate.path.filename().string());
+  candidate.series = (candidate.folder() / shape_of(candidate.path.filename())).string();
   return candidate;
 }
 
-std::vector<Candidate> search(const std::vector<std::string>& places, const fs::path& skipped) {
-  std::vector<Candidate> found;
-  for (const auto& place : places) search_place(place, skipped, found);
-  std::set<fs::path> seen;
-  std::erase_if(found, [&](const Candidate& candidate) { return !seen.insert(fs::absolute(candidate.path)).second; });
-  return found;
+Found search(const std::vector<std::string>& places, const SearchOptions& options) {
+  Search search(options);
+  for (const auto& place : places) search.add_place(place);
+  return search.finish();
 }
 
-void rank_candidates(std::vector<Candidate>& candidates) {
-  if (candidates.empty()) return;
-  const Likeness best = std::ranges::max(candidates, {}, &Candidate::likeness).likeness;
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.likeness != best; });
-  const bool by_number = std::ranges::all_of(candidates, [&](const Candidate& candidate) {
-    return candidate.number && candidate.family == candidates.front().family;
-  });
-  std::ranges::sort(candidates, std::greater(), [&](const Candidate& candidate) {
-    return std::tuple(by_number ? candidate.number : std::nullopt, candidate.modified, candidate.number,
-                      candidate.path);
-  });
+void sort_best_first(std::vector<Candidate>& candidates) {
+  std::map<std::string, std::vector<Candidate>> all_series;
+  for (Candidate& candidate : candidates) all_series[candidate.series].push_back(std::move(candidate));
+  for (auto& [name, series] : all_series) {
+    const bool counted = std::ranges::all_of(series, [](const Candidate& each) { return each.counter.has_value(); });
+    std::ranges::sort(series, std::greater(), [&](const Candidate& each) {
+      return std::tuple(counted ? each.counter->value : 0, each.written(), std::string_view(each.path.native()));
+    });
+    const Likeness best = std::ranges::max_element(series, {}, &Candidate::likeness)->likeness;
+    for (Candidate& member : series) member.likeness = best;
+  }
+  promote_live_series(all_series);
+
+  // No member may pass one that is ahead of it in its series, even if it was written later.
+  std::vector<std::pair<std::pair<Likeness, FileTime>, Candidate*>> ranked;
+  for (auto& [name, series] : all_series) {
+    FileTime time = std::numeric_limits<FileTime>::max();
+    for (Candidate& member : series) {
+      time = std::min(time, member.written());
+      ranked.push_back({{member.likeness, time}, &member});
+    }
+  }
+  std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
+  candidates.clear();
+  for (const auto& entry : ranked) candidates.push_back(std::move(*entry.second));
 }
 
 }  // namespace supervise::supervisor

@@ -1,0 +1,183 @@
+"""Whose checkpoint a wrapped trainer resumes from, and that no restart destroys one."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+from harness import SUPERVISE, TOY, wait_for
+
+KNOB = "--knob", "resume=--resume"
+SAVE = 'save() { mkdir -p "$(dirname $1)"; echo "{\\"step\\": $2}" > $1; }\n'
+
+
+def script(box, text):
+    (box.path / "t.sh").write_text(SAVE + 'echo "START $*"\n' + text)
+    return "--", "sh", "t.sh", "--output_dir", "out"
+
+
+def resumes(box):
+    return [(event["resume"]["from"], event["resume"]["path"]) for event in box.events("attempt")]
+
+
+def save(file, step):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps({"step": step}))
+
+
+@pytest.mark.parametrize("flags", [["--run-dir", "run", "--fresh"], []], ids=["fresh", "after a finished run"])
+def test_a_new_run_is_not_given_the_old_runs_checkpoint(box, flags):
+    command = script(box, "save out/ckpt_10.json 10")
+    for _ in range(2):
+        assert box.tool(*flags, *KNOB, *command).out == "START --output_dir out\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "option"),
+    [(["--run-dir", "run", "--fresh"], []), (["--run-dir", "run", "--fresh"], ["--resume"]), ([], ["--resume"])],
+)
+def test_a_new_run_starts_over_where_the_trainer_would_find_the_old_one(box, flags, option):
+    command = script(box, 'echo "found $(ls out | wc -l)"; save out/ckpt_1.json 1; save out/ckpt_2.json $$')
+    (box.path / "out").mkdir()
+    box.tool(*flags, *command, *option)
+    old = (box.path / "out/ckpt_2.json").read_text()
+    assert "found 0" in box.tool(*flags, *command, *option).out
+    assert [file.read_text() for file in box.path.glob("out/.set-aside/run-*/ckpt_2.json")] == [old]
+
+
+def test_a_first_run_leaves_checkpoints_that_it_knows_nothing_of_and_warns(box):
+    save(box.path / "out/ckpt_9.json", 9)
+    job = box.supervise("--fresh", *script(box, "ls out"), "--resume").ends()
+    assert "ckpt_9.json" in job.out
+    assert "the trainer may resume from it by itself" in job.err
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("move", [shutil.move, lambda old, new: subprocess.run(["cp", "-r", old, new], check=True)])
+def test_the_runs_checkpoint_survives_its_supervisor_and_a_move_of_the_project(box, ending, move):
+    old, new = box.path / "old", box.path / "new"
+    save(old / "out/ckpt_9000.json", 9000)
+    command = script(box, "[ -e k ] && exit; touch k; save out/ckpt_10.json 10; echo saved; sleep 600")
+    shutil.move(box.path / "t.sh", old)
+    job = box.supervise(*KNOB, *command, cwd=old)
+    job.until_printed("saved")
+    job.send(ending)
+    job.ends(None)
+    move(old, new)
+    assert f"--resume {new}/out/ckpt_10.json" in box.supervise(*KNOB, *command, cwd=new).ends().out
+
+
+def test_what_was_written_well_after_the_supervisor_died_is_not_the_runs(box):
+    command = script(box, "[ -e k ] && exit; touch k; save out/ckpt_10.json 10; echo saved; sleep 600")
+    job = box.supervise(*KNOB, *command)
+    job.until_printed("saved")
+    job.send(signal.SIGKILL)
+    job.ends(None)
+    theirs = box.path / "out/ckpt_90.json"
+    died = max(file.stat().st_mtime for file in box.run_dir.iterdir())
+    wait_for(lambda: save(theirs, 90) or theirs.stat().st_mtime > died + 3.1)
+    box.supervise(*KNOB, *command).ends()
+    assert resumes(box)[-1] == ("checkpoint", "out/ckpt_10.json")
+
+
+def test_ambiguous_checkpoints_stop_the_run_and_the_knob_that_is_shown_settles_it(box):
+    command = script(box, "[ -e k ] && exit; touch k; save out/A/ckpt_2.json 2; save out/B/ckpt_8.json 8; kill -9 $$")
+    job = box.supervise(*KNOB, *command).ends(125)
+    assert len(box.events("attempt")) == 1
+    [knob] = re.findall(r"--knob (\S+out/A)\b", job.err)
+    box.supervise("--knob", knob, *command).ends()
+    assert resumes(box)[-1] == ("checkpoint", "out/A/ckpt_2.json")
+
+
+def test_saving_the_same_checkpoint_again_does_not_escape_max_restarts(box):
+    box.supervise("--max-restarts", 2, *KNOB, *script(box, "save out/ckpt_3.json $$; kill -9 $$")).ends(137)
+    assert [failure["made_progress"] for failure in box.events("failure")] == [True, False, False]
+
+
+def test_a_restart_from_zero_keeps_what_an_overwrite_option_wipes(box):
+    text = (
+        "rm -rf out; [ -e k ] && { save out/last_ckpt.json 1; exit; }; touch k; save out/last_ckpt.json 90; kill -9 $$"
+    )
+    job = box.supervise(*script(box, text), "--overwrite").ends()
+    [copy] = box.events("attempt")[1]["kept"]
+    assert json.loads((box.run_dir / copy["path"]).read_text()) == {"step": 90}
+    assert f"run/{copy['path']}" in job.err
+    assert resumes(box) == [("zero", None)] * 2
+
+
+UNREADABLE = "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory"
+
+
+def test_a_rollback_that_meets_the_same_error_puts_everything_back(box):
+    text = f"""
+echo "sees $(ls out | wc -l)"
+[ -e broken ] && {{ echo "{UNREADABLE}"; exit 1; }}
+[ -e out/ckpt_3.json ] && exit
+for step in 1 2 3; do save out/ckpt_$step.json $step; done; touch broken; kill -9 $$"""
+    command = (*script(box, text), "--resume")
+    assert re.findall(r"sees (\d)", box.supervise(*command).ends(1).out) == ["0", "3", "2"]
+    assert sorted(os.listdir(box.path / "out")) == ["ckpt_1.json", "ckpt_2.json", "ckpt_3.json"]
+    (box.path / "broken").unlink()
+    box.supervise(*command).ends()
+    assert resumes(box)[-1] == ("checkpoint", "out/ckpt_3.json")
+
+
+def on_a_small_disk(box, *arguments):
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True, check=False).returncode != 0:
+        pytest.skip("mounting a small file system needs a user namespace")
+    (box.path / "disk").mkdir()
+    mounted = 'mount -t tmpfs -o size=2m tmpfs disk && exec "$@"'
+    command = "unshare", "-rm", "sh", "-c", mounted, "sh", SUPERVISE, "--run-dir", "disk/run", *arguments
+    return box.start(*command, env={"TMPDIR": str(box.path)})
+
+
+def test_a_full_run_directory_does_not_prevent_a_resume(box):
+    (box.path / "c.json").write_text('{"resume": null}')
+    text = '[ -e k ] && exec cat "$3"; touch k; save out/ckpt_1.json 1; cat /dev/zero > disk/fill; kill -9 $$'
+    job = on_a_small_disk(box, "--knob", "resume=c.json:resume", *script(box, text), "c.json").ends()
+    assert f"{box.path}/out/ckpt_1.json" in job.out
+
+
+def test_with_no_room_for_a_copy_there_is_no_restart_from_zero(box):
+    job = on_a_small_disk(box, *script(box, "mkdir out; head -c 3000000 /dev/zero > out/last.pt; kill -9 $$")).ends(125)
+    assert job.out.count("START") == 1
+    assert "No space left on device" in job.err
+
+
+def test_a_run_directory_with_a_list_of_passed_over_checkpoints_resumes_its_own(box):
+    """The files are as versions with no `saved` event left them."""
+    earlier, own, rejected = (box.path / f"out/ckpt_{step}.json" for step in (900, 10, 20))
+    began = time.time() - 100
+    for file, age in (earlier, -50), (own, 10), (rejected, 20):
+        save(file, age)
+        os.utime(file, (began, began + age))
+    (box.run_dir / "wrap").mkdir(parents=True)
+    lines = (
+        f"{kind} {file.stat().st_mtime_ns} {file}\n" for kind, file in [("earlier", earlier), ("rejected", rejected)]
+    )
+    (box.run_dir / "wrap/passed-over").write_text("".join(lines))
+    events = [
+        {"event": "started", "version": 1, "required": [], "run_id": "a", "command": ["sh"], "knobs": []},
+        {"event": "attempt", "attempt": 1, "ranks": None, "own_checkpoint": None},
+        {"event": "stopping", "signal": 15},
+        {"event": "ended", "state": "stopped", "exit_code": 75, "step": None, "reason": ""},
+    ]
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(began))
+    (box.run_dir / "events.jsonl").write_text("".join(json.dumps({"time": stamp} | event) + "\n" for event in events))
+    for _ in range(2):
+        assert f"--resume {own}" in box.supervise(*KNOB, *script(box, "")).ends().out
+        (box.run_dir / "wrap/passed-over").unlink(missing_ok=True)
+
+
+def test_each_run_says_once_what_a_failure_would_cost(box):
+    def outlook(*arguments):
+        [line] = re.findall("a failure would cost (.*)", box.supervise("--fresh", *arguments).ends().err)
+        return line
+
+    assert "from zero" in outlook(*script(box, ""))
+    assert "last checkpoint in out" in outlook(*KNOB, *script(box, "[ -e k ] || { touch k; kill -9 $$; }"))
+    assert "every 5 steps" in outlook("--checkpoint-every", 5, "--", TOY, "steps=20", "pace=0")
