@@ -90,7 +90,7 @@ std::vector<Declaration> find_declarations(std::string_view source) {
   static const RE2 flag(R"(--?[A-Za-z][\w.-]*)");
   std::vector<Declaration> found;
   for (re2::StringPiece rest(source.data(), source.size()); RE2::FindAndConsume(&rest, opening);) {
-    const std::string_view text(rest.data(), std::min(rest.size(), max_call_bytes));
+    const std::string_view text = source.substr(source.size() - rest.size(), max_call_bytes);
     const Call call = read_call(text);
     rest.remove_prefix(call.size);
     Declaration declaration{.flags = {}, .text = std::string(text.substr(0, call.size))};

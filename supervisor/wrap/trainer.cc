@@ -139,7 +139,7 @@ std::optional<std::string> Trainer::unread_config() const {
     });
   };
   for (const auto& option : line_.options()) {
-    const std::string value = option.value.value_or("");
+    std::string value = option.value.value_or("");
     const std::string name = policies::plain_name(option.name);
     if (option.of_launcher || value.empty() || name.starts_with("deepspeed") || name.starts_with("fsdp")) continue;
     const bool is_config =

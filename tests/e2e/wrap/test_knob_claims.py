@@ -1,4 +1,4 @@
-"""After a real memory failure, a wrapped trainer gets the settings that it should, and is told no more than is known."""
+"""After a real memory failure, a wrapped trainer gets the right settings, and no more is claimed than is known."""
 
 import json
 import sys
