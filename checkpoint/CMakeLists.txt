@@ -29,6 +29,7 @@ supervise_library(checkpoint
   state/paths.cc
   state/share.cc
   state/strided.cc
+  state/upload.cc
   store/base.cc
   store/chunk_reader.cc
   store/commit.cc
@@ -43,7 +44,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(codec/hash_avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")
 endif()
 target_link_libraries(supervise_checkpoint
-  PRIVATE PkgConfig::hwy PkgConfig::xxhash PkgConfig::zstd Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE PkgConfig::hwy PkgConfig::xxhash zstd_archive Threads::Threads ${CMAKE_DL_LIBS})
 
 # HDF5 is loaded on first use, by its soname. See hdf5/symbols.h.
 set(hdf5_library ${hdf5_LINK_LIBRARIES})

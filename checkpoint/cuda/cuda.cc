@@ -38,7 +38,12 @@ void Copies::wait() {
 Pinned::Pinned(int device, std::span<std::byte> memory) : device_(device) {
   constexpr unsigned for_every_device = 1;
   const auto pin = [&](Driver& driver) { return driver.register_host(memory.data(), memory.size(), for_every_device); };
-  if (try_on_device(device, pin)) memory_ = memory.data();
+  try {
+    on_device(device, pin);
+    memory_ = memory.data();
+  } catch (const std::runtime_error& error) {
+    warn_of_slowdown("memory for snapshots cannot be pinned, so copies to and from the GPU are slower", error);
+  }
 }
 
 Pinned::~Pinned() {

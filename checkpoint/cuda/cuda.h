@@ -31,7 +31,7 @@ class Copies {
 };
 
 /// Host memory that GPUs can write to directly, which is several times faster. If the driver refuses, copies are
-/// slower.
+/// slower, and a warning says so.
 class Pinned {
  public:
   Pinned(int device, std::span<std::byte> memory);

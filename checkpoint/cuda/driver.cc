@@ -1,5 +1,6 @@
 #include "checkpoint/cuda/driver.h"
 
+#include <cstdio>
 #include <string>
 
 #include "checkpoint/io/shared_library.h"
@@ -42,6 +43,10 @@ void Driver::check(Result result) const {
   const char* text = nullptr;
   error_string_(result, &text);
   throw std::runtime_error("CUDA error: " + (text != nullptr ? std::string(text) : std::to_string(result)));
+}
+
+void warn_of_slowdown(const char* consequence, const std::exception& cause) {
+  std::fprintf(stderr, "supervise: warning: %s (%s)\n", consequence, cause.what());
 }
 
 Handle Driver::primary_context(int ordinal) {

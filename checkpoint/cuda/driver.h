@@ -13,6 +13,8 @@ using Result = int;
 using Handle = void*;
 using DeviceAddress = std::uint64_t;
 
+constexpr int relaxed_capture_mode = 2;
+
 class Driver {
  public:
   /// Throws std::runtime_error if there is none.
@@ -50,11 +52,17 @@ class Driver {
 };
 
 /// Calls the driver with the device current, and then leaves the thread as it was.
+///
+/// While the trainer captures a CUDA graph, a call such as pinning or waiting on any other thread ends the capture with
+/// an error, unless that thread is in relaxed capture mode.
 template <typename Call>
 void on_device(int device, const Call& call) {
   Driver& driver = Driver::get();
   driver.check(driver.push_context(driver.primary_context(device)));
+  int mode = relaxed_capture_mode;
+  driver.exchange_capture_mode(&mode);
   const Result result = call(driver);
+  driver.exchange_capture_mode(&mode);
   Handle popped = nullptr;
   driver.pop_context(&popped);
   driver.check(result);
@@ -70,6 +78,9 @@ bool try_on_device(int device, const Call& call) {
     return false;
   }
 }
+
+/// Tells the user on stderr of a failure that only costs speed.
+void warn_of_slowdown(const char* consequence, const std::exception& cause);
 
 inline DeviceAddress address_of(const std::byte* memory) { return reinterpret_cast<std::uintptr_t>(memory); }
 

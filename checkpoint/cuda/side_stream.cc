@@ -102,8 +102,8 @@ const SideStream* SideStream::of(int device) {
   const auto [entry, is_new] = known.try_emplace(device);
   try {
     if (is_new) entry->second = SideStream(device);
-  } catch (const std::runtime_error&) {
-    return nullptr;
+  } catch (const std::runtime_error& error) {
+    warn_of_slowdown("the GPU's checksum kernel cannot be set up, so snapshots do not overlap training", error);
   }
   return entry->second ? &*entry->second : nullptr;
 }
@@ -129,9 +129,6 @@ std::vector<std::uint64_t> SideStream::checksums(const std::vector<Bytes>& range
 }
 
 void SideStream::to_host(Bytes from, std::byte* to) const {
-  // Otherwise a wait on this thread would spoil a CUDA graph that the trainer is capturing.
-  int relaxed = 2;
-  on_device(device_, [&](Driver& driver) { return driver.exchange_capture_mode(&relaxed); });
   Copies copies;
   copies.to_host({device_, stream_}, from.data(), {to, from.size()});
   copies.wait();

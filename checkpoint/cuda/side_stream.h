@@ -15,7 +15,7 @@ class SideStream {
  public:
   static constexpr std::size_t most_checksums = 8192;
 
-  /// It lasts as long as the process. Null if the device refuses a stream, a little memory or the kernel.
+  /// It lasts as long as the process. Null, with one warning, if the device refuses a stream, memory or the kernel.
   static const SideStream* of(int device);
 
   /// The checksum() of each range of device memory, after the work on the trainer's `stream`. It waits for them.

@@ -7,6 +7,7 @@
 #include "checkpoint/state/paths.h"
 #include "checkpoint/state/snapshot.h"
 #include "checkpoint/state/strided.h"
+#include "checkpoint/state/upload.h"
 
 namespace supervise::checkpoint {
 namespace {
@@ -37,11 +38,13 @@ std::vector<std::vector<std::size_t>> saved_by(const Catalog& catalog, int rank)
 /// Serves one tracked name's `load`.
 class Reader final : public StateReader {
  public:
-  Reader(const Snapshot& snapshot, Place place, ThreadPool& pool, std::string tracked, std::vector<std::size_t> values)
+  Reader(const Snapshot& snapshot, Place place, ThreadPool& pool, Uploader& uploader, std::string tracked,
+         std::vector<std::size_t> values)
       : snapshot_(snapshot),
         catalog_(snapshot.catalog()),
         place_(place),
         pool_(pool),
+        uploader_(uploader),
         tracked_(std::move(tracked)),
         values_(std::move(values)),
         unread_(values_.size(), true),
@@ -135,6 +138,7 @@ class Reader final : public StateReader {
 
   void fill(std::size_t index, const Strided& memory) {
     if (const auto twin = catalog_.values[index].tied) index = *twin;
+    if (memory.cuda()) return uploader_.upload(snapshot_, index, memory, pool_);
     const auto read_chunk = [&](std::size_t chunk, std::size_t lane) {
       const Part part = catalog_.part(index, chunk);
       if (memory.plain()) return snapshot_.read(part, {memory.data() + part.offset, part.size});
@@ -151,6 +155,7 @@ class Reader final : public StateReader {
   const Catalog& catalog_;
   Place place_;
   ThreadPool& pool_;
+  Uploader& uploader_;
   std::string tracked_;
   std::vector<std::size_t> values_;
   std::vector<bool> unread_;
@@ -187,9 +192,10 @@ void load(Snapshot& snapshot, Place place, const std::vector<Tracked>& tracked) 
   const auto& names = snapshot.catalog().tracked;
   const auto groups = saved_by(snapshot.catalog(), place.ranks == snapshot.info().ranks ? place.rank : 0);
   ThreadPool pool(place.ranks);
+  Uploader uploader;
   for (const auto& [name, state] : tracked) {
     const auto group = static_cast<std::size_t>(std::find(names.begin(), names.end(), name) - names.begin());
-    Reader reader(snapshot, place, pool, name, groups[group]);
+    Reader reader(snapshot, place, pool, uploader, name, groups[group]);
     state.load(reader);
     reader.check_all_read();
   }

@@ -77,11 +77,6 @@ void Strided::gather(std::uint64_t offset, std::span<std::byte> into) const {
 }
 
 void Strided::scatter(std::uint64_t offset, Bytes from) const {
-  if (cuda_) {
-    cuda::Copies copies;
-    copies.to_device(*cuda_, from, data_ + offset);
-    return copies.wait();
-  }
   walk(offset, from.size(),
        [from](std::byte* memory, std::size_t at, std::size_t size) { copy_run(memory, &from[at], size); });
 }

@@ -27,7 +27,7 @@ class Strided {
   [[nodiscard]] bool expanded() const;
 
   void gather(std::uint64_t offset, std::span<std::byte> into) const;
-  /// Only for memory that was given as writable.
+  /// Only for host memory that was given as writable.
   void scatter(std::uint64_t offset, Bytes from) const;
 
   bool operator==(const Strided& other) const {

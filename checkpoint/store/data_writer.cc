@@ -1,6 +1,9 @@
 #include "checkpoint/store/data_writer.h"
 
 #include <algorithm>
+#include <cstring>
+#include <map>
+#include <stdexcept>
 
 #include "checkpoint/codec/chunk_codec.h"
 #include "checkpoint/hdf5/hdf5_file.h"
@@ -13,6 +16,8 @@ namespace {
 constexpr std::uint64_t least_encoded_bytes = 512;
 // The new file is the first that the manifest names, and the base's follow.
 constexpr std::uint32_t own_file = 0;
+// Of each kind of chunk, the first and then one in so many is decoded again before it is written.
+constexpr std::uint64_t chunks_per_check = 64;
 
 /// Encodes one batch at a time, into memory of its own.
 class Lane {
@@ -63,10 +68,23 @@ class Lane {
       const std::span before = before_.take(part.size);
       base_.reader().read(anchor, value, before);
       if (delta_pays(bytes, before, format.dtype)) {
-        return {inherited(anchor).whole, new_piece(encode_delta(bytes, before, format, out), hash)};
+        const std::size_t size = encode_delta(bytes, before, format, out);
+        if (deltas_++ % chunks_per_check == 0) check_decodes(out.first(size), format, before, value);
+        return {inherited(anchor).whole, new_piece(size, hash)};
       }
     }
-    return {new_piece(encode_chunk(bytes, format, out), hash)};
+    const std::size_t size = encode_chunk(bytes, format, out);
+    if (wholes_[format.dtype]++ % chunks_per_check == 0) check_decodes(out.first(size), format, bytes, value);
+    return {new_piece(size, hash)};
+  }
+
+  /// The hashes are of the values, so without this a faulty encoder would show only at a restore.
+  void check_decodes(Bytes frame, ChunkFormat format, Bytes encoded, const Value& value) {
+    const std::span decoded = decoded_.take(encoded.size());
+    if (!decode_chunk(frame, format, decoded) || std::memcmp(decoded.data(), encoded.data(), encoded.size()) != 0) {
+      throw std::runtime_error(catalog_.label(value) +
+                               " does not decode to what was compressed: zstd or this machine is faulty");
+    }
   }
 
   static Chunk inherited(Chunk chunk) {
@@ -86,6 +104,9 @@ class Lane {
   Buffer input_;
   Buffer before_;
   Buffer output_;
+  Buffer decoded_;
+  std::map<DType, std::uint64_t> wholes_;  ///< How many chunks it has encoded whole, and as differences.
+  std::uint64_t deltas_ = 0;
   std::span<std::byte> out_;
   std::size_t used_ = 0;
 };

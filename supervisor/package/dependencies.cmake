@@ -23,3 +23,25 @@ supervise_needs_module(libsodium-dev sodium libsodium)
 supervise_needs_module(libxxhash-dev xxhash libxxhash>=0.8)
 supervise_needs_module(libyaml-cpp-dev YAML yaml-cpp)
 supervise_needs_module(libzstd-dev zstd libzstd>=1.5.4)
+
+# The codec uses zstd's experimental API, which may change in any release and so must never come from a shared library.
+if(TARGET PkgConfig::zstd AND NOT TARGET zstd_archive)
+  get_target_property(supervise_zstd PkgConfig::zstd INTERFACE_LINK_LIBRARIES)
+  list(GET supervise_zstd 0 supervise_zstd)
+  cmake_path(REPLACE_FILENAME supervise_zstd libzstd.a)
+  if(EXISTS "${supervise_zstd}")
+    add_library(zstd_archive STATIC IMPORTED)
+    # Its symbols stay hidden, so that other libraries in the process never mix them with those of a shared zstd.
+    set_target_properties(zstd_archive PROPERTIES
+      IMPORTED_LOCATION "${supervise_zstd}"
+      INTERFACE_INCLUDE_DIRECTORIES "${zstd_INCLUDE_DIRS}"
+      INTERFACE_LINK_LIBRARIES Threads::Threads
+      INTERFACE_LINK_OPTIONS "LINKER:--exclude-libs,libzstd.a")
+  else()
+    set(supervise_NOT_FOUND_MESSAGE
+      "supervise needs ${supervise_zstd}. Debian has it in libzstd-dev, and conda-forge in zstd-static.")
+    if(NOT CMAKE_FIND_PACKAGE_NAME STREQUAL "supervise")
+      message(FATAL_ERROR "${supervise_NOT_FOUND_MESSAGE}")
+    endif()
+  endif()
+endif()
