@@ -52,6 +52,10 @@ class Capture::Recorder final : public StateWriter {
   void tensor(std::string_view name, TensorView view, Scope scope, Values values) override {
     add(name, Kind::tensor, std::move(view), scope, values);
   }
+  void tensor_on_demand(std::string_view name, const TensorInfo& info, const std::function<TensorView()>& fetch,
+                        Scope scope, Values values) override {
+    capture_.unfetched_[add_value(name, Kind::tensor, info, scope, values)] = fetch;
+  }
   void integer(std::string_view name, std::int64_t value, Scope scope) override {
     add_copy(name, Kind::integer, {reinterpret_cast<const char*>(&value), sizeof value}, {DType::int64, {}}, scope);
   }
@@ -69,8 +73,14 @@ class Capture::Recorder final : public StateWriter {
   }
 
   void add(std::string_view name, Kind kind, TensorView view, Scope scope, Values values) {
+    const std::size_t position = add_value(name, kind, {view.dtype, view.shape}, scope, values);
+    capture_.place_view(position, std::move(view));
+  }
+
+  /// Returns its position. It has no memory yet.
+  std::size_t add_value(std::string_view name, Kind kind, TensorInfo info, Scope scope, Values values) {
     Value value{.name = std::string(name),
-                .info = {view.dtype, std::move(view.shape)},
+                .info = std::move(info),
                 .tracked = static_cast<std::uint32_t>(catalog_.tracked.size() - 1),
                 .position = static_cast<std::uint32_t>(catalog_.values.size()),
                 .rank = scope == Scope::replicated ? 0 : capture_.share_.rank,
@@ -83,14 +93,11 @@ class Capture::Recorder final : public StateWriter {
     const auto bytes = byte_count(value.info);
     require(!name.empty(), "needs a name");
     require(bytes.has_value(), "has an impossible shape");
-    require(view.strides.empty() || view.strides.size() == value.info.shape.size(), "needs one stride a dimension");
-    require(view.data != nullptr || bytes == 0U, "has no memory");
     value.bytes = *bytes;
     value.grid = choose_grid(value.info, value.bytes);
-    capture_.memory_.emplace_back(view.data, value.info, view.strides, view.cuda);
-    if (view.cuda && !capture_.cuda_device_) capture_.cuda_device_ = view.cuda->device;
-    if (view.owner) capture_.owners_.push_back(std::move(view.owner));
+    capture_.memory_.emplace_back(nullptr, value.info, std::span<const std::int64_t>());
     catalog_.values.push_back(std::move(value));
+    return catalog_.values.size() - 1;
   }
 
   Capture& capture_;
@@ -111,16 +118,38 @@ Capture::Capture(Place place, const std::vector<Tracked>& tracked) {
   }
   check_names_differ(share_.catalog);
   find_tied();
-  if (place.ranks == 1) return;
-  deal(place.ranks);
-  take_digests();
+  if (place.ranks > 1) {
+    deal(place.ranks);
+    take_digests();
+  }
+  for (const Value& value : share_.catalog.values) {
+    if (has(value)) fetch(value.position);
+  }
+  unfetched_.clear();
+}
+
+void Capture::place_view(std::size_t value, TensorView view) {
+  const Value& described = share_.catalog.values[value];
+  const auto require = [&](bool condition, const char* problem) {
+    if (!condition) throw std::invalid_argument(share_.catalog.label(described) + " " + problem);
+  };
+  require(view.dtype == described.info.dtype && view.shape == described.info.shape, "is not as it was described");
+  require(view.strides.empty() || view.strides.size() == view.shape.size(), "needs one stride a dimension");
+  require(view.data != nullptr || described.bytes == 0, "has no memory");
+  memory_[value] = Strided(view.data, described.info, view.strides, view.cuda);
+  if (view.cuda && !cuda_device_) cuda_device_ = view.cuda->device;
+  if (view.owner) owners_.push_back(std::move(view.owner));
+}
+
+void Capture::fetch(std::size_t value) {
+  if (const auto waiting = unfetched_.extract(value)) place_view(value, waiting.mapped()());
 }
 
 void Capture::find_tied() {
   auto& values = share_.catalog.values;
   Index index(values.size());
   for (Value& value : values) {
-    if (value.kind != Kind::tensor || value.bytes == 0) continue;
+    if (value.kind != Kind::tensor || value.bytes == 0 || unfetched_.contains(value.position)) continue;
     const Strided& memory = memory_[value.position];
     const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
     value.tied = index.find_or_add(address + value.bytes, value.position, [&](std::size_t i) {
@@ -156,14 +185,24 @@ void Capture::deal(int ranks) {
 void Capture::take_digests() {
   // Each look at a GPU is a round trip, so only a few of its tensors, spread over the state, are sampled.
   constexpr std::size_t device_samples = 4;
+  // A tensor that is given on demand has to be copied whole for that, so a large one never is.
+  constexpr std::uint64_t max_fetched_bytes = 1 << 20;
   const auto& values = share_.catalog.values;
-  const auto on_device = [&](const Value& value) { return value.replicated() && memory_[value.position].cuda(); };
+  const auto too_large = [&](const Value& value) {
+    return unfetched_.contains(value.position) && value.bytes > max_fetched_bytes;
+  };
+  const auto on_device = [&](const Value& value) {
+    return value.replicated() && !too_large(value) &&
+           (memory_[value.position].cuda() || unfetched_.contains(value.position));
+  };
   const auto spacing =
       static_cast<std::size_t>(std::count_if(values.begin(), values.end(), on_device)) / device_samples + 1;
   std::size_t seen = 0;
   for (const Value& value : values) {
-    const bool sampled = !on_device(value) || seen++ % spacing == 0;
-    if (value.replicated()) share_.digests.push_back(sampled ? digest_of(value, memory_[value.position]) : no_digest);
+    if (!value.replicated()) continue;
+    const bool sampled = !too_large(value) && (!on_device(value) || seen++ % spacing == 0);
+    if (sampled) fetch(value.position);
+    share_.digests.push_back(sampled ? digest_of(value, memory_[value.position]) : no_digest);
   }
 }
 

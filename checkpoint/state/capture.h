@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -14,7 +16,7 @@ namespace supervise::checkpoint {
 /// fall to it. Every rank deals the replicated tensors out in the same way, whole and balanced by size.
 class Capture final : public ShareContents {
  public:
-  /// Runs every `save`, and copies no tensor.
+  /// Runs every `save`, and copies no tensor but those of its share that were given on demand.
   Capture(Place place, const std::vector<Tracked>& tracked);
 
   /// The size of a slot that holds this share.
@@ -36,11 +38,15 @@ class Capture final : public ShareContents {
   void find_tied();
   void deal(int ranks);
   void take_digests();
+  void place_view(std::size_t value, TensorView view);
+  /// Does nothing for a value whose memory is known.
+  void fetch(std::size_t value);
 
   Share share_;
   std::optional<int> cuda_device_;
   std::vector<Strided> memory_;
   std::vector<std::shared_ptr<const void>> owners_;
+  std::map<std::size_t, std::function<TensorView()>> unfetched_;  ///< By value. Empty once it is constructed.
 };
 
 }  // namespace supervise::checkpoint

@@ -1,5 +1,5 @@
-// State for LibTorch models and optimizers. It is header-only, so it compiles against the program's own LibTorch
-// (1.13 or later), and no library of ours links one.
+// State for LibTorch models, optimizers and schedulers. It is header-only, so it compiles against the program's own
+// LibTorch (1.13 or later), and no library of ours links one.
 //
 //   worker.track("model", supervise::torch_state(model, optimizer, supervise::Layout::data_parallel));
 #pragma once
@@ -12,6 +12,7 @@
 #include "supervise/state.h"
 #include "supervise/torch/model.h"
 #include "supervise/torch/optimizer.h"
+#include "supervise/torch/scheduler.h"
 #include "supervise/torch/tensors.h"
 
 namespace supervise {
@@ -77,10 +78,11 @@ State torch_state(Model& model, torch::optim::Optimizer& optimizer, Layout layou
 
 /// One tensor, such as a running average. It may be undefined at first, and may change its shape.
 inline State torch_state(torch::Tensor& tensor, Scope scope, Values values = Values::finite) {
-  return {[=, &tensor](StateWriter& out) { detail::save_tensor(out, "value", tensor, scope, values); },
-          [&tensor](StateReader& in) {
-            detail::load_or_create(in, "value", tensor, tensor.defined() ? tensor.device() : torch::kCPU);
+  return {[=, &tensor](StateWriter& out) {
+            detail::save_device(out, tensor);
+            detail::save_tensor(out, "value", tensor, scope, values);
           },
+          [&tensor](StateReader& in) { detail::load_or_create(in, "value", tensor, detail::load_device(in, tensor)); },
           {.may_hold_data_position = false}};
 }
 

@@ -48,6 +48,7 @@ class Sampler {
   /// What next() will return after so many further calls, for a loader that reads ahead.
   [[nodiscard]] Batch peek(std::int64_t updates_ahead) const;
 
+  [[nodiscard]] std::int64_t samples() const { return options_.samples; }
   /// How many samples all ranks together have taken.
   [[nodiscard]] std::int64_t position() const { return position_; }
   /// The epoch, counted from 1, in which the next batch begins.

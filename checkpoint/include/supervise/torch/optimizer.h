@@ -74,32 +74,37 @@ class OptimizerState {
     }
     for (std::size_t i = 0; auto& group : optimizer_->param_groups()) group.options().set_lr(in.real(rate_name(i++)));
     auto& states = optimizer_->state();
-    states.clear();
     for (const auto& [prefix, parameter] : parameters()) {
-      if (auto state = load_state(in, prefix, parameter)) states[state_key(states, parameter)] = std::move(state);
+      const auto key = state_key(states, parameter);
+      auto& state = states[key];
+      if (!state) state = std::make_unique<ParameterState>();
+      if (!load_state(in, prefix, parameter, static_cast<ParameterState&>(*state))) states.erase(key);
     }
   }
 
  private:
   static std::string rate_name(std::size_t group) { return "optimizer:lr:" + std::to_string(group); }
 
-  /// Null if the parameter had not been updated yet.
-  static std::unique_ptr<ParameterState> load_state(StateReader& in, const std::string& prefix,
-                                                    const torch::Tensor& parameter) {
-    auto state = std::make_unique<ParameterState>();
+  /// Fills the tensors that exist in place, since a captured CUDA graph goes on updating the memory that it saw.
+  /// Returns false if the parameter had not been updated yet.
+  static bool load_state(StateReader& in, const std::string& prefix, const torch::Tensor& parameter,
+                         ParameterState& state) {
     bool saved = false;
-    visit_fields(*state, [&](const char* name, auto& field) {
-      if (!in.has(prefix + name)) return;
+    visit_fields(state, [&](const char* name, auto& field) {
+      if (!in.has(prefix + name)) {
+        field = std::remove_cvref_t<decltype(field)>();
+        return;
+      }
       saved = true;
       if constexpr (std::is_integral_v<std::remove_cvref_t<decltype(field)>>) {
         field = in.integer(prefix + name);
       } else {
         // With the parameter's strides, as the optimizer would have made it.
-        field = torch::empty_like(parameter.detach());
+        if (!field.defined()) field = torch::empty_like(parameter.detach());
         load_or_create(in, prefix + name, field, parameter.device());
       }
     });
-    return saved ? std::move(state) : nullptr;
+    return saved;
   }
 
   /// Each parameter of the optimizer, once, with the prefix of its names. One that the model lacks goes by its place.

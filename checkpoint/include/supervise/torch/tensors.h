@@ -73,14 +73,19 @@ inline bool is_viewable(const torch::Tensor& tensor) {
   return (tensor.is_cpu() || on_cuda) && !tensor.is_conj() && !tensor.is_neg();
 }
 
-/// The view keeps the tensor alive.
-template <typename View>
-View view_of(const std::string& name, const torch::Tensor& tensor) {
+inline DType dtype_of(const std::string& name, const torch::Tensor& tensor) {
   const auto dtype = find_dtype(tensor.scalar_type());
   if (!dtype || tensor.layout() != torch::kStrided) {
     throw std::invalid_argument("cannot checkpoint '" + name + "', which is a " + tensor.toString());
   }
-  View view{tensor.data_ptr(), *dtype, tensor.sizes().vec(), tensor.strides().vec(),
+  return *dtype;
+}
+
+/// The view keeps the tensor alive.
+template <typename View>
+View view_of(const std::string& name, const torch::Tensor& tensor) {
+  const DType dtype = dtype_of(name, tensor);
+  View view{tensor.data_ptr(), dtype, tensor.sizes().vec(), tensor.strides().vec(),
             std::make_shared<torch::Tensor>(tensor)};
   if (tensor.is_cuda()) {
     const c10::Stream stream = c10::impl::getDeviceGuardImpl(torch::kCUDA)->getStream(tensor.device());
@@ -93,10 +98,11 @@ View view_of(const std::string& name, const torch::Tensor& tensor) {
 inline void save_tensor(StateWriter& out, const std::string& name, const torch::Tensor& tensor, Scope scope,
                         Values values) {
   if (!tensor.defined()) return;
-  out.tensor(
-      name,
-      view_of<TensorView>(name, is_viewable(tensor) ? tensor : tensor.detach().cpu().resolve_conj().resolve_neg()),
-      scope, values);
+  if (is_viewable(tensor)) return out.tensor(name, view_of<TensorView>(name, tensor), scope, values);
+  const auto copy_to_host = [=] {
+    return view_of<TensorView>(name, tensor.detach().cpu().resolve_conj().resolve_neg());
+  };
+  out.tensor_on_demand(name, {dtype_of(name, tensor), tensor.sizes().vec()}, copy_to_host, scope, values);
 }
 
 /// In place, so that whatever else refers to the tensor sees the values.
@@ -120,6 +126,19 @@ inline void load_or_create(StateReader& in, const std::string& name, torch::Tens
     tensor = torch::empty(saved.shape, torch::dtype(type).device(device));
   }
   load_tensor(in, name, tensor);
+}
+
+/// Notes the device of a tensor that may not exist yet when it is loaded. Ranks differ in that, whatever its scope.
+inline void save_device(StateWriter& out, const torch::Tensor& tensor) {
+  if (tensor.defined() && !tensor.is_cpu()) out.bytes("device", tensor.device().str(), Scope::resizable);
+}
+
+/// The tensor's own device, else the one that it was saved from.
+inline torch::Device load_device(StateReader& in, const torch::Tensor& tensor) {
+  const torch::Device saved(in.has("device") ? in.bytes("device") : "cpu");
+  if (tensor.defined()) return tensor.device();
+  // On another number of ranks the index is rank 0's, so the current device of that type is the better choice.
+  return in.resized() ? torch::Device(saved.type()) : saved;
 }
 
 }  // namespace supervise::detail
