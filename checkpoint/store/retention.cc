@@ -35,7 +35,9 @@ class Selection {
  public:
   Selection(const Survey& survey, const Retention& retention, std::function<Health(const Summary&)> health)
       : all_(survey.known), health_(std::move(health)), keep_(all_.size()) {
-    for (std::size_t i = 0; i < all_.size(); ++i) keep_[i] = survey.shields(all_[i].info.id);
+    for (std::size_t i = 0; i < all_.size(); ++i) {
+      keep_[i] = survey.shields(all_[i].info.id) || retention.ids.contains(all_[i].info.id);
+    }
     keep_asked_for(retention);
     keep_independent_pair();
     note_needed();

@@ -28,6 +28,7 @@ struct Retention {
   int last = 3;
   std::int64_t every = 0;        ///< Keeps the first checkpoint at or after each multiple of this many steps.
   std::set<std::int64_t> steps;  ///< Keeps the checkpoints of these steps.
+  std::set<SnapshotId> ids;      ///< Keeps these, even if a newer checkpoint has the same step.
 };
 
 struct Damage {

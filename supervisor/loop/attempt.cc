@@ -50,6 +50,13 @@ policies::Elapsed Attempt::elapsed() const {
   return std::chrono::duration_cast<policies::Elapsed>(run_.now() - start_);
 }
 
+bool Attempt::finished() const {
+  if (!linked() || !workers_->snapshots().finished()) return false;
+  // A program that a stop has ended after one stage may have had more to train.
+  const auto ended_well = std::ranges::count_if(endings_, [](const auto& entry) { return entry.second.first.ok(); });
+  return !(workers_->has_stages() && stop_deadline_ && state_ == State::ending && ended_well < processes_);
+}
+
 bool Attempt::has_worker_under(int rank) const {
   return linked() && workers_->any_at_work() && (!request_.ranks || workers_->is_present(rank));
 }
@@ -92,7 +99,7 @@ ToRank Attempt::on_hello(const from_rank::Hello& hello) {
     on_error(error);
     return to_rank::Refused{error.what(), error.hint()};
   }
-  return to_rank::Welcome{request_.run_dir.string(), run_.history.adapted};
+  return workers_->welcome(request_.run_dir);
 }
 
 void Attempt::on_message(int rank, const FromRank& message, const Files& files) {
@@ -171,7 +178,7 @@ void Attempt::publish() {
 }
 
 void Attempt::on_commit_ended(const checkpoint::SnapshotInfo& info, const std::optional<Problem>& problem) {
-  if (linked()) workers_->snapshots().on_commit_ended(info, problem);
+  if (linked()) workers_->on_commit_ended(info, problem);
 }
 
 void Attempt::on_finding(policies::Finding finding) {

@@ -50,7 +50,7 @@ class Attempt {
   /// Whether the trainer starts its own ranks, and some have yet to join.
   [[nodiscard]] bool awaits_own_ranks() const { return !request_.ranks && linked() && !workers_->all_joined(); }
   /// Whether the ranks called finish(), and their last step is durable.
-  [[nodiscard]] bool finished() const { return linked() && workers_->snapshots().finished(); }
+  [[nodiscard]] bool finished() const;
   /// Whether all that we started on this node has exited with 0.
   [[nodiscard]] bool is_done_on(int node) const;
   /// Whether a Worker is still at work under this process that we started.

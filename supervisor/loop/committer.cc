@@ -26,8 +26,10 @@ void Committer::begin(const checkpoint::SnapshotInfo& info, const Files& files) 
   const Time start = run_.now();
   committing_ = info.id;
   schedule.on_commit_begun(start);
-  writer_.push(job::Commit{info, keep.last, keep.every, {keep.steps.begin(), keep.steps.end()}}, files,
-               [=, this](const from_writer::Done& done) { end(info, done, run_.now() - start); });
+  writer_.push(
+      job::Commit{
+          info, keep.last, keep.every, {keep.steps.begin(), keep.steps.end()}, {}, {keep.ids.begin(), keep.ids.end()}},
+      files, [=, this](const from_writer::Done& done) { end(info, done, run_.now() - start); });
 }
 
 void Committer::end(const checkpoint::SnapshotInfo& info, const from_writer::Done& done, Duration took) {

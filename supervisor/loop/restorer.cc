@@ -6,14 +6,21 @@
 
 namespace supervise::supervisor {
 
-Restorer::Restorer(Run& run, Committer& committer, WriterQueue& writer, int ranks,
+Restorer::Restorer(Run& run, Committer& committer, WriterQueue& writer, int ranks, StageChoice choice,
                    std::function<void(const Error&)> fail)
-    : run_(run), committer_(committer), writer_(writer), ranks_(ranks), fail_(std::move(fail)) {}
+    : run_(run),
+      committer_(committer),
+      writer_(writer),
+      ranks_(ranks),
+      choice_(std::move(choice)),
+      fail_(std::move(fail)) {}
 
 void Restorer::on_ready(int rank) {
   if (!ready_.insert(rank).second || std::cmp_less(ready_.size(), ranks_)) return;
+  if (choice_.superseded) return load(choice_.stage.last->id, {});
   const std::vector<Staged> staged = committer_.restorable();
-  if (staged.empty() || !run_.restores_from_memory()) return list_checkpoints();
+  if (staged.empty() || !choice_.owns(staged.front().info.id) || !run_.restores_from_memory())
+    return list_checkpoints();
   load(staged.front().info.id, staged.front().slots);
 }
 
@@ -91,7 +98,9 @@ void Restorer::list_checkpoints() {
     if (committer_.committing()) return list_checkpoints();
     committer_.slots.keep_only(std::nullopt);
     candidates_ = done.listed;
-    if (candidates_.empty() && !run_.history.newest && !loading_) return begin(0);
+    std::erase_if(candidates_, [this](checkpoint::SnapshotId id) { return !choice_.owns(id); });
+    const bool has_saved = run_.history.newest && choice_.owns(run_.history.newest->id);
+    if (candidates_.empty() && !has_saved && !loading_) return begin(choice_.stage.first_step);
     if (!candidates_.empty()) newest_listed_ = candidates_.back();
     std::erase_if(candidates_, [this](checkpoint::SnapshotId id) { return run_.history.rejected.contains(id); });
     try_next_checkpoint();
@@ -108,6 +117,11 @@ void Restorer::try_next_checkpoint() {
 }
 
 void Restorer::accept(std::int64_t step) {
+  if (choice_.superseded) {
+    run_.commands.say(Tone::note,
+                      fmt::format("the stage '{}' has finished before: loading its result", choice_.stage.name));
+    return begin(step);
+  }
   const auto resume = [step, this](const from_writer::Done&) {
     run_.record(event::Restored{*loading_, step, from_memory_});
     if (!from_memory_) run_.commands.say(Tone::note, fmt::format("resuming from step {} (from disk)", step));

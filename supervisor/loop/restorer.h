@@ -10,14 +10,16 @@
 #include "supervise/error.h"
 #include "supervisor/loop/commands.h"
 #include "supervisor/loop/committer.h"
+#include "supervisor/worker/stages.h"
 
 namespace supervise::supervisor {
 
 /// Brings all ranks of one attempt to the same restore point: the snapshot in memory, else the newest checkpoint that
-/// loads on every rank. It never starts from zero if there are checkpoints.
+/// loads on every rank. It never starts from zero if the stage has checkpoints.
 class Restorer {
  public:
-  Restorer(Run& run, Committer& committer, WriterQueue& writer, int ranks, std::function<void(const Error&)> fail);
+  Restorer(Run& run, Committer& committer, WriterQueue& writer, int ranks, StageChoice choice,
+           std::function<void(const Error&)> fail);
 
   void on_ready(int rank);
   void on_loaded(int rank, const from_rank::Loaded& loaded);
@@ -43,6 +45,7 @@ class Restorer {
   Committer& committer_;
   WriterQueue& writer_;
   int ranks_;
+  StageChoice choice_;
   std::function<void(const Error&)> fail_;
   std::shared_ptr<void> alive_ = std::make_shared<char>();
 

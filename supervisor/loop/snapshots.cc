@@ -15,8 +15,13 @@ bool keeps_best(const Options& options) { return !options.keep.lowest.empty() ||
 
 }  // namespace
 
-Snapshots::Snapshots(Run& run, Committer& committer, int ranks, int most_slots, Alarm alarm)
-    : run_(run), committer_(committer), ranks_(ranks), most_slots_(most_slots), alarm_(std::move(alarm)) {}
+Snapshots::Snapshots(Run& run, Committer& committer, int ranks, int most_slots, std::int64_t sequence, Alarm alarm)
+    : run_(run),
+      committer_(committer),
+      ranks_(ranks),
+      most_slots_(most_slots),
+      sequence_(sequence),
+      alarm_(std::move(alarm)) {}
 
 void Snapshots::on_message(int rank, const FromRank& message, const Files& files) {
   std::visit(Overloaded{[&](const from_rank::Measured& share) {

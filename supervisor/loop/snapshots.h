@@ -23,7 +23,8 @@ class Snapshots {
   /// Hears of what must end the attempt: weights that are not finite, or ranks that disagree.
   using Alarm = std::function<void(const Problem&, std::optional<int> rank)>;
 
-  Snapshots(Run& run, Committer& committer, int ranks, int most_slots, Alarm alarm);
+  /// `sequence` is the last that earlier stages of this attempt have used.
+  Snapshots(Run& run, Committer& committer, int ranks, int most_slots, std::int64_t sequence, Alarm alarm);
 
   void on_message(int rank, const FromRank& message, const Files& files);
   void on_steps(std::vector<std::int64_t> steps);
@@ -35,7 +36,10 @@ class Snapshots {
   void stop();
   /// The attempt is ending: no new snapshot is begun, but one under way may still complete.
   void close() { closed_ = true; }
+  /// For ranks that have loaded the result of a finished stage, and will add nothing to it.
+  void finish_without_saving() { saved_ = Purpose::last; }
 
+  [[nodiscard]] std::int64_t sequence() const { return sequence_; }
   [[nodiscard]] bool closed() const { return closed_; }
   [[nodiscard]] std::optional<std::int64_t> last_staged_step() const { return last_staged_step_; }
   /// Whether this rank has delivered its share of a snapshot that the others have yet to finish.
@@ -89,6 +93,7 @@ class Snapshots {
   Committer& committer_;
   int ranks_;
   int most_slots_;
+  std::int64_t sequence_;
   Alarm alarm_;
 
   std::vector<std::int64_t> steps_;
@@ -96,7 +101,6 @@ class Snapshots {
   std::optional<int> slot_count_;  ///< Empty until the state's size and the headroom are known.
   std::array<bool, 2> mapped_{};
 
-  std::int64_t sequence_ = 0;
   std::optional<Request> request_;
   std::map<int, from_rank::Want> waiting_;
   std::optional<std::int64_t> last_staged_step_;

@@ -66,8 +66,7 @@ struct Hello {
   std::string token;
   int rank = 0;
   int ranks = 1;
-  std::string stage;                 ///< As in WorkerOptions.
-  std::vector<int> finished_stages;  ///< The indices of those that earlier Workers of this process have finished.
+  std::string stage;  ///< As in WorkerOptions.
 
   void fields(auto& field) {
     field("version", version);
@@ -75,11 +74,10 @@ struct Hello {
     field("rank", rank);
     field("ranks", ranks);
     field("stage", stage);
-    field("finished_stages", finished_stages);
   }
 };
 
-/// Offers a knob, with the trainer's own value. It is sent again if the knob proves to change results.
+/// Offers a knob, with the trainer's own value. It is sent again if its caveat or its label changes.
 struct Declare {
   static constexpr const char* kind = "declare";
   Knob knob;
@@ -202,7 +200,7 @@ struct Welcome {
   static constexpr const char* kind = "welcome";
   std::filesystem::path run_dir;
   Adapted adapted;
-  int stage = 0;                ///< The index of the Worker's stage. See run_dir/stages.h.
+  int stage = 0;                ///< The index of the Worker's stage. See worker/stages.h.
   std::int64_t first_step = 0;  ///< The run's step at which that stage began.
   bool superseded = false;      ///< As in Worker::superseded().
 

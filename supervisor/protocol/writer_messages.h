@@ -29,6 +29,7 @@ struct Commit {
   std::int64_t keep_every = 0;
   std::vector<std::int64_t> keep_steps;
   Duration patience{};  ///< With shares that cannot be seen yet.
+  std::vector<checkpoint::SnapshotId> keep_ids;
 
   void fields(auto& field) {
     field("snapshot", info);
@@ -36,6 +37,7 @@ struct Commit {
     field("keep_every", keep_every);
     field("keep_steps", keep_steps);
     field("patience", patience);
+    field("keep_ids", keep_ids);
   }
 };
 

@@ -142,7 +142,7 @@ checkpoint::Retention History::retention(const Keep& keep) const {
   }
   // A restarted program loads the results of its finished stages again.
   for (const auto& [index, stage] : stages) {
-    if (stage.last) retention.steps.insert(stage.last->step);
+    if (stage.last) retention.ids.insert(stage.last->id);
   }
   return retention;
 }

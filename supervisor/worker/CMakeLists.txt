@@ -7,6 +7,7 @@ target_sources(supervise_worker PRIVATE
   overlap.cc
   rank_slots.cc
   sampler.cc
+  stages.cc
   stop_signals.cc
   supervised_link.cc
   tracking_gaps.cc

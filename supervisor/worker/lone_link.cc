@@ -2,12 +2,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <system_error>
 
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/run_dir/restore_errors.h"
 #include "supervisor/run_dir/run_directory.h"
 #include "supervisor/worker/link.h"
+#include "supervisor/worker/stages.h"
 #include "supervisor/worker/stop_signals.h"
 
 namespace supervise::supervisor {
@@ -17,17 +20,38 @@ using namespace std::chrono_literals;
 
 void say(const std::string& text) { write_all(STDERR_FILENO, "supervise: " + text + '\n'); }
 
+/// A stage that a Worker of this process has entered.
+struct Visit {
+  std::string name;
+  bool finished = false;
+};
+using Visits = std::map<int, Visit>;
+
+/// By the run directory's absolute path.
+std::map<std::filesystem::path, Visits>& visits() {
+  static std::map<std::filesystem::path, Visits> all;
+  return all;
+}
+
+/// Opening the default directory without naming it would set a finished run aside, and with it our earlier stages.
+std::filesystem::path run_dir_for(const WorkerOptions& options) {
+  if (!options.run_dir.empty() || options.stage.empty()) return options.run_dir;
+  const std::filesystem::path usual = default_run_dir(own_command());
+  return visits().contains(std::filesystem::weakly_canonical(std::filesystem::absolute(usual))) ? usual : "";
+}
+
 class LoneLink final : public Link {
  public:
   LoneLink(Trainee& trainee, WorkerOptions options)
       : trainee_(trainee),
         options_(std::move(options)),
-        directory_(options_.run_dir, own_command()),
+        directory_(run_dir_for(options_), own_command()),
         store_(directory_.path(), directory_.file_system()) {
     directory_.open(false, {}, options_.keep);
     std::ranges::for_each(directory_.notes(), say);
     history_ = directory_.history();
     record(event::Attempt{.attempt = history_.attempt + 1});
+    enter_stage();
   }
 
   std::optional<std::int64_t> declare(const Knob& knob) override {
@@ -38,8 +62,10 @@ class LoneLink final : public Link {
 
   std::int64_t restore() override try {
     store_.discard_unfinished();
+    if (choice_.superseded) return load_result();
     std::optional<std::string> problem;
     auto ids = store_.ids();
+    std::erase_if(ids, [this](checkpoint::SnapshotId id) { return !choice_.owns(id); });
     std::ranges::reverse(ids);
     for (const checkpoint::SnapshotId id : ids) {
       try {
@@ -49,8 +75,10 @@ class LoneLink final : public Link {
         if (!problem) problem = damage.what();
       }
     }
-    if (problem || history_.newest) throw nothing_loads(directory_.name(), problem.value_or(checkpoints_missing));
-    return 0;
+    if (problem || (history_.newest && choice_.owns(history_.newest->id))) {
+      throw nothing_loads(directory_.name(), problem.value_or(checkpoints_missing));
+    }
+    return trainee_.pulse().step = trainee_.first_step;
   } catch (const std::system_error& error) {
     throw nothing_loads(directory_.name(), error.what());
   }
@@ -74,10 +102,21 @@ class LoneLink final : public Link {
   bool stopping() override { return stopped_ = signals_.received() != 0; }
 
   int finish() override {
+    if (choice_.superseded) {
+      // The run is not finished before its newest stage is.
+      record(event::Ended{.state = RunState::stopped, .exit_code = exit_code::finished});
+      visit().finished = true;
+      return exit_code::finished;
+    }
     try {
       save();
     } catch (const std::system_error& error) {
       throw Error(fmt::format("the last step could not be saved: {}", error.what()), "make room and run it again");
+    }
+    if (!stopped_ && choice_.is_journalled()) {
+      choice_.stage.last = history_.newest;
+      record(choice_.stage);
+      visit().finished = true;
     }
     const int code = stopped_ ? exit_code::stopped : exit_code::finished;
     record(event::Ended{.state = stopped_ ? RunState::stopped : RunState::finished, .exit_code = code});
@@ -85,6 +124,34 @@ class LoneLink final : public Link {
   }
 
  private:
+  Visit& visit() { return visits()[directory_.path()][choice_.stage.index]; }
+
+  void enter_stage() {
+    std::set<int> passed;
+    if (history_.stages.empty()) visits().erase(directory_.path());
+    if (const auto known = visits().find(directory_.path()); known != visits().end()) {
+      // A stage that was left unfinished may be entered again, but only under its own name.
+      for (const auto& [index, earlier] : known->second) {
+        if (earlier.finished || earlier.name != options_.stage) passed.insert(index);
+      }
+    }
+    choice_ = choose_stage(history_, options_.stage, passed, {{history_.attempt, 0}, history_.highest_step});
+    if (!choice_.stage.name.empty()) visit() = {choice_.stage.name};
+    if (choice_.is_journalled()) record(choice_.stage);
+    trainee_.stage = choice_.stage.index;
+    trainee_.first_step = choice_.stage.first_step;
+    trainee_.superseded = choice_.superseded;
+  }
+
+  std::int64_t load_result() try {
+    const checkpoint::SnapshotInfo last = *choice_.stage.last;
+    checkpoint::load(*store_.open(last.id), trainee_.place, trainee_.tracked);
+    say(fmt::format("the stage '{}' has finished before: loading its result", choice_.stage.name));
+    return trainee_.pulse().step = last.step;
+  } catch (const checkpoint::Damaged& damage) {
+    throw nothing_loads(directory_.name(), damage.what());
+  }
+
   std::int64_t load(checkpoint::SnapshotId id) {
     const auto snapshot = store_.open(id);
     checkpoint::load(*snapshot, trainee_.place, trainee_.tracked);
@@ -143,6 +210,7 @@ class LoneLink final : public Link {
   RunDirectory directory_;
   checkpoint::Store store_;
   History history_;
+  StageChoice choice_;
   StopSignals signals_;
   std::int64_t sequence_ = 0;
   Time last_save_ = Clock::now();

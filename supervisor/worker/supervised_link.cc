@@ -39,16 +39,20 @@ void flush_output_by_line() {
 
 class SupervisedLink final : public Link {
  public:
-  SupervisedLink(Trainee& trainee, const std::string& address, const std::filesystem::path& own_run_dir)
+  SupervisedLink(Trainee& trainee, const std::string& address, const WorkerOptions& options)
       : trainee_(trainee),
         mailbox_(address, [this](const ToRank& message) { return handle_at_once(message); }),
         overlap_(trainee.place.ranks,
                  [this](const from_rank::Taken& taken, const checkpoint::Slot* slot) { deliver(taken, slot); }) {
     flush_output_by_line();
     mailbox_.send(from_rank::Hello{protocol_version, environment(token_variable).value_or(""), trainee.place.rank,
-                                   trainee.place.ranks},
+                                   trainee.place.ranks, options.stage},
                   {trainee.page.file()});
     welcome_ = wait_for<to_rank::Welcome>();
+    trainee.stage = welcome_.stage;
+    trainee.first_step = welcome_.first_step;
+    trainee.superseded = welcome_.superseded;
+    const std::filesystem::path& own_run_dir = options.run_dir;
     std::error_code absent;
     if (trainee.place.rank == 0 && !own_run_dir.empty() &&
         std::filesystem::exists(own_run_dir / journal_name, absent) &&
@@ -116,6 +120,7 @@ class SupervisedLink final : public Link {
   }
 
   int finish() override {
+    if (trainee_.superseded) return exit_code::finished;
     // A program that never saw stopping() turn true has done all its work, even if a stop was under way.
     if (stopped_) {
       wait_for<to_rank::Saved>();
@@ -303,7 +308,7 @@ class SupervisedLink final : public Link {
 }  // namespace
 
 std::unique_ptr<Link> link_to_supervisor(Trainee& trainee, const std::string& address, const WorkerOptions& options) {
-  return std::make_unique<SupervisedLink>(trainee, address, options.run_dir);
+  return std::make_unique<SupervisedLink>(trainee, address, options);
 }
 
 }  // namespace supervise::supervisor

@@ -53,6 +53,11 @@ std::string checked_reason(std::string_view call, std::string_view reason) {
   return std::string(reason.substr(0, longest_reason));
 }
 
+void set_caveat(Knob& knob, std::string_view reason) {
+  knob.changes_results = !reason.empty();
+  knob.caveat = reason.substr(0, longest_reason);
+}
+
 /// Python's Worker tracks the global generators by itself.
 bool tracks_nothing(const supervisor::Trainee& trainee) {
   return std::ranges::all_of(trainee.tracked, [](const auto& tracked) { return tracked.name == "rng"; });
@@ -98,21 +103,34 @@ class Worker::Impl {
 
   std::optional<std::int64_t> declare(const char* call, Knob knob) {
     expect(Usage::setting_up, call);
-    if (knob.role == Role::batch) mark_coupled(knob);
     const auto same_name = std::ranges::find(knobs_, knob.name, &Knob::name);
     // Sizes may differ, as those of two Samplers do: the first is the knob, and its adapted value bounds the others.
     if (same_name != knobs_.end() && (knob.role == Role::cap ? *same_name != knob : same_name->role != knob.role)) {
       throw std::logic_error(fmt::format("Worker::{}(): '{}' was already declared differently", call, knob.name));
     }
-    knobs_.push_back(knob);
-    return link->declare(knob);
+    if (same_name == knobs_.end()) {
+      knobs_.push_back(knob);
+    } else {
+      if (!same_name->changes_results) set_caveat(*same_name, knob.caveat);
+      knob.changes_results = same_name->changes_results;
+      knob.caveat = same_name->caveat;
+    }
+    return offer(std::move(knob));
+  }
+
+  void describe_knob(std::string_view name, std::string_view changes_results, std::string_view label) {
+    const auto knob = std::ranges::find(knobs_, name, &Knob::name);
+    if (knob == knobs_.end())
+      throw std::invalid_argument(fmt::format("Worker::describe_knob(): there is no knob '{}'", name));
+    set_caveat(*knob, changes_results);
+    if (!label.empty()) knob->label = label.substr(0, longest_name);
+    offer(*knob);
   }
 
   /// For a knob that remedies only lower: if the user has since asked for less, that wins.
   std::int64_t declare_size(Knob knob, const SizeOptions& options) {
     knob.floor = options.floor;
-    knob.changes_results = !options.changes_results.empty();
-    knob.caveat = options.changes_results.substr(0, longest_reason);
+    set_caveat(knob, options.changes_results);
     knob.label = options.label.substr(0, longest_name);
     if (*knob.value < knob.floor || knob.floor < (knob.role == Role::loader_workers ? 0 : 1)) {
       throw std::invalid_argument(
@@ -125,8 +143,8 @@ class Worker::Impl {
   void couples_samples(const std::string& reason) {
     if (!coupling_.empty() || reason.empty()) return;
     coupling_ = reason;
-    for (Knob& knob : knobs_) {
-      if (knob.role == Role::batch && mark_coupled(knob)) link->declare(knob);
+    for (const Knob& knob : knobs_) {
+      if (knob.role == Role::batch) offer(knob);
     }
   }
 
@@ -137,7 +155,7 @@ class Worker::Impl {
   }
 
   void inexact(const std::optional<std::string>& reason) {
-    if (reason && inexact_reasons_.insert(*reason).second) link->inexact(*reason);
+    if (reason && !trainee.superseded && inexact_reasons_.insert(*reason).second) link->inexact(*reason);
   }
 
   std::int64_t restore() {
@@ -145,12 +163,16 @@ class Worker::Impl {
     ask_for_coupling();
     gaps_.emplace(trainee.tracked, derived);
     inexact(gaps_->data_position());
-    return link->restore();
+    return link->restore() - trainee.first_step;
   }
 
   /// With neither a loss nor a way to read one, the step counts as sound.
   void step(std::optional<double> loss, std::function<double()> read_loss = {}) {
     expect(Usage::training, "step");
+    if (trainee.superseded) {
+      throw Error("this stage cannot train on: it had finished, and a later one has begun",
+                  "to train it for longer, start a new run with --fresh or another --run-dir");
+    }
     read_deferred_loss();
     supervisor::Pulse& pulse = trainee.pulse();
     pulse.phase.store(Phase::train, std::memory_order_relaxed);
@@ -175,11 +197,16 @@ class Worker::Impl {
   }
 
  private:
-  /// Returns whether that changed the knob.
-  bool mark_coupled(Knob& knob) const {
-    if (coupling_.empty() || knob.changes_results) return false;
-    knob.caveat = coupling_;
-    return knob.changes_results = true;
+  std::optional<std::int64_t> offer(Knob knob) {
+    // Another rank may have gone on to the next stage, for whose knob the supervisor would take this one.
+    if (trainee.superseded && usage != Usage::setting_up) return knob.value;
+    if (knob.role == Role::batch && !knob.changes_results) set_caveat(knob, coupling_);
+    // What one stage needed may change the results of the next, so each has knobs of its own.
+    if (trainee.stage > 0) {
+      if (knob.label.empty()) knob.label = knob.name;
+      knob.name += fmt::format("@{}", trainee.stage);
+    }
+    return link->declare(knob);
   }
 
   void judge(std::optional<double> loss) {
@@ -263,6 +290,10 @@ void Worker::couples_samples(std::string_view reason) {
   impl_->couples_samples(checked_reason("couples_samples()", reason));
 }
 
+void Worker::describe_knob(std::string_view name, std::string_view changes_results, std::string_view label) {
+  impl_->describe_knob(name, changes_results, label);
+}
+
 void Worker::inexact(std::string_view reason) { impl_->inexact(checked_reason("inexact()", reason)); }
 
 void Worker::derived_from_step(const DerivedFromStep& derived) {
@@ -306,8 +337,13 @@ void Worker::heartbeat() { impl_->trainee.pulse().beat(); }
 
 void Worker::evaluate(const std::function<void()>& body) {
   impl_->expect(Impl::Usage::training, "evaluate");
+  if (!superseded() && impl_->sound()) impl_->link->before_evaluation();
+  evaluate_without_snapshot(body);
+}
+
+void Worker::evaluate_without_snapshot(const std::function<void()>& body) {
+  impl_->expect(Impl::Usage::training, "evaluate");
   supervisor::Pulse& pulse = impl_->trainee.pulse();
-  if (impl_->sound()) impl_->link->before_evaluation();
   pulse.phase = Phase::eval;
   impl_->usage = Impl::Usage::evaluating;
   const auto leave = [](Impl* impl) { impl->usage = Impl::Usage::training; };
@@ -321,18 +357,20 @@ void Worker::epoch(std::int64_t number) { impl_->trainee.pulse().epoch.store(num
 
 void Worker::total_steps(std::int64_t count) {
   if (count < 0) throw std::invalid_argument(fmt::format("Worker::total_steps(): {} is negative", count));
-  impl_->trainee.pulse().total_steps.store(count, std::memory_order_relaxed);
+  impl_->trainee.pulse().total_steps.store(count > 0 ? impl_->trainee.first_step + count : 0,
+                                           std::memory_order_relaxed);
 }
 
 void Worker::metric(std::string_view name, double value) {
   if (impl_->usage != Impl::Usage::evaluating) impl_->expect(Impl::Usage::training, "metric");
   check_name("metric()", name);
-  if (rank() == 0 && std::isfinite(value)) impl_->link->report({impl_->trainee.step(), std::string(name), value});
+  if (rank() == 0 && !superseded() && std::isfinite(value))
+    impl_->link->report({impl_->trainee.step(), std::string(name), value});
 }
 
 bool Worker::stopping() {
   if (impl_->usage == Impl::Usage::setting_up) impl_->expect(Impl::Usage::training, "stopping");
-  return impl_->link->stopping();
+  return !superseded() && impl_->link->stopping();
 }
 
 int Worker::finish() {

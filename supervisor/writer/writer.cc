@@ -47,7 +47,10 @@ class Writer {
   from_writer::Done commit(const job::Commit& job, const Files& slots) {
     const checkpoint::Checkpoint saved = make_durable(job, slots);
     try {
-      store_.prune({job.keep_last, job.keep_every, {job.keep_steps.begin(), job.keep_steps.end()}},
+      store_.prune({job.keep_last,
+                    job.keep_every,
+                    {job.keep_steps.begin(), job.keep_steps.end()},
+                    {job.keep_ids.begin(), job.keep_ids.end()}},
                    [this](auto, auto) { show_life(); });
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the commit stands, and the next one prunes.
     }

@@ -1,5 +1,6 @@
 """`trainers.py DEVICE NAME ARGUMENT...` runs one trainer of checks.py. Each prints its results as lines of JSON."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -9,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -26,6 +28,17 @@ DEVICE = (
 
 def report(**results):
     os.write(1, json.dumps(results).encode() + b"\n")
+
+
+def die_once(step):
+    if not (marker := Path(os.environ["TRAINER_SCRATCH"], str(step))).exists():
+        marker.touch()
+        signal.raise_signal(signal.SIGKILL)
+
+
+def digest(model):
+    values = b"".join(repr(value.flatten().tolist()).encode() for value in model.state_dict().values())
+    return hashlib.sha256(values).hexdigest()
 
 
 def capacity():
@@ -116,13 +129,77 @@ def exact(worker, *deaths):
         spare_bytes=torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() if CUDA else 0,
     )
     for done in range(resumed, 40):
-        if str(done) in deaths and not (marker := Path(os.environ["TRAINER_SCRATCH"], str(done))).exists():
-            marker.touch()
-            signal.raise_signal(signal.SIGKILL)
+        if str(done) in deaths:
+            die_once(done)
         job.update()
         worker.step()
-    values = [value.flatten().tolist() for value in job.model.state_dict().values()]
-    report(weights=hashlib.sha256(repr(values).encode()).hexdigest())
+    report(weights=digest(job.model))
+
+
+def capture(work):
+    """On a CPU there is no graph, and the work is run anew each time."""
+    if not CUDA:
+        return work
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    return graph.replay
+
+
+def graphed(worker, *deaths):
+    torch.manual_seed(0)
+    model, batch = nn.Linear(1024, 1024).to(DEVICE), torch.randn(8, 1024).to(DEVICE)
+    optimizer = torch.optim.Adam(model.parameters(), lr=torch.tensor(0.01, device=DEVICE), capturable=CUDA)
+
+    def update():
+        optimizer.zero_grad(set_to_none=False)
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    if CUDA:
+        torch.cuda.set_stream(torch.cuda.Stream())  # The warm-up must not be on the default one.
+    update()
+    replay, rate = capture(update), optimizer.param_groups[0]["lr"]
+    worker.track("model", model, SAME)
+    worker.track("optimizer", optimizer, SAME)
+    for done in range(resumed := worker.restore(), 30):
+        if str(done) in deaths:
+            worker.evaluate(partial(die_once, done))
+        replay()
+        rate.mul_(0.9)
+        worker.step()
+        capture(lambda: (batch + 1, time.sleep(0.05)))  # The slots are pinned in these first steps.
+    report(resumed=resumed, weights=digest(model))
+
+
+def elsewhere(worker):
+    """On the last GPU, which with several is not the current one."""
+    home = torch.device("cuda", torch.cuda.device_count() - 1) if CUDA else DEVICE
+    state = {"replaced": [torch.zeros(1, device=home)]}
+    worker.track("state", state, SAME)
+    if worker.restore() == 0:
+        state.update(replaced=[torch.ones(2, device=home)], grown=[torch.ones(2, device=home)])
+        worker.step()
+        worker.evaluate(partial(die_once, 1))
+    report(home=str(home), devices=[str(tensor.device) for (tensor,) in state.values()])
+
+
+def unhurried(worker):
+    worker.track("state", {}, SAME)
+    worker.restore()
+    loss = torch.full((), 3.0, device=DEVICE)
+    for _ in range(3):  # The first ones allocate pinned memory, which waits for the device.
+        worker.step(loss)
+    if CUDA:
+        torch.cuda._sleep(2_000_000_000)
+    worker.step(loss + 0)
+    still_busy = CUDA and not torch.cuda.current_stream().query()
+    live, seen = Path(os.environ["TRAINER_SCRATCH"], "loss/live.json"), None
+    while seen is None:
+        time.sleep(0.05)
+        with contextlib.suppress(OSError, ValueError):
+            seen = json.loads(live.read_text())["loss"]
+    report(still_busy=still_busy, loss=seen)
 
 
 def timed(action):

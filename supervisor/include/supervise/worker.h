@@ -108,6 +108,9 @@ class Worker {
   /// Says that a sample's loss depends on the others in its micro-batch, so that a smaller micro-batch, or fewer
   /// ranks, can change results. Tracking a model that trains BatchNorm layers calls it for you.
   void couples_samples(std::string_view reason);
+  /// Replaces the reason why a declared knob changes results, for a trainer that learns that only as it runs. An
+  /// empty reason says that it does not, and an empty label keeps the old one.
+  void describe_knob(std::string_view name, std::string_view changes_results, std::string_view label = {});
   /// Says that a resumed run may differ from one that was never stopped. A restart shows it in place of "exact".
   /// The Worker calls it by itself if the data position or the scheduler is evidently not tracked.
   void inexact(std::string_view reason);
@@ -144,6 +147,8 @@ class Worker {
 
   /// Takes a snapshot, then runs `body` as the eval phase. A crash in it loses no training.
   void evaluate(const std::function<void()>& body);
+  /// The same with no snapshot, for an evaluation in the middle of an update.
+  void evaluate_without_snapshot(const std::function<void()>& body);
 
   /// Names the epoch in messages. Sampler calls it for you.
   void epoch(std::int64_t number);

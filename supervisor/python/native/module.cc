@@ -88,6 +88,7 @@ void bind_worker(nb::module_& module) {
       .def("loader_workers", [](const Handle& self, std::int64_t wanted,
                                 std::string_view label) { return self.get()->loader_workers(wanted, label); })
       .def("couples_samples", forward(&Worker::couples_samples))
+      .def("describe_knob", forward(&Worker::describe_knob))
       .def("inexact", forward(&Worker::inexact))
       .def("track", [](const Handle& self, std::string_view name, nb::object save,
                        nb::object load) { self.get()->track(name, state_of(std::move(save), std::move(load))); })
@@ -113,11 +114,12 @@ void bind_worker(nb::module_& module) {
            })
       .def(
           "evaluate",
-          [](const Handle& self, nb::handle body) {
-            self.get()->evaluate([&] {
+          [](const Handle& self, nb::handle body, bool snapshot) {
+            const auto run = [&] {
               const nb::gil_scoped_acquire gil;
               body();
-            });
+            };
+            snapshot ? self.get()->evaluate(run) : self.get()->evaluate_without_snapshot(run);
           },
           Unlocked())
       .def("fence", forward(&Worker::fence), Unlocked())

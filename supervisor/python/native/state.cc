@@ -47,6 +47,20 @@ struct Writer {
     view.owner = owners;
     out->tensor(name, std::move(view), scope, finite ? Values::finite : Values::any);
   }
+
+  void tensor_on_demand(std::string_view name, std::string_view dtype, std::vector<std::int64_t> shape,
+                        nb::object fetch, Scope scope, bool finite) const {
+    const auto fetch_view = [held = share(std::move(fetch)), list = owners] {
+      const nb::gil_scoped_acquire gil;
+      const auto memory = nb::cast<nb::tuple>((*held)());
+      nb::borrow<nb::list>(*list).append(memory);
+      auto view = view_of<TensorView>(memory);
+      view.owner = list;
+      return view;
+    };
+    out->tensor_on_demand(name, {dtype_named(dtype), std::move(shape)}, fetch_view, scope,
+                          finite ? Values::finite : Values::any);
+  }
 };
 
 std::string from_python(const nb::str& name) {
@@ -134,6 +148,7 @@ void bind_state(nb::module_& module) {
 
   nb::class_<Writer>(module, "Writer")
       .def("tensor", &Writer::tensor)
+      .def("tensor_on_demand", &Writer::tensor_on_demand)
       .def("bytes", [](const Writer& self, std::string_view name, const nb::bytes& value, Scope scope) {
         self.out->bytes(name, {value.c_str(), value.size()}, scope);
       });

@@ -185,6 +185,13 @@ class Worker:
         ranks, can change results. Tracking a model that trains BatchNorm layers calls it for you."""
         self._native.couples_samples(reason)
 
+    def describe_knob(self, name: str, *, changes_results: str = "", label: str = "") -> None:
+        """Replaces the reason why a declared knob changes results, for a trainer that learns that only as it runs.
+
+        An empty reason says that it does not, and an empty label keeps the old one.
+        """
+        self._native.describe_knob(name, changes_results, label)
+
     def inexact(self, reason: str) -> None:
         """Says that a resumed run may differ from one that was never stopped. A restart shows it in place of "exact".
 
@@ -199,7 +206,8 @@ class Worker:
 
     def track(self, name: str, state: object, layout: Layout) -> None:
         """Adds state to every snapshot: anything with state_dict() and load_state_dict(), a random generator, a dict,
-        a tensor or a NumPy array. Raises TypeError if it holds something that only pickle could save.
+        a tensor or a NumPy array. Raises TypeError if it holds something that only pickle could save, or if its
+        state_dict() communicates with other ranks.
 
         A torch optimizer is also made to call fence().
         """
@@ -249,10 +257,13 @@ class Worker:
         """Shows that the rank is alive during long work between steps, such as rebuilding a data set."""
         self._native.heartbeat()
 
-    def evaluate(self, body: Callable[[], T]) -> T:
-        """Takes a snapshot, then returns `body()`, run as the eval phase. A crash in it loses no training."""
+    def evaluate(self, body: Callable[[], T], *, snapshot: bool = True) -> T:
+        """Takes a snapshot, then returns `body()`, run as the eval phase. A crash in it loses no training.
+
+        In the middle of an update, when the state is not one to resume from, pass `snapshot=False`.
+        """
         results = []
-        self._native.evaluate(lambda: results.append(body()))
+        self._native.evaluate(lambda: results.append(body()), snapshot)
         return results[0]
 
     def epoch(self, number: int) -> None:

@@ -147,6 +147,90 @@ def test_training_resumes_to_the_bit(tmp_path, kind):
     assert_same(train(tmp_path / "broken", 3, seed=2), train(tmp_path / "whole", 5, seed=1))
 
 
+def test_what_a_captured_graph_holds_of_an_optimizer_is_filled_in_place(tmp_path):
+    def warmed_up():
+        torch.manual_seed(0)
+        model = nn.Linear(2, 2)
+        groups = [{"params": [parameter]} for parameter in model.parameters()]
+        optimizer = torch.optim.Adam(groups, lr=torch.tensor(0.1), betas=(torch.tensor(0.9), torch.tensor(0.99)))
+        update(model, optimizer)
+        return model, optimizer
+
+    def update(model, optimizer):
+        model(torch.randn(3, 2)).square().sum().backward()
+        optimizer.step()
+        optimizer.param_groups[0]["lr"].mul_(0.5)
+
+    def held(optimizer):
+        states, groups = list(optimizer.state.values()), optimizer.param_groups
+        tensors = [tensor for state in states for tensor in state.values()]
+        return [*states, *groups], tensors + [tensor for group in groups for tensor in (group["lr"], *group["betas"])]
+
+    model, optimizer = warmed_up()
+    session(tmp_path, lambda: update(model, optimizer), model=model, optimizer=optimizer)
+    again, resumed = warmed_up()
+    before = held(resumed)
+    session(tmp_path, model=again, optimizer=resumed)
+    for old, new in zip(before, held(resumed), strict=True):
+        assert list(map(id, old)) == list(map(id, new))
+    assert_same(before[1], held(optimizer)[1])
+
+
+def test_a_nested_array_is_filled_in_place_unless_training_replaced_it(tmp_path):
+    def make():
+        constant = torch.zeros(2)
+        return constant, {"nested": {"average": torch.zeros(2), "best": constant}}
+
+    def change():
+        state["nested"]["average"] += 1
+        state["nested"]["best"] = torch.full((2,), 2.0)
+
+    _, state = make()
+    session(tmp_path, change, state=state)
+    constant, state = make()
+    average = state["nested"]["average"]
+    session(tmp_path, state=state)
+    assert state["nested"]["average"] is average
+    assert (average.tolist(), state["nested"]["best"].tolist(), constant.tolist()) == ([1, 1], [2, 2], [0, 0])
+
+
+class Quantised(nn.Linear):
+    """Like a layer of bitsandbytes, it saves its scale under a key that it does not load."""
+
+    def __init__(self, scale, copies):
+        super().__init__(1, 1)
+        self.scale, self.copies = torch.tensor(scale), copies
+
+    def _save_to_state_dict(self, destination, prefix, keep_vars):
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "weight_scale"] = self.scale.clone() if self.copies else self.scale
+
+
+def test_a_quantised_layer_gets_its_scales_back_or_is_refused(tmp_path):
+    session(tmp_path, lambda: None, model=Quantised(2.0, copies=False))
+    session(tmp_path, model=(model := Quantised(3.0, copies=False)))
+    assert model.scale == 2
+    assert session(tmp_path, model=Quantised(2.0, copies=True)) == 1
+    with pytest.raises(supervise.StateMismatch, match="weight_scale differs"):
+        session(tmp_path, model=Quantised(3.0, copies=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("present", "cuda:3"), ("grown", "cuda:2"), ("on a lost device", "cuda:1"), ("new", "cuda:1")],
+)
+def test_custom_state_is_created_on_its_own_device(monkeypatch, name, expected):
+    """The choice alone. tests/gpu/run checks the whole on two GPUs."""
+    from supervise._state import tracking
+
+    monkeypatch.setattr(tracking, "allocate", lambda dtype, shape, device: device)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    state = tracking.tracked("state", {}, SAME)
+    state.present_devices = {"a": torch.device("cpu"), "b": torch.device("cuda:1"), "present": torch.device("cuda:3")}
+    state.saved_placement = {"devices": {"present": 0, "grown": 2, "on a lost device": 7}}
+    assert state.create(name, "float32", [1], "cuda") == expected
+
+
 def test_optimizer_state_keeps_a_wider_type_than_its_parameter(tmp_path):
     parameter = nn.Parameter(torch.zeros(2, dtype=torch.bfloat16))
     optimizer, moment = torch.optim.SGD([parameter]), torch.full((2,), 1.001)

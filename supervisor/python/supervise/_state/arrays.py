@@ -94,10 +94,19 @@ def own_memory(array: Array, streams: Streams) -> Memory | None:
     return array, array.data_ptr(), name_of(array.dtype), array.shape, (), streams[device]
 
 
-def memory_to_save(array: Array, streams: Streams) -> Memory:
-    return own_memory(array, streams) or memory_to_save(
-        array.detach().cpu().resolve_conj().resolve_neg() if is_tensor(array) else array.copy(), streams
-    )
+def host_copy(array: Array) -> Memory:
+    """For an array that has no own_memory()."""
+    memory = own_memory(array.detach().cpu().resolve_conj().resolve_neg() if is_tensor(array) else array.copy(), {})
+    assert memory
+    return memory
+
+
+def same_bytes(first: Array, second: Array) -> bool:
+    """Of two tensors. Unlike torch.equal(), it takes a NaN for equal to itself."""
+    if first.dtype != second.dtype or first.shape != second.shape:
+        return False
+    ours, theirs = (one.detach().cpu().reshape(-1).view(sys.modules["torch"].uint8) for one in (first, second))
+    return bool(ours.equal(theirs))
 
 
 def allocate(dtype: str, shape: Sequence[int], device: str | None) -> Array:

@@ -1,8 +1,11 @@
 """How each kind of object is saved and loaded."""
 
 import enum
+import json
 import sys
+import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from supervise._errors import StateMismatch
@@ -13,15 +16,18 @@ from supervise._state.arrays import (
     Streams,
     allocate,
     fill,
+    host_copy,
     is_a,
     is_array,
     is_lazy,
     is_tensor,
     is_trained,
-    memory_to_save,
     name_of,
+    own_memory,
+    same_bytes,
 )
-from supervise._state.tree import STRUCTURE, Flat, assemble
+from supervise._state.collectives import without_collectives
+from supervise._state.tree import PLACEMENT, STRUCTURE, Flat, assemble
 
 
 class Layout(enum.Enum):
@@ -51,21 +57,20 @@ def _holds_infinity(tensor: Array) -> bool:
     return any(extreme.isinf() for extreme in tensor.detach().aminmax())
 
 
-def _same_bytes(first: Any, second: Any) -> bool:
-    if not (is_tensor(first) and is_tensor(second)):
-        return type(first) is type(second) and bool(first == second)
-    if first.dtype != second.dtype or first.shape != second.shape:
-        return False
-    byte = sys.modules["torch"].uint8
-    return bool(first.detach().reshape(-1).view(byte).equal(second.detach().reshape(-1).view(byte).to(first.device)))
+def _is_same(first: Any, second: Any) -> bool:
+    if is_tensor(first) and is_tensor(second):
+        return same_bytes(first, second)
+    return type(first) is type(second) and bool(first == second)
 
 
 class Tracked:
     """State that one function gives and another takes. It is tried at once, so that a refusal comes at the start."""
 
     def __init__(self, name: str, scope: Scope, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
-        self.name, self.scope, self.get, self.put = name, scope, get, put
-        trained = self.trained(Flat(get(), name).arrays)
+        self.name, self.scope, self.get, self.put = name, scope, without_collectives(name, get), put
+        self.saved_placement: dict[str, Any] = {}
+        self.present_devices: dict[str, Any] = {}
+        trained = self.trained(Flat(self.get(), name).arrays)
         # Such as the forbidden transitions of a CRF.
         self.masks = {name for name, tensor in trained.items() if _holds_infinity(tensor)}
 
@@ -73,12 +78,24 @@ class Tracked:
         """The tensors in which a NaN means that training has diverged."""
         return {name: array for name, array in arrays.items() if is_trained(array)}
 
-    def targets(self) -> dict[str, Array]:
+    def targets(self, arrays: dict[str, Array]) -> dict[str, Array]:
         """The arrays to load in place. Any other may share its memory with something that it should not overwrite."""
-        return self.trained(Flat(self.get(), self.name).arrays)
+        return self.trained(arrays)
 
     def create(self, name: str, dtype: str, shape: Sequence[int], device: str | None) -> Array:
-        return allocate(dtype, shape, device)
+        """On the device of the tensor that it replaces, else on the one it was saved from, else beside the others."""
+        if device in (None, "cpu"):
+            return allocate(dtype, shape, device)
+        present = {other: place for other, place in self.present_devices.items() if place.type == device}
+        index = self.saved_placement.get("devices", {}).get(name)
+        if name not in present and index is not None and index < getattr(sys.modules["torch"], device).device_count():
+            return allocate(dtype, shape, f"{device}:{index}")
+        return allocate(dtype, shape, str(present.get(name) or next(iter(present.values()), device)))
+
+    def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
+        """What this rank must know to put its arrays back where they were. The structure is the same on all ranks."""
+        devices = {name: array.device.index for name, array in arrays.items() if is_tensor(array) and not array.is_cpu}
+        return {"devices": devices} if devices else {}
 
     def write(self, out: Writer, arrays: dict[str, Array], scope_of: Callable[[str], Scope]) -> None:
         finite = self.trained(arrays).keys() - self.masks
@@ -86,15 +103,26 @@ class Tracked:
         for name, array in arrays.items():
             if is_lazy(array):
                 raise TypeError(f"{self.name}[{name!r}] cannot be saved: it is lazy, and has not been used yet")
-            out.tensor(name, memory_to_save(array, streams), scope_of(name), name in finite)
+            if memory := own_memory(array, streams):
+                out.tensor(name, memory, scope_of(name), name in finite)
+            else:
+                copy = partial(host_copy, array)
+                out.tensor_on_demand(name, name_of(array.dtype), array.shape, copy, scope_of(name), name in finite)
 
     def save(self, out: Writer) -> None:
         flat = Flat(self.get(), self.name)
         out.bytes(STRUCTURE, flat.structure(), self.scope)
+        if placement := self.placement(flat.arrays):
+            out.bytes(PLACEMENT, json.dumps(placement).encode(), _own(self.scope))
         self.write(out, flat.arrays, lambda _: self.scope)
 
     def read(self, reader: Reader) -> Any:
-        targets = self.targets()
+        self.saved_placement = json.loads(reader.bytes(PLACEMENT)) if reader.has(PLACEMENT) else {}
+        if reader.resized:  # The devices are rank 0's.
+            self.saved_placement.pop("devices", None)
+        arrays = Flat(self.get(), self.name).arrays
+        self.present_devices = {name: array.device for name, array in arrays.items() if is_tensor(array)}
+        targets = self.targets(arrays)
 
         def fetch(name: str, device: str | None) -> Array:
             dtype, shape = reader.describe(name)
@@ -137,7 +165,10 @@ class OneArray(Tracked):
         if loaded is not self.get():
             raise ValueError("it is another kind of object")
 
-    def targets(self) -> dict[str, Array]:
+    def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
+        return {}
+
+    def targets(self, arrays: dict[str, Array]) -> dict[str, Array]:
         return {"value": self.get()}
 
     def is_fixed(self, name: str, array: Array) -> bool:
@@ -149,18 +180,26 @@ class Entries(Tracked):
 
     def __init__(self, name: str, scope: Scope, entries: dict[Any, Any]) -> None:
         super().__init__(name, scope, lambda: entries, self._replace)
+        own = {id(value) for value in entries.values()}
+        nested = {name: array for name, array in Flat(entries, name).arrays.items() if id(array) not in own}
+        self.first_nested = weakref.WeakValueDictionary(nested)
+
+    def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
+        # A nested array may start out as another's alias, so it is filled in place only if training never replaced it.
+        kept = [name for name, array in self.first_nested.items() if arrays.get(name) is array]
+        return super().placement(arrays) | ({"in_place": kept} if kept else {})
 
     def _replace(self, loaded: dict[Any, Any]) -> None:
         self.get().clear()
         for key, value in dict(loaded).items():
             self.get()[key] = value
 
-    def targets(self) -> dict[str, Array]:
+    def targets(self, arrays: dict[str, Array]) -> dict[str, Array]:
         # Two entries that start out as one array may have come apart by the checkpoint.
         own = {id(value) for value in self.get().values()}
-        arrays = Flat(self.get(), self.name).arrays
         once = {id(array): name for name, array in reversed(arrays.items()) if id(array) in own}
-        return {name: arrays[name] for name in once.values()} | self.trained(arrays)
+        kept = arrays.keys() & self.saved_placement.get("in_place", [])
+        return {name: arrays[name] for name in kept | set(once.values())} | self.trained(arrays)
 
 
 class Module(Tracked):
@@ -178,13 +217,13 @@ class Module(Tracked):
         state.update(loaded)
         missing, unexpected = self.module.load_state_dict(state, strict=False) or ((), ())
         if missing:
-            raise ValueError(f"the checkpoint lacks {', '.join(missing)}")
+            raise ValueError(f"Missing keys: {', '.join(missing)}")
         # A quantised layer saves its scales under keys that it does not load. Those have been filled in place.
         now = self.get() if unexpected else {}
         for key in unexpected:
             if key not in now:
                 raise ValueError(f"the module has no {key}")
-            if not _same_bytes(now[key], loaded[key]):
+            if not _is_same(now[key], loaded[key]):
                 raise ValueError(f"its {key} differs, and the module has no way to load that")
 
     def survey(self, arrays: dict[str, Array]) -> None:
@@ -199,8 +238,8 @@ class Module(Tracked):
         self.survey(arrays)
         return super().trained(self.parameters)
 
-    def targets(self) -> dict[str, Array]:
-        self.survey(arrays := Flat(self.get(), self.name).arrays)
+    def targets(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        self.survey(arrays)
         return {name: array for name, array in arrays.items() if "_extra_state" not in name}
 
     def is_fixed(self, name: str, array: Array) -> bool:
@@ -217,29 +256,66 @@ class Module(Tracked):
 
 
 class Optimizer(Tracked):
+    """Its tensors are filled in place, since a captured CUDA graph goes on updating the memory that it saw."""
+
     def __init__(self, name: str, scope: Scope, optimizer: Any) -> None:
         self.optimizer = optimizer
         super().__init__(name, scope, optimizer.state_dict, self._load_state_dict)
 
-    def _load_state_dict(self, loaded: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(loaded)
-        # That converts the state to each parameter's type, which would round moments kept in a wider one.
-        for index, saved in loaded.get("state", {}).items():
-            state = self.optimizer.state[self.parameters[index]] if index in self.parameters else {}
-            state.update({key: saved[key] for key in state.keys() & saved.keys() if is_tensor(saved[key])})
+    def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
+        return {}
 
-    def read(self, reader: Reader) -> Any:
+    def targets(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        """All of its tensors but those whose memory is a parameter's, or is shared in some other way."""
+        taken = {parameter.data_ptr() for parameter in self.parameters.values()}
+        targets = {}
+        for name, array in arrays.items():
+            if is_tensor(array) and array.data_ptr() not in taken and 0 not in array.stride():
+                taken.add(array.data_ptr())
+                targets[name] = array
+        return targets
+
+    def is_fixed(self, name: str, array: Array) -> bool:
+        return False
+
+    def load(self, reader: Reader) -> None:
         self.parameters = dict(enumerate(one for group in self.optimizer.param_groups for one in group["params"]))
-        # Otherwise the device would hold the state twice.
-        self.optimizer.state.clear()
-        return super().read(reader)
+        super().load(reader)
+
+    def _load_state_dict(self, loaded: dict[str, Any]) -> None:
+        # load_state_dict() makes new dicts, copies a rate that is a tensor, and converts the state to each parameter's
+        # type, which would round moments kept in a wider one. So the old dicts are put back, with the loaded tensors.
+        groups, states = list(self.optimizer.param_groups), dict(self.optimizer.state)
+        self.optimizer.load_state_dict(loaded)
+        for index, saved in loaded.get("state", {}).items():
+            if (parameter := self.parameters.get(index)) is not None:
+                now = self.optimizer.state[parameter]
+                self.optimizer.state[parameter] = self._refill(states.get(parameter, now), now, saved)
+        for index, (old, saved) in enumerate(zip(groups, loaded.get("param_groups", []), strict=False)):
+            self.optimizer.param_groups[index] = self._refill(old, self.optimizer.param_groups[index], saved)
+
+    @classmethod
+    def _refill(cls, old: dict[str, Any], new: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+        entries = new | {key: cls._own_tensors(old.get(key), new[key], saved[key]) for key in new.keys() & saved.keys()}
+        old.clear()
+        old.update(entries)
+        return old
+
+    @classmethod
+    def _own_tensors(cls, old: Any, new: Any, saved: Any) -> Any:
+        if type(saved) is tuple and type(old) is tuple and len(old) == len(new) == len(saved):  # Such as Adam's betas.
+            return tuple(map(cls._own_tensors, old, new, saved))
+        if not is_tensor(saved):
+            return new
+        # Groups may share one tensor as their rate. It has been filled under the first of its names.
+        return old if old is saved or (is_tensor(old) and old.numel() == 1 and same_bytes(old, saved)) else saved
 
     def create(self, name: str, dtype: str, shape: Sequence[int], device: str | None) -> Array:
         """On its parameter's device and with its strides, as the optimizer would have made it."""
         index = name.removeprefix("state.").partition(".")[0]
         parameter = self.parameters.get(int(index)) if index.isdecimal() else None
         if parameter is None or parameter.device.type != device:
-            return allocate(dtype, shape, device)
+            return super().create(name, dtype, shape, device)
         torch = sys.modules["torch"]
         if list(parameter.shape) == shape:
             return torch.empty_like(parameter, dtype=getattr(torch, dtype))

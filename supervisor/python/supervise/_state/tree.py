@@ -15,6 +15,7 @@ from supervise._errors import Error
 from supervise._state.arrays import Array, flaw_of, is_a, is_array, is_tensor
 
 STRUCTURE = "python:structure"
+PLACEMENT = "python:placement"
 
 Keys = tuple[object, ...]
 Fetch = Callable[[str, str | None], Array]  # By name and type of device, which is None for a NumPy array.
@@ -68,7 +69,7 @@ class Flat:
         name = ".".join(map(str, keys)) or "value"
         if not name.isascii():
             name = name.encode(errors="backslashreplace").decode()
-        while name in self.arrays or name == STRUCTURE:
+        while name in self.arrays or name in (STRUCTURE, PLACEMENT):
             name += "'"
         self.arrays[name] = array
         if not tensor:

@@ -1,0 +1,151 @@
+"""What a Worker tells the supervisor about results that can change, and resumes that are not exact."""
+
+import sys
+
+import pytest
+from harness import python
+
+supervise = pytest.importorskip("supervise")
+
+OUT_OF_MEMORY = """
+import sys, supervise
+worker = supervise.Worker()
+sampler = supervise.Sampler(worker, samples=64, global_batch=16, {options})
+worker.restore()
+worker.step()
+print(sampler.micro_batch, flush=True)
+if sampler.micro_batch > {fits}:
+    sys.exit("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")
+sys.exit(worker.finish())
+"""
+
+
+def knobs(box):
+    return {knob["name"]: knob for knob in box.events("linked")[-1]["knobs"]}
+
+
+@pytest.mark.parametrize(("options", "lowest"), [("micro_batch_floor=4", 4), ("adapt_micro_batch=False", 16)])
+def test_no_remedy_goes_below_a_samplers_floor(box, options, lowest):
+    job = box.supervise("--", *python(OUT_OF_MEMORY.format(options=options, fits=1))).ends(1)
+    assert min(map(int, job.out.split())) == lowest
+
+
+def test_a_sampler_that_changes_results_is_named_and_can_be_forbidden(box):
+    program = python(OUT_OF_MEMORY.format(options="changes_results='in-batch negatives'", fits=8))
+    assert set(box.supervise("--keep-recipe", "--", *program).ends(1).out.split()) == {"16"}
+    assert "in-batch negatives" in box.supervise("--fresh", "--", *program).ends().err
+    assert box.status()["changes_results"] is True
+
+
+def test_a_trainer_describes_its_knobs_and_its_resume(box):
+    source = """
+import os, sys, supervise
+worker = supervise.Worker()
+worker.micro_batch(8, changes_results="not known yet", label="--batch")
+worker.eval_batch(8, label="--eval")
+worker.loader_workers(2, label="--threads")
+if worker.restore() == 0:
+    worker.step()
+    worker.inexact("a stream cannot seek")
+    worker.evaluate(lambda: os.kill(os.getpid(), 9))
+worker.describe_knob("micro_batch")
+worker.describe_knob("eval_batch", changes_results="it pads")
+worker.step()
+worker.evaluate(lambda: None, snapshot=False)
+worker.step()
+sys.exit(worker.finish())
+"""
+    job = box.supervise("--no-adapt", "--", *python(source)).ends()
+    assert "(from memory, a stream cannot seek)" in job.err
+    assert box.events("failure")[0]["knobs"][0]["caveat"] == "not known yet"
+    described = {name: (knob["label"], knob["changes_results"], knob["caveat"]) for name, knob in knobs(box).items()}
+    assert described == {
+        "micro_batch": ("--batch", False, ""),
+        "eval_batch": ("--eval", True, "it pads"),
+        "loader_workers": ("--threads", False, ""),
+    }
+
+
+# Each case is a stage of one process, since importing torch takes most of the time.
+CASES = """
+import torch, supervise
+from torch import nn
+
+for case in ["plain", "norm", "frozen norm", "unfrozen later", "scheduler", "tracked scheduler", "loader", "derived"]:
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2) if "norm" in case or "later" in case else nn.Identity())
+    model[1].train("frozen" not in case)
+    optimizer = torch.optim.SGD(model.parameters())
+    worker = supervise.Worker(stage=case)
+    worker.micro_batch(4)
+    worker.track("model", model, supervise.Layout.DATA_PARALLEL)
+    worker.track("optimizer", optimizer, supervise.Layout.DATA_PARALLEL)
+    if "scheduler" in case or case == "derived":
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 100)
+    if case == "tracked scheduler":
+        worker.track("scheduler", scheduler, supervise.Layout.DATA_PARALLEL)
+    if case == "derived":
+        worker.derived_from_step(data=True, learning_rate=True)
+    worker.restore()
+    for batch in torch.utils.data.DataLoader(range(4)) if case in ("loader", "derived") else range(4):
+        worker.step()
+        if case == "unfrozen later":
+            model.train()
+    worker.finish()
+"""
+
+
+def test_batch_norm_and_untracked_state_are_noticed(box):
+    pytest.importorskip("torch")
+    box.supervise("--", sys.executable, "-c", CASES).ends()
+    links, stage = {}, None
+    for event in box.events():
+        if event["event"] == "stage":
+            stage = event["name"]
+        elif event["event"] == "linked" and stage:
+            links[stage] = event
+    assert {case for case, link in links.items() if link["knobs"][0]["changes_results"]} == {"norm", "unfrozen later"}
+    inexact = {case: link["inexact"] for case, link in links.items() if link["inexact"]}
+    assert inexact.keys() == {"scheduler", "loader"}
+    assert "scheduler" in inexact["scheduler"]
+    assert "DataLoader" in inexact["loader"]
+
+
+def test_a_state_dict_that_communicates_is_refused_before_training(box):
+    pytest.importorskip("torch")
+    source = """
+import os, supervise, torch, torch.distributed as dist
+worker = supervise.Worker()
+dist.init_process_group("gloo")
+class Shards:
+    def __init__(self, gathers):
+        self.gathers = gathers
+    def state_dict(self):
+        if self.gathers:
+            dist.all_reduce(torch.ones(1))
+        return {}
+    def load_state_dict(self, state):
+        pass
+worker.track("local", Shards(gathers=False), supervise.Layout.PER_RANK)
+worker.track("gathered", Shards(gathers=True), supervise.Layout.PER_RANK)
+print("training")
+"""
+    job = box.supervise("-n", 2, "--max-restarts", 0, "--", *python(source)).ends(1)
+    assert "gathered cannot be saved: its state_dict() communicates" in job.err
+    assert "training" not in job.out
+
+
+def test_a_deferred_loss_is_read_a_step_late_unless_a_snapshot_is_due(tmp_path):
+    reads, now = [], 0
+
+    def loss_of(step):
+        return lambda: reads.append((step, now)) or (float("nan") if step == 6 else 1.0)
+
+    with supervise.Worker(run_dir=tmp_path, checkpoint_every=3) as worker:
+        worker.track("state", {}, supervise.Layout.DATA_PARALLEL)
+        worker.restore()
+        for now in range(1, 8):
+            worker._native.step_deferred(loss_of(now))
+    assert reads == [(1, 2), (2, 3), (3, 3), (4, 5), (5, 6), (6, 6)]
+    with pytest.raises(supervise.Error) as refusal:
+        supervise.load(tmp_path, step=6)
+    assert refusal.value.hint == "it has steps 3"
