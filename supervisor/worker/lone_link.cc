@@ -172,6 +172,7 @@ class LoneLink final : public Link {
   }
 
   void save() {
+    if (const auto warning = directory_.recreate_if_gone()) say("WARNING: " + *warning);
     const Saving saving(trainee_.pulse());
     const Time start = last_save_ = Clock::now();
     const checkpoint::SnapshotInfo info{{history_.attempt, ++sequence_}, trainee_.step(), 1};
