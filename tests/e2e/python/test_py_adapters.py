@@ -1,9 +1,12 @@
 """The adapters for Hugging Face and Lightning, in the test's own process."""
 
 import collections
+import json
 import os
+import shutil
 import signal
 import types
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +17,8 @@ from trainers import digest, recorder, train  # noqa: E402
 from supervise._data.plan import Plan, spread  # noqa: E402
 
 FRAMEWORKS = ["huggingface", "lightning"]
+NOISY = {"noisy": "from every generator"}
+PERSISTENT = {"dataloader_num_workers": 2, "dataloader_persistent_workers": True}
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -28,6 +33,10 @@ def isolated(tmp_path, monkeypatch):
     torch.set_num_threads(1)
 
 
+def stop():
+    signal.raise_signal(signal.SIGTERM)
+
+
 def largest_difference(model, other):
     return max((one - two).abs().max() for one, two in zip(model.parameters(), other.parameters(), strict=True))
 
@@ -35,17 +44,22 @@ def largest_difference(model, other):
 @pytest.mark.parametrize(
     ("framework", "options"),
     [
-        ("huggingface", {"noisy": True, "num_train_epochs": 2}),
-        ("huggingface", {"max_steps": 8, "eval_strategy": "steps", "eval_steps": 3, "dataloader_num_workers": 1}),
-        ("huggingface", {"stream": True, "max_steps": 4}),
-        ("lightning", {"noisy": True, "max_epochs": 2, "enable_progress_bar": True}),
-        ("lightning", {"max_steps": 8, "val_check_interval": 5}),
-        ("lightning", {"stream": True, "max_epochs": 2}),
+        ("huggingface", NOISY | {"num_train_epochs": 2}),
+        ("huggingface", NOISY | PERSISTENT | {"max_steps": 8, "eval_strategy": "steps", "eval_steps": 3}),
+        ("huggingface", NOISY | {"max_steps": 8, "train_sampling_strategy": "group_by_length"}),
+        ("huggingface", {"stream": True, "noisy": True, "max_steps": 7}),
+        ("lightning", NOISY | {"max_epochs": 2, "enable_progress_bar": True}),
+        ("lightning", NOISY | {"max_steps": 8, "loading": {"num_workers": 3}, "shuffle": "own generator"}),
+        ("lightning", NOISY | {"max_steps": 8, "loading": {"num_workers": 2, "persistent_workers": True}}),
+        ("lightning", {"max_steps": 8, "val_check_interval": 5, "shuffle": "own sampler"}),
+        ("lightning", {"stream": True, "noisy": True, "max_epochs": 2}),
     ],
 )
 def test_a_crash_after_every_step_and_in_every_evaluation_changes_nothing(framework, options):
     calm = []
-    wanted = digest(train(framework, "calm", lambda *batch: calm.append(batch), **options))
+    plain = train(framework, None, lambda *batch: calm.append(batch), **options)
+    wanted = digest(plain)
+    assert digest(train(framework, "calm", **options)) == wanted
     crashed, finished, last = set(), [], None
 
     def seen(step, samples):
@@ -64,6 +78,8 @@ def test_a_crash_after_every_step_and_in_every_evaluation_changes_nothing(framew
         except Crash:
             pass
     assert digest(model) == wanted
+    assert getattr(model, "logged", None) == getattr(plain, "logged", None)
+    assert getattr(model, "training_loss", None) == getattr(plain, "training_loss", None)
     assert [batch for batch in finished if batch[0]] == [batch for batch in calm if batch[0]]
     assert len(crashed) >= max(step or 0 for step, _ in calm) + 1
     # A finished run has nothing left to do.
@@ -72,10 +88,10 @@ def test_a_crash_after_every_step_and_in_every_evaluation_changes_nothing(framew
 
 @pytest.mark.parametrize(
     ("framework", "options"),
-    [("huggingface", {}), ("huggingface", {"mean_loss": True}), ("lightning", {"shuffle": False})],
+    [("huggingface", {}), ("huggingface", {"mean_loss": True}), ("lightning", {})],
 )
 def test_the_frameworks_own_updates_are_kept_whatever_the_micro_batch(framework, options):
-    options = options | {"dropout": 0}
+    options = options | NOISY | {"dropout": 0}
     own_samples, seen = recorder()
     own = train(framework, None, seen, **options)
     assert digest(train(framework, "whole", **options)) == digest(own)
@@ -84,6 +100,21 @@ def test_the_frameworks_own_updates_are_kept_whatever_the_micro_batch(framework,
         cut = train(framework, f"cut-{micro_batch}", seen, micro_batch=micro_batch, **options)
         assert samples == own_samples
         assert largest_difference(cut, own) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("framework", "options"),
+    [("huggingface", PERSISTENT), ("lightning", {"loading": {"num_workers": 2, "persistent_workers": True}})],
+)
+def test_a_remedy_in_mid_epoch_keeps_the_samples_of_every_update(framework, options):
+    options = options | {"dropout": 0, "noisy": True, "max_steps": 14}
+    own_samples, seen = recorder()
+    train(framework, None, seen, **options)
+    samples, seen = recorder()
+    with pytest.raises(SystemExit):
+        train(framework, "run", lambda *batch: (seen(*batch), batch[0] == 3 and stop()), **options)
+    train(framework, "run", seen, micro_batch=2, workers=0, **options)
+    assert samples == own_samples
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -144,7 +175,7 @@ def test_a_checkpoint_of_trainers_own_counts_only_until_there_is_a_snapshot():
 def test_a_checkpoint_of_lightnings_own_counts_only_until_there_is_a_snapshot():
     train("lightning", None, max_epochs=1, enable_checkpointing=True)
     own = "checkpoints/epoch=0-step=6.ckpt"
-    wanted = digest(train("lightning", "calm", resume=own))
+    wanted = digest(train("lightning", None, resume=own))
     with pytest.raises(SystemExit):
         train("lightning", "run", lambda step, _: step == 9 and signal.raise_signal(signal.SIGTERM), resume=own)
     samples, seen = recorder()
@@ -170,3 +201,29 @@ def test_an_untested_version_gets_a_warning_and_a_missing_hook_an_error(monkeypa
     monkeypatch.delattr("transformers.Trainer._run_epoch")
     with pytest.raises(supervise.Error, match=r"transformers 7\.0\.0 is not supported: it has no Trainer\._run_epoch"):
         train("huggingface", "run")
+
+
+def test_a_lightning_that_could_not_resume_is_refused_before_it_trains(monkeypatch):
+    samples, seen = recorder()
+    with monkeypatch.context() as patch:
+        patch.setattr("lightning.pytorch.__version__", "2.4.0")
+        with pytest.raises(supervise.Error, match=r"lightning 2\.4\.0 is not supported: attach\(\) needs 2\.5"):
+            train("lightning", "run", seen)
+    monkeypatch.delattr("lightning.pytorch.loops.loop._Loop.on_iteration_done")
+    with pytest.raises(supervise.Error, match="on_iteration_done"):
+        train("lightning", "run", seen)
+    assert not samples
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_run_that_the_first_release_stored_goes_on_as_it_would_have(framework):
+    """It was stopped in step 8, in its second epoch. expected.json has how that release went on."""
+    stored = Path(__file__).parents[2] / "fixtures/attach-v1" / framework
+    expected = json.loads((stored / "expected.json").read_text())
+    shutil.copytree(stored / "run", "run")
+    samples, seen = recorder()
+    with pytest.raises(SystemExit):
+        train(framework, "run", lambda *batch: (seen(*batch), batch[0] == 14 and stop()), dropout=0, noisy=True)
+    model = train(framework, "run", seen, dropout=0, noisy=True)
+    assert {str(step): sorted(batch) for step, batch in samples.items() if step} == expected["samples"]
+    assert [float(one.detach().abs().sum()) for one in model.parameters()] == pytest.approx(expected["sums"], rel=1e-4)

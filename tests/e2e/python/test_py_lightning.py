@@ -1,7 +1,8 @@
-"""Lightning's many ways to set up a fit, each of which must resume to the bit."""
+"""Lightning's many ways to set up a fit, each of which must resume to the bits of a fit with no adapter."""
 
 import contextlib
 import importlib
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ SETTINGS = {
     "limited": {"limit_train_batches": 7, "val_check_interval": 0.5},
     "reloaded": {"reload_dataloaders_every_n_epochs": 1},
     "manual": {"accumulate_grad_batches": 1},
+    "scheduled": {"accumulate_grad_batches": 1},
 }
 
 
@@ -30,10 +32,11 @@ def fit(kind, run_dir, crashes=()):
             self.automatic_optimization = kind != "manual"
 
         def train_dataloader(self):
-            loaders = [loader(rows, 4, shuffle=True), loader(rows, 8, shuffle=True)]
+            own = rows + torch.rand(()) + self.current_epoch if kind == "reloaded" else rows
+            loaders = [loader(own, 4, shuffle=True), loader(rows, 8, shuffle=True)]
             return loaders if kind == "two loaders" else loaders[0]
 
-        def training_step(self, batch):
+        def training_step(self, batch, index):
             if self.global_step in crashes:
                 crashes.remove(self.global_step)
                 raise InterruptedError
@@ -41,8 +44,9 @@ def fit(kind, run_dir, crashes=()):
             self.log("loss", loss := (self.layers(batch) - batch).square().mean(), on_epoch=True)
             if kind == "manual":
                 self.manual_backward(loss)
-                self.optimizers().step()
-                self.zero_grad()
+                if index % 2:
+                    self.optimizers().step()
+                    self.zero_grad()
             return loss
 
         def validation_step(self, batch):
@@ -59,9 +63,11 @@ def fit(kind, run_dir, crashes=()):
     pl.seed_everything(0, verbose=False)
     callbacks = [pl.callbacks.EarlyStopping("score", min_delta=5, patience=1 if kind == "stopped early" else 9)]
     callbacks += [pl.callbacks.WeightAveraging()] if kind == "averaged" else []
+    callbacks += [pl.callbacks.GradientAccumulationScheduler({0: 2, 1: 5})] if kind == "scheduled" else []
     settings = {"max_epochs": 3, "accumulate_grad_batches": 2, "enable_progress_bar": False} | SETTINGS.get(kind, {})
     trainer = pl.Trainer(accelerator="cpu", callbacks=callbacks, enable_model_summary=False, **settings)
-    supervise.lightning.attach(trainer, supervise.Worker(run_dir=run_dir, checkpoint_every=1))
+    if run_dir:
+        supervise.lightning.attach(trainer, supervise.Worker(run_dir=run_dir, checkpoint_every=1))
     trainer.fit(model := Model(), val_dataloaders=loader(rows[:4], 2))
     return digest(model), trainer.global_step
 
@@ -75,4 +81,45 @@ def test_a_fit_resumes_to_the_bit(kind, tmp_path, monkeypatch):
         with contextlib.suppress(InterruptedError):
             fit(kind, "run", crashes)
     assert not crashes
-    assert fit(kind, "run") == fit(kind, "calm")
+    assert fit(kind, "run") == fit(kind, None)
+
+
+def test_the_best_checkpoints_follow_a_run_into_a_new_folder(tmp_path, monkeypatch):
+    """As under Hydra, each start has a working directory and an output folder of its own."""
+    pl = importlib.import_module("lightning.pytorch")
+
+    def start(name, crash_in=None):
+        class Model(pl.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = torch.nn.Linear(1, 1)
+
+            def training_step(self, batch):
+                if self.current_epoch == crash_in:
+                    raise InterruptedError
+                return self.layer(batch).mean()
+
+            def validation_step(self, batch):
+                self.log("score", [1.0, 9.0, 2.0, 0.0, 0.0, 5.0][self.current_epoch])
+
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1)
+
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        best = pl.callbacks.ModelCheckpoint("out", "{epoch}", "score", mode="max", save_top_k=2, save_last=True)
+        trainer = pl.Trainer(max_epochs=6, callbacks=[best], logger=False, enable_progress_bar=False)
+        supervise.lightning.attach(trainer, supervise.Worker(run_dir=tmp_path / "run", checkpoint_every=1))
+        trainer.fit(Model(), data := torch.utils.data.DataLoader(torch.ones(4, 1), 2), data)
+        return best
+
+    def kept(name):
+        return {path.name: torch.load(path)["epoch"] for path in (tmp_path / name / "out").iterdir()}
+
+    with pytest.raises(InterruptedError):
+        start("first", crash_in=4)
+    before = kept("first")
+    best = start("second")
+    assert (Path(best.best_model_path), best.best_model_score) == (tmp_path / "second/out/epoch=1.ckpt", 9)
+    assert kept("second") == {"epoch=1.ckpt": 1, "epoch=5.ckpt": 5, "last.ckpt": 5}
+    assert kept("first") == before

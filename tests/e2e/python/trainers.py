@@ -8,10 +8,12 @@ import gc
 import hashlib
 import json
 import os
+import random
 import sys
 import time
 from functools import partial
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -24,6 +26,7 @@ class Tokens(torch.utils.data.Dataset):
     def __init__(self, noisy=False):
         self.rows, self.noisy = torch.randint(64, (SAMPLES, 8), generator=torch.Generator().manual_seed(0)), noisy
         self.rows[:, 0] = torch.arange(SAMPLES)
+        self.own = random.Random(0)
 
     def __len__(self):
         return SAMPLES
@@ -31,12 +34,32 @@ class Tokens(torch.utils.data.Dataset):
     def __getitem__(self, index):
         row = self.rows[index].clone()
         row[1] = torch.randint(64, ()) if self.noisy else 0
+        if self.noisy == "from every generator":
+            row[2], row[3], row[4] = random.randrange(64), np.random.randint(64), self.own.randrange(64)
         return {"input_ids": row, "labels": row.masked_fill(torch.arange(8) > 3 + index % 5, -100)}
 
 
 class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, noisy=False):
+        self.noisy = noisy
+
     def __iter__(self):
-        return map(Tokens().__getitem__, range(40))
+        return map(Tokens(self.noisy).__getitem__, torch.randperm(40).tolist() if self.noisy else range(40))
+
+
+class Reshuffled(torch.utils.data.Sampler):
+    """Each epoch's order follows from the one before, as in many samplers that people write."""
+
+    def __init__(self):
+        self.order, self.epochs = list(range(SAMPLES)), 0
+
+    def __len__(self):
+        return SAMPLES
+
+    def __iter__(self):
+        self.epochs += 1
+        random.Random(self.epochs).shuffle(self.order)
+        return iter(self.order)
 
 
 def huggingface(attach, seen, dropout=0.1, noisy=False, stream=False, mean_loss=False, resume=None, **options):
@@ -54,28 +77,32 @@ def huggingface(attach, seen, dropout=0.1, noisy=False, stream=False, mean_loss=
     rates = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
     config = transformers.GPT2Config(vocab_size=64, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
     config.update(rates)
+    options = {"learning_rate": 0.1} | options
+    kind = options.pop("kind", transformers.Trainer)
     settings = {"num_train_epochs": 3, "eval_strategy": "epoch", "save_strategy": "no", "logging_steps": 2} | options
     args = transformers.TrainingArguments(
         settings.pop("output_dir", "out"),
         use_cpu=True,
         optim="sgd",
-        learning_rate=0.1,
         per_device_train_batch_size=4,
         per_device_eval_batch_size=SAMPLES,
         gradient_accumulation_steps=2,
         disable_tqdm=True,
         **settings,
     )
-    data = Stream() if stream else Tokens(noisy)
-    trainer = transformers.Trainer(Model(config), args, train_dataset=data, eval_dataset=Tokens())
+    data = Stream(noisy) if stream else Tokens(noisy)
+    trainer = kind(Model(config), args, train_dataset=data, eval_dataset=Tokens())
     trainer.remove_callback(transformers.PrinterCallback)
     attach(trainer)
-    trainer.train(resume)
+    trainer.model.training_loss = trainer.train(resume).training_loss
+    trainer.model.logged = [entry for entry in trainer.state.log_history if "loss" in entry]
     return trainer.model
 
 
 def lightning(attach, seen, dropout=0.1, noisy=False, stream=False, shuffle=True, resume=None, **options):
     import lightning.pytorch as pl
+
+    rate, loading = options.pop("learning_rate", 0.1), options.pop("loading", {})
 
     class Model(pl.LightningModule):
         def __init__(self):
@@ -101,7 +128,7 @@ def lightning(attach, seen, dropout=0.1, noisy=False, stream=False, shuffle=True
                 self.optimizers().param_groups[0]["lr"] *= self.trainer.callback_metrics["loss"].item() / 5
 
         def configure_optimizers(self):
-            optimizer = torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
+            optimizer = torch.optim.SGD(self.parameters(), rate, momentum=0.9)
             return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)]
 
     pl.seed_everything(0, verbose=False)
@@ -114,18 +141,25 @@ def lightning(attach, seen, dropout=0.1, noisy=False, stream=False, shuffle=True
     settings = {"max_epochs": 3, "devices": int(os.environ.get("WORLD_SIZE", 1))} | quiet | options
     trainer = pl.Trainer(accelerator="cpu", accumulate_grad_batches=2, **settings)
     attach(trainer)
-    loader = torch.utils.data.DataLoader(Stream() if stream else Tokens(noisy), 4, shuffle=shuffle and not stream)
+    order = {"shuffle": shuffle and not stream}
+    if shuffle == "own sampler":
+        order = {"sampler": Reshuffled()}
+    elif shuffle == "own generator":
+        order = {"shuffle": True, "generator": torch.Generator().manual_seed(5)}
+    loader = torch.utils.data.DataLoader(Stream(noisy) if stream else Tokens(noisy), 4, **order, **loading)
     trainer.fit(model := Model(), loader, torch.utils.data.DataLoader(Tokens(), SAMPLES), ckpt_path=resume)
     return model
 
 
-def train(framework, run_dir, seen=lambda *_: None, micro_batch=None, every=1000, **options):
+def train(framework, run_dir, seen=lambda *_: None, micro_batch=None, workers=None, every=1000, **options):
     """With no run directory, the framework trains without the adapter."""
     if run_dir is None:
         return globals()[framework](lambda _: None, seen, **options)
     with supervise.Worker(run_dir=run_dir, checkpoint_every=every) as worker:
         if micro_batch:
             worker.micro_batch = lambda _: micro_batch
+        if workers is not None:
+            worker.loader_workers = lambda _: workers
         return globals()[framework](partial(getattr(supervise, framework).attach, worker=worker), seen, **options)
 
 

@@ -1,11 +1,14 @@
 """Neither framework's public callbacks can restore a position in the data, so the adapters wrap private methods."""
 
 import contextlib
+import inspect
 import sys
 import warnings
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import Any
+
+from packaging.version import Version
 
 from supervise._errors import Error
 
@@ -22,18 +25,27 @@ class Hooks(contextlib.ExitStack):
         self.framework, self.tested = package.partition(".")[0], tested
         self.version: str = sys.modules[package].__version__
 
-    def warn_if_untested(self) -> None:
-        if self.version.split(".")[:2] != self.tested.split("."):
+    def check_version(self, oldest: str, newest: str) -> None:
+        """Refuses a release older than `oldest`, and warns of one that is newer than any that was tried."""
+        release = Version(self.version).release[:2]
+        if release < Version(oldest).release:
+            raise self.refusal(f"attach() needs {oldest} or later")
+        if release > Version(newest).release:
             message = f"supervise is tested with {self.framework} {self.tested}, not {self.version}"
-            warnings.warn(f"{message}: a resumed run may not be exact", stacklevel=4)
+            warnings.warn(f"{message}: after {newest}, a resumed run may not be exact", stacklevel=4)
+
+    def refusal(self, why: str) -> Error:
+        hint = f"install {self.framework} {self.tested}, or {DO_WITHOUT}"
+        return Error(f"{self.framework} {self.version} is not supported: {why}", hint)
 
     def require(self, owner: object, *names: str) -> None:
         for name in names:
             if not hasattr(owner, name):
-                raise Error(
-                    f"{self.framework} {self.version} is not supported: it has no {type(owner).__name__}.{name}",
-                    f"install {self.framework} {self.tested}, or {DO_WITHOUT}",
-                )
+                raise self.refusal(f"it has no {getattr(owner, '__name__', type(owner).__name__)}.{name}")
+
+    def require_parameters(self, method: Method, *names: str) -> None:
+        for name in set(names) - inspect.signature(method).parameters.keys():
+            raise self.refusal(f"its {method.__qualname__}() takes no {name}")
 
     def wrap(self, owner: object, name: str, wrapper: Method) -> None:
         """A call of the method becomes `wrapper(method, ...)`."""

@@ -4,15 +4,16 @@ A step ends when an update's last batch has, just before Lightning decides wheth
 the loop at that very place, so that it validates again and ends the epoch as the first would.
 """
 
-import importlib
 import os
 from functools import partial
 from typing import Any
 
-from supervise._adapters import lightning_state
+from supervise._adapters import lightning_state, settings
 from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
+from supervise._adapters.lightning_checkpoints import carry_over, folder_of
 from supervise._adapters.lightning_data import Data
-from supervise._adapters.link import Pair, join, record_metrics, step_or_exit
+from supervise._adapters.link import Pair, join, record_metrics, stage_name, step_or_exit
+from supervise._adapters.optimizer_settings import OptimizerSettings
 from supervise._data.plan import divide_up, planned_ranks
 from supervise._errors import Error
 from supervise._state.arrays import is_a
@@ -20,7 +21,10 @@ from supervise._state.generators import global_state, set_global_state
 from supervise._state.tracking import Layout
 from supervise._worker import Worker
 
-TESTED = "2.6"
+TESTED, OLDEST = "2.6", "2.5"
+TRAINER_SETTINGS = ["max_epochs", "max_steps", "min_epochs", "min_steps", "limit_train_batches", "precision"]
+TRAINER_SETTINGS += ["gradient_clip_val", "gradient_clip_algorithm", "val_check_interval", "check_val_every_n_epoch"]
+EPOCH_NOTE = "the epoch under way may skip or repeat samples"
 
 
 def attach(trainer: Any, worker: Worker | None) -> None:
@@ -35,8 +39,9 @@ def attach(trainer: Any, worker: Worker | None) -> None:
     if "_run" in vars(trainer):
         raise RuntimeError("this Trainer is attached already")
     hooks = Hooks(package, TESTED)
+    hooks.check_version(OLDEST, TESTED)
     hooks.require(trainer, "_run", "_signal_connector", "_checkpoint_connector", "_data_connector")
-    hooks.warn_if_untested()
+    lightning_state.require_what_a_resume_needs(trainer, hooks)
     _follow_the_pool(trainer)
     # Not a closure: the spawn strategies pickle the Trainer.
     trainer._run = partial(_run, package, trainer, worker)
@@ -54,31 +59,41 @@ def _follow_the_pool(trainer: Any) -> None:
 
 def _run(package: str, trainer: Any, worker: Worker | None, *arguments: Any, **options: Any) -> Any:
     def set_up_environment(original: Method) -> None:
+        random_state = global_state()
         original()
+        if planned_ranks(trainer.world_size) == 1 < trainer.world_size:
+            set_global_state(random_state)  # DDP has seeded them anew, so they would shuffle unlike one device's.
         hint = "give the Trainer devices= the number of ranks on this node"
-        joined = hooks.enter_context(join(worker, trainer.global_rank, trainer.world_size, hint))
-        connector = importlib.import_module(f"{package}.trainer.connectors.data_connector")
-        Fit(trainer, joined, hooks, Data(trainer, joined, hooks, connector._get_distributed_sampler))
+        stage = stage_name(trainer.lightning_module, folder_of(trainer))
+        joined = hooks.enter_context(join(worker, trainer.global_rank, trainer.world_size, hint, stage))
+        Fit(trainer, joined, hooks, Data(trainer, joined, hooks, package))
 
+    # A Tuner calls fit() too, and leaves it as soon as it has found its value.
+    is_tuning = any(getattr(callback, "_early_exit", False) for callback in trainer.callbacks)
     with Hooks(package, TESTED) as hooks:
-        if trainer.state.fn == "fit":
+        if trainer.state.fn == "fit" and not is_tuning:
             hooks.wrap(trainer.strategy, "setup_environment", set_up_environment)
         return type(trainer)._run(trainer, *arguments, **options)
 
 
 class Fit:
     def __init__(self, trainer: Any, worker: Worker, hooks: Hooks, data: Data) -> None:
-        self.trainer, self.worker, self.data = trainer, worker, data
+        self.trainer, self.worker, self.hooks, self.data = trainer, worker, hooks, data
         self.loop = loop = trainer.fit_loop.epoch_loop
         self.losses: list[Any] = []
         self.in_epoch = False
         self.validation_due = False
+        self.updated = True  # Whether the last batch ended an update.
+        self.accumulating = False  # Whether there has been a backward pass since an optimizer last stepped.
+        self.must_enter = False  # The iterator that Lightning has made is not the one to go on with.
+        self.settings: settings.Settings = {}
         self.restored = self.finished = False
         self.saved: dict[str, Any] | None = None
         self.random_state: dict[str, Any] | None = None  # Set while a resumed run has yet to enter its epoch.
 
         # Its SIGTERM handler would end the run with 0 and save nothing, and its Slurm handler would requeue the job.
         hooks.wrap(trainer._signal_connector, "register_signal_handlers", lambda _: None)
+        hooks.wrap(trainer._checkpoint_connector, "restore_training_state", self.note_optimizer_settings)
         hooks.wrap(trainer.strategy, "backward", self.backward)
         hooks.wrap(trainer.fit_loop, "run", self.run)
         hooks.wrap(trainer.fit_loop, "on_run_start", self.start)
@@ -89,6 +104,24 @@ class Fit:
         hooks.wrap(loop, "_should_check_val_fx", self.should_validate)
         hooks.wrap(loop.val_loop, "run", self.validate)
 
+    def note_optimizer_settings(self, original: Method) -> None:
+        schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
+        self.optimizer_settings = OptimizerSettings(self.trainer.optimizers, schedulers)
+        original()
+
+    def current_settings(self) -> settings.Settings:
+        trainer, loader = self.trainer, self.data.given_loader
+        found = {name: getattr(trainer, name) for name in TRAINER_SETTINGS}
+        found |= {"accumulate_grad_batches": self.data.accumulation, "batch_size": getattr(loader, "batch_size", None)}
+        found["training samples"] = (
+            len(loader.dataset) if self.data.plan and hasattr(loader.dataset, "__len__") else None
+        )
+        found |= {"hparams": trainer.lightning_module.hparams, "data": getattr(trainer.datamodule, "hparams", {})}
+        return settings.flatten(found)
+
+    def val_loaders(self) -> list[Any]:
+        return list(getattr(self.loop.val_loop._combined_loader, "flattened", ()))
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "seed": self.data.seed,
@@ -97,35 +130,59 @@ class Fit:
             "progress": lightning_state.save_progress(self.trainer),
             "logged": lightning_state.save_logged(self.trainer),
             "extras": lightning_state.save_extras(self.trainer),
+            "data": self.data.state_dict(self.loop.batch_progress.current.ready),
+            "has_workers": [getattr(loader, "_iterator", None) is not None for loader in self.val_loaders()],
+            "settings": self.settings,
+            "optimizer": self.optimizer_settings.given,
         }
 
     def restore(self) -> None:
         trainer, worker = self.trainer, self.worker
-        if trainer.enable_validation:
+        if trainer.enable_validation:  # Its loaders have knobs, which must be declared now.
             trainer.validating = True
             self.loop.val_loop.setup_data()
             trainer.training = True
+        self.settings = self.current_settings()
         self.data.close_knobs()
         worker.track("model", trainer.lightning_module, Layout.DATA_PARALLEL)
         for index, optimizer in enumerate(trainer.optimizers):
             worker.track(f"optimizer-{index}" if index else "optimizer", optimizer, Layout.DATA_PARALLEL)
+            if not trainer.lightning_module.automatic_optimization and hasattr(optimizer, "register_step_post_hook"):
+                hook = optimizer.register_step_post_hook(lambda *_: setattr(self, "accumulating", False))
+                self.hooks.callback(hook.remove)
         layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
         worker.track("trainer", Pair(self.state_dict, partial(setattr, self, "saved")), layout)
         worker.restore()
-        worker.total_steps(self.total_steps())
         self.restored = True
         # Only now do all ranks have the same snapshot for certain, and what follows may talk to the others.
         if saved := self.saved:
-            random_state = global_state()
-            self.data.seed, self.in_epoch, self.validation_due = (
-                saved["seed"],
-                saved["in_epoch"],
-                saved["validation_due"],
-            )
-            lightning_state.load_progress(trainer, saved["progress"], rescale=self.data.plan is not None)
-            lightning_state.load_logged(trainer, saved["logged"])
-            lightning_state.load_extras(trainer, saved["extras"])
-            self.saved, self.random_state = None, random_state
+            self.saved, self.random_state, self.must_enter = None, global_state(), True
+            self.start_from_snapshot(saved)
+        worker.total_steps(self.total_steps())
+
+    def start_from_snapshot(self, saved: dict[str, Any]) -> None:
+        """A snapshot of the first releases has a seed, and lacks all that comes after "extras"."""
+        trainer, data = self.trainer, self.data
+        data.seed, self.in_epoch, self.validation_due = saved["seed"], saved["in_epoch"], saved["validation_due"]
+        lightning_state.load_progress(trainer, saved["progress"])
+        for loader, has_workers in zip(self.val_loaders(), saved.get("has_workers", ()), strict=False):
+            if has_workers:  # Persistent workers draw their seed in the first validation only.
+                iter(loader)
+        data.load_state_dict(saved.get("data", {}))
+        if data.plan is not None:
+            lightning_state.rescale_progress(trainer, saved["progress"]["accumulation"])
+        lightning_state.load_logged(trainer, saved["logged"])
+        carry_over(trainer, saved["extras"].get("callbacks", {}))
+        lightning_state.load_extras(trainer, saved["extras"])
+
+        changed = settings.changes(saved.get("settings", self.settings), self.settings)
+        then = saved.get("optimizer") or self.optimizer_settings.as_loaded()
+        applied = self.optimizer_settings.apply(then, schedule_changed=bool(changed))
+        notes = dict.fromkeys(("batch_size", "accumulate_grad_batches", "training samples"), EPOCH_NOTE)
+        notes |= dict.fromkeys(applied, "takes effect now")
+        # A text is often a path or a run's name, which may be new at each start.
+        recipe = {name for name, (_, new) in changed.items() if not isinstance(new, str)} | applied.keys()
+        settings.report(self.worker, changed | applied, notes, recipe)
 
     def total_steps(self) -> int:
         """Not Trainer's estimated_stepping_batches, which may set the data up anew. It is 0 if unknown."""
@@ -148,9 +205,11 @@ class Fit:
         original()
         fit_loop = self.trainer.fit_loop
         if self.random_state and self.in_epoch:
-            # As in Lightning's own restarts, the epoch's start hooks do not run twice. A progress bar needs its own.
+            # As in Lightning's own restarts, the epoch's start hooks do not run twice. These two need theirs.
             if bar := self.trainer.progress_bar_callback:
                 bar.on_train_epoch_start(self.trainer, self.trainer.lightning_module)
+            for scheduler in self.data.accumulation_schedulers():
+                scheduler.on_train_epoch_start(self.trainer, self.trainer.lightning_module)
             fit_loop.advance()
             fit_loop.on_advance_end()
             fit_loop.on_iteration_done()
@@ -162,10 +221,17 @@ class Fit:
         if not self.random_state:
             original()
 
-    def enter_epoch(self, _: Method, fetcher: Any) -> None:
+    def enter_epoch(self, original: Method, fetcher: Any) -> None:
         self.in_epoch = True
-        self.worker.epoch(self.trainer.current_epoch + 1)
-        self.data.enter_epoch(fetcher, self.loop.batch_progress.current.ready)
+        epoch, done = self.trainer.current_epoch, self.loop.batch_progress.current.ready
+        self.worker.epoch(epoch + 1)
+        if not (self.must_enter or done or self.data.seed is not None):
+            if self.data.source is not None:
+                self.data.source.begin(epoch)
+            original(fetcher)
+            return
+        self.must_enter = False
+        self.data.enter_epoch(fetcher, done)
         fetcher._start_profiler, fetcher._stop_profiler = self.loop._on_before_fetch, self.loop._on_after_fetch
         if self.random_state:
             set_global_state(self.random_state)
@@ -175,19 +241,27 @@ class Fit:
             self.validation_due = False
 
     def backward(self, original: Method, loss: Any, *arguments: Any, **options: Any) -> Any:
-        scale = self.data.scale(self.loop.batch_idx)
+        scale, self.accumulating = self.data.scale(self.loop.batch_idx), True
+        if piece := self.data.piece(self.loop.batch_idx):
+            self.data.batch_knob.on_backward(loss, piece)
         self.losses.append(loss.detach().sum() * scale)
         return original(loss if scale == 1 else loss * scale, *arguments, **options)
 
     def after_batch(self, original: Method, fetcher: Any) -> None:
-        if updated := not self.loop._should_accumulate():
+        module = self.trainer.lightning_module
+        if (piece := self.data.piece(self.loop.batch_idx)) and piece.share:
+            self.worker._trace.samples(piece.samples)
+        self.updated = not self.loop._should_accumulate()
+        if not module.automatic_optimization and self.accumulating:  # It accumulates gradients by itself.
+            self.updated = all(parameter.grad is None for parameter in module.parameters())
+        if self.updated:
             step_or_exit(self.worker, self.losses)
         original(fetcher)
-        self.validation_due &= not updated
+        self.validation_due &= not self.updated
 
     def should_validate(self, original: Method, fetcher: Any) -> bool:
-        """Validation waits for the end of the update: no snapshot could be taken of half-accumulated gradients."""
-        if self.loop.restarting:
+        """In a run that an early release began, validation goes on waiting for the end of the update."""
+        if self.loop.restarting or self.data.seed is None:
             return bool(original(fetcher))
         self.validation_due |= bool(original(fetcher))
         return self.validation_due and not self.loop._should_accumulate()
@@ -195,7 +269,8 @@ class Fit:
     def validate(self, original: Method) -> Any:
         if not self.restored:  # The sanity check.
             return original()
-        results = self.worker.evaluate(original)
+        # A snapshot would lack the gradients that have been accumulated so far.
+        results = self.worker.evaluate(original, snapshot=self.updated)
         record_metrics(self.worker, self.trainer.callback_metrics)
         return results
 

@@ -2,12 +2,27 @@
 
 from typing import Any
 
+from supervise._adapters.hooks import Hooks
 from supervise._data.plan import divide_up
 from supervise._state.arrays import is_tensor
 
 # Tracked by themselves, or given again by the program.
 KEPT_ELSEWHERE = ("optimizer_states", "loops", "epoch", "global_step", "hparams_name", "hparams_type")
 LOG_OPTIONS = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "add_dataloader_idx")
+
+
+def require_what_a_resume_needs(trainer: Any, hooks: Hooks) -> None:
+    """A release that lacks any of it is refused before it has trained, rather than at its first resume."""
+    fit_loop, loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
+    hooks.require(fit_loop, "on_iteration_done", "advance", "on_advance_end", "_combined_loader", "epoch_progress")
+    hooks.require(
+        loop, "_on_before_fetch", "_on_after_fetch", "_results", "automatic_optimization", "manual_optimization"
+    )
+    hooks.require(loop.batch_progress.current, "increment_by", "reset")
+    hooks.require(trainer._logger_connector, "_callback_metrics", "_first_loop_iter")
+    restorers = ("datamodule", "callbacks", "precision_plugin_state", "lr_schedulers")
+    hooks.require(trainer._checkpoint_connector, "_loaded_checkpoint", *(f"restore_{name}" for name in restorers))
+    hooks.require_parameters(loop._results.log, *LOG_OPTIONS, "sync_dist_fn", "rank_zero_only")
 
 
 def save_extras(trainer: Any) -> dict[str, Any]:
@@ -38,16 +53,21 @@ def save_progress(trainer: Any) -> dict[str, Any]:
     return {"counters": counters, "accumulation": trainer.accumulate_grad_batches, "should_stop": trainer.should_stop}
 
 
-def load_progress(trainer: Any, saved: dict[str, Any], rescale: bool) -> None:
+def load_progress(trainer: Any, saved: dict[str, Any]) -> None:
     fit_loop, loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
     fit_loop.load_state_dict(saved["counters"])
     # Lightning's own idea of a restart is what replays data.
     for each in (fit_loop, loop, loop.val_loop, loop.automatic_optimization, loop.manual_optimization):
         each.on_iteration_done()
     trainer.should_stop = saved["should_stop"]
-    if rescale and trainer.accumulate_grad_batches != saved["accumulation"]:
-        for tracker, most in ((loop.batch_progress.current, fit_loop.max_batches), (loop.batch_progress.total, 2**63)):
-            batches = min(divide_up(tracker.ready, saved["accumulation"]) * trainer.accumulate_grad_batches, most)
+
+
+def rescale_progress(trainer: Any, saved_accumulation: int) -> None:
+    """Lightning counts batches, and an update may now be cut into another number of them."""
+    fit_loop, progress = trainer.fit_loop, trainer.fit_loop.epoch_loop.batch_progress
+    if trainer.accumulate_grad_batches != saved_accumulation:
+        for tracker, most in ((progress.current, fit_loop.max_batches), (progress.total, 2**63)):
+            batches = min(divide_up(tracker.ready, saved_accumulation) * trainer.accumulate_grad_batches, most)
             tracker.reset()
             tracker.increment_by(batches)
 

@@ -1,23 +1,59 @@
 """What both adapters do with their Worker."""
 
 import contextlib
+import functools
 import numbers
 import os
+import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from supervise._data.plan import divide_up
 from supervise._errors import Error
 from supervise._state.arrays import is_tensor
 from supervise._worker import Worker
 
+# The parts of a folder's name that differ in each start: dates, times, identifiers and temporary folders.
+STAMPS = re.compile(
+    r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d{2,4}([-_:.T]\d\d){2,}([-_.]\d{6})?|\d{6,}(\.\d+)?"
+    r"|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\d\d|\bversion_\d+|\btmp(?=\w{0,7}\d)\w{8}\b"
+)
 
-def join(worker: Worker | None, rank: int, ranks: int, hint: str) -> Worker:
+
+def join(worker: Worker | None, rank: int, ranks: int, hint: str, stage: str) -> Worker:
     """Checks that the framework has become as many ranks as were started. `hint` says how to make it so."""
     started = worker.ranks if worker else int(os.environ.get("WORLD_SIZE", ranks))
     if started != ranks:
         raise Error(f"{started} ranks were started, but the Trainer counts {ranks}, so they would not cooperate", hint)
-    return worker or Worker(rank=rank, ranks=ranks)
+    return worker or Worker(rank=rank, ranks=ranks, stage=stage)
+
+
+def stage_name(model: object, folder: str | os.PathLike[str]) -> str:
+    """Tells one Trainer of a script from the others, and stays the same though the folder is new at each start."""
+    path = str(folder)
+    if path.startswith(os.getcwd() + os.sep) or path == os.getcwd():
+        path = os.path.relpath(path)
+    return f"{type(model).__name__} in {without_stamps(path)[-120:]}"
+
+
+def without_stamps(text: str) -> str:
+    return STAMPS.sub("*", text)
+
+
+def say(worker: Worker, text: str) -> None:
+    if worker.rank == 0:
+        print(f"supervise: {text}", file=sys.stderr, flush=True)
+
+
+def doubts_of(worker: Worker) -> Callable[[str], None]:
+    """Passes on each reason why a resume may not be exact, once."""
+
+    @functools.cache
+    def doubt(reason: str) -> None:
+        worker.inexact(reason)
+        say(worker, f"a resume may not be exact: {reason}")
+
+    return doubt
 
 
 class Pair:
@@ -30,22 +66,25 @@ class Pair:
 class Limit:
     """A knob over several loaders, or over one that is made anew each epoch. The first to ask declares it."""
 
-    def __init__(self, declare: Callable[[int], int]) -> None:
-        self._declare: Callable[[int], int] | None = declare
+    def __init__(self, worker: Worker, name: str, label: str) -> None:
+        self._worker, self._name, self._label = worker, name, label
+        self._open, self.declared = True, False
         self._most: int | None = None
 
     def __call__(self, wanted: int) -> int:
-        if self._declare and (value := self._declare(wanted)) < wanted:
-            self._most = value
-        self.close()
+        if self._open:
+            if (value := getattr(self._worker, self._name)(wanted)) < wanted:
+                self._most = value
+            self._open, self.declared = False, True
+            self.describe("")
         return wanted if self._most is None else min(wanted, self._most)
 
     def close(self) -> None:
-        self._declare = None
+        self._open = False
 
-    def cuts(self, batch: int) -> int:
-        """Into how many pieces a batch must be cut."""
-        return divide_up(batch, self(batch))
+    def describe(self, caveat: str) -> None:
+        if self.declared:
+            self._worker.describe_knob(self._name, changes_results=caveat, label=self._label)
 
 
 def step_or_exit(worker: Worker, losses: list[Any]) -> None:

@@ -12,7 +12,9 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from supervise._state.generators import seeded
 
-STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
+# As in supervisor/base/signals.h.
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+STOP_SIGNALS |= {signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU, signal.SIGPWR}
 CARRIED_OVER = ("num_workers", "pin_memory", "timeout", "multiprocessing_context", "persistent_workers")
 
 
@@ -33,8 +35,11 @@ class Seeded(torch.utils.data.Dataset[Any]):
     def __getitems__(self, order: Order) -> Any:
         samples = list(order)
         with seeded(order.key, samples):
-            many = getattr(self._dataset, "__getitems__", None)
-            return self._collate(many(samples) if many else [self._dataset[sample] for sample in samples])
+            return self.fetch(samples)
+
+    def fetch(self, samples: list[int]) -> Any:
+        many = getattr(self._dataset, "__getitems__", None)
+        return self._collate(many(samples) if many else [self._dataset[sample] for sample in samples])
 
     def __getitem__(self, index: Any) -> Any:
         return self._dataset[index]
@@ -86,10 +91,10 @@ def limit_workers(loader: DataLoader[Any], most: int) -> None:
         vars(loader).update(timeout=0, prefetch_factor=None, persistent_workers=False)
 
 
-def exact_loader(model: DataLoader[Any], orders: Iterable[Order]) -> DataLoader[Any]:
+def exact_loader(model: DataLoader[Any], orders: Iterable[Any], fetcher: type[Seeded] = Seeded) -> DataLoader[Any]:
     """Loads the orders as `model` would, and leaves the global generators as they are."""
     return DataLoader(
-        Seeded(model.dataset, model.collate_fn),
+        fetcher(model.dataset, model.collate_fn),
         batch_sampler=orders,
         collate_fn=_already_collated,
         worker_init_fn=partial(_start_worker, model.worker_init_fn, os.getpid()),

@@ -3,12 +3,13 @@
 import itertools
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from supervise._data.loading import Order
+from supervise._data.sources import sampler_chain
 from supervise._state.generators import mix, seeded
 from supervise._worker import Worker
 
@@ -48,15 +49,18 @@ def divide_up(value: int, by: int) -> int:
     return -(-value // by)
 
 
-def set_epoch(source: Any, seed: int, epoch: int) -> None:
+def set_epoch(source: Any, epoch: int) -> None:
+    for sampler in sampler_chain(source):
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(epoch)
+
+
+def seed_order(source: Any, seed: int, epoch: int) -> None:
     """Makes the order of a loader or sampler independent of the epochs that this process has gone through."""
-    while source is not None:
-        if hasattr(source, "set_epoch"):
-            source.set_epoch(epoch)
-        if isinstance(generator := getattr(source, "generator", None), torch.Generator):
+    set_epoch(source, epoch)
+    for sampler in sampler_chain(source):
+        if isinstance(generator := getattr(sampler, "generator", None), torch.Generator):
             generator.manual_seed(mix(seed, epoch))
-        inner = getattr(source, "batch_sampler", None)
-        source = getattr(source, "sampler", None) if inner is None else inner
 
 
 class Piece(NamedTuple):
@@ -65,7 +69,7 @@ class Piece(NamedTuple):
 
 
 class Plan:
-    """A batch sampler, one epoch at a time. With no remedy in force, it gives the framework's batches unchanged.
+    """This rank's pieces of one epoch at a time. With no remedy in force, they are the framework's batches.
 
     `sources` are the batch samplers of all the planned ranks, each good for `length` batches an epoch, of which
     `accumulation` make an update.
@@ -75,8 +79,11 @@ class Plan:
         self.planned_ranks, self.planned_length, self.planned_accumulation = len(sources), length, accumulation
         self._rank, self._ranks, self._cuts = worker.rank, worker.ranks, cuts
         # With the ranks as planned, each needs only its own batches.
-        self._alone = len(sources) == worker.ranks
-        self._sources = [sources[worker.rank]] if self._alone else sources
+        self.alone = len(sources) == worker.ranks
+        self._sources = [sources[worker.rank]] if self.alone else sources
+        self.own_source = self._sources[0]
+        self.is_remedy = cuts > 1 or not self.alone
+        self.per_fetch = cuts if self.alone else 1  # The pieces of one batch are loaded together.
         self.accumulation = self._pieces_for(accumulation)
         self.pieces: list[Piece] = []
         self._key: tuple[int, ...] = ()
@@ -89,30 +96,51 @@ class Plan:
         updates, rest = divmod(self.planned_length, self.planned_accumulation)
         return updates * self.accumulation + self._pieces_for(rest)
 
-    def __iter__(self) -> Iterator[Order]:
-        return (Order(piece.samples, self._key) for piece in self.pieces[self._skip :])
+    def add(self, batch: list[int]) -> list[Piece]:
+        """For a rank that is alone: takes its next batch, and returns the pieces."""
+        self.pieces += (pieces := self._cut(batch))
+        return pieces
+
+    def draw_all(self, epoch: int, before_each: Callable[[], None]) -> None:
+        """Draws the whole epoch of every planned rank, and keeps this rank's share."""
+        drawn = []
+        for source in self._sources:
+            set_epoch(source, epoch)
+            before_each()
+            drawn.append(list(source)[: self.planned_length])
+        self._deal(drawn)
 
     def begin(self, seed: int, epoch: int, skip: int = 0) -> None:
-        self._key, self._skip, self.pieces = (seed, epoch), skip, []
-        drawn = [self._draw(source, seed, epoch) for source in self._sources]
-        for start in range(0, self.planned_length, self.planned_accumulation):
-            update = [batch for own in drawn for batch in own[start : start + self.planned_accumulation]]
-            pieces = [piece for batch in update for piece in self._cut(batch)]
-            if not self._alone:
-                pieces += [Piece(update[0][:1], 0)] * (-len(pieces) % self._ranks) if update else []
-                pieces = pieces[self._rank :: self._ranks]
-            self.pieces += pieces
+        """Draws the whole epoch from a seed. The Plan is then a batch sampler that starts after `skip` pieces."""
+        self._key, self._skip, drawn = (seed, epoch), skip, []
+        for source in self._sources:
+            seed_order(source, seed, epoch)
+            with seeded(seed, epoch):
+                drawn.append([list(batch) for batch in itertools.islice(source, self.planned_length)])
+        self._deal(drawn)
+
+    def __iter__(self) -> Iterator[Order]:
+        return (Order(piece.samples, self._key) for piece in self.pieces[self._skip :])
 
     def scale(self, index: int) -> float:
         """What makes the mean loss of a piece count as in the plan, given that both are averaged over their ranks."""
         return self.pieces[index].share * self._ranks / self.planned_ranks
 
-    def _draw(self, source: Any, seed: int, epoch: int) -> list[list[int]]:
-        set_epoch(source, seed, epoch)
-        with seeded(seed, epoch):
-            return [list(batch) for batch in itertools.islice(source, self.planned_length)]
+    def _deal(self, drawn: list[list[list[int]]]) -> None:
+        self.pieces = []
+        for start in range(0, self.planned_length, self.planned_accumulation):
+            update = [batch for own in drawn for batch in own[start : start + self.planned_accumulation]]
+            pieces = [piece for batch in update for piece in self._cut(batch)]
+            if not self.alone:
+                pieces += [Piece(update[0][:1], 0)] * (-len(pieces) % self._ranks) if update else []
+                pieces = pieces[self._rank :: self._ranks]
+            self.pieces += pieces
 
-    def _cut(self, batch: list[int]) -> Iterator[Piece]:
+    def _cut(self, batch: list[int]) -> list[Piece]:
+        if self._cuts == 1:
+            return [Piece(batch, 1)]
         edges = [divide_up(len(batch) * index, self._cuts) for index in range(self._cuts + 1)]
-        for begin, end in itertools.pairwise(edges):
-            yield Piece(batch[begin:end] or batch[:1], (end - begin) / len(batch))
+        return [
+            Piece(batch[begin:end] if end > begin else batch[:1], (end - begin) / len(batch))
+            for begin, end in itertools.pairwise(edges)
+        ]

@@ -1,0 +1,67 @@
+"""The micro-batch knob, and what may be claimed for it."""
+
+from typing import Any
+
+import torch
+from torch.utils.data import DistributedSampler, SequentialSampler
+
+from supervise._adapters.link import Limit
+from supervise._adapters.loss_graph import LossReader
+from supervise._data.plan import Piece, divide_up
+from supervise._data.sources import sampler_chain
+from supervise._state.arrays import is_a
+from supervise._worker import Worker
+
+LOSSES_TO_READ = 8
+UNSEEN = "the loss is not known to be a mean over independent samples"
+
+
+def shuffle_caveat(loader: Any, model: Any, ranks: int) -> str:
+    """A remedy changes how many numbers dropout draws on a CPU, and gives fewer ranks other generators."""
+    *_, sampler = chain = list(sampler_chain(loader))
+    seeded = isinstance(sampler, DistributedSampler | SequentialSampler | range | list)
+    seeded |= is_a(sampler, "accelerate.data_loader", "SeedableRandomSampler")
+    if seeded or any(getattr(one, "generator", None) is not None for one in chain[1:]):
+        return ""
+    on_cpu = any(parameter.is_cpu for parameter in model.parameters())
+    drops = any(isinstance(one, torch.nn.modules.dropout._DropoutNd) and one.p > 0 for one in model.modules())
+    if ranks > 1 or (on_cpu and drops):
+        return "later epochs may be shuffled otherwise, since the sampler has no generator of its own"
+    return ""
+
+
+class BatchKnob:
+    """Pieces of a batch always keep an update's samples. Whether they keep its gradient depends on the loss.
+
+    Unless the adapter knows the loss, the knob counts as changing results until the first backward pass shows that it
+    does not. The Worker adds the caveat for BatchNorm by itself.
+    """
+
+    def __init__(self, worker: Worker, label: str) -> None:
+        self._worker, self._limit, self._reader = worker, Limit(worker, "micro_batch", label), LossReader()
+        self._losses_to_read = 0
+        self._caveat = ""
+
+    def cuts(self, batch: int, *, caveat: str = "", known_loss: bool = False) -> int:
+        """Into how many pieces a batch must be cut. A `caveat` stays, whatever the loss turns out to be."""
+        is_first = not self._limit.declared
+        size = self._limit(batch)
+        if is_first and self._limit.declared:
+            self._losses_to_read = 0 if caveat else LOSSES_TO_READ
+            self._describe(caveat or ("" if known_loss else UNSEEN))
+        return divide_up(batch, size)
+
+    def close(self) -> None:
+        self._limit.close()
+
+    def on_backward(self, loss: Any, piece: Piece, *, summed: bool = False) -> None:
+        """`summed` says that the trainer takes the loss to be divided by a count for the whole update."""
+        if self._losses_to_read and piece.share:
+            flaw = self._reader.flaw(loss, len(piece.samples), summed=summed)
+            self._losses_to_read = self._losses_to_read - 1 if flaw == "" else 0
+            if flaw is not None and flaw != self._caveat:
+                self._describe(flaw)
+
+    def _describe(self, caveat: str) -> None:
+        self._caveat = caveat
+        self._limit.describe(caveat)

@@ -1,0 +1,166 @@
+"""The training data of transformers' Trainer: cut to this attempt's micro-batch, and entered at any batch."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from accelerate.data_loader import BatchSamplerShard, DataLoaderShard
+from torch.utils.data import BatchSampler
+
+from supervise._adapters.batch_knob import BatchKnob, shuffle_caveat
+from supervise._adapters.hooks import Hooks, Method
+from supervise._adapters.link import Limit, doubts_of
+from supervise._data.feed import Feed, is_indexed
+from supervise._data.plan import Piece, Plan, divide_up, planned_ranks, spread, warn_if_not_as_planned
+from supervise._data.replay import Replay
+from supervise._worker import Worker
+
+# Classes whose methods are known to train on each batch as it comes, with a loss that treats its samples alike.
+KNOWN_TRAINERS = {"transformers.Trainer", "trl.SFTTrainer", "trl.DPOTrainer", "trl.RewardTrainer"}
+
+
+def _package_of(value: Any) -> str:
+    return str(getattr(value, "__module__", "")).partition(".")[0]
+
+
+def _is_known(trainer: Any, method: str) -> bool:
+    owner = next(kind for kind in type(trainer).__mro__ if method in vars(kind))
+    return f"{_package_of(owner)}.{owner.__name__}" in KNOWN_TRAINERS
+
+
+def _trains_on_each_batch(trainer: Any, batch: int) -> bool:
+    """GRPO and its kin load the prompts of several updates as one batch, and count their steps to share them out."""
+    regroups = hasattr(trainer, "_buffered_inputs") or hasattr(trainer.args, "num_generations")
+    known = all(_is_known(trainer, name) for name in ("_prepare_inputs", "get_batch_samples"))
+    return known and not regroups and batch == trainer._train_batch_size
+
+
+def _has_known_loss(trainer: Any) -> bool:
+    """Whether it is one of the libraries' own, and is weighed by the update's tokens or is a mean over pairs."""
+    model = trainer.model.get_base_model() if hasattr(trainer.model, "get_base_model") else trainer.model
+    own = _package_of(type(model).forward) == "transformers" and _is_known(trainer, "compute_loss")
+    extra_terms = getattr(trainer, "aux_loss_enabled", False) or _has_regulariser(trainer.model)
+    if not own or extra_terms or getattr(getattr(model, "config", None), "output_router_logits", False):
+        return False
+    if hasattr(trainer, "loss_types"):  # DPO
+        return not any(name.startswith(("aot", "sft")) for name in trainer.loss_types)
+    counts_tokens = trainer.model_accepts_loss_kwargs and model.can_generate() and not model.config.is_encoder_decoder
+    return bool(counts_tokens and trainer.compute_loss_func is None and trainer.label_smoother is None)
+
+
+def _has_regulariser(model: Any) -> bool:
+    return any(getattr(config, "orth_reg_weight", 0) for config in getattr(model, "peft_config", {}).values())
+
+
+class _Replayed:
+    """A loader whose epochs go through a Replay."""
+
+    def __init__(self, loader: Any, replay: Replay) -> None:
+        self._loader, self._replay = loader, replay
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._replay.open(partial(iter, self._loader))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+
+class Data:
+    """A loader of indexed samples gets a Feed. Anything else is read again from the start of the epoch."""
+
+    def __init__(self, trainer: Any, worker: Worker, hooks: Hooks) -> None:
+        self.trainer, self.worker, self.hooks, self.doubt = trainer, worker, hooks, doubts_of(worker)
+        self.batch_knob = BatchKnob(worker, "per_device_train_batch_size")
+        self.source: Feed | Replay
+        self.plan: Plan | None = None
+        self.resizable = False
+        self.samples: int | None = None
+        args = trainer.args
+        hooks.assign(args, auto_find_batch_size=False)
+        # GRPO's evaluation batch must hold whole groups of completions.
+        if trainer.eval_dataset is not None and not hasattr(args, "num_generations"):
+            eval_batch = Limit(worker, "eval_batch", "per_device_eval_batch_size")
+            args.per_device_eval_batch_size = eval_batch(args.per_device_eval_batch_size)
+        hooks.wrap(trainer, "get_train_dataloader", self.get_train_dataloader)
+
+    def get_train_dataloader(self, original: Method) -> Any:
+        if hasattr(self, "loader"):  # A callback wants one of its own.
+            return original()
+        self.loader = loader = original()
+        inner = loader.base_dataloader if type(loader) is DataLoaderShard else loader
+        if is_indexed(inner):
+            self.source = feed = self.feed_for(inner)
+            self.hooks.callback(feed.close)
+            if inner is loader:
+                self.loader = feed.loader
+            else:
+                loader.base_dataloader = feed.loader
+        else:
+            self.source = Replay([getattr(loader, "base_dataloader", loader)], self.doubt)
+        if not self.resizable:
+            warn_if_not_as_planned(self.worker)
+        return self.loader
+
+    def feed_for(self, loader: Any) -> Feed:
+        trainer, worker, args = self.trainer, self.worker, self.trainer.args
+        own, accumulation = loader.batch_sampler, args.gradient_accumulation_steps
+        whole = own.batch_sampler if isinstance(own, BatchSamplerShard) else own
+        config = trainer.accelerator.dataloader_config
+        batch = getattr(whole, "batch_size", None) or trainer._train_batch_size
+        sources, cuts = [own] * worker.ranks, 1
+        if _trains_on_each_batch(trainer, batch):
+            shared_out = whole is not own or worker.ranks == 1
+            self.resizable = loader is not self.loader and isinstance(whole, BatchSampler) and shared_out
+            if self.resizable and (ranks := planned_ranks(worker.ranks)) != worker.ranks:
+                shard = partial(BatchSamplerShard, whole, ranks, split_batches=config.split_batches)
+                sources = [shard(one, even_batches=config.even_batches) if ranks > 1 else whole for one in range(ranks)]
+            batch //= len(sources) if config.split_batches else 1
+            cuts = self.batch_knob.cuts(batch, caveat=self.caveat(loader), known_loss=_has_known_loss(trainer))
+            cuts = spread(cuts, batch, accumulation, len(sources), worker)
+        self.plan = plan = Plan(worker, sources, len(sources[0]), accumulation, cuts)
+        self.samples = len(loader.dataset) if hasattr(loader.dataset, "__len__") else None
+        if plan.is_remedy:
+            self.hooks.assign(args, gradient_accumulation_steps=plan.accumulation)
+            self.hooks.assign(trainer, _train_batch_size=divide_up(batch, cuts))
+        workers = Limit(worker, "loader_workers", "dataloader_num_workers")(loader.num_workers)
+        if workers < loader.num_workers:
+            self.limit_eval_workers(workers)
+        return Feed(loader, plan, workers, self.doubt)
+
+    def caveat(self, loader: Any) -> str:
+        trainer = self.trainer
+        if not _is_known(trainer, "training_step"):
+            return f"{type(trainer).__name__} has a training_step of its own"
+        if _package_of(type(trainer)) == "trl" and not _is_known(trainer, "compute_loss"):
+            return f"the loss of {type(trainer).__name__} may depend on which samples share a batch"
+        if self.worker.ranks > 1 and not trainer.args.average_tokens_across_devices:
+            return "without average_tokens_across_devices, a token's weight depends on the rank that it falls to"
+        return shuffle_caveat(loader, trainer.model, self.worker.ranks)
+
+    def limit_eval_workers(self, workers: int) -> None:
+        args = self.trainer.args
+        if not isinstance(self.trainer.eval_dataset, torch.utils.data.IterableDataset):
+            self.hooks.assign(args, dataloader_num_workers=min(args.dataloader_num_workers, workers))
+            if workers == 0:
+                self.hooks.assign(args, dataloader_prefetch_factor=None, dataloader_persistent_workers=False)
+                if hasattr(args, "dataloader_multiprocessing_context"):
+                    self.hooks.assign(args, dataloader_multiprocessing_context=None)
+
+    def enter_epoch(self, loader: Any, epoch: int, done: int) -> Any:
+        """Returns a loader that goes on after the epoch's first `done` batches."""
+        self.source.begin(epoch, done)
+        return loader if isinstance(self.source, Feed) else _Replayed(loader, self.source)
+
+    def piece(self, index: int) -> Piece | None:
+        return self.plan.pieces[index] if self.plan is not None and index < len(self.plan.pieces) else None
+
+    def state_dict(self, done: int) -> dict[str, Any]:
+        if isinstance(self.source, Replay):
+            return {"stream": self.source.state_dict()}
+        return {"indexed": self.source.state_dict(done), "seed": self.source.seed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if isinstance(self.source, Feed):
+            self.source.seed = state.get("seed")
+        self.source.load_state_dict(state.get("indexed" if isinstance(self.source, Feed) else "stream", {}))

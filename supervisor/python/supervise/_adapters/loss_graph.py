@@ -1,0 +1,113 @@
+"""Reads from a loss's autograd graph whether cutting its batch into pieces would keep the gradient.
+
+That holds if the loss is a mean, or a sum that the trainer divides by a count for the whole update, of terms that each
+depend on one sample. The reduction must be one that is known here. Below it, only the usual ways to mix samples are
+recognised. The graph does not show what is done to inputs and targets, such as mixup.
+"""
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+COUPLED = "the loss compares the samples of a batch with each other"
+NOT_A_MEAN = "the loss is not a plain mean over the batch"
+UNEVEN_MEAN = "the loss is a mean over tokens, of which samples have different numbers"
+NOT_A_SUM = "a part of the loss is not divided by the update's number of tokens"
+
+SCALINGS = {"Neg", "ToCopy", "Clone", "View", "Squeeze", "Alias", "Mul", "Div"}  # If only one operand has a gradient.
+LOSSES = {"NllLoss", "NllLoss2D", "MseLoss", "SmoothL1Loss", "HuberLoss", "SoftMarginLoss"}
+LOSSES |= {"BinaryCrossEntropy", "BinaryCrossEntropyWithLogits"}
+MEAN, SUM = 1, 2  # As torch numbers its reductions.
+VIEWS = {"T", "Transpose", "Permute", "View", "UnsafeView", "ToCopy", "Expand", "Unsqueeze", "Alias"}
+PRODUCTS = {"Mm", "Bmm", "Cdist", "EuclideanDist"}
+ALONG_AN_AXIS = {"Mean", "Sum", "Var", "Std", "Softmax", "LogSoftmax", "Logsumexp", "Sort", "Cumsum", "Roll", "Flip"}
+
+
+def _kind(node: Any) -> str:
+    return re.sub(r"Backward\d*$", "", type(node).__name__)
+
+
+def _operands(node: Any) -> list[tuple[Any, tuple[int, ...]]]:
+    """Those that have a gradient, each as its node and its shape."""
+    return [(one, tuple(one._input_metadata[index].shape)) for one, index in node.next_functions if one is not None]
+
+
+def _is_weight(node: Any) -> bool:
+    while _kind(node) in VIEWS:
+        node = _operands(node)[0][0]
+    return _kind(node) == "AccumulateGrad"
+
+
+def _reductions(node: Any) -> Iterator[Any]:
+    """The terms that the loss adds up, each less its constant factors."""
+    operands = _operands(node)
+    scalars = all(math.prod(shape) == 1 for _, shape in operands)
+    if scalars and (_kind(node) in ("Add", "Sub") or (_kind(node) in SCALINGS and len(operands) == 1)):
+        for operand, _ in operands:
+            yield from _reductions(operand)
+    else:
+        yield node
+
+
+def _mixes_samples(node: Any, samples: int) -> bool:
+    kind = _kind(node)
+    if "BatchNorm" in kind:
+        return bool(getattr(node, "_saved_training", True))
+    if kind not in PRODUCTS | ALONG_AN_AXIS | {"Mul", "Sub"} or not (operands := _operands(node)):
+        return False
+    if any(_is_weight(operand) for operand, _ in operands):
+        return False
+    shapes, result = [shape for _, shape in operands], tuple(node._input_metadata[0].shape)
+    if kind in PRODUCTS:  # Each sample against each other, perhaps with two views of each.
+        return len(shapes) == 2 and result[-2:] in ((samples,) * 2, (2 * samples,) * 2) and math.prod(result[:-2]) == 1
+    if kind in ("Mul", "Sub"):
+        return samples > 1 and {shape[:2] for shape in shapes} == {(samples, 1), (1, samples)}
+    axes = getattr(node, "_saved_dim", getattr(node, "_saved_dims", None))
+    along_batch = axes == 0 or (isinstance(axes, tuple) and 0 in axes)
+    return along_batch and result != () and shapes[0][:1] == (samples,)
+
+
+def _nodes(root: Any) -> Iterator[Any]:
+    seen, due = {root}, [root]
+    while due:
+        yield (node := due.pop())
+        new = {one for one, _ in node.next_functions if one is not None} - seen
+        seen |= new
+        due += new
+
+
+def _terms_averaged(node: Any) -> float:
+    """Cross-entropy leaves out ignored targets and weighs classes, so it keeps a count of its own."""
+    if not _kind(node).startswith("NllLoss"):
+        return math.prod(_operands(node)[0][1])
+    # A hook that has moved the tensor elsewhere, as activation offloading does, may give it back only once.
+    return math.nan if node._raw_saved_total_weight.unpack_hook else float(node._saved_total_weight)
+
+
+class LossReader:
+    def __init__(self) -> None:
+        self._terms_per_sample: list[float] | None = None
+
+    def flaw(self, loss: Any, samples: int, *, summed: bool) -> str | None:
+        """Why pieces would not add up to the batch, or "" if they would. It is None if the graph cannot be read."""
+        with contextlib.suppress(AttributeError, RuntimeError):  # These are private parts of torch.
+            return self._flaw(loss.grad_fn, samples, summed)
+        return None
+
+    def _flaw(self, root: Any, samples: int, summed: bool) -> str | None:
+        if any(_mixes_samples(node, samples) for node in _nodes(root)):
+            return COUPLED
+        per_sample = []
+        for node in _reductions(root):
+            if hasattr(node, "_forward_cls"):  # A compiled graph, or a fused kernel.
+                return None
+            reduction = node._saved_reduction if _kind(node) in LOSSES else {"Mean": MEAN, "Sum": SUM}.get(_kind(node))
+            if reduction != (SUM if summed else MEAN):
+                return NOT_A_SUM if summed else NOT_A_MEAN
+            if not summed:
+                per_sample.append(_terms_averaged(node) / samples)
+        self._terms_per_sample = self._terms_per_sample or per_sample
+        even = per_sample == self._terms_per_sample and all(terms.is_integer() for terms in per_sample)
+        return "" if even else UNEVEN_MEAN

@@ -1,0 +1,72 @@
+"""Compares a script's settings with those that its snapshot was taken under."""
+
+import argparse
+import enum
+import numbers
+from collections.abc import Iterator, Mapping, Sequence, Set
+from pathlib import PurePath
+from typing import Any
+
+from supervise._adapters.link import say, without_stamps
+from supervise._errors import Error
+from supervise._worker import Worker
+
+Settings = dict[str, Any]
+
+MAX_TEXT, MAX_ITEMS, MAX_DEPTH = 200, 64, 6
+# Snapshots are copied around and messages are pasted, so these are neither stored nor shown.
+SECRET_ENDINGS = ("token", "key", "secret", "password", "credentials", "url", "uri")
+
+
+def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if isinstance(value, argparse.Namespace):
+        value = vars(value)
+    if value is None or isinstance(value, bool):
+        yield name, value
+    elif isinstance(value, numbers.Real):
+        yield name, int(value) if isinstance(value, numbers.Integral) else float(value)
+    elif isinstance(value, str | PurePath):
+        if not name.lower().endswith(SECRET_ENDINGS) and "://" not in str(value):
+            yield name, str(value)[:MAX_TEXT]
+    elif isinstance(value, Mapping | Sequence | Set) and depth < MAX_DEPTH and (depth == 0 or len(value) <= MAX_ITEMS):
+        try:
+            items = dict(value) if isinstance(value, Mapping) else dict(enumerate(value))
+        except Exception:  # A Hydra config raises for a value that is missing or cannot be interpolated.
+            return
+        if isinstance(value, Set):
+            items = dict(enumerate(sorted(value, key=str)))
+        for key, item in items.items():
+            yield from _leaves(f"{name}.{key}" if name else str(key), item, depth + 1)
+
+
+def flatten(settings: Mapping[str, Any]) -> Settings:
+    """Numbers and short texts, by dotted names. Other objects are left out."""
+    return dict(_leaves("", settings, 0))
+
+
+def changes(then: Settings, now: Settings) -> dict[str, tuple[Any, Any]]:
+    def comparable(value: Any) -> str:
+        return without_stamps(value) if isinstance(value, str) and "/" in value else repr(value)
+
+    names = [*now, *(name for name in then if name not in now)]
+    pairs = {name: (then.get(name), now.get(name)) for name in names}
+    return {name: (old, new) for name, (old, new) in pairs.items() if old != new and comparable(old) != comparable(new)}
+
+
+def report(worker: Worker, changed: dict[str, tuple[Any, Any]], notes: Mapping[str, str], recipe: Set[str]) -> None:
+    """Lists the changes, each with its note. Those in `recipe` shape the result, so a finished stage refuses them."""
+
+    def line(name: str) -> str:
+        old, new = changed[name]
+        return f"{name}: {old!r} -> {new!r}" + (f" ({notes[name]})" if name in notes else "")
+
+    if worker.superseded and (refused := [name for name in changed if name in recipe]):
+        raise Error(
+            "this Trainer has finished and the run has gone on to a later one, but its settings have changed: "
+            + "; ".join(f"{name}: {changed[name][0]!r} -> {changed[name][1]!r}" for name in refused),
+            "change them back to go on, or start over with --fresh",
+        )
+    if changed:
+        say(worker, "settings have changed since the snapshot:" + "".join(f"\n  {line(name)}" for name in changed))
