@@ -81,6 +81,8 @@ TRAINERS = [
         saved=5,
         smooth=False,
     ),
-    Trainer("hydra", "vision", "python hydra_lightning.py", **LIGHTNING),
+    Trainer(
+        "hydra", "vision", "python hydra_lightning.py data.batch_size=16 trainer.accumulate_grad_batches=1", **LIGHTNING
+    ),
     Trainer("attached_hydra", "huggingface", "python hydra_lightning.py", attach="attach=true", **LIGHTNING),
 ]

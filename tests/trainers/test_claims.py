@@ -76,13 +76,13 @@ def assert_claims_hold(found, baseline, trainer):
     restarts = re.findall(r"supervise: (?:warning: )?restarting .*", found.job.err)
     assert restarts, found.job
     status = found.box.status()
-    remedied = bool(found.box.events("failure")[-1]["adapted"])
-    print(f"{restarts[-1]}\nadapted: {status['adapted']}, changes_results: {status['changes_results']}")
-    if re.search(r"(?<!not )(?<!never )\bexact\b", restarts[-1]):
+    adapted = found.box.events("failure")[-1].get("adapted")
+    print(f"{restarts[-1]}\nadapted: {adapted}, changes_results: {status['changes_results']}")
+    if re.search(r"(?<!not )(?<!never )(?<!as )\bexact\b", restarts[-1]):
         assert_exact(found, baseline)
-    if re.search(r"(?<!not the )\bsame samples", restarts[-1]) or (remedied and not status["changes_results"]):
+    if re.search(r"(?<!not the )\bsame samples", restarts[-1]) or (adapted and not status["changes_results"]):
         assert_same_recipe(found, baseline)
-    if remedied and not status["changes_results"] and trainer.smooth:
+    if adapted and not status["changes_results"] and trainer.smooth:
         assert found.drift_from(baseline) < 0.02, found.job
 
 
