@@ -184,7 +184,7 @@ def test_a_trainers_stage_ignores_the_date_in_its_folder_but_not_the_fold():
 
 
 TWO_STAGES = """
-import os, signal, sys, supervise, trainers
+import os, signal, supervise, trainers
 
 def second(step, _):
     if step == 3 and not os.path.exists("killed"):
@@ -194,7 +194,7 @@ def second(step, _):
 def first(step, _):
     step and print("first trains")
 
-for name, seen, rate in (("huggingface", first, float(sys.argv[1])), ("lightning", second, 0.05)):
+for name, seen, rate in (("huggingface", first, float(os.environ.get("RATE", 0.1))), ("lightning", second, 0.05)):
     model = getattr(trainers, name)(getattr(supervise, name).attach, seen, max_steps=4, learning_rate=rate)
     print("result", name, trainers.digest(model), flush=True)
 """
@@ -207,8 +207,24 @@ def test_each_trainer_of_a_script_gets_its_own_state_after_a_kill_in_the_second(
     }
     with Sandbox(tmp_path) as box:
         box.env["PYTHONPATH"] = os.pathsep.join([os.path.dirname(__file__), *sys.path])
-        job = box.supervise("--checkpoint-every", 1, "--", sys.executable, "-c", TWO_STAGES, 0.1).ends()
+        job = box.supervise("--checkpoint-every", 1, "--", sys.executable, "-c", TWO_STAGES).ends()
         results = [line for line in job.out.splitlines() if line.startswith("result")]
         assert (set(results), len(results)) == (wanted, 3)
         assert job.out.count("first trains") == 8  # Two batches in each of its four updates, in the first attempt only.
         assert len(box.events("failure")) == 1
+
+        box.env["RATE"] = "0.2"
+        job = box.supervise("--", sys.executable, "-c", TWO_STAGES).ends(1)
+        assert "learning_rate: 0.1 -> 0.2" in job.err
+        assert "result" not in job.out
+
+
+def test_a_sampler_that_cannot_give_its_order_again_is_not_called_exact(monkeypatch):
+    reasons, orders = [], iter(range(100))
+    monkeypatch.setattr(supervise.Worker, "inexact", lambda _, reason: reasons.append(reason))
+    monkeypatch.setattr("trainers.Reshuffled.__iter__", lambda _: iter(torch.arange(45).roll(next(orders)).tolist()))
+    with pytest.raises(SystemExit):
+        train("lightning", "run", stop_in(2), shuffle="own sampler", max_steps=3)
+    assert not reasons
+    train("lightning", "run", shuffle="own sampler", max_steps=3)
+    assert len(reasons) == 1

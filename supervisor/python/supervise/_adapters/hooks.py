@@ -26,13 +26,13 @@ class Hooks(contextlib.ExitStack):
         self.version: str = sys.modules[package].__version__
 
     def check_version(self, oldest: str, newest: str) -> None:
-        """Refuses a release older than `oldest`, and warns of one that is newer than any that was tried."""
+        """Refuses a release older than `oldest`, and warns of one outside those from the tested one to `newest`."""
         release = Version(self.version).release[:2]
         if release < Version(oldest).release:
             raise self.refusal(f"attach() needs {oldest} or later")
-        if release > Version(newest).release:
+        if not Version(self.tested).release <= release <= Version(newest).release:
             message = f"supervise is tested with {self.framework} {self.tested}, not {self.version}"
-            warnings.warn(f"{message}: after {newest}, a resumed run may not be exact", stacklevel=4)
+            warnings.warn(f"{message}: a resumed run may not be exact", stacklevel=4)
 
     def refusal(self, why: str) -> Error:
         hint = f"install {self.framework} {self.tested}, or {DO_WITHOUT}"

@@ -84,7 +84,8 @@ class Limit:
 
     def describe(self, caveat: str) -> None:
         if self.declared:
-            self._worker.describe_knob(self._name, changes_results=caveat, label=self._label)
+            with contextlib.suppress(ValueError):  # A subclass of Worker may choose the value, and declare no knob.
+                self._worker.describe_knob(self._name, changes_results=caveat, label=self._label)
 
 
 def step_or_exit(worker: Worker, losses: list[Any]) -> None:
