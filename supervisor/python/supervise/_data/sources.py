@@ -143,7 +143,9 @@ class Counters:
 
     def get(self) -> dict[tuple[str, str], Any]:
         """Only those that have changed, so that a setting which the user edits before a resume is not put back."""
-        return {key: value for key, value in self._read().items() if not np.array_equal(value, self._first.get(key, []))}
+        return {
+            key: value for key, value in self._read().items() if not np.array_equal(value, self._first.get(key, []))
+        }
 
     def set(self, changed: dict[tuple[str, str], Any]) -> None:
         for (path, name), value in ({key: self._first.get(key) for key in self.get()} | changed).items():
