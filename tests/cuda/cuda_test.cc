@@ -1,8 +1,10 @@
 // Device tensors, against a stand-in for the driver. tests/gpu/run needs a real one.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
+#include "checkpoint/cuda/side_stream.h"
 #include "checkpoint/slot/late_copy.h"
 #include "tests/checkpoint/model.h"
 #include "tests/cuda/fake_cuda.h"
@@ -41,6 +43,7 @@ class CudaTest : public ::testing::Test {
 
   void expect_loads(Snapshot& snapshot) {
     OnDevice loaded(0);
+    loaded.values.resize(saved.values.size());
     fake_cuda::launch(&loaded, [&] { std::ranges::fill(loaded.values, 2.0F); });
     load(snapshot, {}, loaded.tracked());
     EXPECT_TRUE(loaded.values == noise(saved.values.size(), 1));
@@ -54,12 +57,37 @@ TEST_F(CudaTest, CopiesStraightIntoThePinnedSlotAfterTheQueuedWork) {
   EXPECT_EQ(fake_cuda::counts().bytes_to_pinned, saved.values.size() * sizeof(float));
   EXPECT_EQ(fake_cuda::counts().bytes_to_pageable, 0U);
   EXPECT_EQ(fake_cuda::counts().pinned_now, 0U);
+  EXPECT_TRUE(fake_cuda::has_default_capture_mode());
   expect_loads(*snapshot);
 }
 
-TEST_F(CudaTest, WorksWhenTheSlotCannotBePinned) {
+TEST_F(CudaTest, WorksAndWarnsWhenTheSlotCannotBePinned) {
   fake_cuda::fail_with(2, 0);
-  expect_loads(*stage({saved.tracked()}, {1, 1}, 1));
+  ::testing::internal::CaptureStderr();
+  const auto snapshot = stage({saved.tracked()}, {1, 1}, 1);
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("cannot be pinned"));
+  expect_loads(*snapshot);
+}
+
+TEST_F(CudaTest, AKernelThatDoesNotLoadIsReportedOnce) {
+  fake_cuda::run(&saved);
+  ::testing::internal::CaptureStderr();
+  // The stand-in serves device 1 alone.
+  EXPECT_EQ(cuda::SideStream::of(0), nullptr);
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::HasSubstr("do not overlap training (CUDA error"));
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(cuda::SideStream::of(0), nullptr);
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+}
+
+TEST_F(CudaTest, ARestoreCopiesFromPinnedMemoryAndWaitsOnceIn16MiB) {
+  saved.values.resize(10'000'001);
+  const auto snapshot = stage({saved.tracked()}, {1, 1}, 1);
+  fake_cuda::counts() = {};
+  expect_loads(*snapshot);
+  EXPECT_EQ(fake_cuda::counts().waits, 3U);
+  EXPECT_EQ(fake_cuda::counts().bytes_from_pinned, saved.values.size() * sizeof(float));
+  EXPECT_EQ(fake_cuda::counts().pinned_now, 0U);
 }
 
 TEST_F(CudaTest, WritesAShareWithoutASlot) {

@@ -57,6 +57,8 @@ void launch(void* stream, std::function<void()> kernel) { queued[stream].push_ba
 
 void run(void* stream) { drain(stream); }
 
+bool has_default_capture_mode() { return capture_mode == 0; }
+
 Counts& counts() {
   static Counts all;
   return all;
@@ -117,6 +119,7 @@ int cuMemcpyDtoHAsync_v2(void* to, std::uint64_t from, std::size_t size, void* s
 int cuMemcpyHtoDAsync_v2(std::uint64_t to, const void* from, std::size_t size, void* stream) {
   const std::scoped_lock lock(mutex);
   if (!in_context()) return invalid_context;
+  if (is_pinned(from, size)) fake_cuda::counts().bytes_from_pinned += size;
   fake_cuda::launch(stream, [=] { std::memcpy(host_address(to), from, size); });
   return 0;
 }
@@ -126,6 +129,7 @@ int cuStreamSynchronize(void* stream) {
   if (!in_context()) return invalid_context;
   // The trainer could be capturing a graph.
   if (is_side_stream(stream) && capture_mode != relaxed_capture) return invalid_value;
+  ++fake_cuda::counts().waits;
   drain(stream);
   return waiting_result;
 }
@@ -188,6 +192,7 @@ int cuLaunchKernel(void* /*kernel*/, unsigned blocks, unsigned /*y*/, unsigned /
 int cuMemHostRegister_v2(void* memory, std::size_t size, unsigned /*flags*/) {
   const std::scoped_lock lock(mutex);
   if (!in_context()) return invalid_context;
+  if (capture_mode != relaxed_capture) return invalid_value;
   if (pinning_result == 0) pinned[static_cast<const char*>(memory)] = size;
   fake_cuda::counts().pinned_now = pinned.size();
   return pinning_result;
@@ -195,6 +200,7 @@ int cuMemHostRegister_v2(void* memory, std::size_t size, unsigned /*flags*/) {
 
 int cuMemHostUnregister(void* memory) {
   const std::scoped_lock lock(mutex);
+  if (capture_mode != relaxed_capture) return invalid_value;
   pinned.erase(static_cast<const char*>(memory));
   fake_cuda::counts().pinned_now = pinned.size();
   return 0;

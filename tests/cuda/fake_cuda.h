@@ -17,11 +17,15 @@ struct Counts {
   std::size_t bytes_to_pinned = 0;
   std::size_t bytes_to_pageable = 0;
   std::size_t bytes_on_side_streams = 0;  ///< Those that the product has created.
+  std::size_t bytes_from_pinned = 0;
+  std::size_t waits = 0;
 };
 Counts& counts();
 
 /// What the next calls to pin memory, and to wait for a stream, return.
 void fail_with(int pinning, int waiting);
+/// Whether the calling thread is in the capture mode that every thread starts in.
+bool has_default_capture_mode();
 /// Does a stream's work, as a device would in its own time.
 void run(void* stream);
 

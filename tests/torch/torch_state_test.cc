@@ -50,13 +50,17 @@ struct Trainer {
   std::unique_ptr<optim::Optimizer> optimizer;
 };
 
-std::unique_ptr<checkpoint::Snapshot> snapshot_of(const State& state) {
-  const checkpoint::Capture capture({}, {{"model", state}});
+std::unique_ptr<checkpoint::Snapshot> snapshot_of(const std::vector<checkpoint::Tracked>& tracked) {
+  const checkpoint::Capture capture({}, tracked);
   checkpoint::Slot slot(capture.slot_bytes());
   slot.fill(capture, {{1, 1}, 1, 1});
   std::vector<Descriptor> slots;
   slots.emplace_back(::dup(slot.fd()));
   return checkpoint::open_slots(std::move(slots), {1, 1});
+}
+
+std::unique_ptr<checkpoint::Snapshot> snapshot_of(const State& state) {
+  return snapshot_of(std::vector<checkpoint::Tracked>{{"model", state}});
 }
 
 void load(checkpoint::Snapshot& snapshot, const State& state, checkpoint::Place place = {}) {
@@ -84,6 +88,76 @@ TEST(TorchState, EveryOptimizerResumesToTheBit) {
       }
     }
   }
+}
+
+TEST(TorchState, TheOptimizersTensorsAreFilledInPlace) {
+  const auto first_moment = [](Trainer& trainer) {
+    auto& states = trainer.optimizer->state();
+    const auto& state = *states.at(detail::state_key(states, trainer.model->parameters()[0]));
+    return static_cast<const optim::AdamParamState&>(state).exp_avg();
+  };
+  Trainer original(adam);
+  original.train(3);
+  Trainer resumed(adam);
+  resumed.train(1);
+  const torch::Tensor held = first_moment(resumed);
+  load(*snapshot_of(original.state()), resumed.state());
+  EXPECT_TRUE(held.is_same(first_moment(resumed)));
+  EXPECT_TRUE(held.equal(first_moment(original)));
+}
+
+/// Resumes a scheduler after each number of steps, and expects the rates of one that was never stopped.
+void expect_same_rates(const auto& make_scheduler, const auto& step) {
+  constexpr int steps = 14;
+  const auto rates = [&](int first, int end, std::unique_ptr<checkpoint::Snapshot>& saved) {
+    nn::Linear model(1, 1);
+    optim::SGD optimizer(model->parameters(), 1.0);
+    auto scheduler = make_scheduler(optimizer);
+    const std::vector<checkpoint::Tracked> tracked{{"model", torch_state(model, optimizer, Layout::data_parallel)},
+                                                   {"scheduler", torch_state(scheduler)}};
+    if (saved) checkpoint::load(*saved, {}, tracked);
+    std::vector<double> seen;
+    for (int done = first; done < end; ++done) {
+      step(scheduler, done);
+      seen.push_back(optimizer.param_groups()[0].options().get_lr());
+    }
+    saved = snapshot_of(tracked);
+    return seen;
+  };
+  std::unique_ptr<checkpoint::Snapshot> saved;
+  const std::vector<double> whole = rates(0, steps, saved);
+  ASSERT_LT(whole.back(), 0.3);
+  for (int stop = 1; stop < steps; ++stop) {
+    saved.reset();
+    rates(0, stop, saved);
+    EXPECT_EQ(rates(stop, steps, saved), std::vector(whole.begin() + stop, whole.end())) << stop;
+  }
+}
+
+TEST(TorchState, StepLrKeepsItsSchedule) {
+  expect_same_rates([](optim::SGD& optimizer) { return optim::StepLR(optimizer, 4, 0.5); },
+                    [](auto& scheduler, int /*done*/) { scheduler.step(); });
+}
+
+#ifdef SUPERVISE_TORCH_HAS_PLATEAU_SCHEDULER
+TEST(TorchState, ReduceLrOnPlateauKeepsItsBestPatienceAndCooldown) {
+  using Plateau = optim::ReduceLROnPlateauScheduler;
+  expect_same_rates(
+      [](optim::SGD& optimizer) { return Plateau(optimizer, Plateau::min, 0.5, 2, 1e-4, Plateau::rel, 2); },
+      [](auto& scheduler, int done) { scheduler.step(done == 1 ? 1.0F : 2.0F); });
+}
+#endif
+
+TEST(TorchState, BatchNormCouplesSamplesUnlessItIsFrozen) {
+  Trainer trainer(adam);
+  const auto couples = [&] { return !trainer.state().hints.couples_samples().empty(); };
+  EXPECT_TRUE(couples());
+  trainer.model[1]->eval();
+  EXPECT_FALSE(couples());
+  trainer.model->eval();  // It may be about to train.
+  EXPECT_TRUE(couples());
+  for (torch::Tensor& parameter : trainer.model->parameters()) parameter.requires_grad_(false);
+  EXPECT_FALSE(couples());
 }
 
 TEST(TorchState, OptimizerStateFollowsNamesRatherThanPositions) {
