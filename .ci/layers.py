@@ -14,9 +14,9 @@ MAY_USE = {
     "supervisor": {"checkpoint", "policies", "supervisor"},
 }
 TORCH = ("torch/", "ATen/", "c10/", "supervise/torch")
-TORCH_ADAPTER = "checkpoint/include/supervise/torch"
+TORCH_ADAPTERS = ("checkpoint/include/supervise/torch", "supervisor/include/supervise/torch_loader.h")
 # Where each of these libraries may be included, outside examples/ and tests/.
-CONFINED = {TORCH: TORCH_ADAPTER, ("hdf5", "H5"): "checkpoint/hdf5/"}
+CONFINED = {TORCH: TORCH_ADAPTERS, ("hdf5", "H5"): ("checkpoint/hdf5/",)}
 
 
 def is_public(path: str) -> bool:
@@ -32,9 +32,9 @@ def objection(path: str, name: str, ours: str | None) -> str | None:
     top = path.split("/")[0]
     if ours and ours.split("/")[0] not in MAY_USE[top]:
         return f"{top}/ may not use {ours.split('/')[0]}/"
-    for prefixes, home in CONFINED.items():
+    for prefixes, homes in CONFINED.items():
         if name.startswith(prefixes):
-            return None if path.startswith(home) else f"only {home} may include that library"
+            return None if path.startswith(homes) else f"only {' and '.join(homes)} may include that library"
     standard = re.fullmatch(r"[a-z_]+", name)
     if is_public(path) and not (is_public(ours) if ours else standard):
         return "a public header may include only public headers and the standard library"

@@ -1,4 +1,4 @@
-"""Runs the snippets of docs/api.md and docs/python.md, as they stand in the pages."""
+"""Runs the snippets of docs/api.md, docs/python.md and docs/frameworks.md, as they stand in the pages."""
 
 import os
 import sys
@@ -10,7 +10,8 @@ from pages import snippets
 API_PAGE = BUILD / "tests/bin/api_page"
 
 (ORDER,) = snippets("api.md", "python")
-LOOP, READING, HUGGING_FACE, LIGHTNING = snippets("python.md", "python")
+LOOP, READING = snippets("python.md", "python")
+HUGGING_FACE, LIGHTNING = snippets("frameworks.md", "python")
 GIVEN = """
 import torch
 class Model(torch.nn.Linear):
@@ -39,6 +40,8 @@ def test_the_cpp_snippets_train_and_resume(box):
     assert "warning" not in job.err
     assert box.status(only_run(box.path))["step"] == 6
     assert [box.supervise("--", API_PAGE, "state").ends().out for _ in range(2)] == ["best 4\n", "best 2\n"]
+    loaded = box.supervise("--fresh", "--", API_PAGE, "loader").ends().out
+    assert loaded.splitlines() == ["64 samples at 0.1"] * 4
 
 
 @pytest.mark.skipif(not API_PAGE.exists(), reason="it needs LibTorch")

@@ -84,7 +84,7 @@ class Tracked:
 
     def create(self, name: str, dtype: str, shape: Sequence[int], device: str | None) -> Array:
         """On the device of the tensor that it replaces, else on the one it was saved from, else beside the others."""
-        if device in (None, "cpu"):
+        if device is None or device == "cpu":
             return allocate(dtype, shape, device)
         present = {other: place for other, place in self.present_devices.items() if place.type == device}
         index = self.saved_placement.get("devices", {}).get(name)
