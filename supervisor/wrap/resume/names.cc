@@ -42,6 +42,18 @@ bool belongs_to_whole_run(const std::string& entry) {
          (!shard.is_in(entry) && (likeness > Likeness::doubtful || may_name_checkpoint_folder(entry)));
 }
 
+/// Whether plain numbers among the entries are steps. Ranks and chunks count up from 0 without a gap.
+bool has_step_folders(const std::vector<std::string>& entries) {
+  std::int64_t count = 0;
+  std::int64_t highest = -1;
+  for (const std::string& entry : entries) {
+    const auto number = policies::parse_integer(entry);
+    count += number ? 1 : 0;
+    highest = std::max(highest, number.value_or(-1));
+  }
+  return highest >= count;
+}
+
 }  // namespace
 
 Likeness likeness_of_file(const std::string& given) {
@@ -80,6 +92,7 @@ bool may_name_checkpoint_folder(const std::string& given) {
 Likeness likeness_of_folder(const std::string& name, const std::vector<std::string>& entries) {
   static const Pattern text(R"(\.(json|txt|ya?ml|md)$)");
   const bool only_a_number = policies::parse_integer(name).has_value();
+  if (only_a_number && has_step_folders(entries)) return Likeness::none;
   bool tensors = false;
   bool binary = false;
   bool only_reports = !entries.empty();

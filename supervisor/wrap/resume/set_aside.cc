@@ -46,13 +46,16 @@ bool outranks(const Candidate& candidate, const std::optional<Candidate>& chosen
 
 /// Stands for the last run that was set aside in this run directory and had started its trainer.
 std::optional<LaunchRequest> earlier_run(const fs::path& run_dir) {
-  std::map<std::int64_t, fs::path, std::greater<>> folders;
+  // By time first, since a number is used again once the user has deleted its folder.
+  std::map<std::pair<FileTime, std::int64_t>, fs::path, std::greater<>> folders;
   std::error_code error;
   for (fs::directory_iterator entry(run_dir / "previous", error), end; entry != end; entry.increment(error)) {
-    if (const auto number = policies::parse_integer(entry->path().filename().string())) folders[*number] = *entry;
+    const auto number = policies::parse_integer(entry->path().filename().string());
+    const auto journal = inspect(entry->path() / journal_name);
+    if (number && journal) folders[{journal->modified, *number}] = *entry;
   }
   try {
-    for (const auto& [number, folder] : folders) {
+    for (const auto& [order, folder] : folders) {
       History history = read_journal(folder).history;
       if (!history.started || history.attempt == 0) continue;
       history.saves.orphaned = history.saves.open;
