@@ -70,7 +70,10 @@ def test_output_is_live_and_unchanged_and_kept_per_attempt_and_rank(box):
     job.until_printed("^out", 4)
     box.go()
     job.ends()
-    assert re.search(rb"20%\n\S+Z supervise: rank 0 was killed", job.files[1].read_bytes())
+    assert re.search(
+        rb"20%\n\S+Z supervise: (a failure would cost.*\n.*\n\S+Z supervise: )?rank 0 was killed",
+        job.files[1].read_bytes(),
+    )
     for attempt, rank in [(1, 0), (1, 1), (2, 0), (2, 1)]:
         assert f"out {rank}" in (box.run_dir / f"attempts/{attempt}/rank-{rank}.log").read_text()
 

@@ -148,7 +148,8 @@ def test_with_no_room_for_a_copy_there_is_no_restart_from_zero(box):
     assert "No space left on device" in job.err
 
 
-def test_a_run_directory_with_a_list_of_passed_over_checkpoints_resumes_its_own(box):
+@pytest.mark.parametrize("times_kept", [True, False])
+def test_a_run_directory_with_a_list_of_passed_over_checkpoints_resumes_its_own(box, times_kept):
     """The files are as versions with no `saved` event left them."""
     earlier, own, rejected = (box.path / f"out/ckpt_{step}.json" for step in (900, 10, 20))
     began = time.time() - 100
@@ -160,6 +161,9 @@ def test_a_run_directory_with_a_list_of_passed_over_checkpoints_resumes_its_own(
         f"{kind} {file.stat().st_mtime_ns} {file}\n" for kind, file in [("earlier", earlier), ("rejected", rejected)]
     )
     (box.run_dir / "wrap/passed-over").write_text("".join(lines))
+    os.utime(box.run_dir / "wrap/passed-over", (began - 1, began - 1))
+    for file in [] if times_kept else [box.run_dir / "wrap/passed-over", earlier, own, rejected]:
+        file.write_bytes(file.read_bytes())
     events = [
         {"event": "started", "version": 1, "required": [], "run_id": "a", "command": ["sh"], "knobs": []},
         {"event": "attempt", "attempt": 1, "ranks": None, "own_checkpoint": None},
