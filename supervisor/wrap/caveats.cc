@@ -29,6 +29,8 @@ constexpr std::array reasons{
     Reason{Role::batch, "bpr", nullptr, in_batch_negatives},
     Reason{Role::ranks, "bpr", nullptr, in_batch_negatives},
     Reason{Role::batch, "", "(GRPO|RLOO|PPO|OnlineDPO)Trainer", "it generates and scores its samples batch by batch"},
+    Reason{Role::batch, "", R"((?s)Accelerator\(.*\.load_state\(|\.load_state\(.*Accelerator\()",
+           "Accelerate restores its count of micro-batches, so a resume can group them into other updates"},
     Reason{Role::batch, "", R"(drop[_-]last\s*=\s*(?i:true))",
            "the loader drops an epoch's last short batch, and another size drops other samples"},
     Reason{Role::batch, "fairseq", "max[_-]tokens",

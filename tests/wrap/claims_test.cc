@@ -125,6 +125,7 @@ TEST_F(Claims, WhatIsKnownToDependOnTheBatchIsNamed) {
        std::map<std::string, std::string>{{"nn.BatchNorm2d(8)", "BatchNorm"},
                                           {"loss = contrastive_loss(a, b)", "compares the samples"},
                                           {"GRPOTrainer(model)", "generates"},
+                                          {"a = Accelerator()\na.load_state(path)", "count of micro-batches"},
                                           {"DataLoader(data, drop_last=True)", "drops"},
                                           {"lr = args.base_lr * args.batch_size / args.base", "learning rate"},
                                           {"args.batch_size = args.batch_size // args.accum", "divides its batch"}}) {

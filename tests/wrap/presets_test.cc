@@ -29,6 +29,17 @@ TEST_F(Presets, HfResumesFromAStandInThatHasTheNewBatch) {
   EXPECT_EQ(Document("o/checkpoint-4/trainer_state.json").get("train_batch_size"), "8");
 }
 
+TEST_F(Presets, HfDoesNotPromiseTheSameSamplesOfAnotherSampler) {
+  int step = 0;
+  for (const auto* source : {"GRPOTrainer(a)", "def get_train_dataloader(self): pass"}) {
+    write("t", std::string("HfArgumentParser\n") + source);
+    start("t --output_dir o", {.ranks = 2, .preset = "hf"});
+    write_hf(fmt::format("o/checkpoint-{}", ++step));
+    restart();
+    EXPECT_HAS(launch.resume, "data may be replayed");
+  }
+}
+
 TEST_F(Presets, HfNeedsEveryPartOfACheckpoint) {
   start("t --output_dir o", {.ranks = 2, .preset = "hf"});
   write_hf("o/checkpoint-4");
