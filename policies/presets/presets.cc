@@ -43,7 +43,7 @@ Preset lightning() {
                 "ranks=--trainer.devices", "resume=--ckpt_path"},
       .keywords = {"accumulation=accumulate_grad_batches", "ranks=devices", "resume=ckpt_path"},
       .configs = {"--config", "-c"},
-      .fidelity = "data replayed if it was saved mid-epoch",
+      .fidelity = "the order of shuffled data is not restored, and data is replayed if it was saved mid-epoch",
   };
 }
 

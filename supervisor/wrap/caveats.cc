@@ -38,6 +38,8 @@ constexpr std::array reasons{
     Reason{Role::batch, "fairseq", nullptr, "fairseq shuffles whole batches, and replays data if it resumes mid-epoch"},
     Reason{Role::batch, "lightning", "every_n_train_steps|train_time_interval|val_check_interval",
            "Lightning replays data if it resumes mid-epoch"},
+    Reason{Role::batch, "lightning", R"(shuffle\s*=\s*(?i:true))",
+           "Lightning does not restore the order of shuffled data, so the samples of an update are not known"},
     Reason{Role::batch, "lightning", "limit_train_batches", "limit_train_batches counts batches, whatever their size"},
     Reason{Role::batch, "nanogpt", nullptr, "nanoGPT draws other samples for batches of another size"},
     Reason{Role::accumulation, "", R"(batch_size\s*//?=?\s*[\w.]*accum)", "the script divides its batch by it"},

@@ -157,6 +157,7 @@ TEST_F(Claims, AResumeThatReplaysDataOrForgetsTheOptimizerIsNamed) {
   write("c.yaml", "data: {batch_size: 8}\ntrainer: {sync_batchnorm: false, val_check_interval: null}\n");
   EXPECT_EQ(risk_of(Role::batch, "python t.py fit -c c.yaml"), "");
   EXPECT_HAS(risk_of(Role::batch, "python t.py fit -c c.yaml --trainer.val_check_interval 50"), "mid-epoch");
+  EXPECT_HAS(risk_of(Role::batch, "python t.py fit -c c.yaml --data.shuffle true"), "order of shuffled data");
 }
 
 TEST_F(Claims, TheScriptsOwnAccumulationAndResumeOptionsAreUsed) {
