@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 from harness import BUILD
@@ -94,6 +95,7 @@ def test_the_adapters_lines_checkpoint_a_training(supervise, tmp_path, framework
             delattr(trainer, call)
             names = {"model": model, "train_loader": train_loader, "val_loader": val_loader}
             exec(snippet, names | {"supervise": supervise, "trainer": trainer})
+            return SimpleNamespace(training_loss=None)
 
         setattr(trainer, call, run_snippet)
 
