@@ -81,6 +81,8 @@ void add_decisive_sequel(const Clue& clue, Diagnosis& diagnosis) {
 bool shows_place(const Clue& clue) {
   if (!clue.stack) return false;
   const Cause cause = clue.meaning.cause;
+  // A SIGKILL leaves no stack, so one that was printed around it is another process's.
+  if ((cause == Cause::killed || clue.text.ends_with("SIGKILL")) && !is_exception(clue.text)) return false;
   const bool passed_on = cause == Cause::killed || cause == Cause::native_crash || cause == Cause::preempted ||
                          clue.meaning.weight <= Weight::echo || !is_exception(clue.text);
   return !(passed_on && clue.stack->is_of_observer());

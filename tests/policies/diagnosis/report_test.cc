@@ -182,6 +182,7 @@ TEST(Kill, IsNotExplainedByWhatItLeftBehind) {
   EXPECT_EQ(diagnose({.ranks = {{0, sigkill, 9s, orphan}}}).cause, Cause::killed);
   const std::string frame = "  File \"/usr/lib/python3.12/multiprocessing/connection.py\", line 395, in _recv\n";
   EXPECT_EQ(explain(frame + orphan, sigkill).cause, Cause::killed);
+  EXPECT_EQ(explain(frame + orphan, sigkill).location, "");
 }
 
 TEST(Phase, OfAnOldLightningIsValidationWhileBothBarsAdvance) {
