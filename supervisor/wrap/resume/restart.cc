@@ -53,7 +53,7 @@ std::string fidelity_of(const Preparation& attempt) {
     return attempt.fidelity.empty() ? "its own checkpoint; how faithfully is up to the trainer" : attempt.fidelity;
   // A preset's warning still holds then, but not its promise.
   const std::string text = "with settings that can change results";
-  if (attempt.fidelity.find("replayed") != std::string::npos) return text + "; " + attempt.fidelity;
+  if (!attempt.fidelity.empty() && !attempt.fidelity.starts_with("same samples")) return text + "; " + attempt.fidelity;
   return attempt.batch_changed ? text + "; data may be replayed" : text;
 }
 
