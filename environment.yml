@@ -28,6 +28,7 @@ dependencies:
   - xxhash=0.8.3
   - yaml-cpp=0.8
   - zstd=1.5.7
+  - zstd-static=1.5.7
   # Tests and benchmarks
   - accelerate=1.13
   - benchmark=1.9
