@@ -66,7 +66,8 @@ class Slurm:
         self.daemon("slurmctld", "-D")
         for node in ("node1", "node2"):
             self.daemon("slurmd", "-D", "-N", node)
-        wait_for(lambda: self.call("sinfo", "-h", "-N", "-o", "%t", check=False).split() == ["idle"] * 2, self.logs)
+        states = ["sinfo", "-h", "-N", "-p", "all", "-o", "%t"]
+        wait_for(lambda: self.call(*states, check=False).split() == ["idle"] * 2, self.logs)
 
     def stop(self):
         for daemon in reversed(self.daemons):
