@@ -17,6 +17,7 @@ class Trainer:
     checkpoints: str = "out/checkpoint-*"
     fault_after: int = 7  # Updates.
     saved: int = 6  # The update of its own last checkpoint before the fault.
+    has_batch_knob: bool = True
     smooth: bool = True  # Nothing but rounding depends on how a batch is cut: no sampling, BatchNorm or 16-bit weights.
 
 
@@ -48,7 +49,14 @@ TRAINERS = [
         **LANGUAGE,
     ),
     Trainer("attached_dpo", command="python trl_script.py dpo", attach="--attach", **LANGUAGE),
-    Trainer("attached_grpo", command="python trl_script.py grpo", attach="--attach", **LANGUAGE, **GRPO),
+    Trainer(
+        "attached_grpo",
+        command="python trl_script.py grpo",
+        attach="--attach",
+        has_batch_knob=False,
+        **LANGUAGE,
+        **GRPO,
+    ),
     Trainer("attached_qlora", command="python trl_script.py qlora", attach="--attach", smooth=False, **LANGUAGE),
     Trainer(
         "accelerate",

@@ -120,6 +120,13 @@ def test_out_of_memory(supervised, baseline, trainer):
     found = supervised("memory")
     assert found.box.causes()[0] == "host-memory", found.job
     assert_no_checkpoint_is_lost(found, trainer)
+    if not trainer.has_batch_knob:
+        # No smaller batch is known to keep its samples, so the run must stop, with its work saved and unchanged.
+        found.job.ends(1)
+        assert found.box.status()["state"] == "failed"
+        assert found.box.saved_step() == trainer.fault_after
+        assert found.column("weights") == baseline.column("weights")[: trainer.fault_after]
+        return
     found.job.ends()
     assert found.updates[-1]["rows"] < max(baseline.column("rows"))
     assert_claims_hold(found, baseline, trainer)
