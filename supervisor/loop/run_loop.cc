@@ -57,9 +57,10 @@ void RunLoop::start() {
                           policies::shell_quote(run_.name))));
   }
   if (!history.adapted.empty()) {
-    run_.commands.say(Tone::note,
-                      fmt::format("keeping the adapted {}\n  to undo that, stop the run and call `supervise reset {}`",
-                                  describe(history.adapted), policies::shell_quote(run_.name)));
+    run_.commands.say(
+        Tone::note, fmt::format("keeping the adapted {}{}\n  to undo that, stop the run and call `supervise reset {}`",
+                                describe_knobs(history), taken.empty() ? "" : " (can change results)",
+                                policies::shell_quote(run_.name)));
   }
   if (const auto move = knobs_.describe_move(history)) run_.commands.say(Tone::note, *move);
   if (!history.attempt_open) return prepare();
@@ -281,7 +282,7 @@ void RunLoop::conclude_short_of_node() {
   if (stop_signal_) return conclude_stopped();
   const History& history = run_.history;
   std::string reason = fmt::format("{} {}", run_.node_map.name(loss_->node), loss_->how);
-  if (!history.adapted.empty()) reason += "; the run will go on with " + describe(history.adapted);
+  if (!history.adapted.empty()) reason += "; the run will go on with " + describe_knobs(history);
   on_error(short_of_node("stopping: " + reason, run_.in_slurm), exit_code::stopped);
 }
 

@@ -25,8 +25,7 @@ std::string describe_outlook(const Trainer& trainer, const Resume& resume) {
   if (resume.way() == Resume::Way::unknown) {
     return fmt::format(
         "a failure would cost all the work so far: with no resume knob and no Worker, a restart begins from zero "
-        "unless "
-        "the trainer resumes by itself\n  to lower that, add --knob resume={}, or link a Worker",
+        "unless the trainer resumes by itself\n  to lower that, add --knob resume={}, or link a Worker",
         unused_resume_option(trainer).value_or("FLAG"));
   }
   return fmt::format(
