@@ -69,8 +69,8 @@ std::vector<std::string> describe_changes(const std::vector<Knob>& before, const
     const Knob* const old = find_knob(before, knob.name);
     if (old == nullptr || old->value == knob.value) continue;
     const auto risk = std::ranges::find(risks, knob.name, &ResultChange::knob);
-    lines.push_back(describe_change(*old, knob) +
-                    (risk == risks.end() ? "" : " (can change results: " + risk->why + ")"));
+    const std::string note = risk != risks.end() ? "can change results: " + risk->why : knob.caveat;
+    lines.push_back(describe_change(*old, knob) + (note.empty() ? "" : " (" + note + ")"));
   }
   return lines;
 }

@@ -135,7 +135,10 @@ class Responses {
   [[nodiscard]] std::optional<Decision> presume_memory(bool keep_recipe) const {
     Restrictions restrictions = restrictions_;
     restrictions.keep_recipe |= keep_recipe;
-    const auto remedy = policies::next_memory_remedy({{now_, situation_.knobs}}, restrictions);
+    // Nor is a guess worth a lesser caveat.
+    Knobs knobs = situation_.knobs;
+    for (Knob& knob : knobs) knob.changes_results |= keep_recipe && !knob.caveat.empty();
+    const auto remedy = policies::next_memory_remedy({{now_, knobs}}, restrictions);
     if (!remedy || remedy->cuts_ranks) return std::nullopt;
     return restart_with(remedy->knobs, "in case it was memory, trying " + remedy->description);
   }

@@ -68,7 +68,7 @@ void OwnAccount::read(std::string_view line, std::uint64_t progress) {
 
 void OwnAccount::read_message(std::string_view message) {
   static const Pattern goes_on(R"(^((warning: )?restarting |resuming |finished\b|the run directory is ))");
-  static const Pattern stops(": saving and stopping");
+  static const Pattern stops(": (saving and stopping|stopping the trainer)");
   static const Pattern ends("^(giving up|stopping): ");
   static const Pattern saved(R"(^stopped with step (\d+) saved)");
   constexpr std::string_view relay = "from node 0: ";

@@ -119,6 +119,8 @@ Preset nanogpt() {
   return {
       .name = "nanogpt",
       .signs = {{.source = "configurator.py&gradient_accumulation_steps"}},
+      .knobs = {"resume=--init_from,on=resume"},
+      .fidelity = "nanoGPT saves no generator, so it draws other samples from here",
       .fixed_ranks = true,
       .joins_values = true,
   };

@@ -8,6 +8,7 @@
 
 #include "policies/decision/decide.h"
 #include "policies/decision/recipe.h"
+#include "policies/diagnosis/wording.h"
 #include "supervisor/base/units.h"
 
 namespace supervise::supervisor {
@@ -110,9 +111,19 @@ std::string describe_finish(const History& history) {
   return history.newest || history.restarts > 0 ? line : "";
 }
 
+std::string describe_stop_signal(const History& history, int signal) {
+  // Whether a wrapped trainer saves is up to it.
+  const std::string action = history.linked ? "saving and stopping" : "stopping the trainer";
+  if (signal == SIGINT) return fmt::format("interrupted: {} (Ctrl-C again to kill)", action);
+  if (signal == SIGALRM) return "the job's time limit is near: " + action;
+  return fmt::format("got {}: {}", policies::signal_name(signal), action);
+}
+
 std::string describe_stop(const History& history, bool in_slurm) {
-  return fmt::format("stopped{}{}", history.newest ? fmt::format(" with step {} saved", history.newest->step) : "",
-                     in_slurm ? "" : "; run the same command again to go on");
+  std::string line = history.newest ? fmt::format("stopped with step {} saved", history.newest->step) : "stopped";
+  if (in_slurm) return line;
+  line += "; run the same command again to go on";
+  return history.linked ? line : line + ", from the trainer's last checkpoint if it can resume";
 }
 
 Error short_of_node(const std::string& message, bool in_slurm) {

@@ -34,6 +34,8 @@ std::string describe_knobs(const History& history);
 /// What a finished run survived. Empty if nothing happened to it.
 std::string describe_finish(const History& history);
 
+std::string describe_stop_signal(const History& history, int signal);
+
 // These say how to go on, but not under Slurm, where that depends on whether the job is requeued.
 std::string describe_stop(const History& history, bool in_slurm);
 Error short_of_node(const std::string& message, bool in_slurm);

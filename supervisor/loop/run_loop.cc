@@ -6,7 +6,6 @@
 #include <csignal>
 
 #include "policies/decision/recipe.h"
-#include "policies/diagnosis/wording.h"
 #include "policies/knobs/shell.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/signals.h"
@@ -266,10 +265,7 @@ void RunLoop::begin_stop(int signal) {
   stop_signal_ = signal;
   // If SIGKILL follows before we have saved, the next supervisor must not take that for a lack of memory.
   run_.record(event::Stopping{signal});
-  run_.commands.say(Tone::note, signal == SIGINT ? "interrupted: saving and stopping (Ctrl-C again to kill)"
-                                : signal == SIGALRM
-                                    ? "the job's time limit is near: saving and stopping"
-                                    : fmt::format("got {}: saving and stopping", policies::signal_name(signal)));
+  run_.commands.say(Tone::note, describe_stop_signal(run_.history, signal));
   if (attempt_ && state_ == State::running) attempt_->stop(signal == SIGINT ? SIGINT : SIGTERM);
 }
 

@@ -14,6 +14,10 @@
 namespace supervise::supervisor {
 namespace {
 
+constexpr const char* resume_advice =
+    "It failed after it was told to resume, so first check the resume knob with --dry-run: an option that takes a word "
+    "rather than a path needs on=WORD. ";
+
 bool sets_checkpoint_options(const Options& options) {
   const Keep usual;
   return !std::holds_alternative<Automatic>(options.checkpoint_every) || options.keep.last != usual.last ||
@@ -106,6 +110,11 @@ void RunLoop::on_failure() {
                       .adapt = run_.options.adapt,
                       .keep_recipe = run_.options.keep_recipe};
   situation.diagnosis.advice = policies::advice_for(situation.diagnosis, situation.knobs);
+  const bool was_told_to_resume =
+      !history.linked && history.resume && history.resume->from == ResumePoint::From::checkpoint;
+  if (was_told_to_resume && !situation.made_progress && situation.diagnosis.cause == Cause::program_error &&
+      !situation.diagnosis.transient)
+    situation.diagnosis.advice = resume_advice + situation.diagnosis.advice;
   Decision decision = policies::decide(situation, run_.options.max_restarts, run_.options.policy);
   // Whoever has run the command again wants an attempt.
   if (!attempt_ && decision.action != Action::restart) decision = {.reason = "trying again unchanged"};

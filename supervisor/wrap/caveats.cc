@@ -59,6 +59,14 @@ bool rate_follows_batch(const Trainer& trainer, bool accumulates) {
   return false;
 }
 
+/// These trainers average the means of an update's micro-batches. An epoch's last update is short, and a smaller batch
+/// may cut it unevenly, so its samples are the same but not their weights.
+bool averages_micro_batch_means(const Trainer& trainer) {
+  return trainer.uses("hf") &&
+         trainer.mentions("(Reward|DPO|ORPO|CPO)Trainer|compute_loss"
+                          "|For(Sequence|Token|Image|Audio)Classification|ForQuestionAnswering|ForMultipleChoice");
+}
+
 void add_caveat(Binding& binding, std::string_view caveat) {
   Knob& knob = binding.knob;
   if (binding.spec.changes_results == false || knob.caveat.find(caveat) != std::string::npos) return;
@@ -81,6 +89,8 @@ void add_caveats(const Trainer& trainer, std::vector<Binding>& bindings) {
              (each.pattern == nullptr || trainer.mentions(each.pattern));
     });
     if (reason != reasons.end()) add_caveat(binding, reason->caveat);
+    if (binding.knob.role == Role::batch && binding.knob.caveat.empty() && averages_micro_batch_means(trainer))
+      binding.knob.caveat = "an epoch's last update may weigh its samples differently";
   }
 }
 

@@ -224,8 +224,9 @@ std::string WrappedCommand::describe_resume() const {
   if (resume.way() == Resume::Way::by_path) {
     return fmt::format("{} is given the newest complete checkpoint of this run in {}", knob->name, where);
   }
+  const std::string word = resume.spec().on ? '=' + *resume.spec().on : "";
   return fmt::format("the trainer finds its own checkpoint{}; progress is looked for in {}",
-                     resume.way() == Resume::Way::by_word ? " when it is given " + knob->name : "", where);
+                     resume.way() == Resume::Way::by_word ? " when it is given " + knob->name + word : "", where);
 }
 
 }  // namespace supervise::supervisor

@@ -40,8 +40,10 @@ struct Knob {
   bool changes_results = false;  ///< Another value may change what is trained or measured, or is not known not to.
   /// For a batch knob: the trainer itself keeps the global batch, whatever this value and the number of ranks.
   bool keeps_global_batch = false;
-  std::string caveat = {};  ///< With changes_results: why, such as "the model has BatchNorm layers".
-  std::string label = {};   ///< What the trainer's user calls this setting, if that is not its name.
+  /// Why it changes results, such as "the model has BatchNorm layers". Without changes_results, a lesser effect that a
+  /// restart mentions.
+  std::string caveat = {};
+  std::string label = {};  ///< What the trainer's user calls this setting, if that is not its name.
 
   bool operator==(const Knob&) const = default;
 };

@@ -176,13 +176,14 @@ void start_over(const Inventory& inventory, const LaunchRequest& request, bool f
   const std::string path = present.front().path.string();
   if (resume.resumes_unasked() || resume.way() == Resume::Way::unknown) {
     warnings.push_back(
-        fmt::format("{} is from before this run, and the trainer may resume from it by itself; to start "
-                    "from zero, move it away or choose another output folder",
+        fmt::format("{} is from before this run, and the trainer may overwrite it or resume from it by itself; to keep "
+                    "it and start from zero, move it away or choose another output folder",
                     path));
   } else {
-    warnings.push_back(fmt::format(
-        "{} is from before this run, so no restart will resume from it; name it in the command to carry on from it",
-        path));
+    warnings.push_back(
+        fmt::format("{} is from before this run, so no restart will resume from it, and the trainer may overwrite it; "
+                    "name it in the command to carry on from it",
+                    path));
   }
 }
 

@@ -53,7 +53,7 @@ def test_a_first_run_leaves_checkpoints_that_it_knows_nothing_of_and_warns(box):
     save(box.path / "out/ckpt_9.json", 9)
     job = box.supervise("--fresh", *script(box, "ls out"), "--resume").ends()
     assert "ckpt_9.json" in job.out
-    assert "the trainer may resume from it by itself" in job.err
+    assert "the trainer may overwrite it or resume from it by itself" in job.err
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
@@ -185,3 +185,19 @@ def test_each_run_says_once_what_a_failure_would_cost(box):
     assert "from zero" in outlook(*script(box, ""))
     assert "last checkpoint in out" in outlook(*KNOB, *script(box, "[ -e k ] || { touch k; kill -9 $$; }"))
     assert "every 5 steps" in outlook("--checkpoint-every", 5, "--", TOY, "steps=20", "pace=0")
+
+
+def test_an_error_right_after_a_resume_points_to_the_resume_knob(box):
+    refusal = 'echo "ValueError: --resume takes a word" >&2; exit 1'
+    command = script(box, f'case "$*" in *--resume*) {refusal};; esac; save out/ckpt_1.json 1; kill -9 $$')
+    job = box.supervise(*KNOB, *command).ends(1)
+    assert "check the resume knob with --dry-run" in job.err
+
+
+def test_a_stop_does_not_promise_that_a_wrapped_trainer_saves(box):
+    job = box.supervise(*script(box, "exec sleep 1000"))
+    job.until_printed("START")
+    job.send(signal.SIGTERM)
+    job.ends(75)
+    assert "got SIGTERM: stopping the trainer" in job.err
+    assert "if it can resume" in job.err

@@ -49,6 +49,14 @@ TEST(UnexplainedDeath, FarFromTheLimitChangesNoResultUntilItComesAgain) {
   }
 }
 
+TEST(UnexplainedDeath, DoesNotGuessWithAKnobThatHasALesserCaveat) {
+  Knob uneven = batch(8);
+  uneven.caveat = "the last update is weighed differently";
+  SimulatedRun run{.knobs = {uneven, accumulation(1)}, .keep_recipe = true};
+  EXPECT_EQ(run.fail(killed, true).changes, Changes{});
+  EXPECT_EQ(run.fail(device).changes, (Changes{{"batch", 4}, {"accumulation", 2}}));
+}
+
 TEST(UnexplainedDeath, NearTheLimitIsTakenForMemoryAtOnce) {
   EXPECT_EQ(SimulatedRun{{batch(64)}}.fail(with(killed, {.used = 70, .limit = 100})).changes, (Changes{{"batch", 32}}));
 }

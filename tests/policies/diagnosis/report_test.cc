@@ -94,6 +94,7 @@ TEST(Advice, TellsAGpuFaultFromACpusAndAClosedTerminalFromAScheduler) {
   EXPECT_THAT(explain("", {.signal = SIGILL}).advice, HasSubstr("this CPU"));
   EXPECT_THAT(explain("", {.signal = SIGHUP}).advice, HasSubstr("terminal"));
   EXPECT_THAT(explain("supervise: got SIGHUP: saving and stopping\n").advice, HasSubstr("terminal"));
+  EXPECT_EQ(explain("supervise: got SIGTERM: stopping the trainer\n").cause, Cause::preempted);
   EXPECT_THAT(explain("", {.signal = SIGTERM}).advice, HasSubstr("scheduler"));
 }
 
