@@ -63,8 +63,9 @@ bool rate_follows_batch(const Trainer& trainer, bool accumulates) {
 /// may cut it unevenly, so its samples are the same but not their weights.
 bool averages_micro_batch_means(const Trainer& trainer) {
   return trainer.uses("hf") &&
-         trainer.mentions("(Reward|DPO|ORPO|CPO)Trainer|compute_loss"
-                          "|For(Sequence|Token|Image|Audio)Classification|ForQuestionAnswering|ForMultipleChoice");
+         trainer.mentions(
+             "(Reward|DPO|ORPO|CPO)Trainer|compute_loss"
+             "|For(Sequence|Token|Image|Audio)Classification|ForQuestionAnswering|ForMultipleChoice");
 }
 
 void add_caveat(Binding& binding, std::string_view caveat) {

@@ -224,5 +224,12 @@ TEST(Position, IsNotReadFromASetting) {
   EXPECT_EQ(running.step, 40);
 }
 
+TEST(Position, IsNotReadFromAConfigFileThatTheTrainerPrints) {
+  for (const std::string line :
+       {"Overriding: eval_iters = 20", "val_steps = 5  # keep it short", "# train a small model on characters"}) {
+    EXPECT_EQ(explain(line + "\nInitializing a new model from scratch\n", sigkill).phase, Phase::startup) << line;
+  }
+}
+
 }  // namespace
 }  // namespace supervise::policies
