@@ -93,7 +93,7 @@ def test_a_remedy_that_breaks_the_trainer_is_undone_and_the_next_is_tried(box, t
 
 
 def test_a_kill_does_not_cut_the_batch_of_a_trainer_that_would_weigh_its_samples_differently(box):
-    (box.path / "train.py").write_text(f"# A stand-in for a script with TRL's RewardTrainer.{TRAINER}")
+    (box.path / "train.py").write_text(f"class RewardTrainer: pass{TRAINER}")
     sizes = ("--per_device_train_batch_size", 8, "--gradient_accumulation_steps", 1, "--output_dir", "out")
     box.supervise("--preset", "hf", "--", sys.executable, "train.py", "--batch-size", 1, *sizes, "--kills", 1).ends()
     [failure] = box.events("failure")

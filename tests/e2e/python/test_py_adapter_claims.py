@@ -184,7 +184,9 @@ def test_a_trainers_stage_ignores_the_date_in_its_folder_but_not_the_fold():
 
 
 TWO_STAGES = """
-import os, signal, supervise, trainers
+import os, signal, supervise, torch, trainers
+
+torch.set_num_threads(1)  # As in the run that it is compared with: sums depend on the number of threads.
 
 def second(step, _):
     if step == 3 and not os.path.exists("killed"):
