@@ -144,7 +144,8 @@ std::vector<Binding> recognise_given(const Trainer& trainer) {
 
 std::optional<Binding> recognise_declared(const Trainer& trainer, Role role) {
   // An added flag might go to another subcommand or be swallowed with the rest, and a linked Worker needs neither.
-  if (trainer.source_matches(R"(add_subparsers|REMAINDER|(?:import|from) supervise\b)")) return std::nullopt;
+  if (trainer.source_matches("add_subparsers|REMAINDER") || trainer.source_matches(import_of_supervise))
+    return std::nullopt;
   const auto has_this_role = [&](const Declaration& each) { return policies::recognise(each.long_flag()) == role; };
   const auto& declarations = trainer.declarations();
   if (std::ranges::count_if(declarations, has_this_role) != 1) return std::nullopt;

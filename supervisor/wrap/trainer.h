@@ -14,6 +14,9 @@
 
 namespace supervise::supervisor {
 
+/// An RE2 pattern for a statement that imports our Python package, alone or in a list.
+inline constexpr const char* import_of_supervise = R"(\b(?:from +|import +(?:[\w.]+(?: +as +\w+)? *, *)*)supervise\b)";
+
 /// What can be told of a trainer without running it: from its command, its script and its framework's config files.
 class Trainer {
  public:

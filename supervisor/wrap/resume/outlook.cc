@@ -44,7 +44,7 @@ std::optional<std::string> unused_resume_option(const Trainer& trainer) {
 }
 
 bool imports_supervise(const Trainer& trainer) {
-  const RE2 ours(R"(\b(import|from)\s+supervise\b)", RE2::Latin1);
+  const RE2 ours(import_of_supervise, RE2::Latin1);
   const RE2 mention(R"(([\w./-]+\.(?:py|sh))\b|(?:\bimport|\bfrom|-m)\s+([\w.]+))", RE2::Latin1);
   std::deque<std::pair<fs::path, std::string>> texts{
       {trainer.locate("."), fmt::format("{}", fmt::join(trainer.line().words(), " "))}};

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -185,6 +186,16 @@ def test_each_run_says_once_what_a_failure_would_cost(box):
     assert "from zero" in outlook(*script(box, ""))
     assert "last checkpoint in out" in outlook(*KNOB, *script(box, "[ -e k ] || { touch k; kill -9 $$; }"))
     assert "every 5 steps" in outlook("--checkpoint-every", 5, "--", TOY, "steps=20", "pace=0")
+
+
+@pytest.mark.parametrize(
+    "statement", ["import supervise", "import os, numpy as np, supervise", "from supervise import x"]
+)
+def test_what_a_failure_would_cost_waits_for_the_worker_of_a_script_that_imports_supervise(box, statement):
+    (box.path / "train.py").write_text(f"import os\nos.execl({str(TOY)!r}, 'toy', 'steps=20', 'pace=0')\n{statement}")
+    job = box.supervise(*KNOB, "--", sys.executable, "train.py").ends()
+    [line] = re.findall("a failure would cost (.*)", job.err)
+    assert "the Worker's last snapshot" in line
 
 
 def test_an_error_right_after_a_resume_points_to_the_resume_knob(box):
