@@ -71,7 +71,7 @@ bool starts_like_a_journal(const fs::path& file) {
 
 std::optional<fs::path> marked_folder(const fs::path& run_dir) {
   for (const std::string& name : names_in(run_dir / previous_name)) {
-    const fs::path folder = fs::path(previous_name) / name;
+    fs::path folder = fs::path(previous_name) / name;
     if (std::error_code unreadable; fs::exists(run_dir / folder / moving_marker, unreadable)) return folder;
   }
   return std::nullopt;
@@ -149,7 +149,8 @@ std::optional<fs::path> set_aside(const fs::path& run_dir) {
   for (const fs::path& file : files) {
     fs::path level;
     for (const fs::path& part : file.parent_path()) {
-      if (levels.insert(level /= part).second) make_destination(run_dir / level, target / level);
+      level /= part;
+      if (levels.insert(level).second) make_destination(run_dir / level, target / level);
     }
     disk.rename(run_dir / file, target / file);
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
@@ -100,7 +101,11 @@ bool move_earlier_run(const Inventory& earlier, const std::string& run_id, std::
   }
   for (const fs::path& folder : emptied) {
     for (const auto* preset : trainer.presets()) {
-      if (!preset->tracker.empty()) move_into(folder / preset->tracker, aside(folder, "run", run_id));
+      if (preset->tracker.empty()) continue;
+      const fs::path tracker = folder / preset->tracker;
+      const auto error = move_into(tracker, aside(folder, "run", run_id));
+      if (error && error != std::errc::no_such_file_or_directory)
+        warnings.push_back(fmt::format("cannot move the earlier run's {}: {}", tracker.string(), error.message()));
     }
     warnings.push_back(
         fmt::format("so that the trainer starts over, the earlier run's checkpoints were moved into {}; move them back "
@@ -148,8 +153,10 @@ void put_back(const LaunchRequest& request) {
     const std::vector<fs::path> entries(fs::directory_iterator(hidden, error), {});
     if (error) continue;
     for (const fs::path& entry : entries) {
-      if (move_into(entry, folder) == std::errc::file_exists)
-        move_into(entry, aside(folder, fmt::format("before-attempt-{}", request.saves.attempt), request.run_id));
+      if (move_into(entry, folder) != std::errc::file_exists) continue;
+      // What cannot be moved stays hidden, and is tried again after the next attempt.
+      std::ignore =
+          move_into(entry, aside(folder, fmt::format("before-attempt-{}", request.saves.attempt), request.run_id));
     }
     // These fail unless the folder is empty.
     fs::remove(hidden, error);
