@@ -24,7 +24,7 @@ macro(supervise_needs_module debian name module)
   pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${module})
   list(APPEND supervise_debian_packages ${debian})
 endmacro()
-include(supervisor/package/dependencies.cmake)
+include(supervisor/cli/package/dependencies.cmake)
 
 # Gives one of our targets the language level, the warnings, and internal headers by their path from the root.
 function(supervise_defaults target)

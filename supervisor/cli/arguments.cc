@@ -11,8 +11,8 @@
 #include "supervise/error.h"
 #include "supervisor/cli/parsing.h"
 #include "supervisor/cli/run_flags.h"
-#include "supervisor/config/config_file.h"
-#include "supervisor/pool/spawn.h"
+#include "supervisor/base/config/config_file.h"
+#include "supervisor/agent/processes/spawn.h"
 
 namespace supervise::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include "supervisor/base/json_fields.h"
 #include "supervisor/base/redactor.h"
 #include "supervisor/cli/commands.h"
-#include "supervisor/loop/narration.h"
+#include "supervisor/coordinator/narration.h"
 
 namespace supervise::cli {
 namespace {

@@ -4,13 +4,13 @@
 
 #include "supervisor/base/system.h"
 #include "supervisor/cli/commands.h"
-#include "supervisor/drill/drill.h"
-#include "supervisor/host/entry.h"
-#include "supervisor/loop/knob_set.h"
-#include "supervisor/loop/narration.h"
+#include "supervisor/cli/drill/drill.h"
+#include "supervisor/launch/entry.h"
+#include "supervisor/coordinator/knob_set.h"
+#include "supervisor/coordinator/narration.h"
 #include "supervisor/run_dir/run_directory.h"
-#include "supervisor/wrap/dry_run.h"
-#include "supervisor/wrap/wrapped_command.h"
+#include "supervisor/agent/wrap/dry_run.h"
+#include "supervisor/agent/wrap/wrapped_command.h"
 
 namespace supervise::cli {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "policies/diagnosis/wording.h"
 #include "supervisor/base/units.h"
-#include "supervisor/output/terminal.h"
+#include "supervisor/agent/output/terminal.h"
 
 namespace supervise::cli {
 

@@ -1,4 +1,4 @@
-#include "supervisor/report/report.h"
+#include "supervisor/cli/report/report.h"
 
 #include <fmt/format.h>
 

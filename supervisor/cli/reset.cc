@@ -3,7 +3,7 @@
 #include "supervise/error.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/cli/runs.h"
-#include "supervisor/loop/narration.h"
+#include "supervisor/coordinator/narration.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::cli {

@@ -4,9 +4,9 @@
 
 #include "supervisor/cli/parsing.h"
 #include "supervisor/cli/torchrun.h"
-#include "supervisor/config/config_file.h"
-#include "supervisor/config/ranks.h"
-#include "supervisor/config/values.h"
+#include "supervisor/base/config/config_file.h"
+#include "supervisor/base/config/ranks.h"
+#include "supervisor/base/config/values.h"
 
 namespace supervise::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include "policies/diagnosis/text/line_splitter.h"
 #include "policies/diagnosis/wording.h"
 #include "policies/knobs/shell.h"
-#include "supervisor/loop/narration.h"
-#include "supervisor/observe/summary.h"
+#include "supervisor/coordinator/narration.h"
+#include "supervisor/launch/monitoring/summary.h"
 
 namespace supervise::cli {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "supervisor/observe/standing.h"
-#include "supervisor/output/terminal.h"
+#include "supervisor/launch/monitoring/standing.h"
+#include "supervisor/agent/output/terminal.h"
 
 namespace supervise::cli {
 

@@ -7,9 +7,9 @@
 
 #include "policies/knobs/spelling.h"
 #include "supervisor/base/system.h"
-#include "supervisor/config/ranks.h"
-#include "supervisor/config/values.h"
-#include "supervisor/pool/spawn.h"
+#include "supervisor/base/config/ranks.h"
+#include "supervisor/base/config/values.h"
+#include "supervisor/agent/processes/spawn.h"
 
 namespace supervise::cli {
 namespace {

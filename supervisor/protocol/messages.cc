@@ -1,4 +1,4 @@
-#include "supervisor/protocol/messages.h"
+#include "supervisor/protocol/worker_messages.h"
 
 #include <system_error>
 

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "supervisor/protocol/messages.h"
+#include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {
 

@@ -9,7 +9,7 @@
 
 #include "checkpoint/store/store.h"
 #include "supervise/options.h"
-#include "supervisor/run_dir/events.h"
+#include "supervisor/protocol/events.h"
 #include "supervisor/run_dir/remedy_record.h"
 
 namespace supervise::supervisor {

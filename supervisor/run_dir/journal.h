@@ -11,7 +11,7 @@
 #include "checkpoint/io/file_system.h"
 #include "supervisor/base/redactor.h"
 #include "supervisor/base/wall_time.h"
-#include "supervisor/run_dir/events.h"
+#include "supervisor/protocol/events.h"
 #include "supervisor/run_dir/history.h"
 
 namespace supervise::supervisor {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "supervise/policy.h"
-#include "supervisor/protocol/messages.h"
+#include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {
 

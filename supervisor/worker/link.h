@@ -8,7 +8,7 @@
 #include "checkpoint/state/snapshot.h"
 #include "supervise/worker.h"
 #include "supervisor/protocol/heartbeat_page.h"
-#include "supervisor/protocol/messages.h"
+#include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {
 

@@ -10,7 +10,7 @@
 #include "supervisor/run_dir/restore_errors.h"
 #include "supervisor/run_dir/run_directory.h"
 #include "supervisor/worker/link.h"
-#include "supervisor/worker/stages.h"
+#include "supervisor/run_dir/stages.h"
 #include "supervisor/worker/stop_signals.h"
 
 namespace supervise::supervisor {

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "supervisor/protocol/channel.h"
-#include "supervisor/protocol/messages.h"
+#include "supervisor/protocol/worker_messages.h"
 #include "supervisor/worker/stop_signals.h"
 
 namespace supervise::supervisor {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "checkpoint/slot/slot.h"
-#include "supervisor/protocol/messages.h"
+#include "supervisor/protocol/worker_messages.h"
 #include "supervisor/worker/core_use.h"
 
 namespace supervise::supervisor {

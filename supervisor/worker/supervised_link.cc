@@ -1,4 +1,4 @@
-// The rank's half of the protocol in supervisor/protocol/messages.h.
+// The rank's half of the protocol in supervisor/protocol/worker_messages.h.
 #include <stdio_ext.h>
 
 #include <array>

@@ -11,8 +11,8 @@ SOUND = {
     "checkpoint/include/supervise/torch.h": '#include <torch/types.h>\n#include "supervise/state.h"',
     "checkpoint/io/file.h": "#include <fcntl.h>",
     "supervisor/base/system.h": '#include "checkpoint/io/file.h"',
-    "supervisor/pool/pool.h": '#include "supervisor/base/system.h"',
-    "supervisor/node/node.h": '#include "supervisor/pool/pool.h"',
+    "supervisor/agent/processes/pool.h": '#include "supervisor/base/system.h"',
+    "supervisor/agent/node.h": '#include "supervisor/agent/processes/pool.h"',
     "examples/train.cc": "#include <torch/torch.h>",
 }
 
@@ -26,10 +26,10 @@ def test_a_sound_tree_passes():
     [
         ("policies/a.cc", '"supervise/state.h"', "policies/ may not use checkpoint/"),
         ("checkpoint/io/a.cc", '"../../supervisor/base/system.h"', "checkpoint/ may not use supervisor/"),
-        ("supervisor/base/a.cc", '"supervisor/node/node.h"', "depend on each other"),
+        ("supervisor/base/a.cc", '"supervisor/agent/node.h"', "depend on each other"),
         ("supervisor/include/supervise/a.h", "<fmt/format.h>", "a public header"),
         ("checkpoint/include/supervise/a.h", '"checkpoint/io/file.h"', "a public header"),
-        ("supervisor/pool/a.cc", '"supervise/torch.h"', "only checkpoint/include/supervise/torch"),
+        ("supervisor/agent/processes/a.cc", '"supervise/torch.h"', "only checkpoint/include/supervise/torch"),
         ("checkpoint/io/a.cc", "<hdf5.h>", "only checkpoint/hdf5/"),
     ],
 )

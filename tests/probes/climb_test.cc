@@ -1,4 +1,4 @@
-#include "supervisor/probes/climb.h"
+#include "supervisor/agent/probes/climb.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "supervisor/probes/kernel_memory.h"
+#include "supervisor/agent/probes/kernel_memory.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "supervisor/probes/memory_guard.h"
+#include "supervisor/agent/probes/memory_guard.h"
 
 #include <gmock/gmock.h>
 #include <sys/wait.h>

@@ -1,4 +1,4 @@
-#include "supervisor/probes/process_memory.h"
+#include "supervisor/agent/probes/process_memory.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "supervisor/probes/process_table.h"
+#include "supervisor/agent/probes/process_table.h"
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "supervisor/cluster/cipher.h"
-#include "supervisor/cluster/command_merge.h"
+#include "supervisor/launch/network/cipher.h"
+#include "supervisor/launch/network/command_merge.h"
 #include "tests/supervisor/fake_host.h"
 
 namespace supervise::supervisor {

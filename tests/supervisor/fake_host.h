@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/loop/run_loop.h"
+#include "supervisor/coordinator/run_loop.h"
 
 namespace supervise::supervisor {
 

@@ -1,4 +1,4 @@
-#include "supervisor/loop/hang_watch.h"
+#include "supervisor/coordinator/hang_watch.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "supervisor/scheduler/host_list.h"
+#include "supervisor/launch/scheduler/host_list.h"
 
 #include <gmock/gmock.h>
 

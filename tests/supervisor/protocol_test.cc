@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "supervisor/node/rank_server.h"
+#include "supervisor/agent/rank_server.h"
 #include "supervisor/protocol/channel.h"
-#include "supervisor/protocol/messages.h"
+#include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {
 namespace {

@@ -1,10 +1,10 @@
-#include "supervisor/observe/samples.h"
+#include "supervisor/launch/monitoring/samples.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "supervisor/observe/time_spent.h"
+#include "supervisor/launch/monitoring/time_spent.h"
 #include "tests/temporary_folder.h"
 
 namespace supervise::supervisor {

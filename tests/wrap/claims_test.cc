@@ -1,6 +1,6 @@
 // Which knobs a trainer gets, and whether a remedy is said to keep its recipe.
 #include "policies/decision/recipe.h"
-#include "supervisor/wrap/dry_run.h"
+#include "supervisor/agent/wrap/dry_run.h"
 #include "tests/wrap/scratch.h"
 
 namespace supervise::supervisor {

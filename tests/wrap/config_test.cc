@@ -1,5 +1,5 @@
-#include "supervisor/config/config_file.h"
-#include "supervisor/config/values.h"
+#include "supervisor/base/config/config_file.h"
+#include "supervisor/base/config/values.h"
 #include "tests/wrap/scratch.h"
 
 namespace supervise::supervisor {

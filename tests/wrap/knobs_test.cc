@@ -1,5 +1,5 @@
-#include "supervisor/wrap/dry_run.h"
-#include "supervisor/wrap/files/document.h"
+#include "supervisor/agent/wrap/dry_run.h"
+#include "supervisor/agent/wrap/files/document.h"
 #include "tests/wrap/scratch.h"
 
 namespace supervise::supervisor {

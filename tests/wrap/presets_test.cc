@@ -1,4 +1,4 @@
-#include "supervisor/wrap/files/document.h"
+#include "supervisor/agent/wrap/files/document.h"
 #include "tests/wrap/scratch.h"
 
 namespace supervise::supervisor {

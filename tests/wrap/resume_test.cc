@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "supervisor/wrap/resume/integrity.h"
+#include "supervisor/agent/wrap/resume/integrity.h"
 #include "tests/wrap/scratch.h"
 
 namespace supervise::supervisor {

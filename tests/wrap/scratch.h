@@ -14,7 +14,7 @@
 #include "policies/decision/remedies.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
-#include "supervisor/wrap/wrapped_command.h"
+#include "supervisor/agent/wrap/wrapped_command.h"
 #include "tests/temporary_folder.h"
 
 namespace supervise::supervisor {
@@ -78,8 +78,8 @@ class Scratch : public testing::Test {
     return command;
   }
 
-  AttemptResult end_attempt() {
-    AttemptResult result = wrapped->end_attempt(request, {});
+  WrappedResult end_attempt() {
+    WrappedResult result = wrapped->end_attempt(request, {});
     if (result.saves) request.saves.add(*result.saves);
     return result;
   }

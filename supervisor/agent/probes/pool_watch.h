@@ -1,0 +1,112 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "policies/diagnosis/evidence.h"
+#include "supervisor/base/system.h"
+#include "supervisor/agent/probes/climb.h"
+#include "supervisor/agent/probes/descendants.h"
+#include "supervisor/agent/probes/kernel_memory.h"
+#include "supervisor/agent/probes/memory_guard.h"
+#include "supervisor/agent/probes/pool_sample.h"
+#include "supervisor/agent/probes/process_table.h"
+
+namespace supervise::supervisor {
+
+/// Watches the processes of one attempt from a thread of its own, since reading /proc can block. It keeps the memory
+/// history, and enforces --memory-limit as the kernel would: by killing the largest process. The kernel's own limits
+/// are for its MemoryGuard.
+class PoolWatch {
+ public:
+  /// How far back OOM kills count. A rank may take a while to notice that a loader worker was killed, and the machine's
+  /// count also rises for strangers.
+  static constexpr Duration cgroup_window = std::chrono::seconds(30);
+  static constexpr Duration system_window = std::chrono::seconds(3);
+
+  /// All are called on threads of the watch.
+  struct Listener {
+    std::function<void(const PoolSample&, const MemoryReading& kernel)> on_sample;
+    std::function<void()> on_limit;
+    std::function<void(const Room&)> on_look = {};  ///< The guard's.
+  };
+
+  struct Limits {
+    std::optional<std::uint64_t> memory;  ///< --memory-limit.
+    bool guard = true;                    ///< Whether the guard may kill.
+  };
+
+  PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, Limits limits, Listener listener);
+  PoolWatch(const PoolWatch&) = delete;
+  PoolWatch& operator=(const PoolWatch&) = delete;
+  ~PoolWatch() { stop(); }
+
+  void sample_now();
+  void sample_at_least_every(Duration period);
+  void set_slots(SlotUsage slots);
+  void on_orphan_reaped(pid_t pid, policies::Ending ending);
+  /// Deaths from now on are our own doing.
+  void stop_noting_deaths();
+
+  /// Ends the watch. The evidence has an entry for each rank.
+  policies::Evidence finish();
+  /// After finish(): the ranks, and the other processes that were seen in the pool's last minute.
+  [[nodiscard]] std::set<pid_t> recent_processes() const;
+
+ private:
+  struct Member {
+    ProcessInfo process;
+    int rank = 0;
+    std::uint64_t memory = 0;
+  };
+
+  void stop();
+  void run();
+  PoolSample sample(const MemoryReading& reading);
+  [[nodiscard]] Duration pause_after(const PoolSample& sample);
+  /// The pool's memory with shared pages counted once, given the sum that counts them in full.
+  std::uint64_t without_overlap(std::vector<Member>& members, std::uint64_t sum);
+  void enforce_limit(std::vector<Member>& members);
+  void remember(const PoolSample& sample);
+  [[nodiscard]] policies::Elapsed elapsed() const;
+
+  const std::optional<std::uint64_t> own_limit_;
+  const Listener listener_;
+  const Time start_ = Clock::now();
+  const KernelMemory kernel_;
+
+  // The thread's own.
+  PoolScanner scanner_;
+  Climb climb_;  ///< Towards --memory-limit.
+  std::deque<std::pair<Time, OomCounts>> oom_counts_;
+  std::map<pid_t, Time> last_seen_;
+  std::size_t members_ = 0;
+  Time last_change_;
+  policies::Evidence evidence_;
+  policies::Elapsed history_spacing_{};
+  std::uint64_t overlap_ = 0;
+  std::size_t overlap_members_ = 0;
+  std::uint64_t overlap_sum_ = 0;
+  Time overlap_time_;
+  Duration overlap_cost_{};
+
+  std::atomic<Duration> longest_pause_{std::chrono::seconds(1)};
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  Descendants descendants_;
+  SlotUsage slots_;
+  bool sample_wanted_ = false;
+  bool noting_deaths_ = true;
+  MemoryGuard guard_;
+  std::thread thread_;
+};
+
+}  // namespace supervise::supervisor

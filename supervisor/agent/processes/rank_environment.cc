@@ -1,0 +1,69 @@
+#include "supervisor/agent/processes/rank_environment.h"
+
+#include <fmt/format.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <deque>
+
+namespace supervise::supervisor {
+
+int fresh_port() {
+  constexpr std::size_t remembered = 256;
+  static std::deque<int> used;
+  // Each stays bound until the end, so that the kernel offers another.
+  std::vector<Descriptor> probes;
+  for (;;) {
+    const int probe =
+        probes.emplace_back(checked(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "find a free port")).get();
+    sockaddr_in address{.sin_family = AF_INET};
+    socklen_t size = sizeof address;
+    checked(::bind(probe, reinterpret_cast<sockaddr*>(&address), size), "find a free port");
+    checked(::getsockname(probe, reinterpret_cast<sockaddr*>(&address), &size), "find a free port");
+    const int port = ntohs(address.sin_port);
+    if (std::ranges::count(used, port) > 0) continue;
+    used.push_back(port);
+    if (used.size() > remembered) used.pop_front();
+    return port;
+  }
+}
+
+std::filesystem::path error_file(const std::filesystem::path& attempt_folder, int rank) {
+  return attempt_folder / fmt::format("rank-{}.error.json", rank);
+}
+
+Environment pool_environment(Environment base, const PoolPlan& plan, int max_restarts) {
+  for (const auto& [name, value] : plan.launch.environment) base[name] = value;
+  // Without the first, a SIGKILL loses Python's last lines; without the second, a crash has no location.
+  base.emplace("PYTHONUNBUFFERED", "1");
+  base.emplace("PYTHONFAULTHANDLER", "1");
+  if (plan.ranks || plan.fresh_port) base["MASTER_PORT"] = std::to_string(plan.port ? *plan.port : fresh_port());
+  if (!plan.ranks) return base;
+
+  const Seat& seat = plan.seat;
+  base["WORLD_SIZE"] = base["ROLE_WORLD_SIZE"] = std::to_string(seat.world);
+  base["LOCAL_WORLD_SIZE"] = std::to_string(seat.processes);
+  base["GROUP_RANK"] = std::to_string(seat.node);
+  base["GROUP_WORLD_SIZE"] = std::to_string(seat.nodes);
+  base["ROLE_NAME"] = "default";
+  base["MASTER_ADDR"] = plan.master_addr;
+  base["TORCHELASTIC_RESTART_COUNT"] = std::to_string(plan.restarts);
+  base["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(max_restarts);
+  base["TORCHELASTIC_RUN_ID"] = plan.run_id;
+  base["TORCHELASTIC_USE_AGENT_STORE"] = "False";
+  base.emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (seat.processes > 1) base.emplace("OMP_NUM_THREADS", "1");
+  return base;
+}
+
+Environment rank_environment(Environment pool, const Seat& seat, int local_rank,
+                             const std::filesystem::path& attempt_folder) {
+  const int rank = seat.first + local_rank;
+  pool["RANK"] = pool["ROLE_RANK"] = std::to_string(rank);
+  pool["LOCAL_RANK"] = std::to_string(local_rank);
+  pool["TORCHELASTIC_ERROR_FILE"] = error_file(attempt_folder, rank);
+  return pool;
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+
+#include "supervisor/coordinator/commands.h"
+#include "supervisor/agent/processes/spawn.h"
+
+namespace supervise::supervisor {
+
+/// A TCP port that is free now, and that this process has not handed out before. A restarted rank that met the last
+/// attempt's store would read stale addresses from it, and hang.
+int fresh_port();
+
+std::filesystem::path error_file(const std::filesystem::path& attempt_folder, int rank);
+
+/// Adds what every process of the attempt gets to `base`: with -n, that includes torchrun's variables.
+Environment pool_environment(Environment base, const PoolPlan& plan, int max_restarts);
+
+/// Adds the variables that differ between ranks.
+Environment rank_environment(Environment pool, const Seat& seat, int local_rank,
+                             const std::filesystem::path& attempt_folder);
+
+}  // namespace supervise::supervisor

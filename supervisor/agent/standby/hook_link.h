@@ -1,0 +1,69 @@
+// What the supervisor and the hook say to each other. A message is a verb and its fields.
+//
+//   from a rank     hello ARGUMENTS                 the hook works here, and the script has so many arguments
+//                   holding                         it holds its tripwire
+//                   import MODULE DETAILS...        the script imports a library
+//                   busy                            that import is still going on
+//   to a standby    begin CHANGES...                its rank's variables; a bare name is one that is not known yet
+//                   import MODULE DETAILS...
+//                   ready                           there is nothing more to import for now
+//                   fork                            a second packet has the spare's socket, tripwire, output and errors
+//                   adopted                         to that spare, once it is known: it may have a session of its own
+//                   release COUNT ARGUMENTS... CHANGES...
+//   from a standby  next                            it has done `begin`, `import` or `adopted`
+//                   forked PID                      or 0, if it cannot be forked safely
+//                   unfit MODULE WHY MODULES...     that cannot be imported ahead of time, but what it imported may be
+//                   cold WHY                        on release, it has started the interpreter again
+//
+// A change is NAME=VALUE, or NAME to remove the variable.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "supervisor/base/async/event_loop.h"
+#include "supervisor/protocol/channel.h"
+#include "supervisor/agent/standby/tripwire.h"
+
+namespace supervise::supervisor {
+
+using Fields = std::vector<std::string>;
+
+/// The supervisor's end of the connection to one process's hook.
+class HookLink {
+ public:
+  /// It gets at least the verb, and may destroy the link.
+  using Handler = std::function<void(const Fields&)>;
+
+  /// Throws std::system_error.
+  HookLink(EventLoop& events, Handler handler);
+  HookLink(const HookLink&) = delete;
+  HookLink& operator=(const HookLink&) = delete;
+
+  /// The socket and the tripwire that the process inherits, until started() is called.
+  [[nodiscard]] std::pair<int, int> far_ends() const { return {far_end_->fd(), tripwire_.fd()}; }
+  void started(pid_t pid);
+  /// `dying` is called on another thread.
+  void arm_tripwire(const std::function<void(pid_t)>& dying);
+
+  void report_to(Handler handler) { handler_ = std::move(handler); }
+  /// Returns false if the process is gone, or the message too long.
+  bool send(const Fields& message, const Files& files = {}) const;
+  /// Handles the next message, if one has arrived.
+  bool receive();
+
+ private:
+  HookLink(EventLoop& events, std::pair<Channel, Channel> ends, Handler handler);
+
+  Channel channel_;
+  std::optional<Channel> far_end_;
+  Tripwire tripwire_;
+  pid_t pid_ = 0;
+  Handler handler_;
+  EventLoop::Subscription readable_;
+};
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,110 @@
+#include "supervisor/agent/wrap/caveats.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <array>
+
+namespace supervise::supervisor {
+namespace {
+
+/// A reason applies to a trainer that uses the preset, if one is named, and that mentions the pattern, if there is one.
+struct Reason {
+  Role role;
+  std::string_view preset;
+  const char* pattern;
+  std::string_view caveat;
+};
+
+constexpr std::string_view in_batch_negatives = "its loss compares the samples of a batch with each other";
+
+constexpr std::array reasons{
+    Reason{
+        Role::batch, "",
+        "BatchNorm|batch_?norm|sync[_-]?bn|ultralytics|(?i:resnet|resnext|densenet|efficientnet|mobilenet|regnet|yolo)",
+        "the model seems to have BatchNorm layers"},
+    Reason{Role::batch, "timm", nullptr, "timm's BatchNorm layers and mixup work on one batch at a time"},
+    Reason{Role::batch, "", "(?i:contrastive|in.?batch.neg|info_?nce)|MultipleNegatives|ClipLoss|KTOTrainer",
+           in_batch_negatives},
+    Reason{Role::batch, "bpr", nullptr, in_batch_negatives},
+    Reason{Role::ranks, "bpr", nullptr, in_batch_negatives},
+    Reason{Role::batch, "", "(GRPO|RLOO|PPO|OnlineDPO)Trainer", "it generates and scores its samples batch by batch"},
+    Reason{Role::batch, "", R"((?s)Accelerator\(.*\.load_state\(|\.load_state\(.*Accelerator\()",
+           "Accelerate restores its count of micro-batches, so a resume can group them into other updates"},
+    Reason{Role::batch, "", R"(drop[_-]last\s*=\s*(?i:true))",
+           "the loader drops an epoch's last short batch, and another size drops other samples"},
+    Reason{Role::batch, "fairseq", "max[_-]tokens",
+           "fairseq packs its batches anew, which changes the updates in an epoch"},
+    Reason{Role::batch, "fairseq", nullptr, "fairseq shuffles whole batches, and replays data if it resumes mid-epoch"},
+    Reason{Role::batch, "lightning", "every_n_train_steps|train_time_interval|val_check_interval",
+           "Lightning replays data if it resumes mid-epoch"},
+    Reason{Role::batch, "lightning", R"(shuffle\s*=\s*(?i:true))",
+           "Lightning does not restore the order of shuffled data, so the samples of an update are not known"},
+    Reason{Role::batch, "lightning", "limit_train_batches", "limit_train_batches counts batches, whatever their size"},
+    Reason{Role::batch, "nanogpt", nullptr, "nanoGPT draws other samples for batches of another size"},
+    Reason{Role::accumulation, "", R"(batch_size\s*//?=?\s*[\w.]*accum)", "the script divides its batch by it"},
+    Reason{Role::loader_workers, "", "IterableDataset|webdataset|StreamingDataset|streaming=(?i:true)",
+           "the workers share out a stream, so their number decides the order of its samples"},
+};
+
+/// Whether a smaller batch gives another learning rate. Accumulation keeps a rate that follows the global batch.
+bool rate_follows_batch(const Trainer& trainer, bool accumulates) {
+  if (trainer.uses("timm")) return !accumulates && !trainer.setting("--lr");
+  static const RE2 product(R"(\b(?:\w*_)?(?:lr|learning_rate)\s*((?:\*=|=[^\n,=]*\*)[^\n,=]*))", RE2::Latin1);
+  std::string formula;
+  for (re2::StringPiece rest(trainer.source()); RE2::FindAndConsume(&rest, product, &formula);) {
+    const bool is_global = RE2::PartialMatch(formula, "accum|update_freq|global|total|eff");
+    if (formula.find("batch") != std::string::npos && !(accumulates && is_global)) return true;
+  }
+  return false;
+}
+
+/// These trainers average the means of an update's micro-batches. An epoch's last update is short, and a smaller batch
+/// may cut it unevenly, so its samples are the same but not their weights.
+bool averages_micro_batch_means(const Trainer& trainer) {
+  return trainer.uses("hf") &&
+         trainer.mentions(
+             "(Reward|DPO|ORPO|CPO)Trainer|compute_loss"
+             "|For(Sequence|Token|Image|Audio)Classification|ForQuestionAnswering|ForMultipleChoice");
+}
+
+void add_caveat(Binding& binding, std::string_view caveat) {
+  Knob& knob = binding.knob;
+  if (binding.spec.changes_results == false || knob.caveat.find(caveat) != std::string::npos) return;
+  knob.changes_results = true;
+  knob.caveat.append(knob.caveat.empty() ? "" : "; ").append(caveat);
+}
+
+}  // namespace
+
+void add_caveats(const Trainer& trainer, std::vector<Binding>& bindings) {
+  const bool accumulates =
+      std::ranges::any_of(bindings, [](const Binding& binding) { return binding.knob.role == Role::accumulation; });
+  for (auto& binding : bindings) {
+    if (binding.knob.role == Role::batch && rate_follows_batch(trainer, accumulates)) {
+      add_caveat(binding, "the script works out its learning rate from the batch");
+    }
+    // One reason is enough, and the first is the most telling.
+    const auto reason = std::ranges::find_if(reasons, [&](const Reason& each) {
+      return each.role == binding.knob.role && (each.preset.empty() || trainer.uses(each.preset)) &&
+             (each.pattern == nullptr || trainer.mentions(each.pattern));
+    });
+    if (reason != reasons.end()) add_caveat(binding, reason->caveat);
+    if (binding.knob.role == Role::batch && binding.knob.caveat.empty() && averages_micro_batch_means(trainer))
+      binding.knob.caveat = "an epoch's last update may weigh its samples differently";
+  }
+}
+
+bool needs_a_loader_worker(const Trainer& trainer) {
+  // Where the command itself sets these, they are dropped with the last worker.
+  const auto in_config = [](const Document& config) {
+    return std::ranges::any_of(config.entries(), [](const auto& entry) {
+      return entry.first.ends_with(".persistent_workers") && parse_truth(entry.second) == true;
+    });
+  };
+  return trainer.uses("timm") || trainer.uses("bpr") || std::ranges::any_of(trainer.configs(), in_config) ||
+         trainer.source_matches(R"(persistent_workers["']?\s*[=:]\s*True|prefetch_factor["']?\s*[=:]\s*\d)"
+                                R"(|multiprocessing_context\s*=\s*["']|timm\.data import[^\n]*create_loader)");
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,53 @@
+// The traps of each framework that a preset's data cannot describe.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "policies/presets/preset.h"
+#include "supervisor/agent/wrap/rewrite.h"
+
+namespace supervise::supervisor {
+
+/// An attempt that is being prepared.
+struct Preparation {
+  const Trainer& trainer;
+  const LaunchRequest& request;
+  std::vector<Knob> knobs;  ///< The trainer's, with their values for this attempt.
+  std::int64_t ranks = 1;   ///< On this node, however they are started.
+  bool batch_changed = false;
+  bool changes_results = false;  ///< Its settings, or an earlier attempt's, are not known to keep the recipe.
+  std::optional<OwnCheckpoint> checkpoint;
+  std::string checkpoint_argument;                  ///< What the resume knob will be given.
+  std::optional<std::filesystem::path> from_given;  ///< With no checkpoint, the one that the command names.
+  bool found_earlier = false;                       ///< There are checkpoints that this run did not write, or rejected.
+  std::string fidelity;
+  Rewrite& rewrite;
+  std::vector<std::string>& warnings;
+};
+
+struct Framework {
+  /// Changes the preset's knob specs to suit this trainer.
+  void (*amend_knobs)(const Trainer&, std::vector<std::string>& specs) = [](const Trainer&, std::vector<std::string>&) {
+  };
+  /// Why a checkpoint whose files are whole must not be resumed from.
+  std::optional<std::string> (*find_flaw)(const std::filesystem::path&) = [](const std::filesystem::path&) {
+    return std::optional<std::string>();
+  };
+  void (*prepare)(Preparation&) = [](Preparation&) {};
+  /// Why an attempt that exited with 0 had not succeeded, from its newest checkpoint and the tail of its output.
+  std::optional<policies::Finding> (*find_hidden_failure)(const std::optional<std::filesystem::path>&,
+                                                          std::string_view) = nullptr;
+};
+
+Framework framework(const policies::Preset& preset);
+
+Framework hugging_face();
+Framework lightning();
+
+/// The NVIDIA GPUs that the trainer can see, or 1 if there is an accelerator of another make.
+int count_accelerators(const Trainer& trainer);
+
+}  // namespace supervise::supervisor

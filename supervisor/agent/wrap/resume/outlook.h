@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "supervisor/agent/wrap/resume/resume.h"
+
+namespace supervise::supervisor {
+
+/// What a failure would cost this trainer if it links no Worker, and what would lower that.
+std::string describe_outlook(const Trainer& trainer, const Resume& resume);
+
+/// A resume option that the script declares, but that is no knob.
+std::optional<std::string> unused_resume_option(const Trainer& trainer);
+
+/// Whether the trainer's script, or one that it imports or starts, imports our Python package.
+bool imports_supervise(const Trainer& trainer);
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,131 @@
+#include "supervisor/agent/wrap/rewrite.h"
+
+#include <fmt/format.h>
+#include <re2/re2.h>
+#include <unistd.h>
+
+#include "policies/knobs/spelling.h"
+
+namespace supervise::supervisor {
+namespace {
+
+namespace fs = std::filesystem;
+using policies::Target;
+
+/// Each is NAME=VALUE.
+std::vector<std::string> our_environment() {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+  return entries;
+}
+
+std::string value_in(const std::string& assignment) { return assignment.substr(assignment.find('=') + 1); }
+
+std::string as_literal(const std::string& value) {
+  const bool bare = value == "true" || value == "false" || value == "null" || policies::parse_integer(value) ||
+                    (value.starts_with('[') && value.find_first_not_of("[0123456789,]") == std::string::npos);
+  return bare ? value : string_literal(value);
+}
+
+/// Hydra's overrides have a grammar, in which a path such as epoch=1.ckpt must be quoted.
+std::string as_hydra_value(const std::string& value) {
+  if (RE2::FullMatch(value, R"([\w./+@%:-]*|\[[\d,]*\])")) return value;
+  std::string quoted = value;
+  RE2::GlobalReplace(&quoted, "'", R"(\\')");
+  return "'" + quoted + "'";
+}
+
+}  // namespace
+
+Rewrite::Rewrite(const Trainer& trainer, const fs::path& folder, bool dry)
+    : trainer_(trainer),
+      mirror_{.root = folder, .run_dir = folder.parent_path().parent_path(), .script = trainer.source()},
+      dry_(dry),
+      line_(trainer.line()) {}
+
+void Rewrite::set(const Target& target, const std::optional<std::string>& value) {
+  switch (target.kind) {
+    case Target::Kind::option:
+      return set(target.name, value);
+    case Target::Kind::environment:
+      return set_environment(target.name, value.value_or("1"));
+    case Target::Kind::file:
+      file_edits_[target.file][target.name] = as_literal(value.value_or("true"));
+      return;
+    case Target::Kind::automatic:
+      return;
+  }
+}
+
+void Rewrite::set(std::string_view option, const std::optional<std::string>& value) {
+  if (trainer_.sole_file() && line_.find(option) == nullptr) {
+    return set({Target::Kind::file, policies::plain_name(option), *trainer_.sole_file()}, value);
+  }
+  const bool for_hydra = value && trainer_.uses("hydra") && !option.starts_with('-');
+  line_.set(option, for_hydra ? as_hydra_value(*value) : value);
+}
+
+void Rewrite::drop(std::string_view option) {
+  if (!trainer_.setting(option)) return;
+  if (line_.find(option) != nullptr) return line_.remove(option);
+  const auto value = *trainer_.setting(option);
+  set(option, policies::parse_integer(value) || !parse_truth(value) ? "null" : "false");
+}
+
+void Rewrite::offer_environment(const std::string& name, const std::string& value) {
+  if (!trainer_.environment(name)) environment_[name] = value;
+}
+
+void Rewrite::set_environment(const std::string& name, const std::string& value) {
+  const auto* option = line_.find(name);
+  if (option != nullptr && option->of_launcher && option->name == name) return line_.set(name, value);
+  environment_[name] = value;
+}
+
+fs::path Rewrite::stand_in(const fs::path& original, const std::string& text) {
+  return dry_ ? stand_in_path(original, mirror_) : write_stand_in(original, text, mirror_);
+}
+
+void Rewrite::redirect(const std::string& file, const std::string& copy) {
+  if (line_.replace(file, copy)) return;
+  for (const auto& entry : our_environment()) {
+    if (value_in(entry) == file) environment_[entry.substr(0, entry.find('='))] = copy;
+  }
+  // A file that the sole file names, as it does DeepSpeed's.
+  if (!trainer_.sole_file() || file == trainer_.sole_file()) return;
+  for (const auto& [key, value] : trainer_.document(*trainer_.sole_file()).entries()) {
+    if (value == file) file_edits_[*trainer_.sole_file()][key] = string_literal(copy);
+  }
+}
+
+void Rewrite::finish(Launch& launch) {
+  const auto copy = [&](const std::string& file) {
+    Document document = trainer_.document(file);
+    for (const auto& [key, literal] : file_edits_.at(file)) {
+      document.set(key, literal);
+      launch.edits.push_back(fmt::format("{} = {} in a copy of {}", key, literal, file));
+    }
+    redirect(file, stand_in(trainer_.locate(file), document.text()).string());
+  };
+  for (const auto& edited : file_edits_) {
+    if (edited.first != trainer_.sole_file()) copy(edited.first);
+  }
+  if (trainer_.sole_file() && file_edits_.contains(*trainer_.sole_file())) copy(*trainer_.sole_file());
+  launch.command = line_.edited();
+  launch.environment = environment_;
+}
+
+std::optional<std::string> spelling_of(const Trainer& trainer, const fs::path& file) {
+  auto candidates = trainer.line().words();
+  for (const auto& entry : our_environment()) candidates.push_back(entry);
+  if (trainer.sole_file()) candidates.push_back(file.string());
+  for (const auto& word : candidates) {
+    for (const auto& spelling : {word, value_in(word)}) {
+      std::error_code ignored;
+      if (!spelling.empty() && fs::equivalent(trainer.locate(spelling), file, ignored)) return spelling;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,192 @@
+// What a Trainer's source tells of its options. These are hints from its text: nothing is parsed or run.
+#include <fmt/format.h>
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <array>
+
+#include "policies/knobs/recognise.h"
+#include "policies/knobs/spelling.h"
+#include "supervise/error.h"
+#include "supervisor/base/config/text_file.h"
+#include "supervisor/agent/wrap/trainer.h"
+
+namespace supervise::supervisor {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// `trl sft` runs a script of the installed package, which lies under the same prefix as the program.
+std::vector<fs::path> installed_trl_scripts(const Trainer& trainer) {
+  const fs::path program = trainer.line().script();
+  const auto arguments = trainer.line().arguments();
+  if (program.filename() != "trl" || arguments.empty()) return {};
+  std::vector<fs::path> programs{trainer.locate(program)};
+  if (!program.has_parent_path()) {
+    programs.clear();
+    for (const fs::path folder : policies::split(trainer.environment("PATH").value_or(""), ':')) {
+      programs.push_back(folder / program);
+    }
+  }
+  std::error_code ignored;
+  const auto found = std::ranges::find_if(programs, [&](const fs::path& path) { return fs::exists(path, ignored); });
+  if (found == programs.end()) return {};
+  std::vector<fs::path> scripts;
+  for (const auto& python : fs::directory_iterator(fs::canonical(*found, ignored).parent_path() / "../lib", ignored)) {
+    if (!python.path().filename().string().starts_with("python")) continue;
+    scripts.push_back(python.path() / "site-packages/trl/scripts" / (arguments[0] + ".py"));
+  }
+  return scripts;
+}
+
+std::string read_source(const Trainer& trainer) {
+  const std::string script = trainer.line().script();
+  std::string module = script;
+  std::ranges::replace(module, '.', '/');
+  auto files = installed_trl_scripts(trainer);
+  for (const auto& name : {script, module + ".py", module + "/__main__.py"}) files.push_back(trainer.locate(name));
+  for (const auto& file : files) {
+    if (std::error_code ignored; !fs::is_regular_file(file, ignored)) continue;
+    try {
+      std::string text = read_text_file(file, std::size_t{1} << 20U);
+      return text.find('\0') == std::string::npos ? text : "";
+    } catch (const Error&) {
+      return "";  // It is a program rather than a script, or one that we may only run.
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+void Trainer::read_script() {
+  source_ = read_source(*this);
+  const auto words = line_.words();
+  const auto script = std::ranges::find(words, line_.script());
+  const bool follows_shell = script != words.begin() && RE2::FullMatch(*(script - 1), R"((.*/)?(ba|da|z)?sh)");
+  is_shell_script_ =
+      follows_shell || line_.script().ends_with(".sh") || source_matches(R"(^#![^\n]*\b(ba|da|z|k)?sh\b)");
+  RE2::GlobalReplace(&source_, RE2(R"((?m)^[ \t]*#.*$)", RE2::Latin1), "");
+  if (!is_shell_script_) declarations_ = find_declarations(source_);
+}
+
+bool Trainer::source_matches(const std::string& pattern) const {
+  return RE2::PartialMatch(source_, RE2(pattern, RE2::Latin1));
+}
+
+const Declaration* Trainer::declared(std::string_view flag) const {
+  const auto found = std::ranges::find_if(
+      declarations_, [&](const Declaration& each) { return std::ranges::count(each.flags, flag) > 0; });
+  return found == declarations_.end() ? nullptr : &*found;
+}
+
+std::string Trainer::declaration(std::string_view flag) const {
+  const Declaration* const found = declared(flag);
+  return found == nullptr ? "" : found->text;
+}
+
+std::optional<std::string> Trainer::declared_flag(std::string_view name) const {
+  std::string dashed = policies::plain_name(name);
+  std::ranges::replace(dashed, '_', '-');
+  for (const auto& flag : {std::string(name), "--" + policies::plain_name(name), "--" + dashed}) {
+    // A script may also declare its flags in a loop, or look for them in sys.argv.
+    const bool is_quoted = source_has(fmt::format("\"{}\"", flag)) || source_has(fmt::format("'{}'", flag));
+    if (flag.starts_with('-') && is_quoted) return flag;
+  }
+  return std::nullopt;
+}
+
+const policies::Option* Trainer::find_option(std::string_view name) const {
+  if (const auto* option = line_.find(name)) return option;
+  const Declaration* const declaration = declared(declared_flag(name).value_or(""));
+  if (declaration == nullptr) return nullptr;
+  const auto found = std::ranges::find_if(line_.options(), [&](const policies::Option& option) {
+    // argparse takes the start of a flag for the whole.
+    const bool may_be_start = option.name.starts_with("--") && declared(option.name) == nullptr;
+    return !option.of_launcher && std::ranges::any_of(declaration->flags, [&](const std::string& flag) {
+      return flag == option.name || (may_be_start && flag.starts_with(option.name));
+    });
+  });
+  return found == line_.options().end() ? nullptr : &*found;
+}
+
+bool Trainer::reads(const Declaration& declaration) const {
+  // It is read from the parsed arguments, as an attribute or by its name.
+  const std::string name = RE2::QuoteMeta(declaration.attribute());
+  return source_matches(fmt::format(R"([\w)]\.{0}(?:[^\w(]|$)|\[["']{0}["']\])", name));
+}
+
+bool Trainer::assigns(const std::string& pattern, const std::string& name) const {
+  const RE2 assignment(pattern + R"(\s*(?::[^=\n,()]*)?=([^=][^\n]*))", RE2::Latin1);
+  std::string value;
+  for (re2::StringPiece rest(source_); RE2::FindAndConsume(&rest, assignment, &value);) {
+    if (value.find(name) == std::string::npos) return true;
+  }
+  return false;
+}
+
+bool Trainer::overrides(const Declaration& declaration) const {
+  const std::string name = declaration.attribute();
+  return assigns(R"((?:\b(?:a|args?|opts?|cfg|config|options|FLAGS)\.|set_defaults\([^)]*\b))" + RE2::QuoteMeta(name),
+                 name);
+}
+
+std::optional<std::int64_t> Trainer::declared_default(std::string_view flag) const {
+  const Declaration* const declaration = declared(flag);
+  if (declaration == nullptr || hidden_settings() || overrides(*declaration)) return std::nullopt;
+  return declaration->default_number();
+}
+
+bool Trainer::keeps_default(const policies::Preset& preset, std::string_view option) const {
+  const bool uses_parser = preset.parsers.empty() ? shows(preset) : has_parser_of(preset);
+  const std::string name = policies::plain_name(option.substr(option.rfind('.') + 1));
+  const std::string pattern = RE2::QuoteMeta(name);
+  return uses_parser && !hidden_settings() && !assigns(R"(\b)" + pattern, name) &&
+         !source_matches(pattern + R"(["']\s*:\s*\d)");
+}
+
+std::optional<std::string> Trainer::hidden_settings() const {
+  if (is_shell_script_) return line_.script();
+  if (line_.has_expanded_arguments()) return "arguments that only the shell or a file of arguments holds";
+  if (auto file = unread_config()) return file;
+  const bool has_default_config = std::ranges::any_of(declarations_, [](const Declaration& declaration) {
+    return policies::names_config(declaration.long_flag()) && !declaration.defaults_to_nothing();
+  });
+  if (has_default_config || source_matches(R"(default_config_files|default_env)")) return "the script's default config";
+  return std::nullopt;
+}
+
+std::optional<std::string> Trainer::flag_passed_as(std::string_view keyword) const {
+  std::string name;
+  if (uses("hydra")) {
+    // Hydra refuses to override a key that its config lacks, and get() suggests that it may. `++` adds it if need be.
+    const RE2 optional_key(fmt::format(R"(\b{}\s*=\s*(?:cfg|config)\.get\(["'](\w+)["'])", keyword), RE2::Latin1);
+    const RE2 key(fmt::format(R"(\b{}\s*=\s*(?:cfg|config)\.([\w.]+)\s*(?:or None\s*)?[,)])", keyword), RE2::Latin1);
+    if (RE2::PartialMatch(source_, optional_key, &name)) return "++" + name;
+    return RE2::PartialMatch(source_, key, &name) ? std::optional(name) : std::nullopt;
+  }
+  const RE2 pattern(fmt::format(R"(\b{}\s*=\s*\w+\.(\w+)\s*(?:or None\s*)?[,)])", keyword), RE2::Latin1);
+  return RE2::PartialMatch(source_, pattern, &name) ? declared_flag(name) : std::nullopt;
+}
+
+bool Trainer::has_parser_of(const policies::Preset& preset) const {
+  return std::ranges::any_of(preset.parsers, [&](std::string_view parser) { return source_has(parser); });
+}
+
+bool Trainer::may_know(const policies::Preset& preset, std::string_view option) const {
+  if (is_shell_script_ && !source_.empty() && !source_matches(R"(\$\{?[@*])")) return false;
+  // A Hydra script takes no flags. Its keys are those that it passes to the framework as keywords.
+  if (uses("hydra") && !preset.keywords.empty()) return !option.starts_with('-');
+  if (has_parser_of(preset)) return true;
+  if (option.starts_with('-') && line_.has_only_assignments()) return false;
+  const bool parses_its_own = source_has("add_argument(") && source_has("parse_args(");
+  if (shows(preset) ? preset.parsers.empty() : !parses_its_own) return true;
+  // It has to be there as a flag or a string: as a keyword argument it is only the framework's own name for it.
+  const std::string source = policies::plain_name(source_);
+  const std::string name = policies::plain_name(option);
+  return std::ranges::any_of(std::array{"__{}\"", "__{}'", "\"{}\"", "'{}'"}, [&](const char* form) {
+    return source.find(fmt::format(fmt::runtime(form), name)) != std::string::npos;
+  });
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,232 @@
+#include "supervisor/agent/wrap/wrapped_command.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "policies/decision/recipe.h"
+#include "policies/decision/remedies.h"
+#include "policies/knobs/spelling.h"
+#include "supervisor/base/system.h"
+#include "supervisor/run_dir/journal.h"
+#include "supervisor/agent/wrap/binding.h"
+
+#include "supervisor/agent/wrap/frameworks/framework.h"
+#include "supervisor/agent/wrap/resume/outlook.h"
+#include "supervisor/agent/wrap/resume/restart.h"
+#include "supervisor/agent/wrap/resume/set_aside.h"
+
+namespace supervise::supervisor {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+// A C++ trainer links its Worker at once, and a Python one after its imports and its model.
+constexpr auto time_to_link = 5s;
+constexpr auto time_to_import = 120s;
+
+std::optional<std::int64_t> value_for(const Binding& binding, const LaunchRequest& request) {
+  if (binding.follows_ranks && request.ranks) return request.ranks;
+  const Knob* const adapted = policies::find_knob(request.knobs, binding.knob.name);
+  return adapted == nullptr ? binding.knob.value : adapted->value;
+}
+
+/// DataLoader refuses these options when it has no workers.
+void drop_worker_options(const Trainer& trainer, Rewrite& rewrite) {
+  std::vector<std::string> names{"--dataloader_prefetch_factor", "--dataloader_persistent_workers"};
+  for (const auto& option : trainer.line().options()) names.push_back(option.name);
+  for (const auto& name : names) {
+    const std::string plain = policies::plain_name(name);
+    if (plain.ends_with("prefetch_factor") || plain.ends_with("persistent_workers")) rewrite.drop(name);
+  }
+}
+
+/// A sweep's agent names its runs itself.
+void keep_one_wandb_run(const Trainer& trainer, std::string id, Rewrite& rewrite) {
+  if (id.empty() || trainer.environment("WANDB_SWEEP_ID")) return;
+  std::ranges::replace_if(id, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '_'; }, '-');
+  rewrite.offer_environment("WANDB_RUN_ID", id.substr(id.size() - std::min<std::size_t>(id.size(), 64)));
+  rewrite.offer_environment("WANDB_RESUME", "allow");
+}
+
+/// A mistyped resume knob would otherwise show only after the first crash.
+std::optional<std::string> doubt_about_resuming(const Trainer& trainer, const std::vector<Binding>& bindings) {
+  const auto binding = std::ranges::find(bindings, Role::resume, [](const Binding& each) { return each.knob.role; });
+  if (!trainer.presets().empty() || !trainer.source_has("add_argument(") || binding == bindings.end())
+    return std::nullopt;
+  const policies::Target& target = binding->spec.target;
+  const bool unknown = target.kind == policies::Target::Kind::option && target.name.starts_with("--") &&
+                       !binding->given && !trainer.declared_flag(target.name);
+  if (!unknown) return std::nullopt;
+  return fmt::format("a restart will add {}, which the script does not seem to declare", target.name);
+}
+
+/// Edited copies of config files go into the run directory. A full disk must not end the run, so on one node they then
+/// go among the temporary files.
+fs::path folder_for_copies(const LaunchRequest& request) {
+  constexpr std::uintmax_t room_needed = 1 << 20;
+  std::error_code error;
+  const bool is_full = fs::space(request.run_dir, error).available < room_needed && !error;
+  const fs::path temporary = fs::temp_directory_path(error) / ("supervise-" + random_hex(16));
+  return (is_full && !error && request.nodes == 1 ? temporary : request.run_dir) / "wrap" /
+         fmt::format("attempt-{}", request.attempt);
+}
+
+}  // namespace
+
+struct WrappedCommand::Parts {
+  Parts(std::vector<std::string> command, const Options& options)
+      : trainer(std::move(command), options),
+        bindings(find_bindings(trainer, options.knobs, &knob_warnings)),
+        resume(trainer, bindings),
+        fresh(options.fresh) {}
+
+  [[nodiscard]] std::int64_t ranks(const LaunchRequest& request) const {
+    for (const auto& binding : bindings) {
+      if (binding.knob.role == Role::ranks) return value_for(binding, request).value_or(1) * request.nodes;
+    }
+    return (request.ranks ? *request.ranks : trainer.local_ranks().value_or(1)) * request.nodes;
+  }
+
+  /// Whether this attempt or an earlier one may train on other samples, or with other rates, than the user's command.
+  [[nodiscard]] bool changes_results(const Preparation& attempt) const {
+    std::vector<Knob> own;
+    own.reserve(bindings.size());
+    for (const auto& binding : bindings) own.push_back(binding.knob);
+    const LaunchRequest& request = attempt.request;
+    return request.changes_results || (request.ranks && request.ranks != trainer.supervised_ranks()) ||
+           !policies::keeps_recipe(own, attempt.knobs);
+  }
+
+  void apply_knobs(Preparation& attempt) const {
+    for (const auto& binding : bindings) {
+      Knob& knob = attempt.knobs.emplace_back(binding.knob);
+      knob.value = value_for(binding, attempt.request);
+      if (!knob.value || knob.value == binding.knob.value) continue;
+      apply(binding, *knob.value, attempt.rewrite);
+      if (knob.role == Role::loader_workers && knob.value == 0) drop_worker_options(trainer, attempt.rewrite);
+      if (knob.role == Role::batch || knob.role == Role::ranks) attempt.batch_changed = true;
+    }
+    if (attempt.request.ranks && attempt.request.ranks != trainer.supervised_ranks()) attempt.batch_changed = true;
+  }
+
+  Launch prepare(const LaunchRequest& request, bool dry) const {
+    Launch launch;
+    launch.warnings = knob_warnings;
+    Rewrite rewrite(trainer, folder_for_copies(request), dry);
+    Preparation attempt{.trainer = trainer,
+                        .request = request,
+                        .ranks = ranks(request),
+                        .rewrite = rewrite,
+                        .warnings = launch.warnings};
+    if (!trainer.line().editable()) {
+      launch.warnings.emplace_back("the shell string is too involved to edit safely, so no option in it is a knob");
+    }
+    if (auto doubt = doubt_about_resuming(trainer, bindings)) launch.warnings.push_back(std::move(*doubt));
+    apply_knobs(attempt);
+    keep_one_wandb_run(trainer, request.run_id, rewrite);
+    attempt.changes_results = changes_results(attempt);
+
+    if (!dry) put_back(request);
+    const Inventory inventory(trainer, resume, request, attempt.ranks);
+    if (request.saves.attempt == 0) start_over(inventory, request, fresh, dry, launch.warnings);
+    choose_checkpoint(inventory, attempt);
+
+    for (const auto* preset : trainer.presets()) {
+      const bool changed = attempt.batch_changed && !preset->fidelity_after_change.empty();
+      if (attempt.fidelity.empty()) attempt.fidelity = changed ? preset->fidelity_after_change : preset->fidelity;
+      for (const auto option : preset->dropped_on_resume) {
+        if (attempt.checkpoint) rewrite.drop(option);
+      }
+      framework(*preset).prepare(attempt);
+    }
+    arrange_resume(inventory, attempt, launch);
+    rewrite.finish(launch);
+
+    launch.outlook = describe_outlook(trainer, resume);
+    const bool has_knob = resume.way() != Resume::Way::unknown;
+    launch.time_to_link = request.linked || imports_supervise(trainer) ? time_to_import : has_knob ? 0s : time_to_link;
+    if (const auto flag = dry && !has_knob ? unused_resume_option(trainer) : std::nullopt)
+      launch.warnings.push_back(fmt::format("a restart will begin from zero, unless you add --knob resume={}", *flag));
+    return launch;
+  }
+
+  [[nodiscard]] std::optional<policies::Finding> hidden_failure(const Inventory& inventory,
+                                                                const policies::Evidence& evidence) const {
+    const auto& own = inventory.own();
+    const auto newest = std::ranges::find_if(
+        own, [&](const Candidate& each) { return each.saved->doubt.empty() && !inventory.is_rejected(each); });
+    for (const auto* preset : trainer.presets()) {
+      const auto find = framework(*preset).find_hidden_failure;
+      if (find == nullptr) continue;
+      std::string output;
+      for (const auto& rank : evidence.ranks) output += rank.output;
+      if (auto finding = find(newest == own.end() ? std::nullopt : std::optional(newest->path), output)) return finding;
+    }
+    return std::nullopt;
+  }
+
+  Trainer trainer;
+  std::vector<std::string> knob_warnings;
+  std::vector<Binding> bindings;
+  Resume resume;
+  bool fresh;
+};
+
+WrappedCommand::WrappedCommand(std::vector<std::string> command, const Options& options)
+    : parts_(std::make_shared<const Parts>(std::move(command), options)) {}
+
+std::vector<Knob> WrappedCommand::knobs() const {
+  std::vector<Knob> knobs;
+  for (const auto& binding : parts_->bindings) {
+    if (!binding.follows_ranks) knobs.push_back(binding.knob);
+  }
+  return knobs;
+}
+
+bool WrappedCommand::allows_fewer_ranks() const {
+  // A list of devices, or a count that differs from ours, cannot be kept in step with -n.
+  const bool follows = std::ranges::any_of(parts_->bindings, &Binding::follows_ranks);
+  const auto devices = parts_->trainer.setting("--trainer.devices");
+  return can_resume_on_fewer_ranks(parts_->trainer) && (follows || !devices || devices == "auto");
+}
+
+Launch WrappedCommand::prepare(const LaunchRequest& request) const { return parts_->prepare(request, false); }
+
+Launch WrappedCommand::preview(const LaunchRequest& request) const { return parts_->prepare(request, true); }
+
+WrappedResult WrappedCommand::end_attempt(const LaunchRequest& request, const policies::Evidence& evidence) const {
+  const Inventory inventory(parts_->trainer, parts_->resume, request, parts_->ranks(request));
+  WrappedResult result{inventory.unrecorded(), inventory.newest(), parts_->hidden_failure(inventory, evidence)};
+  put_back(request);
+  return result;
+}
+
+std::optional<OwnCheckpoint> WrappedCommand::newest_checkpoint(LaunchRequest request) const {
+  if (request.saves.attempt == 0) request.saves = read_journal(request.run_dir).history.saves;
+  return Inventory(parts_->trainer, parts_->resume, request, parts_->ranks(request)).newest();
+}
+
+std::vector<std::string> WrappedCommand::presets() const {
+  std::vector<std::string> names;
+  for (const auto* preset : parts_->trainer.presets()) names.emplace_back(preset->name);
+  return names;
+}
+
+std::string WrappedCommand::describe_resume() const {
+  const Resume& resume = parts_->resume;
+  const auto knobs = this->knobs();
+  const auto knob = std::ranges::find(knobs, Role::resume, &Knob::role);
+  if (knob == knobs.end()) return "";
+  const std::string where = fmt::format("{}", fmt::join(resume.places(), " or "));
+  if (resume.way() == Resume::Way::by_path) {
+    return fmt::format("{} is given the newest complete checkpoint of this run in {}", knob->name, where);
+  }
+  const std::string word = resume.spec().on ? '=' + *resume.spec().on : "";
+  return fmt::format("the trainer finds its own checkpoint{}; progress is looked for in {}",
+                     resume.way() == Resume::Way::by_word ? " when it is given " + knob->name + word : "", where);
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,130 @@
+#include "supervisor/agent/writer/writer.h"
+
+#include <malloc.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <csignal>
+#include <system_error>
+#include <utility>
+
+#include "checkpoint/slot/slot.h"
+#include "checkpoint/store/store.h"
+#include "supervisor/base/signals.h"
+#include "supervisor/protocol/channel.h"
+#include "supervisor/protocol/writer_messages.h"
+#include "supervisor/run_dir/fence.h"
+#include "supervisor/agent/writer/library_pages.h"
+
+namespace supervise::supervisor {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A reply must fit in one message.
+constexpr std::size_t most_listed = 1000;
+
+class Writer {
+ public:
+  Writer(checkpoint::Store store, const Channel& channel) : store_(std::move(store)), channel_(channel) {}
+
+  from_writer::Done run(const WriterJob& job, const Files& slots) {
+    from_writer::Done done;
+    try {
+      std::visit(Overloaded{[&](const job::Commit& commit) { done = this->commit(commit, slots); },
+                            [&](const job::WriteShares& write) { write_shares(write.info, slots); },
+                            [&](const job::List&) { done.listed = list(); },
+                            [&](const job::Discard&) { store_.discard_unfinished(); },
+                            [&](const job::AbandonAfter& abandon) { store_.abandon_after(abandon.id); }},
+                 job);
+    } catch (const std::exception&) {
+      done.problem = current_problem();
+    }
+    return done;
+  }
+
+ private:
+  from_writer::Done commit(const job::Commit& job, const Files& slots) {
+    const checkpoint::Checkpoint saved = make_durable(job, slots);
+    try {
+      store_.prune({job.keep_last,
+                    job.keep_every,
+                    {job.keep_steps.begin(), job.keep_steps.end()},
+                    {job.keep_ids.begin(), job.keep_ids.end()}},
+                   [this](auto, auto) { show_life(); });
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the commit stands, and the next one prunes.
+    }
+    return {.committed = saved.info, .raw_bytes = saved.raw_bytes, .stored_bytes = saved.stored_bytes};
+  }
+
+  checkpoint::Checkpoint make_durable(const job::Commit& job, const Files& slots) {
+    const checkpoint::SnapshotInfo& info = job.info;
+    // An earlier writer may have died between committing and saying so.
+    if (std::ranges::binary_search(store_.ids(), info.id)) return store_.describe(info.id);
+    if (slots.empty()) return commit_shares(info, Clock::now() + job.patience);
+    return store_.commit(*checkpoint::open_slots(duplicate(slots), info.id), [this](auto, auto) { show_life(); });
+  }
+
+  void write_shares(const checkpoint::SnapshotInfo& info, const Files& slots) {
+    for (Descriptor& slot : duplicate(slots)) {
+      store_.write_share(*checkpoint::open_share(std::move(slot), info), info, [this](auto, auto) { show_life(); });
+    }
+  }
+
+  checkpoint::Checkpoint commit_shares(const checkpoint::SnapshotInfo& info, Time deadline) {
+    for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 1s)) {
+      try {
+        return store_.commit_shares(info);
+      } catch (const checkpoint::Damaged&) {
+        // A file that another node has written may seem absent or short.
+        if (Clock::now() >= deadline) throw;
+      }
+      show_life();
+      std::this_thread::sleep_for(pause);
+    }
+  }
+
+  std::vector<checkpoint::SnapshotId> list() {
+    auto ids = store_.ids();
+    if (ids.size() > most_listed) ids.erase(ids.begin(), ids.end() - most_listed);
+    return ids;
+  }
+
+  void show_life() {
+    if (Clock::now() - last_sign_ < 250ms) return;
+    last_sign_ = Clock::now();
+    channel_.send(encode(FromWriter(from_writer::Working{})));
+  }
+
+  checkpoint::Store store_;
+  const Channel& channel_;
+  Time last_sign_;
+};
+
+}  // namespace
+
+int run_writer(const std::filesystem::path& run_dir, const std::optional<std::filesystem::path>& fence) {
+  ::prctl(PR_SET_NAME, "supervise-write");
+  // A scheduler signals every process of the job, just when the last checkpoint is needed.
+  for (const int signal : stop_requests) std::signal(signal, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  Channel channel{Descriptor(STDIN_FILENO)};
+  FencedFileSystem fenced(fence.value_or(""));
+  Writer writer(checkpoint::Store(run_dir, fence ? fenced : checkpoint::real_file_system()), channel);
+  bool has_written = false;
+  while (auto packet = channel.receive_waiting()) {
+    const auto job = decode<WriterJob>(packet->text);
+    if (!job) return 1;
+    const from_writer::Done done = writer.run(*job, packet->files);
+    const bool wrote = !packet->files.empty();
+    packet.reset();
+    channel.send_waiting(encode(FromWriter(done)));
+    // The ranks may need the memory of its buffers before the next job does.
+    ::malloc_trim(0);
+    // Loading HDF5 touches megabytes of the libraries that it links, which no commit uses.
+    if (wrote && !std::exchange(has_written, true)) unmap_library_pages();
+  }
+  return 0;
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,164 @@
+// The charts of memory, loss and checkpoints.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "policies/diagnosis/wording.h"
+#include "supervisor/agent/output/rank_log.h"
+#include "supervisor/cli/report/html.h"
+#include "supervisor/cli/report/plot.h"
+#include "supervisor/cli/report/printed_loss.h"
+#include "supervisor/cli/report/subject.h"
+#include "supervisor/run_dir/run_directory.h"
+
+namespace supervise::report {
+namespace {
+
+using namespace supervisor;
+using policies::size_in_words;
+
+constexpr std::size_t most_ranks = 8;  // As many as style.css has colours for.
+constexpr std::size_t log_budget = std::size_t{8} << 20;
+
+Point point(auto x, auto y) { return {static_cast<double>(x), static_cast<double>(y)}; }
+
+/// A value of each sample over the run's time. Those that are 0 were not known.
+Series over_time(Series series, const RunRecord& record, const auto& value_of) {
+  for (const AttemptRecord& attempt : record.attempts) {
+    auto& stretch = series.stretches.emplace_back();
+    for (const Sample& sample : attempt.samples) {
+      if (const std::uint64_t value = value_of(sample))
+        stretch.push_back(point((attempt.begin + sample.elapsed).count(), value));
+    }
+  }
+  return series;
+}
+
+struct Peaks {
+  std::uint64_t pool = 0;
+  std::optional<std::uint64_t> limit;  ///< The last.
+  std::vector<std::uint64_t> ranks;
+
+  void see(const Sample& sample) {
+    pool = std::max(pool, sample.memory);
+    if (sample.memory_limit) limit = sample.memory_limit;
+    ranks.resize(std::max(ranks.size(), sample.rank_memory.size()));
+    for (std::size_t rank = 0; rank < sample.rank_memory.size(); ++rank)
+      ranks[rank] = std::max(ranks[rank], sample.rank_memory[rank]);
+  }
+
+  [[nodiscard]] std::vector<std::size_t> largest_ranks() const {
+    std::vector<std::size_t> order(ranks.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater{}, [this](std::size_t rank) { return ranks[rank]; });
+    order.resize(std::min(order.size(), most_ranks));
+    std::ranges::sort(order);
+    return order;
+  }
+};
+
+Plot reported_loss(const Subject& run) {
+  Series highest{"highest", "faint"};
+  Series lost{"done again", "lost wide"};
+  Series kept{"loss", "training"};
+  Plot plot{.x_title = "by step"};
+  for (std::size_t i = 0; const AttemptRecord& attempt : run.record.attempts) {
+    if (i > 0 && attempt.ready) plot.restarts.push_back(static_cast<double>(attempt.first_step()));
+    const Seconds kept_until = run.spent.stages[i++].kept - attempt.begin;
+    for (Series* series : {&highest, &lost, &kept}) series->stretches.emplace_back();
+    bool merged = false;
+    for (const Sample& sample : attempt.samples) {
+      if (!sample.step || !sample.loss) continue;
+      (sample.elapsed <= kept_until ? kept : lost).stretches.back().push_back(point(*sample.step, *sample.loss));
+      highest.stretches.back().push_back(point(*sample.step, sample.highest_loss.value_or(*sample.loss)));
+      merged |= sample.highest_loss > sample.loss;
+    }
+    if (!merged) highest.stretches.pop_back();
+  }
+  plot.series = {std::move(highest), std::move(lost), std::move(kept)};
+  return plot;
+}
+
+Plot loss_in_logs(const Subject& run) {
+  const auto& attempts = run.record.attempts;
+  Series loss{"loss", "training"};
+  Plot plot{.x_title = "as rank 0 printed it, in order"};
+  double count = 0;
+  for (const AttemptRecord& attempt : attempts) {
+    if (!loss.stretches.empty()) plot.restarts.push_back(count + 0.5);
+    auto& stretch = loss.stretches.emplace_back();
+    const auto log = log_file(attempt_folder(run.run_dir, attempt.started.attempt), 0);
+    for (const double value : printed_loss(log, log_budget / attempts.size())) stretch.push_back({++count, value});
+  }
+  plot.series.push_back(std::move(loss));
+  return plot;
+}
+
+}  // namespace
+
+std::string draw_memory(const Subject& run) {
+  const RunRecord& record = run.record;
+  Peaks peaks;
+  Series deaths{"out of memory", "failure", Shape::dots};
+  for (const AttemptRecord& attempt : record.attempts) {
+    for (const Sample& sample : attempt.samples) peaks.see(sample);
+    const Diagnosis* diagnosis = attempt.failure ? &attempt.failure->failure.diagnosis : nullptr;
+    if (diagnosis == nullptr || diagnosis->cause != Cause::host_memory || !diagnosis->memory.used) continue;
+    // The spike that kills is often too short to be in a sample.
+    deaths.stretches.push_back({point(attempt.end.count(), *diagnosis->memory.used)});
+    peaks.pool = std::max(peaks.pool, *diagnosis->memory.used);
+  }
+  if (peaks.pool == 0) return "";
+
+  Plot plot{.x_unit = Unit::seconds, .y_unit = Unit::bytes, .x_end = record.length.count()};
+  const bool several_nodes = run.standing.history().started && run.standing.history().started->nodes > 1;
+  plot.series.push_back(over_time({several_nodes ? "fullest node" : "all", "pool", Shape::area}, record,
+                                  [](const Sample& sample) { return sample.memory; }));
+  for (int colour = 0; const std::size_t rank : peaks.largest_ranks()) {
+    const auto held = [rank](const Sample& one) { return rank < one.rank_memory.size() ? one.rank_memory[rank] : 0; };
+    const std::string name = record.attempts.back().started.ranks ? fmt::format("rank {}", rank) : "trainer";
+    plot.series.push_back(over_time({name, fmt::format("rank{}", colour++)}, record, held));
+  }
+  // A limit far above would flatten the rest.
+  if (peaks.limit && *peaks.limit / 8 <= peaks.pool) {
+    plot.series.push_back(
+        over_time({"limit", "limit"}, record, [](const Sample& sample) { return sample.memory_limit.value_or(0); }));
+  }
+  plot.series.push_back(std::move(deaths));
+  plot.x_title = "peak " + size_in_words(peaks.pool) + (peaks.limit ? " of " + size_in_words(*peaks.limit) : "");
+  const std::size_t ranks = peaks.ranks.size();
+  return draw(plot) + (ranks > most_ranks ? note(fmt::format("The largest {} of {} ranks.", most_ranks, ranks)) : "");
+}
+
+std::string draw_loss(const Subject& run) {
+  const std::string reported = draw(reported_loss(run));
+  return reported.empty() ? draw(loss_in_logs(run)) : reported;
+}
+
+std::string draw_checkpoints(const Subject& run) {
+  const auto& checkpoints = run.record.checkpoints;
+  if (checkpoints.empty()) return "";
+  std::vector<Point> raw;
+  std::vector<Point> stored;
+  Point total;
+  Seconds took{};
+  for (const event::Committed& one : checkpoints) {
+    raw.push_back(point(one.info.step, one.raw_bytes));
+    stored.push_back(point(one.info.step, one.stored_bytes));
+    total = {total.x + raw.back().y, total.y + stored.back().y};
+    took += one.took;
+  }
+  std::ranges::stable_sort(raw, {}, &Point::x);
+  Plot plot{.y_unit = Unit::bytes, .x_title = "by step"};
+  plot.series.push_back({"stored", "saving", Shape::bars, {std::move(stored)}});
+  plot.series.push_back({"raw", "starting", Shape::line, {std::move(raw)}});
+  const event::Committed& last = checkpoints.back();
+  return draw(plot) +
+         note(fmt::format("{}, at {:.2f} of their raw size and {} each. The last, of step {}, holds {} in {}.",
+                          counted(std::ssize(checkpoints), "checkpoint"), total.y / std::max(total.x, 1.0),
+                          time_in_words(took / std::ssize(checkpoints)), last.info.step, size_in_words(last.raw_bytes),
+                          size_in_words(last.stored_bytes)));
+}
+
+}  // namespace supervise::report

@@ -1,0 +1,168 @@
+#include "supervisor/coordinator/knob_set.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "policies/decision/recipe.h"
+#include "policies/decision/remedies.h"
+#include "supervisor/base/units.h"
+
+namespace supervise::supervisor {
+namespace {
+
+constexpr const char* ranks_name = "ranks";
+constexpr const char* slots_name = "slots";
+constexpr const char* open_files_name = "open_files";
+constexpr int all_slots = 2;
+
+std::optional<std::int64_t> adapted_value(const History& history, const std::string& name) {
+  const auto found = history.adapted.find(name);
+  return found == history.adapted.end() ? std::nullopt : found->second;
+}
+
+bool has_moved(const History& history) { return history.started->nodes != history.planned_nodes; }
+
+bool keeps_own_global_batch(const History& history) {
+  return history.linked && std::ranges::any_of(history.linked->knobs, &Knob::keeps_global_batch);
+}
+
+/// Why fewer ranks can change results, or nothing if they cannot. Only a Worker can vouch for them: from outside, we
+/// cannot see whether the trainer derives its accumulation, its learning rate or its schedule from their number.
+std::optional<std::string> caveat_for_ranks(const History& history) {
+  if (!keeps_own_global_batch(history)) return policies::wrapped_ranks_caveat;
+  const auto risky = std::ranges::find_if(
+      history.linked->knobs, [](const Knob& knob) { return knob.role == Role::batch && knob.changes_results; });
+  return risky == history.linked->knobs.end() ? std::nullopt : std::optional(risky->caveat);
+}
+
+std::vector<Knob> adapt(std::vector<Knob> knobs, const History& history) {
+  for (Knob& knob : knobs) {
+    const auto found = history.adapted.find(knob.name);
+    if (found == history.adapted.end()) continue;
+    // A Worker never goes above what the trainer asks for, which may since have become less.
+    const bool capped = knob.keeps_global_batch && knob.value && found->second > knob.value;
+    if (!capped) knob.value = found->second;
+  }
+  return knobs;
+}
+
+}  // namespace
+
+std::vector<Knob> KnobSet::given() const {
+  std::vector<Knob> knobs = sources_.command;
+  if (sources_.ranks) knobs.push_back({.name = ranks_name, .role = Role::ranks, .value = sources_.ranks});
+  return knobs;
+}
+
+std::vector<Knob> KnobSet::unadapted(const History& history) const {
+  std::vector<Knob> knobs = given();
+  const bool resizable = sources_.allows_fewer_ranks && (!history.linked || history.linked->resizable);
+  const auto caveat = caveat_for_ranks(history);
+  for (Knob& knob : knobs) {
+    if (knob.role != Role::ranks) continue;
+    // The knob stays, since the global batch depends on it.
+    if (knob.value && !resizable) knob.floor = *knob.value;
+    if (caveat && !knob.changes_results) {
+      knob.changes_results = true;
+      knob.caveat = *caveat;
+    }
+  }
+  if (history.linked) {
+    for (const Knob& declared : history.linked->knobs) {
+      std::erase_if(knobs, [&](const Knob& knob) {
+        return knob.name == declared.name || (knob.role == declared.role && knob.role != Role::cap) ||
+               (knob.role == Role::accumulation && declared.keeps_global_batch);
+      });
+    }
+    knobs.insert(knobs.end(), history.linked->knobs.begin(), history.linked->knobs.end());
+    knobs.push_back({.name = slots_name, .role = Role::slots, .value = all_slots, .floor = 0});
+  }
+  knobs.push_back({.name = open_files_name,
+                   .role = Role::open_files,
+                   .value = sources_.open_files,
+                   .first = sources_.most_open_files});
+  return knobs;
+}
+
+std::vector<Knob> KnobSet::offered(const History& history) const { return adapt(unadapted(history), history); }
+
+std::vector<Knob> KnobSet::for_launch(const History& history) const {
+  std::vector<Knob> knobs = for_planned_nodes(history);
+  if (!has_moved(history) || keeps_own_global_batch(history)) return knobs;
+  return policies::for_other_nodes(knobs, history.planned_nodes, history.started->nodes).value_or(knobs);
+}
+
+std::optional<std::string> KnobSet::describe_move(const History& history) const {
+  if (!has_moved(history)) return std::nullopt;
+  const std::string move = fmt::format("the run began on {} and is now on {}", counted(history.planned_nodes, "node"),
+                                       history.started->nodes);
+  const auto caveat = caveat_for_ranks(history);
+  std::string text = move + ", with the same global batch" + (caveat ? " (can change results: " + *caveat + ")" : "");
+  if (keeps_own_global_batch(history)) return text;
+  const std::vector<Knob> before = for_planned_nodes(history);
+  const auto changes = policies::changes_between(before, for_launch(history));
+  // The command has changed, so its Worker has yet to say what it offers.
+  if (changes.empty() && history.newest && !history.linked) return move + "; a Sampler or an adapter keeps its batch";
+  if (changes.empty()) return move + ": THE GLOBAL BATCH CHANGES, since no batch or accumulation knob can keep it";
+  for (const Change& change : changes) {
+    text += fmt::format("\n  {}: {} -> {}", change.knob, policies::find_knob(before, change.knob)->value.value_or(1),
+                        change.value.value_or(1));
+  }
+  return text;
+}
+
+std::vector<Knob> KnobSet::for_planned_nodes(const History& history) const {
+  std::vector<Knob> knobs = given();
+  // A name that a Worker has declared means the Worker's knob.
+  if (history.linked) {
+    for (const Knob& declared : history.linked->knobs) {
+      std::erase_if(knobs, [&](const Knob& knob) { return knob.name == declared.name; });
+    }
+  }
+  return adapt(std::move(knobs), history);
+}
+
+Adapted KnobSet::after(const History& history, const std::vector<Change>& changes) const {
+  Adapted adapted = history.adapted;
+  const std::vector<Knob> own = unadapted(history);
+  for (const Change& change : changes) {
+    adapted[change.knob] = change.value;
+    const auto knob = std::ranges::find(own, change.knob, &Knob::name);
+    if (knob == own.end() || knob->value == change.value) adapted.erase(change.knob);
+  }
+  return adapted;
+}
+
+std::optional<int> KnobSet::ranks(const History& history) const {
+  const auto adapted = adapted_value(history, ranks_name);
+  return sources_.ranks && adapted ? static_cast<int>(*adapted) : sources_.ranks;
+}
+
+std::optional<std::int64_t> KnobSet::planned_ranks(const History& history) const {
+  const std::vector<Knob> before = given();
+  const std::vector<Knob> now = for_launch(history);
+  const auto value = [](const std::vector<Knob>& knobs, Role role) {
+    const auto knob = std::ranges::find(knobs, role, &Knob::role);
+    return static_cast<double>(knob == knobs.end() ? 1 : knob->value.value_or(1));
+  };
+  const double ranks_now = value(now, Role::ranks) * history.started->nodes;
+  const double ranks_before = value(before, Role::ranks) * history.planned_nodes;
+  if (ranks_now == ranks_before || std::ranges::count(now, Role::ranks, &Knob::role) == 0) return std::nullopt;
+  // Before a Worker had linked, the command's own accumulation may have made up for some of them.
+  const auto per_rank = [&](const auto& knobs) { return value(knobs, Role::batch) * value(knobs, Role::accumulation); };
+  const double planned = ranks_before * per_rank(before) / per_rank(now);
+  return std::llround(std::clamp(planned, std::min(ranks_now, ranks_before), std::max(ranks_now, ranks_before)));
+}
+
+int KnobSet::most_slots(const History& history) {
+  return static_cast<int>(
+      std::clamp<std::int64_t>(adapted_value(history, slots_name).value_or(all_slots), 0, all_slots));
+}
+
+std::optional<std::int64_t> KnobSet::open_files(const History& history) {
+  return adapted_value(history, open_files_name);
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,63 @@
+// A run's past, attempt by attempt. Its times count from the run's start, and leave out the waits between supervisors,
+// such as days in a queue.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "supervisor/base/wall_time.h"
+#include "supervisor/launch/monitoring/samples.h"
+#include "supervisor/protocol/events.h"
+
+namespace supervise::supervisor {
+
+struct AttemptRecord {
+  event::Attempt started;
+  Seconds begin{};
+  Seconds end{};
+  std::optional<event::Restored> restored;
+  std::optional<Seconds> ready;           ///< When a Worker had loaded its state, or began without any.
+  std::optional<std::int64_t> last_step;  ///< The furthest that it is known to have come.
+  std::optional<event::Failure> failure;
+  std::vector<Sample> samples;
+  bool has_resume_knob = false;
+
+  [[nodiscard]] std::int64_t first_step() const { return restored ? restored->step : 0; }
+};
+
+struct RunRecord {
+  std::optional<WallTime> began;
+  Seconds length{};
+  Seconds waited{};  ///< With no supervisor.
+  std::vector<AttemptRecord> attempts;
+  std::vector<event::Committed> checkpoints;
+};
+
+/// Builds the record from the events of a journal, which may have lost any of its lines.
+class RecordReader {
+ public:
+  explicit RecordReader(std::filesystem::path run_dir) : run_dir_(std::move(run_dir)) {}
+
+  /// An EventVisitor.
+  void operator()(const Event& event, std::optional<WallTime> time);
+  RunRecord finish();
+
+ private:
+  void on(const event::Started& event);
+  void on(const event::Attempt& event);
+  void on(const event::Restored& event);
+  void on(const event::Committed& event);
+  void on(const event::Failure& event);
+  void on(const auto& /*event*/) {}
+  AttemptRecord* find(std::int64_t attempt);
+
+  std::filesystem::path run_dir_;
+  RunRecord record_;
+  Seconds now_{};
+  bool has_resume_knob_ = false;
+  bool open_ = false;  ///< The last attempt has not been seen to end.
+};
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,41 @@
+#include "supervisor/launch/monitoring/standing.h"
+
+#include <algorithm>
+
+#include "supervisor/launch/monitoring/samples.h"
+#include "supervisor/run_dir/run_directory.h"
+
+namespace supervise::supervisor {
+
+std::optional<std::int64_t> current_step(const History& history, const std::optional<Live>& live) {
+  if (live && live->step) return std::max(*live->step, history.durable_step());
+  if (history.newest) return history.durable_step();
+  if (history.ended && history.ended->step) return history.ended->step;
+  return history.linked ? std::optional<std::int64_t>(0) : std::nullopt;
+}
+
+std::optional<Seconds> Standing::time_left() const {
+  if (!live || !live->total_steps || !steps_per_second || *live->total_steps < step()) return std::nullopt;
+  return Seconds((static_cast<double>(*live->total_steps) - static_cast<double>(step())) / *steps_per_second);
+}
+
+std::string Standing::reason() const {
+  if (history().ended) return history().ended->reason;
+  return state == RunState::stopped && history().started ? "its supervisor was killed" : "";
+}
+
+Standing read_standing(const std::filesystem::path& run_dir, const EventVisitor& visit) {
+  // In this order, a run that ends in between is not taken for one whose supervisor was killed.
+  const bool owned = has_owner(run_dir);
+  Standing standing{read_journal(run_dir, checkpoint::real_file_system(), visit)};
+  const History& history = standing.history();
+  standing.state = history.ended                 ? history.ended->state
+                   : owned || has_owner(run_dir) ? RunState::running
+                                                 : RunState::stopped;
+  if (standing.state == RunState::running) standing.live = read_live(run_dir);
+  if (standing.live && standing.live->attempt != history.attempt) standing.live.reset();
+  if (standing.live) standing.steps_per_second = recent_speed(read_samples(attempt_folder(run_dir, history.attempt)));
+  return standing;
+}
+
+}  // namespace supervise::supervisor

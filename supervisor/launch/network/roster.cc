@@ -1,0 +1,160 @@
+#include "supervisor/launch/network/roster.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "supervisor/base/units.h"
+#include "supervisor/launch/network/tcp.h"
+
+namespace supervise::supervisor {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t most_strangers = 256;  // Beyond the nodes themselves.
+constexpr Duration slow_gathering = 10s;
+constexpr Duration time_to_leave = 3s;
+
+template <typename Items>
+std::string first_few(Items items) {
+  constexpr std::size_t few = 8;
+  const std::size_t more = items.size() - std::min(items.size(), few);
+  items.resize(items.size() - more);
+  return fmt::format("{}{}", fmt::join(items, ", "), more > 0 ? fmt::format(" and {} more", more) : "");
+}
+
+}  // namespace
+
+Roster::Roster(EventLoop& events, Descriptor listener, const Options& options, std::string secret, Handlers handlers)
+    : events_(events),
+      options_(options),
+      nodes_(*options.cluster.nodes),
+      secret_(std::move(secret)),
+      handlers_(std::move(handlers)),
+      listener_(std::move(listener)),
+      accepting_(events.when_readable(listener_.get(), [this] { accept(); })),
+      gathering_(events.every(100ms, [this] { check_deadline(); })) {}
+
+void Roster::accept() {
+  Descriptor socket = accept_node(listener_);
+  if (!socket) return;
+  if (strangers_.size() >= most_strangers + static_cast<std::size_t>(nodes_)) strangers_.pop_front();
+  const auto peer = strangers_.emplace(strangers_.end());
+  peer->link.emplace(events_, std::move(socket), Cipher(Cipher::Side::listener, secret_), options_.cluster.node_timeout,
+                     NodeLink::Handlers{[this, peer](const std::string& text) { on_message(peer, text); },
+                                        [this, peer](NodeLink::End why) { on_end(peer, why); }});
+}
+
+void Roster::on_message(Position peer, const std::string& text) {
+  auto report = decode_report(text);
+  if (!report) return;
+  if (peer->joined) {
+    if (!by_node_.empty()) handlers_.on_report(*peer->joined->node, std::move(*report));
+    return;
+  }
+  const auto* join = std::get_if<report::Join>(&*report);
+  if (join == nullptr) return;
+  if (const auto refusal = objection(*join)) return peer->link->send(encode(Order(*refusal)));
+  peer->joined = *join;
+  peer->link->send(encode(Order(order::Admitted{})));
+  members_.splice(members_.end(), strangers_, peer);
+  if (std::ssize(members_) + 1 == nodes_) complete();
+}
+
+std::optional<order::Refused> Roster::objection(const report::Join& join) const {
+  if (join.version != cluster_version) return order::Refused{"it runs another release of supervise"};
+  if (join.id != options_.cluster.id) {
+    return order::Refused{fmt::format("its --rdzv-id is '{}', not '{}'", options_.cluster.id, join.id), true};
+  }
+  if (join.nodes != nodes_) return order::Refused{fmt::format("its --nnodes is {}, not {}", nodes_, join.nodes)};
+  if (join.ranks.has_value() != options_.ranks.has_value()) return order::Refused{"only one of the two has -n"};
+  if (join.ranks.value_or(1) < 1 || join.node.value_or(1) < 1 || join.node.value_or(1) >= nodes_) {
+    return order::Refused{"this node's number or its -n is out of range"};
+  }
+  if (!gathering_) return order::Refused{"its run has all its nodes already", true};
+  for (const Peer& member : members_) {
+    if (!join.node || member.joined->node != join.node) continue;
+    return order::Refused{fmt::format("{} has joined as node {} already", member.joined->host, *join.node), true};
+  }
+  return std::nullopt;
+}
+
+void Roster::complete() {
+  gathering_.reset();
+  if (!options_.ranks) stop_listening();
+  by_node_.resize(static_cast<std::size_t>(nodes_));
+  // Those that know their number keep it. The others are numbered by name, so that a later run numbers them alike.
+  members_.sort([](const Peer& a, const Peer& b) {
+    return std::pair(!a.joined->node, a.joined->host) < std::pair(!b.joined->node, b.joined->host);
+  });
+  std::vector<NodeMap::Member> map(by_node_.size(), {options_.ranks.value_or(1), host_name()});
+  std::size_t vacant = 1;
+  for (Peer& member : members_) {
+    std::optional<int>& node = member.joined->node;
+    while (!node && by_node_.at(vacant) != nullptr) ++vacant;
+    if (!node) node = static_cast<int>(vacant);
+    by_node_.at(static_cast<std::size_t>(*node)) = &*member.link;
+    map.at(static_cast<std::size_t>(*node)) = {member.joined->ranks.value_or(1), member.joined->host};
+  }
+  handlers_.on_gathered(NodeMap(std::move(map)));
+}
+
+void Roster::on_end(Position peer, NodeLink::End why) {
+  const auto joined = peer->joined;
+  (joined ? members_ : strangers_).erase(peer);
+  if (!joined || by_node_.empty()) return;
+  by_node_.at(static_cast<std::size_t>(*joined->node)) = nullptr;
+  handlers_.on_lost({*joined->node, describe(why, options_.cluster.node_timeout), why == NodeLink::End::closed});
+}
+
+std::string Roster::missing() const {
+  std::set<int> present{0};
+  std::vector<std::string> hosts{host_name()};
+  for (const Peer& member : members_) {
+    if (member.joined->node) present.insert(*member.joined->node);
+    hosts.push_back(member.joined->host);
+  }
+  if (present.size() < hosts.size()) {
+    return fmt::format("{} of the {} nodes (those here are {})", nodes_ - std::ssize(hosts), nodes_, first_few(hosts));
+  }
+  std::vector<int> absent;
+  for (int node = 0; node < nodes_; ++node) {
+    if (!present.contains(node)) absent.push_back(node);
+  }
+  return fmt::format("node{} {}", absent.size() == 1 ? "" : "s", first_few(absent));
+}
+
+void Roster::check_deadline() {
+  const Duration waited = Clock::now() - start_;
+  if (waited > options_.cluster.join_timeout) {
+    gathering_.reset();
+    handlers_.on_timeout(Error(
+        fmt::format("{} did not join within {}", missing(), time_in_words(options_.cluster.join_timeout)),
+        fmt::format("read the missing node's log; it must reach {} and see the same run directory, or be given longer "
+                    "with --join-timeout",
+                    master_endpoint(options_.cluster))));
+  } else if (waited > slow_gathering && !std::exchange(said_slow_, true)) {
+    handlers_.on_slow(fmt::format("waiting for {} to join", missing()));
+  }
+}
+
+void Roster::send(int node, const Order& order) {
+  if (NodeLink* link = by_node_.at(static_cast<std::size_t>(node))) link->send(encode(order));
+}
+
+void Roster::stop_listening() {
+  accepting_.reset();
+  listener_.reset();
+}
+
+void Roster::dismiss(const order::Leave& leave) {
+  stop_listening();
+  for (Peer& member : members_) member.link->send(encode(Order(leave)));
+  const Time deadline = Clock::now() + time_to_leave;
+  for (Peer& member : members_) member.link->linger(deadline);
+}
+
+}  // namespace supervise::supervisor

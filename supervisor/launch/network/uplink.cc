@@ -1,0 +1,126 @@
+#include "supervisor/launch/network/uplink.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "supervisor/base/exit_codes.h"
+#include "supervisor/base/units.h"
+#include "supervisor/launch/network/secret.h"
+#include "supervisor/launch/network/tcp.h"
+
+namespace supervise::supervisor {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration first_pause = 10ms;
+constexpr Duration longest_pause = 500ms;
+constexpr Duration slow_joining = 10s;
+// The port may still be held by the node 0 of another job, which is leaving.
+constexpr Duration patience_with_secret = 3s;
+constexpr const char* sharing_hint =
+    "give all nodes one --run-dir on a shared file system, or the same SUPERVISE_SECRET";
+
+}  // namespace
+
+Uplink::Uplink(Node& node, const Options& options, std::filesystem::path run_dir, Handlers handlers)
+    : node_(node),
+      options_(options),
+      run_dir_(std::move(run_dir)),
+      handlers_(std::move(handlers)),
+      deadline_(Clock::now() + options.cluster.join_timeout),
+      complain_at_(Clock::now() + slow_joining),
+      pause_(first_pause) {
+  call();
+}
+
+void Uplink::call() {
+  retry_.reset();
+  node_.off_loop([this]() -> EventLoop::Handler {
+    std::shared_ptr<Descriptor> socket;
+    try {
+      socket = std::make_shared<Descriptor>(connect_to_master(options_.cluster));
+      const std::string secret = read_secret(run_dir_);
+      return [this, socket, secret] { on_connected(std::move(*socket), secret); };
+    } catch (const std::runtime_error& error) {
+      return [this, reached = socket != nullptr, obstacle = std::string(error.what())] {
+        if (reached) obstacle_within_reach_ = obstacle;
+        try_again(obstacle);
+      };
+    }
+  });
+}
+
+void Uplink::on_connected(Descriptor socket, const std::string& secret) {
+  obstacle_within_reach_.reset();
+  const Cluster& cluster = options_.cluster;
+  link_.emplace(node_.events(), std::move(socket), Cipher(Cipher::Side::caller, secret), cluster.node_timeout,
+                NodeLink::Handlers{[this](const std::string& text) { on_message(text); },
+                                   [this](NodeLink::End why) { on_end(why); }});
+  link_->send(encode(Report(
+      report::Join{cluster_version, cluster.id, *cluster.nodes, cluster.node_rank, options_.ranks, host_name()})));
+}
+
+void Uplink::on_message(const std::string& text) {
+  const auto order = decode_order(text);
+  if (!order) return;
+  if (const auto* refused = std::get_if<order::Refused>(&*order)) {
+    if (refused->for_now) return try_again(obstacle_within_reach_.emplace(refused->reason));
+    return fail(
+        Error(fmt::format("node 0 at {} refuses this node: {}", master_endpoint(options_.cluster), refused->reason),
+              "run the same supervise, with the same options, on every node"),
+        exit_code::own_error);
+  }
+  admitted_ = true;
+  if (const auto* begin = std::get_if<order::Begin>(&*order)) master_host_ = begin->host;
+  handlers_.on_order(*order);
+}
+
+void Uplink::on_end(NodeLink::End why) {
+  const std::string how = describe(why, options_.cluster.node_timeout);
+  if (master_host_) {
+    link_.reset();
+    return handlers_.on_lost(fmt::format("node 0 ({}) was lost: it {}", *master_host_, how));
+  }
+  // The wait was node 0's to time. The next node 0 deserves as long as the first had.
+  if (std::exchange(admitted_, false)) deadline_ = Clock::now() + options_.cluster.join_timeout;
+  if (why == NodeLink::End::wrong_secret) {
+    first_wrong_secret_ = first_wrong_secret_.value_or(Clock::now());
+    if (Clock::now() > std::min(deadline_, *first_wrong_secret_ + patience_with_secret)) {
+      return fail(Error(fmt::format("node 0 at {} {}", master_endpoint(options_.cluster), how),
+                        fmt::format("{}; if it belongs to another job, choose another --master-port", sharing_hint)),
+                  exit_code::own_error);
+    }
+  }
+  try_again("it " + how);
+}
+
+void Uplink::try_again(const std::string& obstacle) {
+  link_.reset();
+  const std::string master = master_endpoint(options_.cluster);
+  if (Clock::now() > deadline_) {
+    return fail(
+        Error(fmt::format("could not join node 0 at {} within {}: {}", master,
+                          time_in_words(options_.cluster.join_timeout), obstacle_within_reach_.value_or(obstacle)),
+              fmt::format("check that node 0 runs and can be reached, and {}", sharing_hint)),
+        exit_code::stopped);
+  }
+  if (Clock::now() > complain_at_) {
+    complain_at_ = Time::max();
+    node_.say(Tone::note, fmt::format("waiting to join node 0 at {}: {}", master, obstacle));
+  }
+  retry_ = node_.events().every(pause_, [this] { call(); });
+  pause_ = std::min(2 * pause_, longest_pause);
+}
+
+void Uplink::fail(const Error& error, int exit_code) {
+  link_.reset();
+  handlers_.on_failed(error, exit_code);
+}
+
+void Uplink::send(const Report& report) {
+  if (in_run()) link_->send(encode(report));
+}
+
+}  // namespace supervise::supervisor

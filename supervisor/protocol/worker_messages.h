@@ -1,0 +1,314 @@
+// What the supervisor and the ranks' Workers say to each other. docs/architecture.md has the sequences.
+// A trainer may be linked against another release than the `supervise` that runs it: fields and messages may be added,
+// and anything else needs a new protocol_version.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "checkpoint/state/snapshot.h"
+#include "supervise/policy.h"
+#include "supervisor/base/system.h"
+
+namespace supervise::supervisor {
+
+constexpr int protocol_version = 1;
+
+/// The environment variables through which a process finds its supervisor.
+constexpr const char* socket_variable = "SUPERVISE_SOCKET";
+constexpr const char* token_variable = "SUPERVISE_TOKEN";
+/// In a drill, it names a file that holds the step at which the ranks save and wait to be killed.
+constexpr const char* halt_variable = "SUPERVISE_HALT";
+
+/// The knobs that remedies have changed, by name.
+using Adapted = std::map<std::string, std::optional<std::int64_t>>;
+
+enum class Trouble {
+  other,
+  too_late,  ///< The rank was past the step, or its loss there was not finite.
+  no_slot,   ///< The memory for a slot was refused.
+  damaged,
+  mismatch,
+  not_finite,
+  ranks_disagree,
+  disk_full,
+  missing,  ///< A file is not there. On a shared file system, it may only not be visible yet.
+  changed,  ///< State changed while an overlapped snapshot was copying it.
+};
+std::string_view to_string(Trouble trouble);
+void parse(std::string_view name, Trouble& trouble);
+
+struct Problem {
+  Trouble trouble = Trouble::other;
+  std::string text;
+
+  void fields(auto& field) {
+    field("trouble", trouble);
+    field("text", text);
+  }
+};
+
+/// Describes the exception that is being handled.
+Problem current_problem();
+
+namespace from_rank {
+
+/// Carries the rank's heartbeat page.
+struct Hello {
+  static constexpr const char* kind = "hello";
+  int version = 0;
+  std::string token;
+  int rank = 0;
+  int ranks = 1;
+  std::string stage;  ///< As in WorkerOptions.
+
+  void fields(auto& field) {
+    field("version", version);
+    field("token", token);
+    field("rank", rank);
+    field("ranks", ranks);
+    field("stage", stage);
+  }
+};
+
+/// Offers a knob, with the trainer's own value. It is sent again if its caveat or its label changes.
+struct Declare {
+  static constexpr const char* kind = "declare";
+  Knob knob;
+
+  void fields(auto& field) { field("knob", knob); }
+};
+
+/// The rank waits in restore().
+struct Ready {
+  static constexpr const char* kind = "ready";
+  void fields(auto&) {}
+};
+
+struct Loaded {
+  static constexpr const char* kind = "loaded";
+  std::int64_t step = 0;
+  std::optional<Problem> problem;
+
+  void fields(auto& field) {
+    field("step", step);
+    field("problem", problem);
+  }
+};
+
+/// The size of the rank's share: after its first step, and whenever it has outgrown the last report.
+struct Measured {
+  static constexpr const char* kind = "measured";
+  std::uint64_t bytes = 0;
+  bool resizable = true;
+
+  void fields(auto& field) {
+    field("bytes", bytes);
+    field("resizable", resizable);
+  }
+};
+
+/// Asks for a snapshot of the current step, and waits for Take or Skip.
+struct Want {
+  static constexpr const char* kind = "want";
+  std::int64_t step = 0;
+  bool last = false;     ///< From finish(), rather than evaluate().
+  bool durable = false;  ///< It must reach the disk, though it is not the last.
+
+  void fields(auto& field) {
+    field("step", step);
+    field("last", last);
+    field("durable", durable);
+  }
+};
+
+/// Sent before the first byte of a slot is overwritten.
+struct Copying {
+  static constexpr const char* kind = "copying";
+  int slot = 0;
+
+  void fields(auto& field) { field("slot", slot); }
+};
+
+/// Answers a Take. Carries the slot, if one was filled.
+struct Taken {
+  static constexpr const char* kind = "taken";
+  std::int64_t sequence = 0;
+  Duration blocked{};  ///< What it cost training: the waits, and what an overlapped copy took of the trainer's cores.
+  std::optional<Problem> problem;
+  double busy = 0;  ///< The share of the node's cores that its ranks have been using, from 0 to 1.
+
+  void fields(auto& field) {
+    field("sequence", sequence);
+    field("blocked", blocked);
+    field("problem", problem);
+    field("busy", busy);
+  }
+};
+
+struct Metric {
+  static constexpr const char* kind = "metric";
+  std::int64_t step = 0;
+  std::string name;
+  double value = 0;
+
+  void fields(auto& field) {
+    field("step", step);
+    field("name", name);
+    field("value", value);
+  }
+};
+
+/// A signal reached the rank directly.
+struct Signalled {
+  static constexpr const char* kind = "signalled";
+  int signal = 0;
+
+  void fields(auto& field) { field("signal", signal); }
+};
+
+struct Diverged {
+  static constexpr const char* kind = "diverged";
+  std::string evidence;
+
+  void fields(auto& field) { field("evidence", evidence); }
+};
+
+/// A resume may differ from a run that was never stopped.
+struct Inexact {
+  static constexpr const char* kind = "inexact";
+  std::string reason;
+
+  void fields(auto& field) { field("reason", reason); }
+};
+
+}  // namespace from_rank
+
+using FromRank = std::variant<from_rank::Hello, from_rank::Declare, from_rank::Ready, from_rank::Loaded,
+                              from_rank::Measured, from_rank::Want, from_rank::Copying, from_rank::Taken,
+                              from_rank::Metric, from_rank::Signalled, from_rank::Diverged, from_rank::Inexact>;
+
+namespace to_rank {
+
+struct Welcome {
+  static constexpr const char* kind = "welcome";
+  std::filesystem::path run_dir;
+  Adapted adapted;
+  int stage = 0;                ///< The index of the Worker's stage. See run_dir/stages.h.
+  std::int64_t first_step = 0;  ///< The run's step at which that stage began.
+  bool superseded = false;      ///< As in Worker::superseded().
+
+  void fields(auto& field) {
+    field("run_dir", run_dir);
+    field("adapted", adapted);
+    field("stage", stage);
+    field("first_step", first_step);
+    field("superseded", superseded);
+  }
+};
+
+/// Carries every rank's slot, or nothing for a checkpoint on disk.
+struct Load {
+  static constexpr const char* kind = "load";
+  checkpoint::SnapshotId id;
+
+  void fields(auto& field) { field("snapshot", id); }
+};
+
+/// Every rank has loaded the same step, or there is none.
+struct Begin {
+  static constexpr const char* kind = "begin";
+  std::int64_t step = 0;
+
+  void fields(auto& field) { field("step", step); }
+};
+
+/// Allocate this slot ahead of its first use.
+struct Prepare {
+  static constexpr const char* kind = "prepare";
+  int slot = 0;
+
+  void fields(auto& field) { field("slot", slot); }
+};
+
+/// Give all slots back: memory is short.
+struct Release {
+  static constexpr const char* kind = "release";
+  void fields(auto&) {}
+};
+
+/// Replaces any earlier Take that has not been carried out.
+struct Take {
+  static constexpr const char* kind = "take";
+  checkpoint::SnapshotInfo info;
+  std::optional<int> slot;   ///< Without one, the rank writes its share to disk.
+  bool wanted = false;       ///< It answers a Want. Otherwise it names a future step.
+  bool then_stop = false;    ///< stopping() then waits for Stop or Cancel.
+  bool may_overlap = false;  ///< The rank may train on while it copies, and send Taken later.
+
+  void fields(auto& field) {
+    field("snapshot", info);
+    field("slot", slot);
+    field("wanted", wanted);
+    field("then_stop", then_stop);
+    field("may_overlap", may_overlap);
+  }
+};
+
+/// The snapshot that the rank wanted is not needed.
+struct Skip {
+  static constexpr const char* kind = "skip";
+  void fields(auto&) {}
+};
+
+struct Cancel {
+  static constexpr const char* kind = "cancel";
+  std::int64_t sequence = 0;
+
+  void fields(auto& field) { field("sequence", sequence); }
+};
+
+/// Every rank has taken the snapshot to stop on.
+struct Stop {
+  static constexpr const char* kind = "stop";
+  void fields(auto&) {}
+};
+
+/// The last snapshot is durable.
+struct Saved {
+  static constexpr const char* kind = "saved";
+  void fields(auto&) {}
+};
+
+/// The Worker throws this as an Error from whichever call is waiting.
+struct Refused {
+  static constexpr const char* kind = "refused";
+  std::string problem;
+  std::string hint;
+
+  void fields(auto& field) {
+    field("problem", problem);
+    field("hint", hint);
+  }
+};
+
+}  // namespace to_rank
+
+using ToRank =
+    std::variant<to_rank::Welcome, to_rank::Load, to_rank::Begin, to_rank::Prepare, to_rank::Release, to_rank::Take,
+                 to_rank::Skip, to_rank::Cancel, to_rank::Stop, to_rank::Saved, to_rank::Refused>;
+
+std::string encode(const FromRank& message);
+std::string encode(const ToRank& message);
+
+/// Returns nothing for a message that is malformed or unknown.
+template <typename Message>
+std::optional<Message> decode(std::string_view text);
+
+}  // namespace supervise::supervisor
