@@ -8,7 +8,7 @@
 
 #include "supervisor/base/async/background.h"
 #include "supervisor/base/async/event_loop.h"
-#include "supervisor/base/async/reaper.h"
+#include "supervisor/agent/processes/reaper.h"
 #include "supervisor/coordinator/commands.h"
 #include "supervisor/agent/rank_server.h"
 #include "supervisor/agent/writer_process.h"

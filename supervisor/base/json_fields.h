@@ -1,4 +1,5 @@
-// Turns plain structs into JSON and back. A struct lists its fields once:
+// Turns plain structs into JSON and back. A message gives its members to BOOST_DESCRIBE_STRUCT. A struct that is stored
+// on disk names each field instead:
 //
 //   void fields(auto& field) { field("step", step); }
 //
@@ -6,6 +7,10 @@
 // This header is slow to compile: include it from sources only.
 #pragma once
 
+#include <fmt/format.h>
+
+#include <boost/describe/members.hpp>
+#include <boost/mp11/algorithm.hpp>
 #include <chrono>
 #include <filesystem>
 #include <map>
@@ -18,12 +23,22 @@
 
 #include "checkpoint/state/snapshot.h"
 #include "supervise/policy.h"
+#include "supervisor/base/numbers.h"
 
 namespace supervise::supervisor::json {
 
 using Json = nlohmann::ordered_json;
 
-void fields(auto& object, auto& field) { object.fields(field); }
+template <typename Struct>
+void fields(Struct& object, auto& field) {
+  namespace describe = boost::describe;
+  if constexpr (describe::has_describe_members<Struct>::value) {
+    boost::mp11::mp_for_each<describe::describe_members<Struct, describe::mod_public>>(
+        [&](auto member) { field(member.name, object.*member.pointer); });
+  } else if constexpr (!std::is_empty_v<Struct>) {
+    object.fields(field);
+  }
+}
 
 void fields(checkpoint::SnapshotId& id, auto& field) {
   field("attempt", id.attempt);
@@ -58,6 +73,8 @@ void fields(Diagnosis& diagnosis, auto& field) {
   field("location", diagnosis.location);
   field("memory", diagnosis.memory);
   field("transient", diagnosis.transient);
+  field("node", diagnosis.node);
+  field("kind", diagnosis.kind);
 }
 
 void fields(Knob& knob, auto& field) {
@@ -93,7 +110,12 @@ inline constexpr bool is_a = false;
 template <template <typename...> class Template, typename... Arguments>
 inline constexpr bool is_a<Template<Arguments...>, Template> = true;
 
-/// An enumeration is stored by name, and an unknown name leaves the default.
+/// An enumeration that has names travels by name, and any other by its number.
+template <typename T>
+concept NamedEnum = std::is_enum_v<T> && (std::is_same_v<T, Action> || requires(T value) { to_string(value); });
+
+/// An unknown name leaves the default. But an unknown role becomes a value that is no role, so that no policy takes the
+/// knob for a kind that it knows.
 template <typename Enum>
 void decode_enum(const std::string& name, Enum& value) {
   if constexpr (std::is_same_v<Enum, Cause>) {
@@ -101,7 +123,9 @@ void decode_enum(const std::string& name, Enum& value) {
   } else if constexpr (std::is_same_v<Enum, Phase>) {
     value = parse_phase(name).value_or(value);
   } else if constexpr (std::is_same_v<Enum, Role>) {
-    value = parse_role(name).value_or(value);
+    value = parse_role(name).value_or(static_cast<Role>(-1));  // NOLINT(*EnumCastOutOfRange)
+  } else if constexpr (std::is_same_v<Enum, FailureKind>) {
+    value = parse_failure_kind(name).value_or(value);
   } else if constexpr (std::is_same_v<Enum, Action>) {
     for (const Action action : {Action::restart, Action::give_up, Action::requeue}) {
       if (to_string(action) == name) value = action;
@@ -132,10 +156,12 @@ template <typename T>
 Json encode(const T& value) {
   if constexpr (std::is_same_v<T, std::filesystem::path>) {
     return encode_path(value.native());
-  } else if constexpr (std::is_arithmetic_v<T> || std::is_convertible_v<T, std::string>) {
-    return value;
-  } else if constexpr (std::is_enum_v<T>) {
+  } else if constexpr (NamedEnum<T>) {
     return to_string(value);
+  } else if constexpr (std::is_scalar_v<T> || std::is_convertible_v<T, std::string>) {
+    return value;
+  } else if constexpr (is_a<T, std::variant>) {
+    return Json::array({value.index(), std::visit([](const auto& held) { return encode(held); }, value)});
   } else if constexpr (is_a<T, std::chrono::duration>) {
     return std::chrono::duration<double>(value).count();
   } else if constexpr (is_a<T, std::optional>) {
@@ -146,7 +172,7 @@ Json encode(const T& value) {
     return array;
   } else if constexpr (is_a<T, std::map>) {
     Json object = Json::object();
-    for (const auto& [key, element] : value) object[key] = encode(element);
+    for (const auto& [key, element] : value) object[fmt::to_string(key)] = encode(element);
     return object;
   } else {
     Json object = Json::object();
@@ -159,15 +185,20 @@ Json encode(const T& value) {
 /// Throws Json::exception where a value has the wrong type.
 template <typename T>
 void decode(const Json& source, T& value) {
-  if constexpr (std::is_arithmetic_v<T>) {
+  if constexpr (NamedEnum<T>) {
+    decode_enum(source.get<std::string>(), value);
+  } else if constexpr (std::is_scalar_v<T>) {
     // Converting a real number that is out of an integer's range is undefined.
     if (std::is_floating_point_v<T> || !source.is_number_float()) value = source.get<T>();
   } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
     value = decode_path(source);
   } else if constexpr (std::is_convertible_v<T, std::string>) {
     value = source.get<std::string>();
-  } else if constexpr (std::is_enum_v<T>) {
-    decode_enum(source.get<std::string>(), value);
+  } else if constexpr (is_a<T, std::variant>) {
+    const auto index = source.at(0).get<std::size_t>();
+    if (index >= std::variant_size_v<T>) throw Json::out_of_range::create(401, "unknown alternative", &source);
+    boost::mp11::mp_with_index<std::variant_size_v<T>>(
+        index, [&](auto chosen) { decode(source.at(1), value.template emplace<chosen>()); });
   } else if constexpr (is_a<T, std::chrono::duration>) {
     value = std::chrono::duration_cast<T>(std::chrono::duration<double>(std::clamp(source.get<double>(), 0.0, 1e9)));
   } else if constexpr (is_a<T, std::optional>) {
@@ -176,9 +207,16 @@ void decode(const Json& source, T& value) {
     decode(source, held);
     value = std::move(held);
   } else if constexpr (is_a<T, std::vector>) {
+    value.clear();
     for (const Json& element : source) decode(element, value.emplace_back());
   } else if constexpr (is_a<T, std::map>) {
-    for (const auto& item : source.items()) decode(item.value(), value[item.key()]);
+    for (const auto& item : source.items()) {
+      if constexpr (std::is_integral_v<typename T::key_type>) {
+        decode(item.value(), value[parse_integer(item.key()).value_or(0)]);
+      } else {
+        decode(item.value(), value[item.key()]);
+      }
+    }
   } else {
     const auto read = [&](const char* name, auto& member) {
       if (const auto found = source.find(name); found != source.end()) decode(*found, member);
@@ -220,23 +258,6 @@ inline std::string dump(const Json& value) { return value.dump(-1, ' ', false, J
 /// Throws Json::exception. What is nested deeper than any of our structs is dropped, so that nothing recurses on it.
 inline Json parse(std::string_view text) {
   return Json::parse(text, [](int depth, Json::parse_event_t, Json&) { return depth < 16; });
-}
-
-constexpr const char* message_tag = "message";
-
-template <typename Variant>
-std::string encode_message(const Variant& message) {
-  return dump(encode_tagged(message_tag, message));
-}
-
-/// Returns nothing for a message that is malformed or unknown.
-template <typename Variant>
-std::optional<Variant> decode_message(std::string_view text) {
-  try {
-    return decode_tagged<Variant>(message_tag, parse(text));
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  }
 }
 
 }  // namespace supervise::supervisor::json

@@ -13,17 +13,18 @@ using namespace std::chrono_literals;
 // The first rank to exit may only have lost a peer, which is still printing the real error.
 constexpr Duration time_for_root_cause = 300ms;
 constexpr Duration time_for_stacks = 2s;
-// The dead rank's share of a snapshot is in: the others' shares are worth a short wait.
-constexpr Duration time_for_shares = 3s;
+// If the dead rank has delivered its part of a snapshot, the other ranks' parts are worth a short wait.
+constexpr Duration time_for_peers = 3s;
 // Such as a `tee` that is still writing the last lines.
 constexpr Duration time_for_stragglers = 1s;
 // After a Worker has gone, the exit code and the report of what launched it are worth waiting for.
 constexpr Duration time_for_launcher = 30s;
 // A wrapped trainer that has been silent for longer may simply not print each step.
-constexpr Duration silence_of_one_step = 20s;
-constexpr int most_ranks = 4096;
+constexpr Duration max_silence_of_a_step = 20s;
+constexpr int max_ranks = 4096;
 
-bool is_own_death(policies::Ending ending) {
+/// SIGABRT and SIGPIPE often only follow from another rank's death.
+bool is_root_cause(policies::Ending ending) {
   return ending.signal != 0 && ending.signal != SIGABRT && ending.signal != SIGPIPE;
 }
 
@@ -37,268 +38,227 @@ void collapse_after(policies::Elapsed time, std::vector<policies::MemorySample>&
 
 }  // namespace
 
-Attempt::Attempt(Run& run, Committer& committer, WriterQueue& writer, LaunchRequest request)
+Attempt::Attempt(Run& run, Committer& committer, Membership members, LaunchRequest request)
     : run_(run),
       committer_(committer),
-      writer_(writer),
       request_(std::move(request)),
-      processes_(run.node_map.seats(request_.ranks).front().world),
-      start_(run.now()),
-      hang_watch_(run.options.hang_timeout, start_) {}
-
-policies::Elapsed Attempt::elapsed() const {
-  return std::chrono::duration_cast<policies::Elapsed>(run_.now() - start_);
+      start_(run.now),
+      pool_(std::move(members)),
+      hang_watch_(run.options.hang_timeout, start_),
+      wrapped_(run) {
+  wrapped_.on_vitals(pool_.vitals());
 }
 
+policies::Elapsed Attempt::elapsed() const { return std::chrono::duration_cast<policies::Elapsed>(run_.now - start_); }
+
 bool Attempt::finished() const {
-  if (!linked() || !workers_->snapshots().finished()) return false;
+  if (!mode().finished()) return false;
   // A program that a stop has ended after one stage may have had more to train.
   const auto ended_well = std::ranges::count_if(endings_, [](const auto& entry) { return entry.second.first.ok(); });
-  return !(workers_->has_stages() && stop_deadline_ && state_ == State::ending && ended_well < processes_);
+  return !(mode().has_stages() && stop_deadline_ && state_ == State::ending && ended_well < members().world_size());
 }
 
 bool Attempt::has_worker_under(int rank) const {
-  return linked() && workers_->any_at_work() && (!request_.ranks || workers_->is_present(rank));
+  return mode().is_at_work(own_ranks() ? std::nullopt : std::optional(rank));
 }
 
 bool Attempt::is_done_on(int node) const {
-  const Seat seat = run_.node_map.seats(request_.ranks).at(static_cast<std::size_t>(node));
-  for (int rank = seat.first; rank < seat.first + seat.processes; ++rank) {
+  const NodeAssignment& assignment = members().assignment(node);
+  for (int rank = assignment.first_rank; rank < assignment.first_rank + assignment.processes; ++rank) {
     if (!endings_.contains(rank) || !endings_.at(rank).first.ok()) return false;
   }
   return true;
 }
 
-void Attempt::on_rank_exit(int rank, policies::Ending ending) {
+void Attempt::on(int node, const report::Exited& exited) {
+  const auto [rank, ending] = exited;
   exited_.insert(rank);
   const bool our_doing = stacks_dumped_ || (state_ == State::ending && ending.signal == SIGKILL);
   if (!our_doing) endings_.try_emplace(rank, ending, elapsed());
-  if (state_ != State::running) return check_progress();
-  const bool unsaved = linked() && workers_->unsaved();
-  if (stop_deadline_) {
+  if (!ending.ok() && state_ != State::ending) pool_.on_failed_rank(node, ending);
+
+  if (state_ == State::stopping) {
     // Each rank leaves in its own time. But without this one, the others could never save.
-    if (unsaved && !has_worker_under(rank)) fail_after({});
-  } else if (!ending.ok()) {
-    fail_after(is_own_death(ending) ? 0ms : time_for_root_cause);
-  } else if (unsaved && !workers_->restorer().waits_for(rank)) {
-    fail_silently(rank, time_for_root_cause);
+    if (mode().unsaved() && !has_worker_under(rank)) fail_after({});
+  } else if (state_ == State::running && !ending.ok()) {
+    fail_after(is_root_cause(ending) ? 0ms : time_for_root_cause);
+  } else if (state_ == State::running && mode().unsaved() && !mode().awaits_restore_of(rank)) {
+    fail_unsaved(rank, time_for_root_cause);
   }
-  check_progress();
 }
 
-ToRank Attempt::on_hello(const from_rank::Hello& hello) {
-  if (!linked()) {
-    workers_.emplace(run_, committer_, writer_, request_.ranks ? processes_ : std::clamp(hello.ranks, 1, most_ranks),
-                     Workers::Listener{[this](const Error& error) { on_error(error); },
-                                       [this](policies::Finding finding) { on_finding(std::move(finding)); }});
-    if (state_ == State::ending) workers_->snapshots().close();
+void Attempt::on(int node, const report::Hello& hello) {
+  if (!linked_) {
+    linked_.emplace(run_, committer_, own_ranks() ? std::clamp(hello.hello.ranks, 1, max_ranks) : members().world_size());
+    if (state_ == State::ending) linked_->close();
   }
-  try {
-    workers_->join(hello);
-  } catch (const Error& error) {
-    on_error(error);
-    return to_rank::Refused{error.what(), error.hint()};
-  }
-  return workers_->welcome(request_.run_dir);
+  run_.send(node, order::Answer{hello.connection, linked_->admit(node, hello.hello)});
 }
 
-void Attempt::on_message(int rank, const FromRank& message, const Files& files) {
-  workers_->on_message(rank, message, files);
-  check_progress();
+void Attempt::on(int /*node*/, const report::Said& said) { linked_->on_message(said); }
+
+void Attempt::on(int /*node*/, const report::Left& left) { linked_->on_left(left.rank); }
+
+void Attempt::on_commit_ended(const Committer::Outcome& outcome) {
+  if (linked_) linked_->on_commit_ended(outcome);
 }
 
-void Attempt::on_worker_left(int rank) {
-  workers_->on_left(rank);
-  check_progress();
+void Attempt::on(int node, const report::Sampled& sampled) {
+  if (pool_.on_sample(node, sampled.sample)) hang_watch_.on_sample(pool_.sample(), run_.now);
+  if (linked_) linked_->snapshots().on_sample(node, sampled.sample);
 }
 
-void Attempt::on_tick(const Vitals& vitals) {
-  const auto step = [](const auto& entry) { return entry.second.heartbeat.step; };
-  const bool stepped = !std::ranges::equal(vitals.pulses, vitals_.pulses, {}, step, step);
-  if (stepped) last_step_ = elapsed();
-  if (!linked() && state_ == State::running && vitals.output != vitals_.output) last_step_ = elapsed();
-  vitals_ = vitals;
-  if (linked()) workers_->on_vitals(vitals);
-  if (state_ == State::running && !stop_deadline_) {
-    // Ranks may be waiting for the writer, which has its own deadline.
+void Attempt::on(int /*node*/, const report::MemoryShort& report) {
+  if (report.relief == Relief::kill_pool) return raise(policies::Finding{.cause = Cause::host_memory});
+  if (linked_ && (state_ == State::running || report.relief == Relief::release_slots)) linked_->on_memory_short(report);
+}
+
+void Attempt::on(int node, const report::Heartbeat& heartbeat) {
+  pool_.on_vitals(node, heartbeat.vitals);
+  // The head node sets the pace, or the work would grow with the square of the nodes.
+  if (node == head_node) on_tick();
+}
+
+void Attempt::on_tick() {
+  const Vitals& vitals = pool_.vitals();
+  // What a wrapped trainer prints as it dies is no progress.
+  const bool progressed = mode().on_vitals(vitals) && (linked_ || is_alive());
+  if (progressed) last_progress_ = elapsed();
+  if (state_ == State::running) {
+    // Ranks may be waiting for the writers, which have their own deadline.
     const auto waits = [](const auto& entry) { return entry.second.heartbeat.phase != Phase::train; };
-    if (!writer_.idle() && std::ranges::any_of(vitals.pulses, waits)) hang_watch_.excuse(run_.now());
+    if (!committer_.idle() && std::ranges::any_of(vitals.pulses, waits)) hang_watch_.excuse(run_.now);
     // What follows finish(), such as an upload, has no heartbeat.
     const Vitals watched = finished() ? Vitals{.output = vitals.output, .at_prompt = vitals.at_prompt} : vitals;
-    if (auto hang = hang_watch_.on_tick(watched, run_.now())) on_finding(std::move(*hang));
+    if (auto hang = hang_watch_.on_tick(watched, run_.now)) raise(std::move(*hang));
   }
   // The last steps may show only in the tick that follows the ranks' exit.
-  if (state_ == State::running || (stepped && !failed_)) publish();
-  check_progress();
-}
-
-void Attempt::on_sample(const PoolSample& sample) {
-  sample_ = sample;
-  hang_watch_.on_sample(sample, run_.now());
-  if (!linked()) return;
-  workers_->snapshots().on_sample(sample);
-  check_growth();
-}
-
-void Attempt::check_growth() {
-  if (state_ != State::running || stop_deadline_ || vitals_.pulses.empty() || !workers_->unsaved()) return;
-  const policies::Heartbeat& first = vitals_.pulses.begin()->second.heartbeat;
-  if (first.phase != Phase::train) return;
-  const GrowthWatch::Outlook outlook = growth_watch_.on_sample(sample_, mapped_slot_bytes(), first.step, run_.now());
-  if (outlook == GrowthWatch::Outlook::calm) return;
-  workers_->snapshots().hurry();
-  // Without the guard, only --memory-limit may end the pool: the limits of the kernel are left to the kernel.
-  const auto& own_limit = run_.options.memory_limit;
-  const bool may_end = run_.options.memory_guard ||
-                       (own_limit && sample_.headroom == static_cast<std::int64_t>(*own_limit - sample_.memory));
-  if (outlook == GrowthWatch::Outlook::last_chance && may_end && !last_step_to_fit_) last_step_to_fit_ = first.step + 1;
+  if (is_alive() || (progressed && !failed_)) publish();
 }
 
 void Attempt::publish() {
   // More often at first, so that a short attempt leaves a record too.
-  if (!all_exited() && run_.now() - last_published_ < std::clamp<Duration>(elapsed() / 20, 90ms, 500ms)) return;
-  last_published_ = run_.now();
+  if (!all_exited() && run_.now - last_published_ < std::clamp<Duration>(elapsed() / 20, 90ms, 500ms)) return;
+  last_published_ = run_.now;
   Live live{.attempt = request_.attempt,
             .elapsed = elapsed(),
-            .memory = sample_.memory,
-            .memory_limit = sample_.limit,
-            .slots = mapped_slot_bytes(),
-            .rank_memory = sample_.by_rank};
-  if (const SlotTable::Entry* staged = committer_.slots.newest()) live.staged_step = staged->staged.info.step;
-  if (!vitals_.pulses.empty()) {
-    const RankPulse& pulse = vitals_.pulses.begin()->second;
-    const policies::Heartbeat& first = pulse.heartbeat;
-    live.loss = pulse.loss;
-    live.total_steps = pulse.total_steps;
-    live.phase = first.phase;
-    live.epoch = first.epoch;
-    if (const auto begun = workers_->restorer().begun()) live.step = std::max(first.step, *begun);
-  }
-  run_.commands.publish(live);
+            .memory = pool_.sample().memory,
+            .memory_limit = pool_.sample().limit,
+            .slots = linked_ ? linked_->snapshots().mapped_bytes(pool_.tightest_node()) : 0,
+            .rank_memory = pool_.sample().by_rank};
+  if (const Staged* staged = committer_.table.newest()) live.staged_step = staged->info.step;
+  mode().describe(live);
+  run_.send(head_node, order::Publish{std::move(live)});
 }
 
-void Attempt::on_commit_ended(const checkpoint::SnapshotInfo& info, const std::optional<Problem>& problem) {
-  if (linked()) workers_->on_commit_ended(info, problem);
-}
-
-void Attempt::on_finding(policies::Finding finding) {
-  if (state_ != State::running) return;
-  stacks_dumped_ = finding.cause == Cause::hang;
-  finding_ = std::move(finding);
-  fail_after(time_for_stacks);
-  stacks_dumped_ ? run_.pool.dump_stacks() : end();
-}
-
-void Attempt::on_error(const Error& error) {
-  if (state_ != State::running) return;
-  error_ = error;
-  end();
-}
-
-void Attempt::on_node_lost() {
-  if (state_ == State::ending) return;
+void Attempt::on_node_lost(int node) {
+  const bool was_needed = !is_done_on(node);
+  pool_.on_node_lost(node);
+  if (!was_needed || state_ == State::ending) return;
   failed_ = true;
   // No snapshot can be completed now. But a wrapped trainer may be able to save by itself.
-  if (linked()) return end();
-  if (!stop_deadline_) run_.pool.signal_pool(SIGTERM);
-  end_after(stop_deadline_ ? *stop_deadline_ - run_.now() : run_.options.stop_timeout);
+  const Duration grace = mode().time_to_save_alone(stop_deadline_ ? *stop_deadline_ - run_.now : run_.options.stop_timeout);
+  if (!stop_deadline_ && grace > Duration{}) mode().stop(SIGTERM);
+  end(grace);
 }
 
-void Attempt::stop(int signal) {
-  if (stop_deadline_ || state_ != State::running) return;
-  stop_deadline_ = run_.now() + run_.options.stop_timeout;
-  linked() && !finished() ? workers_->snapshots().stop() : run_.pool.signal_pool(signal);
-  check_progress();
+bool Attempt::stop(int signal) {
+  if (state_ != State::running) return false;
+  state_ = State::stopping;
+  stop_deadline_ = run_.now + run_.options.stop_timeout;
+  mode().stop(signal);
+  return true;
+}
+
+void Attempt::raise(Alarm alarm) {
+  if (!is_alive()) return;
+  if (auto* error = std::get_if<Error>(&alarm)) {
+    error_ = std::move(*error);
+    return kill();
+  }
+  finding_ = std::get<policies::Finding>(std::move(alarm));
+  stacks_dumped_ = finding_->cause == Cause::hang;
+  fail_after(time_for_stacks);
+  stacks_dumped_ ? run_.broadcast(order::DumpStacks{}) : kill();
 }
 
 void Attempt::fail_after(Duration wait) {
   failed_ = true;
   state_ = State::settling;
-  settled_ = run_.now() + wait;
+  settled_ = run_.now + wait;
 }
 
-void Attempt::fail_silently(int rank, Duration wait) {
+void Attempt::fail_unsaved(int rank, Duration wait) {
   // As in `train | tee log`, whose exit code is that of `tee`. Diagnosis must not take this rank for a bystander.
-  failed_silently_ = true;
-  endings_[request_.ranks ? rank : 0] = {{.code = 1}, elapsed()};
+  left_unsaved_ = own_ranks() ? 0 : rank;
+  endings_[*left_unsaved_] = {{.code = 1}, elapsed()};
   fail_after(wait);
 }
 
-void Attempt::end() { end_after({}); }
-
-void Attempt::end_after(Duration grace) {
+void Attempt::end(Duration grace) {
   state_ = State::ending;
-  if (linked()) workers_->snapshots().close();
-  request_.linked = linked();
-  run_.pool.end_pool(grace, request_);
+  mode().close();
+  request_.linked = linked_.has_value();
+  for (const Member& member : members().members())
+    run_.send(member.node, order::End{grace, member.node == head_node ? std::optional(request_) : std::nullopt});
 }
 
-void Attempt::check_progress() {
-  if (state_ == State::settling) {
-    const auto delivered = [this](int rank) { return linked() && workers_->snapshots().waits_for_peers_of(rank); };
-    const Duration extra = std::ranges::any_of(exited_, delivered) ? time_for_shares : Duration{};
-    if (all_exited() || run_.now() >= settled_ + extra) end();
-  } else if (state_ == State::running && stop_deadline_) {
-    check_stop();
-  } else if (state_ == State::running && all_exited()) {
+void Attempt::advance() {
+  if (auto alarm = linked_ ? linked_->advance() : std::nullopt) raise(std::move(*alarm));
+  if (state_ == State::running) advance_running();
+  if (state_ == State::stopping) advance_stopping();
+  if (state_ == State::settling) advance_settling();
+}
+
+void Attempt::advance_running() {
+  if (all_exited()) {
     publish();
-    end_after(time_for_stragglers);
-  } else if (state_ == State::running && linked()) {
-    check_workers();
-  }
-}
-
-void Attempt::check_stop() {
-  const Duration left = *stop_deadline_ - run_.now();
-  if (left <= Duration{}) {
-    run_.commands.say(Tone::warning, "the trainer did not stop within --stop-timeout, and is being killed");
-    end();
-  } else if (linked() && workers_->have_nothing_to_save(vitals_)) {
-    end();
-  } else if (all_exited() && !(linked() && workers_->any_at_work())) {
-    // A shell that was told to stop leaves its trainer behind, which should have the same time to save.
-    end_after(linked() ? time_for_stragglers : left);
-  }
-}
-
-void Attempt::check_workers() {
-  if (last_step_to_fit_ && workers_->unsaved() && workers_->snapshots().last_staged_step() >= last_step_to_fit_) {
-    return on_finding({.cause = Cause::host_memory,
-                       .evidence = "memory was climbing to its limit, so the pool was saved and ended in time"});
+    return end(time_for_stragglers);
   }
   for (const int rank : exited_) {
-    if (!workers_->restorer().waits_for(rank)) continue;
-    return on_error(Error(fmt::format("rank {} exited while the others wait for it in restore()", rank),
-                          "every rank must create a Worker and call restore()"));
+    if (!mode().awaits_restore_of(rank)) continue;
+    return raise(Error(fmt::format("rank {} exited while the others wait for it in restore()", rank),
+                       "every rank must create a Worker and call restore()"));
   }
-  const auto& loss = workers_->first_loss();
-  if (loss && run_.now() - loss->time > time_for_launcher && !vitals_.at_prompt && !sample_.debugged)
-    fail_silently(loss->rank, {});
+  const auto departure = linked_ ? linked_->first_departure() : std::nullopt;
+  const bool debugged = pool_.vitals().at_prompt || pool_.sample().debugged;
+  if (departure && run_.now - departure->time > time_for_launcher && !debugged) fail_unsaved(departure->rank, {});
 }
 
-void Attempt::complete(policies::Evidence& evidence) {
-  evidence.own_ranks = !request_.ranks;
+void Attempt::advance_stopping() {
+  const Duration left = *stop_deadline_ - run_.now;
+  if (left <= Duration{}) {
+    run_.say(Tone::warning, "the trainer did not stop within --stop-timeout, and is being killed");
+    kill();
+  } else if (mode().has_nothing_to_save()) {
+    kill();
+  } else if (all_exited() && !mode().is_at_work(std::nullopt)) {
+    // A shell that was told to stop leaves its trainer behind, which should have the same time to save.
+    end(std::max(mode().time_to_save_alone(left), std::min(left, time_for_stragglers)));
+  }
+}
+
+void Attempt::advance_settling() {
+  const bool can_complete = std::ranges::any_of(exited_, [this](int rank) { return mode().awaits_peers_of(rank); });
+  if (all_exited() || run_.now >= settled_ + (can_complete ? time_for_peers : Duration{})) kill();
+}
+
+AttemptResult Attempt::take_result() {
+  // The last heartbeats of the other nodes may have come after the head node's.
+  on_tick();
+  AttemptResult result = pool_.take_result();
+  policies::Evidence& evidence = result.evidence;
+  evidence.own_ranks = own_ranks();
   for (policies::RankEvidence& rank : evidence.ranks) {
     if (endings_.contains(rank.rank)) std::tie(rank.ending, rank.ended) = endings_.at(rank.rank);
-    if (vitals_.pulses.contains(rank.rank)) rank.heartbeat = vitals_.pulses.at(rank.rank).heartbeat;
+    rank.left_unsaved = left_unsaved_ == rank.rank;
   }
-  std::optional<policies::Finding>& finding = evidence.finding;
-  if (!finding) finding = finding_;
-  if (stacks_dumped_ && !finding->rank)
-    finding->rank = evidence.own_ranks ? hang_watch_.rank_behind() : hang_watch_.stuck_rank(evidence.ranks);
-  if (!linked()) {
-    evidence.silence = elapsed() - last_step_;
-    // Without -n, the one process that we started is no rank.
-    if (finding && evidence.own_ranks) finding->rank.reset();
-    if (evidence.silence < silence_of_one_step) collapse_after(last_step_, evidence.memory.history);
-    return;
-  }
-  collapse_after(last_step_, evidence.memory.history);
-  workers_->record_early_knobs();
-  if (const auto& unsaved = workers_->snapshots().closing_problem(); unsaved && !finding) {
-    const Cause cause = unsaved->trouble == Trouble::disk_full ? Cause::disk_full : Cause::program_error;
-    finding = {cause, std::nullopt, "the last step could not be saved: " + unsaved->text};
-  }
+  if (!evidence.finding) evidence.finding = finding_;
+  mode().complete(evidence, elapsed() - last_progress_);
+  if (stacks_dumped_ && !evidence.finding->rank)
+    evidence.finding->rank = own_ranks() ? hang_watch_.rank_behind() : hang_watch_.stuck_rank(evidence.ranks);
+  if (evidence.silence < max_silence_of_a_step) collapse_after(last_progress_, evidence.memory.history);
+  return result;
 }
 
 }  // namespace supervise::supervisor

@@ -6,59 +6,58 @@ namespace supervise::supervisor {
 
 using namespace std::chrono_literals;
 
-Committer::Committer(Run& run, WriterQueue& writer, Listener listener)
-    : schedule(run.options.checkpoint_every, run.now()), run_(run), writer_(writer), listener_(std::move(listener)) {}
-
-void Committer::advance() {
-  if (committing_) return;
-  if (const SlotTable::Entry* entry = slots.begin_commit()) begin(entry->staged.info, entry->staged.slots);
+void Committer::start_next() {
+  const Staged* staged = commit_ ? nullptr : table.begin_commit();
+  if (staged == nullptr) return;
+  std::set<int> nodes;
+  for (const auto& [node, bytes] : staged->bytes_by_node) nodes.insert(node);
+  begin(staged->info, std::move(nodes));
 }
 
-std::vector<Staged> Committer::restorable() const {
-  std::vector<Staged> staged = slots.newest_first();
+std::vector<const Staged*> Committer::restorable() const {
+  std::vector<const Staged*> staged = table.newest_first();
   const auto on_disk = run_.history.newest ? std::optional(run_.history.newest->id) : std::nullopt;
-  std::erase_if(staged, [&](const Staged& one) { return one.info.id < std::max(on_disk, committing_); });
+  std::erase_if(staged, [&](const Staged* one) { return one->info.id < std::max(on_disk, committing()); });
   return staged;
 }
 
-void Committer::begin(const checkpoint::SnapshotInfo& info, const Files& files) {
+void Committer::begin(const checkpoint::SnapshotInfo& info, std::set<int> nodes_with_slots) {
   const checkpoint::Retention keep = run_.history.retention(run_.options.keep);
-  const Time start = run_.now();
-  committing_ = info.id;
-  schedule.on_commit_begun(start);
-  writer_.push(
-      job::Commit{
-          info, keep.last, keep.every, {keep.steps.begin(), keep.steps.end()}, {}, {keep.ids.begin(), keep.ids.end()}},
-      files, [=, this](const from_writer::Done& done) { end(info, done, run_.now() - start); });
+  schedule.on_commit_begun(run_.now);
+  const job::Commit job{.snapshot = info,
+                        .keep_last = keep.last,
+                        .keep_every = keep.every,
+                        .keep_steps = {keep.steps.begin(), keep.steps.end()},
+                        .keep_ids = {keep.ids.begin(), keep.ids.end()}};
+  commit_ = {info, run_.now, writers.push(job, std::move(nodes_with_slots))};
 }
 
-void Committer::end(const checkpoint::SnapshotInfo& info, const from_writer::Done& done, Duration took) {
-  committing_.reset();
-  slots.end_commit(info.id, !done.problem);
+std::optional<Committer::Outcome> Committer::collect() {
+  if (!commit_ || !*commit_->result) return std::nullopt;
+  const Commit commit = *std::exchange(commit_, std::nullopt);
+  const from_writer::Done& done = **commit.result;
+  table.end_commit(commit.info.id, !done.problem);
   if (!done.problem) {
+    const Duration took = run_.now - commit.start;
     schedule.on_committed(took);
-    if (!run_.history.newest || run_.history.newest->id != done.committed.id) {
+    if (!run_.history.newest || run_.history.newest->id != done.committed.id)
       run_.record(event::Committed{done.committed, done.raw_bytes, done.stored_bytes, took});
-    }
-    if (std::exchange(last_warning_, std::nullopt)) {
-      run_.commands.say(Tone::note, fmt::format("saving works again: step {} is on disk", info.step));
-    }
+    if (std::exchange(last_warning_, std::nullopt))
+      run_.say(Tone::note, fmt::format("saving works again: step {} is on disk", commit.info.step));
   } else if (done.problem->trouble != Trouble::not_finite && done.problem->trouble != Trouble::ranks_disagree) {
-    warn_unsaved(info.step, *done.problem);
+    warn_unsaved(commit.info.step, *done.problem);
   }
-  listener_(info, done.problem);
-  advance();
+  return Outcome{commit.info, done.problem};
 }
 
 void Committer::warn_unsaved(std::int64_t step, const Problem& problem) {
-  if (last_warning_ && run_.now() - *last_warning_ < 1min) return;
-  last_warning_ = run_.now();
+  if (last_warning_ && run_.now - *last_warning_ < 1min) return;
+  last_warning_ = run_.now;
   const auto& newest = run_.history.newest;
-  run_.commands.say(
-      Tone::warning,
-      fmt::format("step {} was NOT SAVED{}: {}\n  {}; saving is tried again as training goes on", step,
-                  problem.trouble == Trouble::disk_full ? ", the disk is full" : "", problem.text,
-                  newest ? fmt::format("the last step on disk is {}", newest->step) : "no step is on disk"));
+  run_.say(Tone::warning,
+           fmt::format("step {} was NOT SAVED{}: {}\n  {}; saving is tried again as training goes on", step,
+                       problem.trouble == Trouble::disk_full ? ", the disk is full" : "", problem.text,
+                       newest ? fmt::format("the last step on disk is {}", newest->step) : "no step is on disk"));
 }
 
 }  // namespace supervise::supervisor

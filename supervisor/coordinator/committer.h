@@ -1,48 +1,57 @@
 #pragma once
 
-#include <functional>
 #include <optional>
+#include <vector>
 
-#include "supervisor/coordinator/commands.h"
+#include "supervisor/coordinator/run.h"
 #include "supervisor/coordinator/schedule.h"
-#include "supervisor/coordinator/slot_table.h"
-#include "supervisor/coordinator/writer_queue.h"
+#include "supervisor/coordinator/snapshot_table.h"
+#include "supervisor/coordinator/writers.h"
 
 namespace supervise::supervisor {
 
-/// Takes staged snapshots to the disk, one at a time. It lasts across attempts, since a commit may.
+/// Takes staged snapshots to the disk, one at a time, and journals each checkpoint. It lasts across attempts, since a
+/// commit goes on while the pool restarts.
 class Committer {
  public:
-  using Listener = std::function<void(const checkpoint::SnapshotInfo&, const std::optional<Problem>&)>;
+  struct Outcome {
+    checkpoint::SnapshotInfo info;
+    std::optional<Problem> problem;
+  };
 
-  /// `listener` hears how each commit ended.
-  Committer(Run& run, WriterQueue& writer, Listener listener);
+  explicit Committer(Run& run) : writers(run), schedule(run.options.checkpoint_every, run.now), run_(run) {}
 
-  /// Starts on the newest queued slot, unless a commit is under way.
-  void advance();
-  /// For a snapshot whose shares the ranks have written themselves. The writer must be idle().
-  void commit_shares(const checkpoint::SnapshotInfo& info) { begin(info, {}); }
-  /// Clears away the shares of a snapshot that was not completed.
-  void discard_shares() { writer_.push(job::Discard{}); }
+  /// Starts on the newest queued snapshot, unless a commit is under way.
+  void start_next();
+  /// For a snapshot that the ranks have written to disk themselves. No commit may be under way.
+  void commit_written(const checkpoint::SnapshotInfo& info) { begin(info, {}); }
+  /// If the commit under way has ended, journals it and returns how it went.
+  std::optional<Outcome> collect();
   /// Warns that a step could not be saved: at once, and then now and again until one is.
   void warn_unsaved(std::int64_t step, const Problem& problem);
 
-  [[nodiscard]] bool committing() const { return committing_.has_value(); }
-  [[nodiscard]] bool idle() const { return writer_.idle(); }
-  /// The snapshots in slots that are no older than what is on disk or on its way there, newest first.
-  [[nodiscard]] std::vector<Staged> restorable() const;
+  [[nodiscard]] std::optional<checkpoint::SnapshotId> committing() const {
+    return commit_ ? std::optional(commit_->info.id) : std::nullopt;
+  }
+  [[nodiscard]] bool idle() const { return writers.idle() && !commit_; }
+  /// The snapshots in memory that are no older than what is on disk or on its way there, newest first.
+  [[nodiscard]] std::vector<const Staged*> restorable() const;
 
-  SlotTable slots;
+  Writers writers;
+  SnapshotTable table;
   Schedule schedule;
 
  private:
-  void begin(const checkpoint::SnapshotInfo& info, const Files& files);
-  void end(const checkpoint::SnapshotInfo& info, const from_writer::Done& done, Duration took);
+  struct Commit {
+    checkpoint::SnapshotInfo info;
+    Time start;
+    Writers::Result result;
+  };
+
+  void begin(const checkpoint::SnapshotInfo& info, std::set<int> nodes_with_slots);
 
   Run& run_;
-  WriterQueue& writer_;
-  Listener listener_;
-  std::optional<checkpoint::SnapshotId> committing_;
+  std::optional<Commit> commit_;
   std::optional<Time> last_warning_;
 };
 

@@ -8,23 +8,9 @@
 
 #include "policies/diagnosis/evidence.h"
 #include "supervisor/base/system.h"
-#include "supervisor/agent/probes/pool_sample.h"
+#include "supervisor/protocol/measurements.h"
 
 namespace supervise::supervisor {
-
-struct RankPulse {
-  policies::Heartbeat heartbeat;
-  std::uint64_t beats = 0;
-  std::optional<double> loss;
-  std::optional<std::int64_t> total_steps;
-};
-
-/// The signs of life of a pool, as the host reads them for each tick.
-struct Vitals {
-  std::map<int, RankPulse> pulses;    ///< Of the ranks that link a Worker.
-  std::vector<std::uint64_t> output;  ///< Bytes so far, for each process that we started.
-  bool at_prompt = false;             ///< The output ends in a debugger's prompt.
-};
 
 /// Decides when one attempt has hung. A Worker is watched by its heartbeats; a wrapped program by its output, and only
 /// if the user gave a timeout. A pool that is starting up and working, or is under a debugger, is left alone.

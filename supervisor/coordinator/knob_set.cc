@@ -82,7 +82,7 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
   knobs.push_back({.name = open_files_name,
                    .role = Role::open_files,
                    .value = sources_.open_files,
-                   .first = sources_.most_open_files});
+                   .first = sources_.max_open_files});
   return knobs;
 }
 
@@ -156,7 +156,7 @@ std::optional<std::int64_t> KnobSet::planned_ranks(const History& history) const
   return std::llround(std::clamp(planned, std::min(ranks_now, ranks_before), std::max(ranks_now, ranks_before)));
 }
 
-int KnobSet::most_slots(const History& history) {
+int KnobSet::max_slots(const History& history) {
   return static_cast<int>(
       std::clamp<std::int64_t>(adapted_value(history, slots_name).value_or(all_slots), 0, all_slots));
 }

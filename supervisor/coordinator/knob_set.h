@@ -17,7 +17,7 @@ class KnobSet {
     std::optional<int> ranks;
     bool allows_fewer_ranks = true;
     std::int64_t open_files = 0;
-    std::int64_t most_open_files = 0;
+    std::int64_t max_open_files = 0;
   };
 
   explicit KnobSet(Sources sources) : sources_(std::move(sources)) {}
@@ -36,7 +36,7 @@ class KnobSet {
   [[nodiscard]] std::optional<std::string> describe_move(const History& history) const;
   /// If it is not the number of ranks on all nodes: how many the batch settings of the launched command are meant for.
   [[nodiscard]] std::optional<std::int64_t> planned_ranks(const History& history) const;
-  [[nodiscard]] static int most_slots(const History& history);
+  [[nodiscard]] static int max_slots(const History& history);
   [[nodiscard]] static std::optional<std::int64_t> open_files(const History& history);
 
  private:

@@ -60,10 +60,6 @@ std::string describe(const Diagnosis& diagnosis) {
   return with_details(line + ": " + diagnosis.summary, evidence);
 }
 
-std::string describe(const Error& error) {
-  return with_details(error.what(), {error.hint().empty() ? "" : "hint: " + error.hint()});
-}
-
 std::string describe_resume(const History& history, const PastFailure& failure, std::optional<std::int64_t> step,
                             bool from_memory) {
   if (!step) return "from the start (no step had been saved yet)";

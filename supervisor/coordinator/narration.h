@@ -1,4 +1,4 @@
-// What the run loop tells the user.
+// What the coordinator tells the user.
 #pragma once
 
 #include <cstdint>
@@ -6,16 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "supervise/error.h"
+#include "supervisor/base/errors.h"
 #include "supervisor/run_dir/history.h"
 
 namespace supervise::supervisor {
 
 /// Who failed, when and why, with the evidence below.
 std::string describe(const Diagnosis& diagnosis);
-/// The message, with its hint below.
-std::string describe(const Error& error);
-
 /// Where a trainer with a Worker will resume, how faithfully, and what it lost.
 std::string describe_resume(const History& history, const PastFailure& failure, std::optional<std::int64_t> step,
                             bool from_memory);

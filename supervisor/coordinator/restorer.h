@@ -1,67 +1,74 @@
 #pragma once
 
-#include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
-#include <vector>
+#include <string>
 
-#include "supervise/error.h"
-#include "supervisor/coordinator/commands.h"
 #include "supervisor/coordinator/committer.h"
-#include "supervisor/run_dir/stages.h"
+#include "supervisor/run_dir/restore_plan.h"
 
 namespace supervise::supervisor {
 
-/// Brings all ranks of one attempt to the same restore point: the snapshot in memory, else the newest checkpoint that
-/// loads on every rank. It never starts from zero if the stage has checkpoints.
+/// Owns the rule that all ranks resume from the same snapshot, or all fall back together.
+///
+///     gathering --all call restore()--> loading --all have loaded--> abandoning --> training
+///         |                              ^   | a rank finds damage      (newer checkpoints, if any)
+///         +--nothing in memory--> listing <--+
+///
+/// It tries the snapshot in memory, and then the checkpoints from the newest down. It starts from zero only if the
+/// stage has never saved, and it never takes an I/O error for damage.
 class Restorer {
  public:
-  Restorer(Run& run, Committer& committer, WriterQueue& writer, int ranks, StageChoice choice,
-           std::function<void(const Error&)> fail);
+  Restorer(WorkerGroup& workers, Committer& committer, StageChoice stage)
+      : workers_(workers), run_(workers.run), committer_(committer), stage_(std::move(stage)) {}
 
   void on_ready(int rank);
   void on_loaded(int rank, const from_rank::Loaded& loaded);
-  void on_tick();
+  /// Goes on if what it was waiting for has happened.
+  void advance();
 
   /// The step that the ranks began from, once they have.
-  [[nodiscard]] std::optional<std::int64_t> begun() const { return begun_; }
+  [[nodiscard]] std::optional<std::int64_t> begun() const {
+    return state_ == State::training ? loaded_step_ : std::nullopt;
+  }
   /// Whether other ranks wait in restore() for this one.
   [[nodiscard]] bool waits_for(int rank) const { return !ready_.empty() && !ready_.contains(rank); }
 
  private:
-  void load(checkpoint::SnapshotId id, const Files& slots);
+  enum class State { gathering, listing, loading, abandoning, training, failed };
+
+  void list_checkpoints();
+  void on_listed(const std::vector<checkpoint::SnapshotId>& listed);
+  void try_next_checkpoint();
+  void load(checkpoint::SnapshotId id, bool from_memory);
   void judge_loading();
   void fall_back(const Problem& problem);
-  void list_checkpoints();
-  void try_next_checkpoint();
-  void accept(std::int64_t step);
+  void accept();
+  void resume();
   void begin(std::int64_t step);
-  /// Runs a job, and goes on with `then` if it succeeds while this attempt lasts.
-  void ask_writer(WriterJob job, WriterQueue::Callback then);
+  void fail(const Error& error);
 
+  WorkerGroup& workers_;
   Run& run_;
   Committer& committer_;
-  WriterQueue& writer_;
-  int ranks_;
-  StageChoice choice_;
-  std::function<void(const Error&)> fail_;
-  std::shared_ptr<void> alive_ = std::make_shared<char>();
+  const StageChoice stage_;
 
+  State state_ = State::gathering;
   std::set<int> ready_;
-  std::set<int> answered_;
-  std::optional<checkpoint::SnapshotId> loading_;
+  Writers::Result job_;  ///< While listing or abandoning.
+  RestorePlan plan_;
+  std::optional<std::string> first_damage_;
+
+  // Of the snapshot that is being loaded.
+  checkpoint::SnapshotId loading_;
   bool from_memory_ = false;
+  Time loading_since_;
+  std::set<int> answered_;
   std::optional<std::int64_t> loaded_step_;  ///< Once some rank has loaded it.
   std::optional<Problem> problem_;
   std::map<int, Problem> missing_;  ///< What ranks could not find.
-  Time loading_since_;
-  std::optional<Time> retry_at_;
-  std::optional<std::string> first_damage_;
-  std::vector<checkpoint::SnapshotId> candidates_;
-  std::optional<checkpoint::SnapshotId> newest_listed_;
-  std::optional<std::int64_t> begun_;
+  std::optional<Time> retry_at_;    ///< When those ranks are asked again.
 };
 
 }  // namespace supervise::supervisor

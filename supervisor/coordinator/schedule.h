@@ -32,7 +32,7 @@ class Schedule {
 
   void on_missed();
   /// An overlapped snapshot was dropped, since its state changed too soon.
-  void on_spoiled();
+  void on_invalidated();
   void on_snapshot(Time now, const Cost& cost);
   void on_commit_begun(Time now) { last_commit_ = now; }
   void on_committed(Duration took) { commit_cost_ = took; }
@@ -44,7 +44,7 @@ class Schedule {
   Interval interval_;
   std::int64_t lead_ = 1;
   Time last_snapshot_;
-  bool makes_up_ = false;
+  bool replaces_invalid_ = false;
   int next_pause_ = 1;  ///< In snapshots that do not overlap.
   int pause_left_ = 0;
   Cost last_cost_;
@@ -53,7 +53,7 @@ class Schedule {
   Duration commit_cost_{};
 };
 
-/// How many slots of `bytes` each to hold, given the memory that is spare at the pool's peak.
-int affordable_slots(std::uint64_t bytes, std::optional<std::int64_t> spare, int most);
+/// How many slots of `bytes` each to hold, given the memory that is free at the pool's peak.
+int affordable_slots(std::uint64_t bytes, std::optional<std::int64_t> free, int max_slots);
 
 }  // namespace supervise::supervisor

@@ -2,55 +2,73 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <vector>
 
-#include "supervisor/coordinator/commands.h"
 #include "supervisor/coordinator/committer.h"
-#include "supervisor/agent/probes/pool_sample.h"
 
 namespace supervise::supervisor {
 
-/// Gets the ranks of one attempt to take the same snapshots, one at a time.
+/// Gets all ranks to take the same snapshots, one at a time, without ever making them wait for each other.
 ///
-/// A periodic snapshot, or one to stop on, is named for a future step; if a rank is past it, it is cancelled and a
-/// later one is named. One for evaluate() or finish() is of the step that the ranks ask for.
+///     idle --Take--> requested --every rank has sent Taken--> staged: it goes into the table, or to the writers
+///       ^-------Cancel---/
+///
+/// A periodic snapshot, or one to stop on, is requested for a future step, and each rank takes it when it gets there. If
+/// a rank is already past that step, the request is cancelled and a later step is named. A snapshot for evaluate() or
+/// finish() is of the step that the ranks ask for with Want.
+///
+/// Nothing is requested until the ranks have measured their state, and every node has said how much memory is free.
+/// That decides whether there are two slots, one, or none; with none, the ranks write to the disk themselves.
 class Snapshots {
  public:
-  /// Hears of what must end the attempt: weights that are not finite, or ranks that disagree.
-  using Alarm = std::function<void(const Problem&, std::optional<int> rank)>;
-
   /// `sequence` is the last that earlier stages of this attempt have used.
-  Snapshots(Run& run, Committer& committer, int ranks, int most_slots, std::int64_t sequence, Alarm alarm);
+  Snapshots(WorkerGroup& workers, Committer& committer, int max_slots, std::int64_t sequence)
+      : workers_(workers), run_(workers.run), committer_(committer), max_slots_(max_slots), sequence_(sequence) {}
 
-  void on_message(int rank, const FromRank& message, const Files& files);
+  void on_measured(int rank, std::uint64_t bytes);
+  void on_want(int rank, const from_rank::Want& want);
+  void on_taken(int rank, const from_rank::Taken& taken, bool has_slot);
+  /// The step of each rank.
   void on_steps(std::vector<std::int64_t> steps);
-  void on_sample(const PoolSample& sample);
-  void on_commit_ended(const checkpoint::SnapshotInfo& info, const std::optional<Problem>& problem);
+  void on_sample(int node, const PoolSample& sample);
+  void on_commit_ended(const Committer::Outcome& outcome);
+  /// Answers the ranks that wait, and requests the next snapshot, as far as slots and writers allow.
+  void advance();
+
   /// Takes the next snapshot at the nearest step, whatever the schedule says.
   void hurry();
   /// Saves and stops at the nearest step.
   void stop();
-  /// The attempt is ending: no new snapshot is begun, but one under way may still complete.
+  /// For the rest of the attempt, the ranks write their snapshots to the disk.
+  void give_up_slots(const std::string& why);
+  /// The attempt is ending: no new snapshot is requested, but one under way may still complete.
   void close() { closed_ = true; }
+  /// Some rank cannot copy while it trains on.
+  void forbid_overlap() { overlap_forbidden_ = true; }
   /// For ranks that have loaded the result of a finished stage, and will add nothing to it.
   void finish_without_saving() { saved_ = Purpose::last; }
 
   [[nodiscard]] std::int64_t sequence() const { return sequence_; }
   [[nodiscard]] bool closed() const { return closed_; }
+  [[nodiscard]] std::optional<checkpoint::SnapshotId> requested() const {
+    return request_ ? std::optional(request_->take.snapshot.id) : std::nullopt;
+  }
   [[nodiscard]] std::optional<std::int64_t> last_staged_step() const { return last_staged_step_; }
-  /// Whether this rank has delivered its share of a snapshot that the others have yet to finish.
-  [[nodiscard]] bool waits_for_peers_of(int rank) const;
+  /// Whether this rank has delivered its part of a snapshot that the others have yet to finish.
+  [[nodiscard]] bool waits_for_peers_of(int rank) const { return request_ && request_->delivered.contains(rank); }
   /// Whether the snapshot that finish() asked for is durable.
   [[nodiscard]] bool finished() const { return saved_ == Purpose::last; }
   /// Whether the snapshot to stop on is durable.
   [[nodiscard]] bool stopped() const { return saved_ == Purpose::stop; }
   /// Why the last or the stop snapshot could not be saved.
   [[nodiscard]] const std::optional<Problem>& closing_problem() const { return closing_problem_; }
-  [[nodiscard]] std::uint64_t mapped_bytes() const;
+  /// The memory of the slots that this node's ranks have been told to map.
+  [[nodiscard]] std::uint64_t mapped_bytes(int node) const;
+  /// The same for all nodes together.
+  [[nodiscard]] std::uint64_t mapped_bytes() const { return mapped_slots() * total_bytes_; }
 
  private:
   enum class Purpose { periodic, evaluation, stop, last };
@@ -58,57 +76,64 @@ class Snapshots {
   struct Request {
     to_rank::Take take;
     Purpose purpose;
-    std::set<int> asked;  ///< The ranks that wanted it.
-    std::map<int, Files> delivered;
-    Schedule::Cost cost;
+    std::set<int> asked = {};       ///< The ranks that wanted it.
+    std::set<int> unanswered = {};  ///< The ranks that were told to take it, and may be doing so.
+    std::set<int> delivered = {};
+    Schedule::Cost cost = {};
     /// A rank has taken this periodic one and gone on to evaluate, so it cannot take another of that step.
     bool relied_on = false;
-    std::set<int> late;  ///< Those that then heard of it too late. They may yet ask for it in evaluate().
+    std::set<int> late = {};  ///< Those that then heard of it too late. They may yet ask for it in evaluate().
   };
-
+  /// The snapshot that the ranks will exit on, while it is on its way to the disk.
   struct Closing {
     checkpoint::SnapshotId id;
     Purpose purpose;
   };
 
-  void on_taken(int rank, const from_rank::Taken& taken, const Files& files);
-  void on_failed(int rank, const Problem& problem);
-  void advance();
+  void choose_slot_count();
   void arrange_slots();
-  void name_next();
-  /// Returns false if the rank must go on waiting for a slot or for the writer.
+  void request_next();
+  /// Returns false if the rank must go on waiting for a slot or for the writers.
   bool answer(int rank, const from_rank::Want& want);
   /// The reply to a rank that evaluates at the step of a periodic snapshot, if that one can serve.
-  std::optional<ToRank> share_periodic(int rank, std::int64_t step);
+  std::optional<ToRank> reuse_periodic(int rank, std::int64_t step);
   bool open_request(std::int64_t step, Purpose purpose);
+  void on_failed(int rank, const Problem& problem);
   void cancel();
+  void discard_cancelled();
   void stage();
+  void raise(const Problem& problem, std::optional<int> rank);
   void refuse(const Problem& problem);
-  void give_up_slots(const std::string& why);
-  [[nodiscard]] bool measured() const { return std::cmp_equal(share_bytes_.size(), ranks_); }
-  /// On each node.
-  [[nodiscard]] std::uint64_t snapshot_bytes() const;
 
+  [[nodiscard]] std::uint64_t mapped_slots() const { return (mapped_[0] ? 1 : 0) + (mapped_[1] ? 1 : 0); }
+  [[nodiscard]] bool measured() const { return std::ssize(bytes_by_rank_) == workers_.ranks; }
+
+  WorkerGroup& workers_;
   Run& run_;
   Committer& committer_;
-  int ranks_;
-  int most_slots_;
+  const int max_slots_;
   std::int64_t sequence_;
-  Alarm alarm_;
 
   std::vector<std::int64_t> steps_;
-  std::map<int, std::uint64_t> share_bytes_;
-  std::optional<int> slot_count_;  ///< Empty until the state's size and the headroom are known.
+  std::map<int, std::uint64_t> bytes_by_rank_;
+  std::map<int, std::uint64_t> bytes_by_node_;
+  std::uint64_t total_bytes_ = 0;
+  std::map<int, int> affordable_by_node_;  ///< How many slots each node has room for.
+  std::optional<int> slot_count_;          ///< The least of those, once every node has been heard.
   std::array<bool, 2> mapped_{};
 
   std::optional<Request> request_;
+  /// Cancelled requests that had no slot. What ranks wrote for one is deleted only when none can still be writing.
+  std::vector<Request> cancelled_;
   std::map<int, from_rank::Want> waiting_;
   std::optional<std::int64_t> last_staged_step_;
   std::optional<std::int64_t> kept_step_;  ///< It must reach the disk: a rank asked, or its metric may prove the best.
   std::optional<Closing> closing_;
   std::optional<Purpose> saved_;
   std::optional<Problem> closing_problem_;
-  int spoiled_ = 0;  ///< Overlapped snapshots whose state changed too soon.
+
+  int invalidated_ = 0;  ///< Overlapped snapshots whose state changed too soon.
+  bool overlap_forbidden_ = false;
   bool hurried_ = false;
   bool stopping_ = false;
   bool closed_ = false;

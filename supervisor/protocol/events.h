@@ -1,4 +1,5 @@
-// The journal's events. docs/format.md describes them; what a release has written must stay readable.
+// The journal's events. docs/format.md describes them; what a release has written must stay readable. So
+// each lists its stored names in fields(), and renaming a member cannot change the format.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +13,8 @@
 #include "checkpoint/state/snapshot.h"
 #include "supervise/options.h"
 #include "supervise/policy.h"
+#include "supervisor/base/enum_names.h"
+#include "supervisor/protocol/membership.h"
 #include "supervisor/protocol/worker_messages.h"
 #include "supervisor/protocol/save_record.h"
 
@@ -20,8 +23,9 @@ namespace supervise::supervisor {
 constexpr int journal_version = 1;
 
 enum class RunState { running, stopped, finished, failed };
-std::string_view to_string(RunState state);
-void parse(std::string_view name, RunState& state);
+constexpr EnumNames<RunState, 4> run_state_names{{"running", "stopped", "finished", "failed"}};
+inline std::string_view to_string(RunState state) { return run_state_names.of(state); }
+inline void parse(std::string_view name, RunState& state) { run_state_names.parse(name, state); }
 
 namespace event {
 
@@ -60,6 +64,7 @@ struct Attempt {
   std::optional<ResumePoint> resume = {};
   std::vector<KeptCopy> kept = {};  ///< Every copy that the run directory holds.
   std::optional<Baseline> baseline = {};
+  std::vector<Member> members = {};  ///< The nodes that take part. Empty for a Worker with no supervisor.
 
   void fields(auto& field) {
     field("attempt", attempt);
@@ -68,6 +73,7 @@ struct Attempt {
     field("resume", resume);
     field("kept", kept);
     field("baseline", baseline);
+    field("members", members);
   }
 };
 
@@ -154,6 +160,22 @@ struct Failure {
   }
 };
 
+/// The attempt was saved and ended in order to change knobs. That is no failure.
+struct Reconfigured {
+  static constexpr const char* kind = "reconfigured";
+  std::int64_t attempt = 0;
+  std::vector<Knob> knobs;  ///< With the values that the attempt had.
+  Adapted adapted;          ///< As in Failure.
+  std::string reason;
+
+  void fields(auto& field) {
+    field("attempt", attempt);
+    field("knobs", knobs);
+    field("adapted", adapted);
+    field("reason", reason);
+  }
+};
+
 /// A stop was asked for, so a death that follows is no failure.
 struct Stopping {
   static constexpr const char* kind = "stopping";
@@ -181,7 +203,6 @@ struct Ended {
 struct Reset {
   static constexpr const char* kind = "reset";
 
-  void fields(auto& /*field*/) {}
 };
 
 /// One of several trainings that the program runs in turn, each with a Worker of its own. See run_dir/stages.h.
@@ -209,7 +230,7 @@ struct Stage {
 
 using Event =
     std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed, event::Metric,
-                 event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage, event::Saved>;
+                 event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage, event::Saved, event::Reconfigured>;
 
 /// Where a running attempt stands. It is rewritten every second, and is not durable.
 struct Live {

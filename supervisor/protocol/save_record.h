@@ -2,6 +2,7 @@
 // supervisor/agent/wrap/resume/ gathers and uses it.
 #pragma once
 
+#include <boost/describe/class.hpp>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
@@ -53,6 +54,7 @@ struct Saves {
   /// The one to resume from, if it is further on than any before it.
   std::optional<SavedCheckpoint> progress = {};
 };
+BOOST_DESCRIBE_STRUCT(Saves, (), (checkpoints, progress))
 
 /// A copy that was made before a restart from zero.
 struct KeptCopy {
@@ -106,5 +108,6 @@ struct SaveRecord {
   std::vector<std::filesystem::path> rejected;
   std::vector<KeptCopy> kept;
 };
+BOOST_DESCRIBE_STRUCT(SaveRecord, (), (attempt, baseline, open, orphaned, run_began, own, progress, rejected, kept))
 
 }  // namespace supervise::supervisor

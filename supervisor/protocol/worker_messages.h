@@ -1,8 +1,9 @@
 // What the supervisor and the ranks' Workers say to each other. docs/architecture.md has the sequences.
 // A trainer may be linked against another release than the `supervise` that runs it: fields and messages may be added,
-// and anything else needs a new protocol_version.
+// and anything else needs a new protocol_version. A member's name is its name on the wire.
 #pragma once
 
+#include <boost/describe/class.hpp>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -15,10 +16,16 @@
 #include "checkpoint/state/snapshot.h"
 #include "supervise/policy.h"
 #include "supervisor/base/system.h"
+#include "supervisor/protocol/encoding.h"
 
 namespace supervise::supervisor {
 
 constexpr int protocol_version = 1;
+
+/// A Worker lists what it can do in its Hello, and is asked for nothing else. Unknown names are passed over.
+namespace capability {
+constexpr const char* overlap = "overlap";  ///< It can copy a snapshot while it trains on.
+}  // namespace capability
 
 /// The environment variables through which a process finds its supervisor.
 constexpr const char* socket_variable = "SUPERVISE_SOCKET";
@@ -47,12 +54,8 @@ void parse(std::string_view name, Trouble& trouble);
 struct Problem {
   Trouble trouble = Trouble::other;
   std::string text;
-
-  void fields(auto& field) {
-    field("trouble", trouble);
-    field("text", text);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Problem, (), (trouble, text))
 
 /// Describes the exception that is being handled.
 Problem current_problem();
@@ -67,52 +70,36 @@ struct Hello {
   int rank = 0;
   int ranks = 1;
   std::string stage;  ///< As in WorkerOptions.
-
-  void fields(auto& field) {
-    field("version", version);
-    field("token", token);
-    field("rank", rank);
-    field("ranks", ranks);
-    field("stage", stage);
-  }
+  std::vector<std::string> capabilities = {capability::overlap};  ///< A Worker that sends no list has this one.
 };
+BOOST_DESCRIBE_STRUCT(Hello, (), (version, token, rank, ranks, stage, capabilities))
 
 /// Offers a knob, with the trainer's own value. It is sent again if its caveat or its label changes.
 struct Declare {
   static constexpr const char* kind = "declare";
   Knob knob;
-
-  void fields(auto& field) { field("knob", knob); }
 };
+BOOST_DESCRIBE_STRUCT(Declare, (), (knob))
 
 /// The rank waits in restore().
 struct Ready {
   static constexpr const char* kind = "ready";
-  void fields(auto&) {}
 };
 
 struct Loaded {
   static constexpr const char* kind = "loaded";
   std::int64_t step = 0;
   std::optional<Problem> problem;
-
-  void fields(auto& field) {
-    field("step", step);
-    field("problem", problem);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Loaded, (), (step, problem))
 
 /// The size of the rank's share: after its first step, and whenever it has outgrown the last report.
 struct Measured {
   static constexpr const char* kind = "measured";
   std::uint64_t bytes = 0;
   bool resizable = true;
-
-  void fields(auto& field) {
-    field("bytes", bytes);
-    field("resizable", resizable);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Measured, (), (bytes, resizable))
 
 /// Asks for a snapshot of the current step, and waits for Take or Skip.
 struct Want {
@@ -120,21 +107,15 @@ struct Want {
   std::int64_t step = 0;
   bool last = false;     ///< From finish(), rather than evaluate().
   bool durable = false;  ///< It must reach the disk, though it is not the last.
-
-  void fields(auto& field) {
-    field("step", step);
-    field("last", last);
-    field("durable", durable);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Want, (), (step, last, durable))
 
 /// Sent before the first byte of a slot is overwritten.
 struct Copying {
   static constexpr const char* kind = "copying";
   int slot = 0;
-
-  void fields(auto& field) { field("slot", slot); }
 };
+BOOST_DESCRIBE_STRUCT(Copying, (), (slot))
 
 /// Answers a Take. Carries the slot, if one was filled.
 struct Taken {
@@ -143,50 +124,36 @@ struct Taken {
   Duration blocked{};  ///< What it cost training: the waits, and what an overlapped copy took of the trainer's cores.
   std::optional<Problem> problem;
   double busy = 0;  ///< The share of the node's cores that its ranks have been using, from 0 to 1.
-
-  void fields(auto& field) {
-    field("sequence", sequence);
-    field("blocked", blocked);
-    field("problem", problem);
-    field("busy", busy);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Taken, (), (sequence, blocked, problem, busy))
 
 struct Metric {
   static constexpr const char* kind = "metric";
   std::int64_t step = 0;
   std::string name;
   double value = 0;
-
-  void fields(auto& field) {
-    field("step", step);
-    field("name", name);
-    field("value", value);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Metric, (), (step, name, value))
 
 /// A signal reached the rank directly.
 struct Signalled {
   static constexpr const char* kind = "signalled";
   int signal = 0;
-
-  void fields(auto& field) { field("signal", signal); }
 };
+BOOST_DESCRIBE_STRUCT(Signalled, (), (signal))
 
 struct Diverged {
   static constexpr const char* kind = "diverged";
   std::string evidence;
-
-  void fields(auto& field) { field("evidence", evidence); }
 };
+BOOST_DESCRIBE_STRUCT(Diverged, (), (evidence))
 
 /// A resume may differ from a run that was never stopped.
 struct Inexact {
   static constexpr const char* kind = "inexact";
   std::string reason;
-
-  void fields(auto& field) { field("reason", reason); }
 };
+BOOST_DESCRIBE_STRUCT(Inexact, (), (reason))
 
 }  // namespace from_rank
 
@@ -203,87 +170,65 @@ struct Welcome {
   int stage = 0;                ///< The index of the Worker's stage. See run_dir/stages.h.
   std::int64_t first_step = 0;  ///< The run's step at which that stage began.
   bool superseded = false;      ///< As in Worker::superseded().
-
-  void fields(auto& field) {
-    field("run_dir", run_dir);
-    field("adapted", adapted);
-    field("stage", stage);
-    field("first_step", first_step);
-    field("superseded", superseded);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Welcome, (), (run_dir, adapted, stage, first_step, superseded))
 
 /// Carries every rank's slot, or nothing for a checkpoint on disk.
 struct Load {
   static constexpr const char* kind = "load";
-  checkpoint::SnapshotId id;
-
-  void fields(auto& field) { field("snapshot", id); }
+  checkpoint::SnapshotId snapshot;
 };
+BOOST_DESCRIBE_STRUCT(Load, (), (snapshot))
 
 /// Every rank has loaded the same step, or there is none.
 struct Begin {
   static constexpr const char* kind = "begin";
   std::int64_t step = 0;
-
-  void fields(auto& field) { field("step", step); }
 };
+BOOST_DESCRIBE_STRUCT(Begin, (), (step))
 
 /// Allocate this slot ahead of its first use.
 struct Prepare {
   static constexpr const char* kind = "prepare";
   int slot = 0;
-
-  void fields(auto& field) { field("slot", slot); }
 };
+BOOST_DESCRIBE_STRUCT(Prepare, (), (slot))
 
 /// Give all slots back: memory is short.
 struct Release {
   static constexpr const char* kind = "release";
-  void fields(auto&) {}
 };
 
 /// Replaces any earlier Take that has not been carried out.
 struct Take {
   static constexpr const char* kind = "take";
-  checkpoint::SnapshotInfo info;
+  checkpoint::SnapshotInfo snapshot;
   std::optional<int> slot;   ///< Without one, the rank writes its share to disk.
   bool wanted = false;       ///< It answers a Want. Otherwise it names a future step.
   bool then_stop = false;    ///< stopping() then waits for Stop or Cancel.
   bool may_overlap = false;  ///< The rank may train on while it copies, and send Taken later.
-
-  void fields(auto& field) {
-    field("snapshot", info);
-    field("slot", slot);
-    field("wanted", wanted);
-    field("then_stop", then_stop);
-    field("may_overlap", may_overlap);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Take, (), (snapshot, slot, wanted, then_stop, may_overlap))
 
 /// The snapshot that the rank wanted is not needed.
 struct Skip {
   static constexpr const char* kind = "skip";
-  void fields(auto&) {}
 };
 
 struct Cancel {
   static constexpr const char* kind = "cancel";
   std::int64_t sequence = 0;
-
-  void fields(auto& field) { field("sequence", sequence); }
 };
+BOOST_DESCRIBE_STRUCT(Cancel, (), (sequence))
 
 /// Every rank has taken the snapshot to stop on.
 struct Stop {
   static constexpr const char* kind = "stop";
-  void fields(auto&) {}
 };
 
 /// The last snapshot is durable.
 struct Saved {
   static constexpr const char* kind = "saved";
-  void fields(auto&) {}
 };
 
 /// The Worker throws this as an Error from whichever call is waiting.
@@ -291,12 +236,8 @@ struct Refused {
   static constexpr const char* kind = "refused";
   std::string problem;
   std::string hint;
-
-  void fields(auto& field) {
-    field("problem", problem);
-    field("hint", hint);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Refused, (), (problem, hint))
 
 }  // namespace to_rank
 
@@ -304,11 +245,6 @@ using ToRank =
     std::variant<to_rank::Welcome, to_rank::Load, to_rank::Begin, to_rank::Prepare, to_rank::Release, to_rank::Take,
                  to_rank::Skip, to_rank::Cancel, to_rank::Stop, to_rank::Saved, to_rank::Refused>;
 
-std::string encode(const FromRank& message);
-std::string encode(const ToRank& message);
 
-/// Returns nothing for a message that is malformed or unknown.
-template <typename Message>
-std::optional<Message> decode(std::string_view text);
 
 }  // namespace supervise::supervisor

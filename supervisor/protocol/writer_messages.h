@@ -1,6 +1,7 @@
 // What the supervisor and the writer say to each other. Both are always the same program.
 #pragma once
 
+#include <boost/describe/class.hpp>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -17,56 +18,46 @@ constexpr const char* writer_variable = "SUPERVISE_WRITER";
 constexpr const char* fence_variable = "SUPERVISE_FENCE";
 
 /// How long a shared file system may take to show one node what another has written. NFS caches a folder for 60 s.
-constexpr Duration longest_invisibility = std::chrono::seconds(90);
+constexpr Duration max_visibility_delay = std::chrono::seconds(90);
 
 namespace job {
 
-/// Commits a snapshot, then applies retention. Carries the slots; without them, the ranks have written their shares.
+/// The second step of a commit, on the head node: publishes the manifest, then applies retention.
 struct Commit {
   static constexpr const char* kind = "commit";
-  checkpoint::SnapshotInfo info;
+  checkpoint::SnapshotInfo snapshot;
   int keep_last = 0;
   std::int64_t keep_every = 0;
   std::vector<std::int64_t> keep_steps;
   Duration patience{};  ///< With shares that cannot be seen yet.
   std::vector<checkpoint::SnapshotId> keep_ids;
-
-  void fields(auto& field) {
-    field("snapshot", info);
-    field("keep_last", keep_last);
-    field("keep_every", keep_every);
-    field("keep_steps", keep_steps);
-    field("patience", patience);
-    field("keep_ids", keep_ids);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Commit, (), (snapshot, keep_last, keep_every, keep_steps, patience, keep_ids))
 
-/// Makes the shares in the slots that it carries durable, for a Commit on another node.
+/// The first step of a commit, on every node: makes the data in the node's slots durable. It carries those slots.
 struct WriteShares {
   static constexpr const char* kind = "write-shares";
-  checkpoint::SnapshotInfo info;
-
-  void fields(auto& field) { field("snapshot", info); }
+  checkpoint::SnapshotInfo snapshot;
 };
+BOOST_DESCRIBE_STRUCT(WriteShares, (), (snapshot))
 
 /// Lists the committed checkpoints.
 struct List {
   static constexpr const char* kind = "list";
-  void fields(auto&) {}
 };
 
 /// Deletes what unfinished commits left.
 struct Discard {
   static constexpr const char* kind = "discard";
-  void fields(auto&) {}
+  std::optional<checkpoint::SnapshotId> snapshot;  ///< Only this one's files. Without it, nobody may be writing any.
 };
+BOOST_DESCRIBE_STRUCT(Discard, (), (snapshot))
 
 struct AbandonAfter {
   static constexpr const char* kind = "abandon-after";
-  checkpoint::SnapshotId id;
-
-  void fields(auto& field) { field("snapshot", id); }
+  checkpoint::SnapshotId snapshot;
 };
+BOOST_DESCRIBE_STRUCT(AbandonAfter, (), (snapshot))
 
 }  // namespace job
 
@@ -77,7 +68,6 @@ namespace from_writer {
 /// The job is getting somewhere.
 struct Working {
   static constexpr const char* kind = "working";
-  void fields(auto&) {}
 };
 
 struct Done {
@@ -87,21 +77,12 @@ struct Done {
   std::uint64_t raw_bytes = 0;
   std::uint64_t stored_bytes = 0;
   std::vector<checkpoint::SnapshotId> listed;  ///< The newest ones, oldest first.
-
-  void fields(auto& field) {
-    field("problem", problem);
-    field("committed", committed);
-    field("raw_bytes", raw_bytes);
-    field("stored_bytes", stored_bytes);
-    field("listed", listed);
-  }
 };
+BOOST_DESCRIBE_STRUCT(Done, (), (problem, committed, raw_bytes, stored_bytes, listed))
 
 }  // namespace from_writer
 
 using FromWriter = std::variant<from_writer::Working, from_writer::Done>;
 
-std::string encode(const WriterJob& message);
-std::string encode(const FromWriter& message);
 
 }  // namespace supervise::supervisor

@@ -82,10 +82,17 @@ void History::on(const event::Failure& event) {
   after_failure_ = true;
   last_lifetime = event.lasted;
   if (event.failure.made_progress) prove_knobs();
-  remedies.on_failure(event.failure, adapted);
+  remedies.on_change(event.failure.knobs, adapted);
   adapted = event.adapted;
   if (event.rejected) rejected.insert(*event.rejected);
   if (event.rejected_path) saves.rejected.push_back(*event.rejected_path);
+}
+
+void History::on(const event::Reconfigured& event) {
+  attempt_open = false;
+  prove_knobs();
+  remedies.on_change(event.knobs, adapted);
+  adapted = event.adapted;
 }
 
 void History::on(const event::Stopping& /*event*/) {

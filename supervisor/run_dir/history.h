@@ -59,6 +59,7 @@ struct History {
   void on(const event::Committed& event);
   void on(const event::Metric& event) { metrics_[event.name][event.step] = event.value; }
   void on(const event::Failure& event);
+  void on(const event::Reconfigured& event);
   void on(const event::Stopping& event);
   void on(const event::Ended& event);
   void on(const event::Reset& event);

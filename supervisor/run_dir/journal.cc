@@ -8,14 +8,12 @@
 
 #include "checkpoint/io/descriptor.h"
 #include "supervise/error.h"
-#include "supervisor/base/enum_names.h"
 #include "supervisor/base/json_fields.h"
 
 namespace supervise::supervisor {
 namespace {
 
 constexpr const char* tag = "event";
-constexpr EnumNames<RunState, 4> state_names{{"running", "stopped", "finished", "failed"}};
 constexpr std::size_t most_unwritten = std::size_t{16} << 20;
 constexpr std::size_t most_unsynced_metrics = std::size_t{1} << 20;
 /// live.json is overwritten in place at a fixed size: replacing a file makes some file systems flush it.
@@ -54,8 +52,6 @@ void check_readable(const event::Started& started) {
 
 }  // namespace
 
-std::string_view to_string(RunState state) { return state_names.of(state); }
-void parse(std::string_view name, RunState& state) { state_names.parse(name, state); }
 
 Replay replay(std::string_view journal, const EventVisitor& visit) {
   Replay result;

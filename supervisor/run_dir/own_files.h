@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-namespace supervise::supervisor {
+#include "supervisor/run_dir/layout.h"
 
-constexpr const char* attempts_name = "attempts";
+namespace supervise::supervisor {
 
 /// The files that have the names of a run's record and checkpoints, relative to `run_dir`. The journal comes last.
 /// Throws std::system_error.

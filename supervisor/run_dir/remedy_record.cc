@@ -7,8 +7,8 @@
 
 namespace supervise::supervisor {
 
-void RemedyRecord::on_failure(const PastFailure& failure, const Adapted& adapted) {
-  std::vector<Knob> own = failure.knobs;
+void RemedyRecord::on_change(const std::vector<Knob>& knobs, const Adapted& adapted) {
+  std::vector<Knob> own = knobs;
   for (Knob& knob : own) {
     const Knob* const known = policies::find_knob(own_, knob.name);
     if (known != nullptr && adapted.contains(knob.name)) knob.value = known->value;

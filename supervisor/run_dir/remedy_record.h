@@ -9,15 +9,15 @@
 namespace supervise::supervisor {
 
 /// What a run's remedies have done to its knobs, compared with the user's own values. It is a part of the History, so
-/// it follows from the journal's failures alone.
+/// it follows from the journal alone.
 class RemedyRecord {
  public:
-  /// `adapted` is as it was before the failure's decision.
-  void on_failure(const PastFailure& failure, const Adapted& adapted);
+  /// Knobs are about to be changed. Both arguments are as they were in the attempt that has ended.
+  void on_change(const std::vector<Knob>& knobs, const Adapted& adapted);
   /// The run has made progress with these values, so lifting them later does not take their effect back.
   void on_trained(const Adapted& adapted);
 
-  /// The knobs of the last failure, with the user's own values.
+  /// The knobs at the last change, with the user's own values.
   [[nodiscard]] const std::vector<Knob>& own_knobs() const { return own_; }
   /// The same knobs, with the adapted values.
   [[nodiscard]] std::vector<Knob> knobs_with(const Adapted& adapted) const;

@@ -61,10 +61,6 @@ fs::path default_run_dir(const std::vector<std::string>& command) {
   return fs::path(".supervise") / fmt::format("{}-{:012x}", label(command), stable_hash(words) >> 16);
 }
 
-fs::path attempt_folder(const fs::path& run_dir, std::int64_t attempt) {
-  return run_dir / attempts_name / std::to_string(attempt);
-}
-
 bool has_owner(const fs::path& run_dir) { return RunLock::is_held(run_dir); }
 
 bool make_private_folder(const fs::path& folder) {

@@ -9,15 +9,13 @@
 #include "supervise/error.h"
 #include "supervisor/run_dir/fence.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/layout.h"
 #include "supervisor/run_dir/run_lock.h"
 
 namespace supervise::supervisor {
 
 /// The same for the same working directory, command and Slurm job.
 std::filesystem::path default_run_dir(const std::vector<std::string>& command);
-
-/// Where an attempt keeps its ranks' output and error files.
-std::filesystem::path attempt_folder(const std::filesystem::path& run_dir, std::int64_t attempt);
 
 /// Whether a live process owns the run. It must not be called by the owner: closing the lock file would unlock it.
 bool has_owner(const std::filesystem::path& run_dir);

@@ -7,7 +7,7 @@
 #include <system_error>
 
 #include "supervisor/base/exit_codes.h"
-#include "supervisor/run_dir/restore_errors.h"
+#include "supervisor/run_dir/restore_plan.h"
 #include "supervisor/run_dir/run_directory.h"
 #include "supervisor/worker/link.h"
 #include "supervisor/run_dir/stages.h"
@@ -63,22 +63,18 @@ class LoneLink final : public Link {
   std::int64_t restore() override try {
     store_.discard_unfinished();
     if (choice_.superseded) return load_result();
-    std::optional<std::string> problem;
-    auto ids = store_.ids();
-    std::erase_if(ids, [this](checkpoint::SnapshotId id) { return !choice_.owns(id); });
-    std::ranges::reverse(ids);
-    for (const checkpoint::SnapshotId id : ids) {
+    const RestorePlan plan = plan_restore(history_, choice_, store_.ids());
+    if (plan.from_zero) return trainee_.pulse().step = trainee_.first_step;
+    std::optional<std::string> first_damage;
+    for (const checkpoint::SnapshotId id : plan.candidates) {
       try {
-        if (!history_.rejected.contains(id)) return load(id);
+        return load(id);
       } catch (const checkpoint::Damaged& damage) {
         say(fmt::format("passing over a damaged checkpoint: {}", damage.what()));
-        if (!problem) problem = damage.what();
+        if (!first_damage) first_damage = damage.what();
       }
     }
-    if (problem || (history_.newest && choice_.owns(history_.newest->id))) {
-      throw nothing_loads(directory_.name(), problem.value_or(checkpoints_missing));
-    }
-    return trainee_.pulse().step = trainee_.first_step;
+    throw plan.failure(directory_.name(), first_damage);
   } catch (const std::system_error& error) {
     throw nothing_loads(directory_.name(), error.what());
   }

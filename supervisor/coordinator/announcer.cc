@@ -1,0 +1,61 @@
+#include "supervisor/coordinator/announcer.h"
+
+#include <fmt/format.h>
+
+#include "supervisor/base/units.h"
+
+namespace supervise::supervisor {
+namespace {
+
+std::string describe_no_restarts(const Options& options) {
+  return options.max_restarts == 0 ? "; under --max-restarts 0 it would also end the run" : "";
+}
+
+}  // namespace
+
+void Announcer::say_once(Tone tone, const std::string& text) {
+  if (said_.insert(text).second) run_.say(tone, text);
+}
+
+void Announcer::on_plan(const AttemptPlan& plan) {
+  wrapped_outlook_ = plan.outlook;
+  outlook_due_ = run_.now + plan.time_to_link;
+  on_tick();
+}
+
+void Announcer::on_tick() {
+  if (run_.now >= outlook_due_) tell_wrapped_outlook();
+}
+
+void Announcer::tell_wrapped_outlook() {
+  if (told_ != Told::nothing || run_.history.linked || wrapped_outlook_.empty()) return;
+  run_.say(Tone::note, wrapped_outlook_ + describe_no_restarts(run_.options));
+  told_ = Told::wrapped;
+}
+
+void Announcer::tell_linked_outlook() {
+  const Told before = std::exchange(told_, Told::linked);
+  if (before == Told::linked) return;
+  const auto* steps = std::get_if<Steps>(&run_.options.checkpoint_every);
+  const auto* time = std::get_if<std::chrono::milliseconds>(&run_.options.checkpoint_every);
+  const std::string interval = steps != nullptr  ? "every " + counted(steps->count, "step")
+                               : time != nullptr ? "every " + time_in_words(*time)
+                                                 : "as often as costs about 1% of the time";
+  run_.say(Tone::note,
+           fmt::format("{} failure would cost the steps since the Worker's last snapshot, taken {}{}{}",
+                       before == Told::wrapped ? "the trainer has now linked a Worker, so a" : "a", interval,
+                       steps != nullptr && steps->count == 1 ? "" : "; a shorter --checkpoint-every would lower that",
+                       describe_no_restarts(run_.options)));
+}
+
+void Announcer::on_wrapped_success() {
+  const Keep& keep = run_.options.keep;
+  const Keep usual;
+  if (std::holds_alternative<Automatic>(run_.options.checkpoint_every) && keep.last == usual.last &&
+      keep.every == usual.every && keep.lowest.empty() && keep.highest.empty())
+    return;
+  run_.say(Tone::warning,
+           "--checkpoint-every and --keep-* did nothing: the trainer links no Worker, so it saves in its own way");
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,413 @@
+#include "supervisor/coordinator/coordinator.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "policies/decision/decide.h"
+#include "policies/decision/recipe.h"
+#include "policies/knobs/shell.h"
+#include "supervisor/base/exit_codes.h"
+#include "supervisor/base/signals.h"
+#include "supervisor/base/units.h"
+#include "supervisor/coordinator/narration.h"
+#include "supervisor/run_dir/layout.h"
+
+namespace supervise::supervisor {
+namespace {
+
+using namespace std::chrono_literals;
+
+// `timeout` signals a process and then its group, which must not count as two. A network may draw the two apart.
+constexpr Duration local_signal_echo = 2ms;
+constexpr Duration remote_signal_echo = 200ms;
+// A node that has waited for its disk for --node-timeout is named. After so many times that, it counts as lost.
+constexpr int timeouts_until_disk_is_lost = 10;
+
+}  // namespace
+
+Coordinator::Coordinator(Run run, KnobSet knobs)
+    : run_(std::move(run)), knobs_(std::move(knobs)), committer_(run_), slot_holds_(run_, committer_), announcer_(run_) {}
+
+std::vector<AddressedOrder> Coordinator::start() {
+  const History& history = run_.history;
+  const std::string reset = fmt::format("`supervise reset {}`", policies::shell_quote(run_.name));
+  const auto taken =
+      policies::result_changes(history.remedies.own_knobs(), history.remedies.knobs_with(history.adapted));
+  if (run_.options.keep_recipe && !taken.empty()) {
+    const Error error("--keep-recipe forbids a remedy that this run has already taken: " + taken.front().text(),
+                      fmt::format("call {} to undo it, or leave --keep-recipe out", reset));
+    run_.say(Tone::error, describe(error));
+    // The run stays as it was. Calling it failed would undo its remedies, and any ending would close an attempt that a
+    // later start has yet to judge.
+    if (!history.attempt_open)
+      run_.record(event::Ended{.state = RunState::stopped, .exit_code = exit_code::own_error, .reason = error.what()});
+    state_ = State::done;
+    run_.send(head_node, order::Exit{exit_code::own_error});
+    return run_.outbox.take();
+  }
+  if (!history.adapted.empty()) {
+    run_.say(Tone::note, fmt::format("keeping the adapted {}{}\n  to undo that, stop the run and call {}",
+                                     describe_knobs(history), taken.empty() ? "" : " (can change results)", reset));
+  }
+  if (const auto move = knobs_.describe_move(history)) run_.say(Tone::note, *move);
+  if (history.attempt_open) {
+    state_ = State::recovering;
+    run_.send(head_node, order::Recover{launch_request(history.attempt), history.ranks.value_or(1)});
+  } else {
+    prepare();
+  }
+  return run_.outbox.take();
+}
+
+std::vector<AddressedOrder> Coordinator::handle(int node, const Report& report, Time now) {
+  if (run_.lost.contains(node)) return {};
+  run_.now = now;
+  std::visit([&](const auto& held) { on(node, held); }, report);
+  // Most reports are followers' heartbeats, which can wait for the head node's next one.
+  if (node == head_node || !std::holds_alternative<report::Heartbeat>(report)) advance();
+  return run_.outbox.take();
+}
+
+void Coordinator::advance() {
+  if (state_ == State::done) return;
+  if (const auto outcome = committer_.collect(); outcome && attempt_) attempt_->on_commit_ended(*outcome);
+  if (state_ == State::running) attempt_->advance();
+  if (state_ == State::running && attempt_->is_over()) on_pool_gone(attempt_->take_result());
+  if (state_ == State::validating && validating_.empty()) validate_next();
+  committer_.start_next();
+
+  const bool writers_are_done = committer_.idle() || impatient_;
+  if (state_ == State::freeing_slots && KnobSet::max_slots(run_.history) > 0) prepare();
+  if (state_ == State::freeing_slots && writers_are_done) {
+    committer_.table.keep_only(std::nullopt);
+    prepare();
+  }
+  if (state_ == State::draining && writers_are_done) exit();
+  const LinkedMode* linked = attempt_ ? attempt_->linked() : nullptr;
+  slot_holds_.update(linked != nullptr ? &linked->snapshots() : nullptr);
+}
+
+void Coordinator::on(int /*node*/, const report::Journalled& /*journalled*/) { run_.outbox.on_journalled(); }
+
+// Starting an attempt.
+
+LaunchRequest Coordinator::launch_request(std::int64_t attempt) const {
+  const History& history = run_.history;
+  return {.attempt = attempt,
+          .ranks = knobs_.ranks(history),
+          .knobs = knobs_.for_launch(history),
+          .saves = history.saves,
+          .run_dir = run_.run_dir,
+          .run_id = history.started->run_id,
+          .nodes = run_.nodes.size(),
+          .linked = history.linked.has_value(),
+          .changes_results = !history.result_changes().empty() || history.settings_edited ||
+                             history.planned_nodes != history.started->nodes,
+          .has_run_long = history.longest_lifetime > long_life};
+}
+
+/// The user's port is for the ranks' first rendezvous. With several nodes, the supervisors use it themselves.
+std::optional<int> Coordinator::given_port() const {
+  const auto& port = run_.options.cluster.master_port;
+  return run_.nodes.size() == 1 && run_.history.failures.empty() && port > 0 ? port : std::nullopt;
+}
+
+void Coordinator::prepare() {
+  attempt_.reset();
+  if (loss_) return conclude_short_of_node();
+  state_ = State::preparing;
+  // Without -n the trainer chooses its own port, unless that has been found taken.
+  const auto port_was_taken = [](const PastFailure& past) { return past.diagnosis.cause == Cause::port_in_use; };
+  const bool needs_port = run_.options.ranks || std::ranges::any_of(run_.history.failures, port_was_taken);
+  run_.send(head_node, order::Prepare{launch_request(run_.history.attempt + 1), needs_port && !given_port()});
+}
+
+void Coordinator::on(int /*node*/, const report::Prepared& prepared) {
+  if (state_ != State::preparing) return;
+  const AttemptPlan& plan = prepared.plan;
+  if (plan.unrecorded) run_.record(event::Saved{.attempt = run_.history.attempt, .saves = *plan.unrecorded});
+  for (const std::string& warning : plan.warnings) announcer_.say_once(Tone::warning, warning);
+  if (stop_signal_) return conclude_stopped();
+  for (const std::string& note : plan.notes) announcer_.say_once(Tone::note, note);
+  recovery_for(run_, committer_)->announce(plan, std::exchange(restart_cause_, std::nullopt));
+  announcer_.on_plan(plan);
+  start_attempt(prepared);
+}
+
+void Coordinator::start_attempt(const report::Prepared& prepared) {
+  const History& history = run_.history;
+  const AttemptPlan& plan = prepared.plan;
+  const Cluster& cluster = run_.options.cluster;
+  const Membership members = next_members();
+  const bool own_ranks = !run_.options.ranks;
+  run_.record(event::Attempt{.attempt = history.attempt + 1,
+                             .ranks = own_ranks ? std::nullopt : std::optional(members.world_size()),
+                             .own_checkpoint = plan.newest ? std::optional(plan.newest->order) : std::nullopt,
+                             .resume = history.linked ? std::nullopt : plan.point,
+                             .kept = plan.kept,
+                             .baseline = plan.baseline,
+                             .members = members.members()});
+  state_ = State::starting;
+
+  order::Start start{.attempt = history.attempt,
+                     .restarts = history.restarts,
+                     .own_ranks = own_ranks,
+                     .settings = plan.settings,
+                     .open_files = KnobSet::open_files(history),
+                     .master_addr = cluster.master_addr.empty() ? "127.0.0.1" : cluster.master_addr,
+                     .master_port = own_ranks || prepared.free_port ? prepared.free_port : given_port(),
+                     .run_id = cluster.id.empty() ? history.started->run_id : cluster.id,
+                     .run_dir = run_.run_dir};
+  if (const auto planned = knobs_.planned_ranks(history)) {
+    // With this, the adapters for frameworks keep the global batch of the ranks that the user asked for.
+    start.settings.push_back({.target = {policies::Target::Kind::environment, "SUPERVISE_PLANNED_RANKS"},
+                              .value = std::to_string(*planned)});
+  }
+  for (const Member& member : members.members()) {
+    start.assignment = members.assignment(member.node);
+    run_.send(member.node, start);
+  }
+}
+
+void Coordinator::on(int /*node*/, const report::Started& /*started*/) {
+  if (state_ != State::starting) return;
+  state_ = State::running;
+  attempt_.emplace(run_, committer_, next_members(), launch_request(run_.history.attempt));
+  if (stop_signal_) attempt_->kill();
+}
+
+// While it runs.
+
+void Coordinator::on(int node, const report::Exited& exited) {
+  if (state_ != State::running) return;
+  // A scheduler signals every process of the job, and a shell around a Worker may be the first to show it.
+  if (is_stop_request(exited.ending.signal) && attempt_->has_worker_under(exited.rank)) begin_stop(exited.ending.signal);
+  attempt_->on(node, exited);
+}
+
+void Coordinator::on(int node, const report::Hello& hello) {
+  if (state_ != State::running) return run_.send(node, order::Answer{hello.connection, to_rank::Refused{"this attempt is over"}});
+  attempt_->on(node, hello);
+  announcer_.tell_linked_outlook();
+}
+
+void Coordinator::on(int node, const report::Said& said) {
+  if (state_ != State::running) return;
+  if (const auto* told = std::get_if<from_rank::Signalled>(&said.message)) {
+    // A launcher sends SIGTERM to the other ranks when one has died, perhaps before it could join.
+    if (told->signal != SIGTERM || !attempt_->awaits_own_ranks()) begin_stop(told->signal);
+  }
+  attempt_->on(node, said);
+}
+
+void Coordinator::on(int node, const report::Heartbeat& heartbeat) {
+  if (state_ == State::running) attempt_->on(node, heartbeat);
+  if (node != head_node) return watch_disk(node, heartbeat.disk_wait);
+  if (state_ == State::running) announcer_.on_tick();
+  if (state_ != State::done) committer_.writers.on_tick();
+}
+
+void Coordinator::watch_disk(int node, Duration wait) {
+  const Duration timeout = run_.options.cluster.node_timeout;
+  if (wait < timeout) return static_cast<void>(slow_disks_.erase(node));
+  const std::string how = "has been waiting for its file system for " + time_in_words(wait);
+  if (wait >= timeouts_until_disk_is_lost * timeout) return on(node, report::Lost{how});
+  if (slow_disks_.insert(node).second) run_.say(Tone::warning, run_.nodes.name(node) + ' ' + how);
+}
+
+void Coordinator::on(int /*node*/, const report::Resumed& /*resumed*/) {
+  if (attempt_) attempt_->on_resumed();
+  committer_.writers.on_resumed();
+}
+
+void Coordinator::on(int node, const report::Signalled& signalled) {
+  // One Ctrl-C to srun reaches every node, so only the same node's second signal is a second one.
+  const Time first = first_signals_.emplace(node, run_.now).first->second;
+  const Duration echo = run_.nodes.size() == 1 ? local_signal_echo : remote_signal_echo;
+  if (signalled.signal != SIGINT || run_.now - first < echo) return begin_stop(signalled.signal);
+  run_.say(Tone::note, "interrupted again: ending at once");
+  stop_signal_ = SIGINT;
+  impatient_ = true;
+  if (state_ == State::running) attempt_->kill();
+}
+
+void Coordinator::begin_stop(int signal) {
+  if (stop_signal_ || state_ == State::done) return;
+  stop_signal_ = signal;
+  // If SIGKILL follows before we have saved, the next supervisor must not take that for a lack of memory.
+  run_.record(event::Stopping{signal});
+  run_.say(Tone::note, describe_stop_signal(run_.history, signal));
+  if (state_ == State::running) attempt_->stop(signal == SIGINT ? SIGINT : SIGTERM);
+}
+
+void Coordinator::on(int /*node*/, const report::Reconfigure& request) {
+  const std::vector<Knob> knobs = knobs_.offered(run_.history);
+  const bool is_forbidden =
+      run_.options.keep_recipe && !policies::result_changes(knobs, policies::with_changes(knobs, request.changes)).empty();
+  // Only a Worker can be stopped without losing a step.
+  const bool can_pause = state_ == State::running && attempt_->linked() != nullptr && attempt_->linked()->unsaved();
+  if (can_pause && !is_forbidden && attempt_->stop(SIGTERM)) {
+    reconfiguration_ = request;
+  } else {
+    run_.say(Tone::warning, "the knobs cannot be changed now: " + request.reason);
+  }
+}
+
+void Coordinator::on(int node, const report::Lost& lost) {
+  run_.say(Tone::warning, fmt::format("{} was lost: it {}", run_.nodes.name(node), lost.how));
+  run_.lost.insert(node);
+  committer_.writers.on_node_lost(node);
+  if (!loss_) loss_ = {node, lost, !attempt_ || attempt_->failed() || attempt_->is_done_on(node)};
+  if (state_ == State::preparing || state_ == State::starting) conclude_short_of_node();
+  if (state_ == State::running) attempt_->on_node_lost(node);
+  if (state_ == State::validating) validating_.clear();
+}
+
+// Once its processes are gone.
+
+void Coordinator::on(int node, const report::Ended& ended) {
+  if (state_ == State::recovering) return on_pool_gone(ended.result);
+  if (state_ == State::running) attempt_->on(node, ended);
+}
+
+void Coordinator::on_pool_gone(AttemptResult result) {
+  result_ = std::move(result);
+  if (const auto& saves = result_.wrapped.saves) run_.record(event::Saved{run_.history.attempt, result_.lasted, *saves});
+  announcer_.tell_wrapped_outlook();
+  state_ = State::validating;
+  unvalidated_.clear();
+  if (impatient_ || (attempt_ && attempt_->finished() && !attempt_->failed())) return;
+  for (const Staged* staged : committer_.restorable()) unvalidated_.push_back(*staged);
+}
+
+void Coordinator::validate_next() {
+  // A lost node took a part of every snapshot with it.
+  if (unvalidated_.empty() || loss_) return decide(std::nullopt);
+  const Staged& staged = unvalidated_.front();
+  fault_.reset();
+  for (const auto& [node, bytes] : staged.bytes_by_node) {
+    validating_.insert(node);
+    run_.send(node, order::Validate{staged.info, staged.known_finite});
+  }
+}
+
+void Coordinator::on(int node, const report::Validated& validated) {
+  if (state_ != State::validating || validating_.erase(node) == 0) return;
+  if (validated.fault && !fault_) fault_ = *validated.fault + run_.nodes.mention(", on ", node);
+  if (!validating_.empty()) return;
+  const checkpoint::SnapshotInfo info = unvalidated_.front().info;
+  unvalidated_.pop_front();
+  if (!fault_) return decide(info.id);
+  run_.say(Tone::note, fmt::format("passing over the snapshot of step {}: {}", info.step, *fault_));
+}
+
+Coordinator::AttemptEnd Coordinator::attempt_end() const {
+  if (!attempt_) return AttemptEnd::failed;
+  if (attempt_->finished() && !attempt_->failed()) return AttemptEnd::finished;
+  if (stop_signal_) return AttemptEnd::stopped;
+  if (attempt_->failed()) return AttemptEnd::failed;
+  if (reconfiguration_) return AttemptEnd::reconfigured;
+  return result_.wrapped.hidden_failure ? AttemptEnd::failed : AttemptEnd::finished;
+}
+
+void Coordinator::decide(std::optional<checkpoint::SnapshotId> valid) {
+  committer_.table.keep_only(valid);
+  // Whatever comes next, the newest good step should also survive the supervisor.
+  committer_.table.queue_newest();
+  if (result_.survivor) {
+    return fail(Error(fmt::format("{} survives SIGKILL, so no new attempt can start", *result_.survivor),
+                      "it is stuck in a driver or a file system: run the same command on another node"),
+                exit_code::stopped);
+  }
+  if (attempt_ && attempt_->error()) return fail(*attempt_->error(), exit_code::own_error);
+
+  const History& history = run_.history;
+  switch (attempt_end()) {
+    case AttemptEnd::finished:
+      if (attempt_->linked() == nullptr) announcer_.on_wrapped_success();
+      conclude({.state = RunState::finished, .exit_code = exit_code::finished});
+      break;
+    case AttemptEnd::stopped:
+      conclude_stopped();
+      break;
+    case AttemptEnd::reconfigured:
+      run_.record(event::Reconfigured{history.attempt, knobs_.offered(history),
+                                      knobs_.after(history, reconfiguration_->changes), reconfiguration_->reason});
+      run_.say(Tone::note, "restarting with other settings: " + reconfiguration_->reason);
+      state_ = State::freeing_slots;
+      break;
+    case AttemptEnd::failed:
+      on_failure();
+      break;
+  }
+  reconfiguration_.reset();
+}
+
+void Coordinator::on_failure() {
+  if (attempt_ && !attempt_->failed()) result_.evidence.finding = result_.wrapped.hidden_failure;
+  const event::Failure event = judge_failure(run_, knobs_, *recovery_for(run_, committer_), result_,
+                                             attempt_ ? &attempt_->members() : nullptr, loss_);
+  const auto& [diagnosis, made_progress, knobs, decision] = event.failure;
+  run_.record(event);
+  run_.say(Tone::note, describe(diagnosis));
+  if (decision.action == Action::restart) {
+    restart_cause_ = event.failure;
+    state_ = State::freeing_slots;
+    return;
+  }
+  run_.say(Tone::error, describe_ending(event.failure, attempt_folder(run_.name, event.attempt).string()));
+  // The trainer's own code is passed on, unless it would be read as "finished" or "run me again".
+  const bool misleading = diagnosis.exit_code == exit_code::stopped || diagnosis.exit_code == exit_code::finished;
+  const int code = decision.action == Action::requeue ? exit_code::stopped
+                   : misleading                       ? exit_code::failed
+                                                      : diagnosis.exit_code;
+  conclude({.state = RunState::failed, .exit_code = code, .reason = decision.reason});
+}
+
+// Ending the run.
+
+void Coordinator::on(int node, const report::Failed& failed) {
+  // Every node may meet the same error.
+  if (state_ == State::done || (state_ == State::draining && ending_.state == RunState::failed)) return;
+  const std::string where = node == head_node ? "" : run_.nodes.name(node) + ": ";
+  fail(Error(where + failed.problem, failed.hint), failed.exit_code);
+}
+
+void Coordinator::fail(const Error& error, int exit_code) {
+  run_.say(Tone::error, describe(error));
+  conclude({.state = RunState::failed, .exit_code = exit_code, .reason = error.what()});
+}
+
+void Coordinator::conclude_stopped() {
+  conclude({.exit_code = stop_signal_ == SIGINT ? exit_code::interrupted : exit_code::stopped});
+}
+
+void Coordinator::conclude_short_of_node() {
+  if (stop_signal_) return conclude_stopped();
+  std::string reason = fmt::format("stopping: {} {}", run_.nodes.name(loss_->node), loss_->lost.how);
+  if (!run_.history.adapted.empty()) reason += "; the run will go on with " + describe_knobs(run_.history);
+  fail(short_of_node(reason, run_.in_slurm), exit_code::stopped);
+}
+
+void Coordinator::conclude(event::Ended ending) {
+  run_.outbox.withdraw_starts();
+  ending_ = std::move(ending);
+  if (ending_.exit_code == exit_code::stopped) ending_.state = RunState::stopped;
+  if (result_.wrapped.newest) ending_.step = result_.wrapped.newest->step;
+  state_ = State::draining;
+}
+
+void Coordinator::exit() {
+  state_ = State::done;
+  run_.record(ending_);
+  if (ending_.state == RunState::finished) {
+    if (const std::string line = describe_finish(run_.history); !line.empty()) run_.say(Tone::note, line);
+  } else if (stop_signal_) {
+    run_.say(Tone::note, describe_stop(run_.history, run_.in_slurm));
+  }
+  run_.send(head_node, order::Exit{ending_.exit_code});
+}
+
+}  // namespace supervise::supervisor

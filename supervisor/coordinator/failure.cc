@@ -1,0 +1,107 @@
+#include "supervisor/coordinator/failure.h"
+
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "policies/decision/advice.h"
+#include "policies/decision/decide.h"
+#include "policies/diagnosis/diagnose.h"
+
+namespace supervise::supervisor {
+namespace {
+
+// Of its memory limit, when a node was last heard of.
+constexpr double nearly_full = 0.9;
+
+Diagnosis diagnose_process(const Run& run, const policies::Evidence& evidence) {
+  Diagnosis diagnosis = policies::diagnose(evidence, run.options.signatures);
+  if (evidence.finding && evidence.finding->cause == Cause::host_memory)
+    diagnosis.exit_code = policies::Ending{.signal = SIGKILL}.shell_code();
+  if (!diagnosis.node) return diagnosis;
+  const std::string node = run.nodes.name(*diagnosis.node);
+  const bool is_our_rank = diagnosis.rank && !evidence.own_ranks;
+  diagnosis.evidence.push_back(is_our_rank ? fmt::format("rank {} is on {}", *diagnosis.rank, node) : "on " + node);
+  return diagnosis;
+}
+
+Diagnosis diagnose_killed_supervisor(const Run& run, policies::Evidence evidence) {
+  // The supervisor may have died before it had published a sample.
+  if (!evidence.memory.limit) evidence.memory.limit = run.options.memory_limit;
+  Diagnosis diagnosis = policies::diagnose(evidence, run.options.signatures);
+  // An error that a rank printed is not what killed the supervisor.
+  const Cause cause = diagnosis.cause;
+  if (cause != Cause::killed && cause != Cause::host_memory && cause != Cause::preempted) {
+    for (policies::RankEvidence& rank : evidence.ranks) rank.output.clear();
+    diagnosis = policies::diagnose(evidence);
+  }
+  diagnosis.kind = FailureKind::supervisor_killed;
+  diagnosis.rank.reset();
+  diagnosis.evidence.emplace_back("the supervisor died with it, as when a whole container is killed");
+  return diagnosis;
+}
+
+/// Kubernetes kills the whole container on one OOM, and all that shows from here is a connection that closes.
+Cause cause_of_loss(const History& history, const NodeLoss& loss, const policies::MemoryEvidence& memory,
+                    bool made_progress) {
+  if (!loss.lost.died) return Cause::peer_lost;
+  const auto held = static_cast<double>(memory.history.empty() ? 0 : memory.history.back().bytes);
+  if (memory.limit && held >= nearly_full * static_cast<double>(*memory.limit)) return Cause::host_memory;
+  const Diagnosis* last = history.failures.empty() ? nullptr : &history.failures.back().diagnosis;
+  const bool repeats = last != nullptr && last->kind == FailureKind::node_lost && last->cause != Cause::host_memory;
+  return repeats && !made_progress ? Cause::killed : Cause::peer_lost;
+}
+
+Diagnosis diagnose_loss(const Membership& members, const NodeLoss& loss, Cause cause, policies::Evidence evidence) {
+  const std::string node = members.name(loss.node);
+  evidence.finding = {cause, members.assignment(loss.node).first_rank, node + ' ' + loss.lost.how};
+  Diagnosis diagnosis = policies::diagnose(evidence);
+  diagnosis.kind = FailureKind::node_lost;
+  diagnosis.node = loss.node;
+  if (cause != Cause::host_memory) diagnosis.summary = node + " was lost";
+  if (evidence.own_ranks) diagnosis.rank.reset();
+  return diagnosis;
+}
+
+Diagnosis diagnose(const Run& run, const policies::Evidence& evidence, const Membership* members,
+                   const std::optional<NodeLoss>& loss, bool made_progress) {
+  if (members == nullptr) return diagnose_killed_supervisor(run, evidence);
+  Diagnosis diagnosis = diagnose_process(run, evidence);
+  // Ranks may notice a lost node before we do.
+  const bool is_symptom = diagnosis.cause == Cause::peer_lost || diagnosis.cause == Cause::hang;
+  if (!loss || (loss->blameless && !is_symptom)) return diagnosis;
+  return diagnose_loss(*members, *loss, cause_of_loss(run.history, *loss, evidence.memory, made_progress), evidence);
+}
+
+}  // namespace
+
+event::Failure judge_failure(const Run& run, const KnobSet& knobs, Recovery& recovery, const AttemptResult& result,
+                             const Membership* members, const std::optional<NodeLoss>& loss) {
+  const History& history = run.history;
+  const bool made_progress = recovery.made_progress(result);
+  const auto forgiven = static_cast<std::ptrdiff_t>(history.forgiven);
+  Situation situation{.diagnosis = diagnose(run, result.evidence, members, loss, made_progress),
+                      .made_progress = made_progress,
+                      .knobs = knobs.offered(history),
+                      .history = {history.failures.begin() + forgiven, history.failures.end()},
+                      .adapt = run.options.adapt,
+                      .keep_recipe = run.options.keep_recipe};
+  Diagnosis& diagnosis = situation.diagnosis;
+  diagnosis.advice = recovery.advice(situation) + policies::advice_for(diagnosis, situation.knobs);
+
+  Decision decision = policies::decide(situation, run.options.max_restarts, run.options.policy);
+  // Whoever has run the command again wants an attempt.
+  if (members == nullptr && decision.action != Action::restart) decision = {.reason = "trying again unchanged"};
+  // A command line that was written for torchrun often allows no restart, and means only those within the job.
+  if (loss && diagnosis.cause == Cause::peer_lost && run.options.max_restarts == 0)
+    decision = {.action = Action::requeue, .reason = "a node was lost; run the same command again on every node"};
+
+  event::Failure failure{.attempt = history.attempt,
+                         .lasted = result.lasted,
+                         .failure = {diagnosis, made_progress, situation.knobs, decision},
+                         .adapted = knobs.after(history, decision.changes)};
+  if (decision.roll_back) recovery.roll_back(result, failure);
+  return failure;
+}
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,24 @@
+// From the evidence of a failed attempt to the journal's record of it: the diagnosis, and the decision on what to do.
+// policies/ does both. This adds what only the coordinator knows.
+#pragma once
+
+#include <optional>
+
+#include "supervisor/coordinator/knob_set.h"
+#include "supervisor/coordinator/recovery.h"
+
+namespace supervise::supervisor {
+
+struct NodeLoss {
+  int node = 0;
+  report::Lost lost;
+  /// The attempt had failed already, or needed that node no more.
+  bool blameless = false;
+};
+
+/// `members` is null for an attempt that was killed together with its supervisor. With a `loss`, the memory evidence
+/// must be the lost node's.
+event::Failure judge_failure(const Run& run, const KnobSet& knobs, Recovery& recovery, const AttemptResult& result,
+                             const Membership* members, const std::optional<NodeLoss>& loss);
+
+}  // namespace supervise::supervisor

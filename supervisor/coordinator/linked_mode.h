@@ -1,0 +1,93 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "supervisor/coordinator/restorer.h"
+#include "supervisor/coordinator/snapshots.h"
+#include "supervisor/coordinator/trainer_mode.h"
+
+namespace supervise::supervisor {
+
+/// A trainer whose ranks link a Worker. It admits those Workers, journals what they declare, and passes the rest of what
+/// they say to a Restorer and to Snapshots.
+///
+/// The Workers need not be the processes that we started: a shell or a launcher may stand between. A program with
+/// several stages has one set of Workers after another, and this follows the latest.
+class LinkedMode final : public TrainerMode {
+ public:
+  /// A Worker that went away in mid-run, with its last step unsaved.
+  struct Departure {
+    int rank = 0;
+    Time time;
+  };
+
+  LinkedMode(Run& run, Committer& committer, int ranks);
+
+  /// Returns Welcome, or else Refused and raises an alarm.
+  ToRank admit(int node, const from_rank::Hello& hello);
+  void on_message(const report::Said& said);
+  void on_left(int rank);
+  void on_commit_ended(const Committer::Outcome& outcome);
+  /// Carries out a relief that leaves the pool alive for now.
+  void on_memory_short(const report::MemoryShort& report);
+  /// Goes on with the restore and the snapshots. Returns a reason to end the attempt, if one has come up.
+  std::optional<Alarm> advance();
+
+  [[nodiscard]] Snapshots& snapshots() { return stage_->snapshots; }
+  [[nodiscard]] const Snapshots& snapshots() const { return stage_->snapshots; }
+  [[nodiscard]] bool all_joined() const { return std::ssize(workers_.node_of_rank) == workers_.ranks; }
+  [[nodiscard]] const std::optional<Departure>& first_departure() const { return first_departure_; }
+
+  bool on_vitals(const Vitals& vitals) override;
+  void stop(int signal) override;
+  [[nodiscard]] Duration time_to_save_alone(Duration /*left*/) const override { return {}; }
+  void complete(policies::Evidence& evidence, policies::Elapsed silence) override;
+  void close() override { snapshots().close(); }
+  void describe(Live& live) const override;
+  [[nodiscard]] bool finished() const override { return snapshots().finished(); }
+  [[nodiscard]] bool has_stages() const override { return !choice_.stage.name.empty(); }
+  [[nodiscard]] bool unsaved() const override { return stage_->restoring && !finished() && !snapshots().stopped(); }
+  [[nodiscard]] bool is_at_work(std::optional<int> rank) const override {
+    return unsaved() && (rank ? stage_->present.contains(*rank) : !stage_->present.empty());
+  }
+  [[nodiscard]] bool awaits_restore_of(int rank) const override { return stage_->restorer.waits_for(rank); }
+  [[nodiscard]] bool awaits_peers_of(int rank) const override { return snapshots().waits_for_peers_of(rank); }
+  [[nodiscard]] bool has_nothing_to_save() const override;
+
+ private:
+  /// What starts afresh with each stage.
+  struct Stage {
+    Restorer restorer;
+    Snapshots snapshots;
+    std::set<int> present = {};
+    std::vector<Knob> declared = {};
+    std::map<std::string, std::set<int>> ranks_with_caveat = {};  ///< By knob.
+    std::set<std::string> inexact_reasons = {};
+    bool restoring = false;  ///< Some rank has called restore().
+    bool stepped = false;
+  };
+
+  void begin_stage(std::int64_t last_sequence);
+  void enter_stage(const std::string& name);
+  [[nodiscard]] std::optional<Error> objection(const from_rank::Hello& hello) const;
+  [[nodiscard]] Error second_worker(int rank) const;
+  void on_declared(int rank, const Knob& knob);
+  void record_link(std::optional<bool> resizable = {});
+
+  Run& run_;
+  Committer& committer_;
+  WorkerGroup workers_;
+  StageChoice choice_;
+  std::optional<Stage> stage_;  ///< Never empty.
+  std::set<int> passed_stages_;
+  std::multiset<int> leaving_;  ///< Ranks whose Worker of an earlier stage has yet to go.
+  std::map<int, RankPulse> pulses_;
+  std::optional<Departure> first_departure_;
+  std::optional<std::int64_t> last_step_to_fit_;  ///< Once a snapshot of it is staged, the attempt ends.
+};
+
+}  // namespace supervise::supervisor

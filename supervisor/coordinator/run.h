@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <string>
+#include <variant>
+
+#include "supervise/error.h"
+#include "supervise/options.h"
+#include "supervisor/coordinator/outbox.h"
+#include "supervisor/protocol/reports.h"
+#include "supervisor/run_dir/history.h"
+
+namespace supervise::supervisor {
+
+/// What every part of the coordinator knows of the run, and how it gives orders.
+struct Run {
+  const Options& options;
+  std::filesystem::path run_dir;
+  std::string name;  ///< Of the run directory, as the user would type it.
+  History history;
+  Membership nodes;  ///< As they joined. Each attempt takes its own membership from this.
+  bool in_slurm = false;
+  Time now = {};  ///< When the report that is being handled arrived.
+  std::set<int> lost = {};
+  Outbox outbox = {};
+
+  /// An order to a lost node is dropped.
+  void send(int node, Order order) {
+    if (!lost.contains(node)) outbox.push(node, std::move(order));
+  }
+  void broadcast(const Order& order) {
+    for (const Member& member : nodes.members()) send(member.node, order);
+  }
+  void tell_workers(ToRank message) { broadcast(order::Tell{std::nullopt, std::move(message)}); }
+  void say(Tone tone, std::string text) { send(head_node, order::Say{tone, std::move(text)}); }
+  void record(Event event) {
+    history.apply(event);
+    send(head_node, order::Record{std::move(event)});
+  }
+};
+
+/// A reason to end the attempt: a failure of the trainer, which may be remedied, or an error, which ends the run.
+using Alarm = std::variant<policies::Finding, Error>;
+
+/// What the parts that deal with the Workers of one stage share.
+struct WorkerGroup {
+  Run& run;
+  int ranks = 1;
+  std::map<int, int> node_of_rank = {};  ///< Of those that have joined.
+  std::optional<Alarm> alarm = {};       ///< The first that was raised. The Attempt acts on it.
+
+  void tell(int rank, ToRank message) { run.send(node_of_rank.at(rank), order::Tell{rank, std::move(message)}); }
+  void raise(Alarm reason) {
+    if (!alarm) alarm = std::move(reason);
+  }
+};
+
+}  // namespace supervise::supervisor

@@ -1,0 +1,72 @@
+#include "supervisor/coordinator/snapshot_table.h"
+
+namespace supervise::supervisor {
+
+std::array<int, 2> SnapshotTable::by_age() const {
+  const bool swapped = get(0) && (!get(1) || get(1)->staged.info.id < get(0)->staged.info.id);
+  return swapped ? std::array{1, 0} : std::array{0, 1};
+}
+
+const Staged* SnapshotTable::newest() const {
+  const auto& entry = get(by_age()[1]);
+  return entry ? &entry->staged : nullptr;
+}
+
+std::vector<const Staged*> SnapshotTable::newest_first() const {
+  std::vector<const Staged*> all;
+  for (const int slot : by_age()) {
+    if (get(slot)) all.insert(all.begin(), &get(slot)->staged);
+  }
+  return all;
+}
+
+std::optional<int> SnapshotTable::claim(int count, bool urgent) {
+  for (const int slot : by_age()) {
+    std::optional<Entry>& entry = at(slot);
+    const bool needed = entry && (urgent ? entry->status == Status::committing : entry->awaits_disk());
+    if (slot >= count || needed) continue;
+    if (entry) entry->status = Status::overwriting;
+    return slot;
+  }
+  return std::nullopt;
+}
+
+void SnapshotTable::keep_only(std::optional<checkpoint::SnapshotId> id) {
+  std::optional<Entry> kept;
+  for (std::optional<Entry>& entry : entries_) {
+    if (entry && entry->staged.info.id == id) kept = std::move(entry);
+    entry.reset();
+  }
+  if (!kept) return;
+  if (kept->status == Status::overwriting) kept->status = Status::in_memory;
+  kept->staged.known_finite = true;
+  put(0, std::move(*kept));
+}
+
+void SnapshotTable::queue_newest() {
+  std::optional<Entry>& entry = at(by_age()[1]);
+  if (entry && entry->status == Status::in_memory && !entry->on_disk) entry->status = Status::queued;
+}
+
+const Staged* SnapshotTable::begin_commit() {
+  Entry* chosen = nullptr;
+  for (const int slot : by_age()) {
+    if (!at(slot) || at(slot)->status != Status::queued) continue;
+    chosen = &*at(slot);
+    chosen->status = Status::in_memory;
+  }
+  if (chosen == nullptr) return nullptr;
+  chosen->status = Status::committing;
+  return &chosen->staged;
+}
+
+void SnapshotTable::end_commit(checkpoint::SnapshotId id, bool durable) {
+  for (std::optional<Entry>& entry : entries_) {
+    if (!entry || entry->staged.info.id != id) continue;
+    entry->status = Status::in_memory;
+    entry->on_disk = durable;
+    entry->staged.known_finite |= durable;
+  }
+}
+
+}  // namespace supervise::supervisor

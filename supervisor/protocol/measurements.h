@@ -1,0 +1,62 @@
+// What an agent measures of its pool, which is all the processes of one attempt on its node.
+#pragma once
+
+#include <boost/describe/class.hpp>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "policies/diagnosis/evidence.h"
+
+namespace supervise::supervisor {
+
+/// One look at all the processes of the pool. Sizes are in bytes.
+struct PoolSample {
+  std::uint64_t memory = 0;     ///< Snapshot slots included, and shared pages counted once.
+  std::uint64_t transient = 0;  ///< How much more the processes held at their peaks.
+  std::optional<std::uint64_t> limit;
+  std::optional<std::int64_t> headroom;  ///< Negative while slots alone hold the pool above --memory-limit.
+  std::uint64_t cpu_ticks = 0;           ///< Changes whenever a process works.
+  bool debugged = false;                 ///< A debugger is attached to some process.
+  std::optional<int> frozen_rank;        ///< A rank that is stopped, or stuck in the kernel.
+  std::vector<std::uint64_t> by_rank;    ///< What each process that we started holds, with its descendants.
+};
+BOOST_DESCRIBE_STRUCT(PoolSample, (), (memory, transient, limit, headroom, cpu_ticks, debugged, frozen_rank, by_rank))
+
+/// The memory that snapshot slots take on one node, in bytes.
+struct SlotUsage {
+  std::uint64_t mapped = 0;    ///< Live ranks map these slots, so they show in those processes.
+  std::uint64_t unmapped = 0;  ///< Only the agent holds these, so they show in no process.
+
+  [[nodiscard]] std::uint64_t total() const { return mapped + unmapped; }
+};
+BOOST_DESCRIBE_STRUCT(SlotUsage, (), (mapped, unmapped))
+
+/// What a Worker has last written to its heartbeat page.
+struct RankPulse {
+  policies::Heartbeat heartbeat;
+  std::uint64_t beats = 0;
+  std::optional<double> loss;
+  std::optional<std::int64_t> total_steps;
+};
+BOOST_DESCRIBE_STRUCT(RankPulse, (), (heartbeat, beats, loss, total_steps))
+
+/// The pool's signs of life.
+struct Vitals {
+  std::map<int, RankPulse> pulses;    ///< By rank, for those that link a Worker.
+  std::vector<std::uint64_t> output;  ///< Bytes so far, for each process that we started.
+  bool at_prompt = false;             ///< The output ends in a debugger's prompt.
+};
+BOOST_DESCRIBE_STRUCT(Vitals, (), (pulses, output, at_prompt))
+
+/// What is done when memory runs short, from the mildest to the harshest. agent/memory/pressure.h chooses among them.
+enum class Relief {
+  drop_standbys,
+  release_slots,
+  snapshot_soon,  ///< Memory is climbing to its limit, so save while that is still possible.
+  save_and_end,   ///< The next step is the last that fits.
+  kill_pool,
+};
+
+}  // namespace supervise::supervisor

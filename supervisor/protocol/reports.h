@@ -1,0 +1,152 @@
+// All that the coordinator can learn. Each report comes from one node, and a node's reports arrive in the order in
+// which it sent them. Ranks are numbered across all nodes.
+#pragma once
+
+#include <boost/describe/class.hpp>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "supervisor/protocol/attempt_plan.h"
+#include "supervisor/protocol/measurements.h"
+#include "supervisor/protocol/worker_messages.h"
+#include "supervisor/protocol/writer_messages.h"
+
+namespace supervise::supervisor {
+
+/// What is known once every process of an attempt is gone.
+struct AttemptResult {
+  policies::Evidence evidence;  ///< An agent gives output, memory and descendants. The coordinator adds the rest.
+  Duration lasted{};
+  WrappedResult wrapped;
+  std::optional<std::string> survivor;  ///< A process that SIGKILL did not end, and its host.
+};
+BOOST_DESCRIBE_STRUCT(AttemptResult, (), (evidence, lasted, wrapped, survivor))
+
+namespace report {
+
+// Answers to orders.
+
+/// The oldest Record that had no answer is durable, or the disk has no room for it.
+struct Journalled {};
+
+struct Prepared {
+  AttemptPlan plan;
+  std::optional<int> free_port = {};
+};
+BOOST_DESCRIBE_STRUCT(Prepared, (), (plan, free_port))
+
+struct Started {};
+
+struct Ended {
+  AttemptResult result;
+};
+BOOST_DESCRIBE_STRUCT(Ended, (), (result))
+
+struct Validated {
+  std::optional<std::string> fault;
+};
+BOOST_DESCRIBE_STRUCT(Validated, (), (fault))
+
+struct Wrote {
+  std::int64_t number = 0;
+  FromWriter message;
+};
+BOOST_DESCRIBE_STRUCT(Wrote, (), (number, message))
+
+struct WriterDied {
+  std::int64_t number = 0;
+  std::string how;
+};
+BOOST_DESCRIBE_STRUCT(WriterDied, (), (number, how))
+
+/// The node has met an error that ends the run.
+struct Failed {
+  std::string problem;
+  std::string hint;
+  int exit_code = 0;
+};
+BOOST_DESCRIBE_STRUCT(Failed, (), (problem, hint, exit_code))
+
+// From the pool, between Started and Ended.
+
+struct Exited {
+  int rank = 0;
+  policies::Ending ending;
+};
+BOOST_DESCRIBE_STRUCT(Exited, (), (rank, ending))
+
+/// A Worker wants to join.
+struct Hello {
+  std::int64_t connection = 0;
+  from_rank::Hello hello;
+};
+BOOST_DESCRIBE_STRUCT(Hello, (), (connection, hello))
+
+struct Said {
+  int rank = 0;
+  FromRank message;
+  bool has_slot = false;  ///< A slot came with the message, and the agent holds it.
+};
+BOOST_DESCRIBE_STRUCT(Said, (), (rank, message, has_slot))
+
+/// A Worker's connection has closed.
+struct Left {
+  int rank = 0;
+};
+BOOST_DESCRIBE_STRUCT(Left, (), (rank))
+
+struct Sampled {
+  PoolSample sample;
+};
+BOOST_DESCRIBE_STRUCT(Sampled, (), (sample))
+
+/// The node needs a relief that concerns all nodes. If that is to kill the pool, it has killed its own already.
+struct MemoryShort {
+  Relief relief = Relief::kill_pool;
+  std::int64_t step = 0;  ///< That its Workers had reached.
+};
+BOOST_DESCRIBE_STRUCT(MemoryShort, (), (relief, step))
+
+// At any time.
+
+/// It comes several times a second, and ahead of a rank's exit. The head node's is the coordinator's clock tick.
+struct Heartbeat {
+  Vitals vitals;
+  Duration disk_wait{};  ///< How long the agent has been waiting for its file system.
+};
+BOOST_DESCRIBE_STRUCT(Heartbeat, (), (vitals, disk_wait))
+
+/// The node's supervisor was told to stop. SIGALRM stands for the scheduler's time limit.
+struct Signalled {
+  int signal = 0;
+};
+BOOST_DESCRIBE_STRUCT(Signalled, (), (signal))
+
+/// The node was suspended for a while, so its silence meant nothing.
+struct Resumed {};
+
+/// The node is out of reach for good. The network reports this in its name.
+struct Lost {
+  std::string how;    ///< Such as "closed its connection".
+  bool died = false;  ///< Its supervisor is known to have ended.
+};
+BOOST_DESCRIBE_STRUCT(Lost, (), (how, died))
+
+/// Asks for other knob values although nothing has failed. The Workers save, and a new attempt goes on from that step.
+struct Reconfigure {
+  std::vector<Change> changes;
+  std::string reason;
+};
+BOOST_DESCRIBE_STRUCT(Reconfigure, (), (changes, reason))
+
+}  // namespace report
+
+using Report = std::variant<report::Journalled, report::Prepared, report::Started, report::Ended, report::Validated,
+                            report::Wrote, report::WriterDied, report::Failed, report::Exited, report::Hello,
+                            report::Said, report::Left, report::Sampled, report::MemoryShort, report::Heartbeat,
+                            report::Signalled, report::Resumed, report::Lost, report::Reconfigure>;
+
+}  // namespace supervise::supervisor
