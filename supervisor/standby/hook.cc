@@ -58,10 +58,10 @@ Hook::Hook() : archive_(checked(::memfd_create("supervise-hook", MFD_CLOEXEC), "
 Spawn Hook::added_to(Spawn how, Role role, const HookLink& link, const std::string& own_package) const {
   std::string& path = how.environment["PYTHONPATH"];
   path = fmt::format("/proc/self/fd/{}{}{}", archive_.get(), path.empty() ? "" : ":", path);
-  const auto [socket, tripwire] = link.far_ends();
+  const int socket = link.far_end();
   how.environment["SUPERVISE_STANDBY"] =
-      fmt::format("{} {} {} {} {}", role == Role::rank ? "rank" : "standby", socket, tripwire, ::getpid(), own_package);
-  how.inherited.insert(how.inherited.end(), {archive_.get(), socket, tripwire});
+      fmt::format("{} {} {} {}", role == Role::rank ? "rank" : "standby", socket, ::getpid(), own_package);
+  how.inherited.insert(how.inherited.end(), {archive_.get(), socket});
   return how;
 }
 

@@ -12,15 +12,6 @@ HookLink::HookLink(EventLoop& events, std::pair<Channel, Channel> ends, Handler 
       handler_(std::move(handler)),
       readable_(events.when_readable(channel_.fd(), [this] { receive(); })) {}
 
-void HookLink::started(pid_t pid) {
-  pid_ = pid;
-  far_end_.reset();
-}
-
-void HookLink::arm_tripwire(const std::function<void(pid_t)>& dying) {
-  tripwire_.arm(pid_, [dying, pid = pid_] { dying(pid); });
-}
-
 bool HookLink::send(const Fields& message, const Files& files) const {
   std::string packet;
   for (const std::string& field : message) packet += field + '\0';

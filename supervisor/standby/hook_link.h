@@ -1,13 +1,12 @@
 // What the supervisor and the hook say to each other. A message is a verb and its fields.
 //
 //   from a rank     hello ARGUMENTS                 the hook works here, and the script has so many arguments
-//                   holding                         it holds its tripwire
 //                   import MODULE DETAILS...        the script imports a library
 //                   busy                            that import is still going on
 //   to a standby    begin CHANGES...                its rank's variables; a bare name is one that is not known yet
 //                   import MODULE DETAILS...
 //                   ready                           there is nothing more to import for now
-//                   fork                            a second packet has the spare's socket, tripwire, output and errors
+//                   fork                            a second packet has the spare's socket, output and errors
 //                   adopted                         to that spare, once it is known: it may have a session of its own
 //                   release COUNT ARGUMENTS... CHANGES...
 //   from a standby  next                            it has done `begin`, `import` or `adopted`
@@ -26,7 +25,6 @@
 
 #include "supervisor/async/event_loop.h"
 #include "supervisor/protocol/channel.h"
-#include "supervisor/standby/tripwire.h"
 
 namespace supervise::supervisor {
 
@@ -43,11 +41,9 @@ class HookLink {
   HookLink(const HookLink&) = delete;
   HookLink& operator=(const HookLink&) = delete;
 
-  /// The socket and the tripwire that the process inherits, until started() is called.
-  [[nodiscard]] std::pair<int, int> far_ends() const { return {far_end_->fd(), tripwire_.fd()}; }
-  void started(pid_t pid);
-  /// `dying` is called on another thread.
-  void arm_tripwire(const std::function<void(pid_t)>& dying);
+  /// The socket that the process inherits. It is valid until close_far_end(), which follows the process's start.
+  [[nodiscard]] int far_end() const { return far_end_->fd(); }
+  void close_far_end() { far_end_.reset(); }
 
   void report_to(Handler handler) { handler_ = std::move(handler); }
   /// Returns false if the process is gone, or the message too long.
@@ -60,8 +56,6 @@ class HookLink {
 
   Channel channel_;
   std::optional<Channel> far_end_;
-  Tripwire tripwire_;
-  pid_t pid_ = 0;
   Handler handler_;
   EventLoop::Subscription readable_;
 };

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
 #include "supervisor/pool/ending.h"
 
@@ -35,9 +36,8 @@ bool is_gone(pid_t group) { return ::kill(-group, 0) != 0 && ::kill(group, 0) !=
 
 }  // namespace
 
-Standby::Standby(EventLoop& events, Console& console, const Log& log, std::optional<std::uint64_t> memory_limit,
-                 std::function<void(pid_t)> on_dying)
-    : events_(events), console_(console), log_(log), memory_limit_(memory_limit), on_dying_(std::move(on_dying)) {}
+Standby::Standby(EventLoop& events, Console& console, const Log& log, std::optional<std::uint64_t> memory_limit)
+    : events_(events), console_(console), log_(log), memory_limit_(memory_limit) {}
 
 Standby::~Standby() {
   ranks_.clear();
@@ -100,7 +100,7 @@ pid_t Standby::start(int number, Spawn how, Relay& relay) {
   rank.hooked = false;
   const pid_t pid =
       RankStarter::start(number, hook_->added_to(rank.how, Hook::Role::rank, *rank.link, command_.own_package), relay);
-  rank.link->started(pid);
+  rank.link->close_far_end();
   return pid;
 }
 
@@ -112,7 +112,6 @@ bool Standby::sets_aside(pid_t session) const {
 void Standby::on_message(Rank& rank, const Fields& message) {
   const std::string& verb = message.front();
   if (verb == "hello") rank.hooked = message.back() == std::to_string(command_.arguments);
-  if (verb == "holding") rank.link->arm_tripwire([this](pid_t pid) { events_.post([this, pid] { on_dying_(pid); }); });
   if (verb == "cold") say_once("this restart is cold: " + message.back());
   if (verb == "cold") rank.standby.reset();  // It is a copy of the one that was out of date.
   if (verb == "unfit") leave_out(rank, message);

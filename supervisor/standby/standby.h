@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -19,9 +18,7 @@ namespace supervise::supervisor {
 /// and starts the next attempt's ranks from those. When it is unsure, it starts them cold and says why, once.
 class Standby final : public RankStarter {
  public:
-  /// `on_dying` hears of a rank that may have begun to die. See tripwire.h.
-  Standby(EventLoop& events, Console& console, const Log& log, std::optional<std::uint64_t> memory_limit,
-          std::function<void(pid_t)> on_dying);
+  Standby(EventLoop& events, Console& console, const Log& log, std::optional<std::uint64_t> memory_limit);
   Standby(const Standby&) = delete;
   Standby& operator=(const Standby&) = delete;
   /// Waits until its processes are gone.
@@ -64,7 +61,6 @@ class Standby final : public RankStarter {
   Console& console_;
   const Log& log_;
   const std::optional<std::uint64_t> memory_limit_;
-  const std::function<void(pid_t)> on_dying_;
   std::optional<Hook> hook_;
   Descriptor nothing_;
 

@@ -75,7 +75,7 @@ StandbyProcess::StandbyProcess(Spawn like, Setup setup)
   like.streams[1] = ends.out.get();
   like.streams[2] = (ends.err ? ends.err : ends.out).get();
   pid_ = spawn(setup_.hook.added_to(std::move(like), Hook::Role::standby, *link_, setup_.command.own_package));
-  link_->started(pid_);
+  link_->close_far_end();
   set_oom_score(pid_, first_to_be_killed);
 }
 
@@ -104,9 +104,8 @@ void StandbyProcess::on_message(const Fields& message) {
 void StandbyProcess::keep_spare() {
   if (busy_since_ || std::exchange(forked_at_, position_) == position_) return;
   std::unique_ptr<StandbyProcess> spare(new StandbyProcess(this));
-  const auto [socket, tripwire] = spare->link_->far_ends();
   const Relay::RankEnds ends = std::move(spare->streams_.ends);
-  const Files files{duplicate(socket), duplicate(tripwire), duplicate(ends.out.get()),
+  const Files files{duplicate(spare->link_->far_end()), duplicate(ends.out.get()),
                     duplicate((ends.err ? ends.err : ends.out).get())};
   if (!link_->send({"fork"})) return;
   // It would take the next order for the files.
@@ -119,7 +118,7 @@ void StandbyProcess::keep_spare() {
 void StandbyProcess::on_forked(pid_t pid) {
   if (pid <= 0 || !spare_) return spare_.reset();
   spare_->pid_ = pid;
-  spare_->link_->started(pid);
+  spare_->link_->close_far_end();
   setup_.on_spare(pid);
   spare_->link_->send({"adopted"});
 }

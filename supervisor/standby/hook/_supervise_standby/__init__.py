@@ -11,28 +11,24 @@ from .link import Link
 from .preloader import Preloader
 from .recorder import Recorder
 from .store import wait_for_store_before_calling
-from .tripwire import hold_tripwire
 
 
 def start(setting: str) -> None:
     """Returns when the script may run. A standby that is never released does not return."""
-    role, socket, tripwire, supervisor, package = setting.split(" ")
+    role, socket, supervisor, package = setting.split(" ")
     if os.getppid() != int(supervisor):
         return  # A wrapper's child, and not the process that the supervisor started.
     try:
         link = Link(int(socket))
-        os.set_inheritable(int(tripwire), False)
         identity = Identity()
         libraries = Libraries(package)
         if role == "standby":
-            Preloader(link, int(tripwire), identity, libraries).serve()
+            Preloader(link, identity, libraries).serve()
             if os.environ.get("RANK", "0") != "0":
                 wait_for_store_before_calling()
         else:
             link.send("hello", str(len(sys.argv) - 1))
         identity.show()
-        if hold_tripwire(int(tripwire)):
-            link.send("holding")
         Recorder(link, libraries).install()
     except BaseException:
         # `site` would report the error and go on to the script.

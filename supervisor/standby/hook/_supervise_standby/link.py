@@ -6,7 +6,7 @@ import os
 
 LONGEST_SENT = 64 << 10
 LONGEST_RECEIVED = 1 << 20
-MOST_FILES = 4
+MOST_FILES = 3
 
 
 class Link:

@@ -39,9 +39,8 @@ def _stamp(file: str) -> tuple[int, int] | None:
 
 
 class Preloader(Finder):
-    def __init__(self, link: Link, tripwire: int, identity: Identity, libraries: Libraries) -> None:
+    def __init__(self, link: Link, identity: Identity, libraries: Libraries) -> None:
         self._link = link
-        self._tripwire = tripwire
         self._identity = identity
         self._libraries = libraries
         self._per_attempt: set[str] = set()  # Variables whose next values are not known yet.
@@ -95,11 +94,10 @@ class Preloader(Finder):
         self._identity.show_title("supervise-standby")  # A fork inherits the title, and is not ready.
         self_contained = not (has_company() or self._identity.opened_since() or shared_memory() - self._shared_memory)
         files = self._link.receive_files()
-        spare = fork_orphan() if self_contained and len(files) == 4 and self._generators.untouched() else None
+        spare = fork_orphan() if self_contained and len(files) == 3 and self._generators.untouched() else None
         if spare == 0:
-            socket, tripwire, out, err = files
+            socket, out, err = files
             self._link.replace(socket)
-            os.dup2(tripwire, self._tripwire, inheritable=False)
             os.dup2(out, 1)
             os.dup2(err, 2)
             self._generators.reseed()
