@@ -25,10 +25,6 @@ endforeach()
 add_executable(supervise::supervise ALIAS supervise)
 # The dependencies name some eighty libraries that nothing calls, and loading them would double the time to start.
 target_link_options(supervise PRIVATE LINKER:--as-needed,--gc-sections)
-if(TARGET Boost::process)
-  target_sources(supervise PRIVATE pool/boost_process_parts.cc)
-  target_link_libraries(supervise PRIVATE Boost::headers)
-endif()
 
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(python)
