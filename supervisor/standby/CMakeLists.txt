@@ -10,7 +10,7 @@ target_sources(supervise_supervisor PRIVATE
 # The hook's Python files are compiled in as string literals.
 set(files "")
 foreach(name sitecustomize _supervise_standby/__init__ _supervise_standby/generators _supervise_standby/gpu
-             _supervise_standby/identity _supervise_standby/inputs _supervise_standby/libraries
+             _supervise_standby/inputs _supervise_standby/invocation _supervise_standby/libraries
              _supervise_standby/link _supervise_standby/preloader _supervise_standby/recorder
              _supervise_standby/spare _supervise_standby/store)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/hook/${name}.py)

@@ -3,7 +3,7 @@
 //   from a rank     hello ARGUMENTS                 the hook works here, and the script has so many arguments
 //                   import MODULE DETAILS...        the script imports a library
 //                   busy                            that import is still going on
-//   to a standby    begin CHANGES...                its rank's variables; a bare name is one that is not known yet
+//   to a standby    begin NAMES...                  the variables whose values for the next attempt are not known yet
 //                   import MODULE DETAILS...
 //                   ready                           there is nothing more to import for now
 //                   fork                            a second packet has the spare's socket, output and errors

@@ -25,8 +25,6 @@ constexpr int first_to_be_killed = 1000;
 /// Every attempt has new values for these.
 constexpr std::array per_attempt{"MASTER_PORT", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE",
                                  socket_variable, token_variable};
-/// Tools find ranks by these in /proc/PID/environ, which does not show what is set later.
-constexpr std::array set_later{"RANK", "LOCAL_RANK", "ROLE_RANK"};
 
 Fields::const_iterator first_argument(const Spawn& how, const PythonCommand& command) {
   return how.arguments.end() - static_cast<std::ptrdiff_t>(command.arguments);
@@ -67,8 +65,6 @@ StandbyProcess::StandbyProcess(Spawn like, Setup setup)
     if (like.environment.erase(name) > 0) begin.emplace_back(name);
   }
   environment_ = like.environment;
-  for (const char* name : set_later) like.environment.erase(name);
-  append_changes(like.environment, environment_, begin);
 
   link_->send(begin);
   const Relay::RankEnds ends = std::move(streams_.ends);

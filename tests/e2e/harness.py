@@ -43,6 +43,13 @@ def environment_of(pid):
     return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
+def name_of(pid):
+    """The process's name, as `top` shows it."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text().rstrip("\n")
+    return ""
+
+
 def weights(text):
     """The hash that a trainer printed last."""
     return re.findall(r"^weights (\w+)$", text, re.MULTILINE)[-1]
@@ -93,13 +100,14 @@ class Job:
         return self.until(lambda: matches()[count - 1 : count])[0]
 
     def children(self, variable):
-        """Pids by the value of an environment variable, among the supervisor's own children."""
+        """Pids by the value of an environment variable, among the supervisor's own children but for standbys."""
         found = {}
         for pid, env in self.box.processes().items():
             with contextlib.suppress(OSError):
                 parent = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-                if parent == self.pid and variable in env:
-                    found[env[variable]] = pid
+                if parent == self.pid and variable in env and not name_of(pid).startswith("standby"):
+                    # A standby that has not named itself yet is younger than its rank.
+                    found.setdefault(env[variable], pid)
         return found
 
     def rank(self, number):

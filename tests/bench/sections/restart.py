@@ -54,7 +54,7 @@ class Launcher:
 
     def until_standbys_are_ready(self) -> None:
         deadline = time.monotonic() + PATIENCE
-        while any(len(list(self.children("cmdline", title))) < 2 for title in (b"standby (ready)", b"supervise-spare")):
+        while any(len(list(self.children("comm", name))) < 2 for name in (b"standby (ready)", b"standby (next)")):
             if time.monotonic() > deadline:
                 raise RuntimeError("the standbys never became ready")
             time.sleep(0.25)

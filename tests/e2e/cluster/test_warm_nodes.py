@@ -11,7 +11,7 @@ from standby.scene import Scene
 def test_every_nodes_ranks_restart_warm(box, cluster):
     scene = Scene(box)
     jobs = cluster.start_all("--standby", "-n", 1, "--", sys.executable, "train.py")
-    jobs[0].until(lambda: len(scene.standbys("supervise-standby (ready)")) == 2)
+    jobs[0].until(lambda: len(scene.standbys("standby (ready)")) == 2)
     os.kill(jobs[1].rank(1), signal.SIGKILL)
     for rank, job in enumerate(jobs):
         scene.job, scene.seen = job, 1

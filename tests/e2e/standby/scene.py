@@ -5,7 +5,8 @@ import json
 import os
 import signal
 import sys
-from pathlib import Path
+
+from harness import name_of
 
 # Each rank reports what it sees in one line, and then does what the test writes into its file `order`.
 TRAINER = """\
@@ -21,12 +22,6 @@ if __name__ == "__main__":
             exec(open(f"order-{{os.getpid()}}").read())
         time.sleep(0.01)
 """
-
-
-def title_of(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/cmdline").read_text().rstrip("\0")
-    return ""
 
 
 def leads_session(pid):
@@ -73,13 +68,13 @@ class Scene:
         self.facts = sorted(map(json.loads, lines), key=lambda facts: facts["rank"])
         return self.facts
 
-    def standbys(self, title="supervise-standby"):
-        """A fork has its parent's title at first, but changes that before it leads a session."""
-        return [pid for pid in self.box.processes() if leads_session(pid) and title_of(pid).startswith(title)]
+    def standbys(self, name="standby"):
+        """A fork has its parent's name at first, but changes that before it leads a session."""
+        return [pid for pid in self.box.processes() if leads_session(pid) and name_of(pid).startswith(name)]
 
     def ready(self):
         def all_ready():
-            found = self.standbys("supervise-standby (ready)")
+            found = self.standbys("standby (ready)")
             return found if len(found) == self.ranks else None
 
         return self.job.until(all_ready)
@@ -87,9 +82,9 @@ class Scene:
     def spares(self):
         """Waits until each standby has one, and the supervisor has heard of it."""
         self.ready()
-        self.job.until(lambda: len(self.standbys("supervise-spare")) == self.ranks)
+        self.job.until(lambda: len(self.standbys("standby (next)")) == self.ranks)
         self.box.watched_for(self.job, 0.01)
-        return self.standbys("supervise-spare")
+        return self.standbys("standby (next)")
 
     def kill(self):
         os.kill(self.facts[-1]["pid"], signal.SIGKILL)

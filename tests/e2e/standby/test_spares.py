@@ -30,7 +30,7 @@ def test_a_spare_catches_up_with_later_imports(scene):
     scene.run()
     (old,) = scene.spares()
     scene.order("heavy.optimise()")
-    scene.job.until(lambda: scene.standbys("supervise-spare") not in ([old], []))
+    scene.job.until(lambda: scene.standbys("standby (next)") not in ([old], []))
     scene.restart()
     assert scene.restart()[0]["early"] == ["heavy", "heavy.lazy"]
     scene.finish()

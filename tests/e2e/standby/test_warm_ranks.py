@@ -36,7 +36,6 @@ if __name__ == "__main__":
         streams=[(s.isatty(), s.seekable(), s.line_buffering, s.write_through)
                  for s in (sys.stdin, sys.stdout, sys.stderr)],
         proc={name: open("/proc/self/" + name).read() for name in ("cmdline", "comm", "oom_score_adj")},
-        shown=sorted(entry.partition("=")[0] for entry in open("/proc/self/environ").read().split("\\0")),
         variables=sorted(os.environ), python_path=os.environ["PYTHONPATH"], site=getattr(sys, "customised", None),
     )
 """
@@ -58,7 +57,6 @@ def test_a_warm_rank_sees_what_a_cold_one_sees(box, scene, form):
 
     first = scene.run("--no-adapt", command=COMMANDS[form], ranks=2)
     standbys = scene.ready()
-    assert not any("RANK" in environment_of(pid) for pid in standbys)
     scene.spares()
     second = scene.restart()
     spares = scene.ready()
@@ -73,7 +71,7 @@ def test_a_warm_rank_sees_what_a_cold_one_sees(box, scene, form):
         assert warm["same"]["site"]
         assert warm["environment"]["TORCHELASTIC_RESTART_COUNT"] == "1"
         assert warm["environment"]["MASTER_PORT"] != hooked["environment"]["MASTER_PORT"]
-        assert environment_of(warm["pid"]).items() <= warm["environment"].items()
+        assert environment_of(forked["pid"])["RANK"] == str(forked["rank"])
     assert len({facts["random"] for facts in first + second + third}) == 6
     assert "cold" not in scene.finish().err
 
@@ -87,7 +85,6 @@ def test_adapted_arguments_variables_and_ranks_stay_warm(box, scene):
     scene.order("raise MemoryError")
     smaller = scene.attempt()[1]
     assert (smaller["early"], smaller["argv"][1:], smaller["now"]) == (["heavy"], ["--batch-size", "1"], ["2", "2"])
-    assert Path(f"/proc/{smaller['pid']}/cmdline").read_text().endswith("train.py\0--batch-size\x001\0")
     scene.ready()
     scene.order("raise MemoryError")
     (alone,) = scene.attempt(ranks=1)

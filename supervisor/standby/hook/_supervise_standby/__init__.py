@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 
-from .identity import Identity
 from .libraries import Libraries
 from .link import Link
 from .preloader import Preloader
@@ -20,15 +19,13 @@ def start(setting: str) -> None:
         return  # A wrapper's child, and not the process that the supervisor started.
     try:
         link = Link(int(socket))
-        identity = Identity()
         libraries = Libraries(package)
         if role == "standby":
-            Preloader(link, identity, libraries).serve()
+            Preloader(link, libraries).serve()
             if os.environ.get("RANK", "0") != "0":
                 wait_for_store_before_calling()
         else:
             link.send("hello", str(len(sys.argv) - 1))
-        identity.show()
         Recorder(link, libraries).install()
     except BaseException:
         # `site` would report the error and go on to the script.

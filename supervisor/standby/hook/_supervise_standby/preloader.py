@@ -8,8 +8,8 @@ import sys
 
 from .generators import Generators
 from .gpu import holds_gpu
-from .identity import Identity
 from .inputs import Inputs
+from .invocation import Invocation
 from .libraries import Finder, Libraries, is_loading, package_of
 from .link import Link, counted, parse_changes, set_variables
 from .spare import fork_orphan, has_company, shared_memory, stand_alone
@@ -30,6 +30,17 @@ READ_BY_EXTENSIONS = (
 )
 
 
+def _process_name() -> bytes:
+    with open("/proc/self/comm", "rb") as file:
+        return file.read().rstrip(b"\n")
+
+
+def _set_process_name(name: bytes) -> None:
+    """Sets the name that `top` and `ps -e` show. The kernel keeps 15 bytes of it."""
+    with open("/proc/self/comm", "wb") as file:
+        file.write(name)
+
+
 def _stamp(file: str) -> tuple[int, int] | None:
     try:
         status = os.stat(file)
@@ -39,9 +50,10 @@ def _stamp(file: str) -> tuple[int, int] | None:
 
 
 class Preloader(Finder):
-    def __init__(self, link: Link, identity: Identity, libraries: Libraries) -> None:
+    def __init__(self, link: Link, libraries: Libraries) -> None:
         self._link = link
-        self._identity = identity
+        self._invocation = Invocation()
+        self._rank_name = _process_name()
         self._libraries = libraries
         self._per_attempt: set[str] = set()  # Variables whose next values are not known yet.
         self._readers: dict[str, str] = {}  # The first module that read each variable.
@@ -58,28 +70,25 @@ class Preloader(Finder):
 
     def serve(self) -> None:
         """Returns once this process is a rank."""
-        self._identity.show_title("supervise-standby")
+        _set_process_name(b"standby")
         while True:
             verb, *fields = self._link.receive()
             if verb == "release":
                 return self._become_rank(fields)
             if verb == "ready":
                 self._collect()
-                self._identity.show_title("supervise-standby (ready)")
+                _set_process_name(b"standby (ready)")
                 continue
             if verb == "fork":
                 self._fork()
                 continue
             if verb == "adopted":
-                self._identity.show_title("supervise-spare")
+                _set_process_name(b"standby (next)")
                 stand_alone()
             elif verb == "begin":
-                variables = parse_changes(fields)
-                self._per_attempt = {name for name, value in variables.items() if value is None}
-                self._identity.change(None, variables)
-                set_variables(variables)
+                self._per_attempt = set(fields)
             else:
-                self._identity.show_title("supervise-standby")
+                _set_process_name(b"standby")
                 self._preload(fields)
             self._link.send("next")
 
@@ -91,8 +100,8 @@ class Preloader(Finder):
 
     def _fork(self) -> None:
         """Returns in the spare too, if there can be one."""
-        self._identity.show_title("supervise-standby")  # A fork inherits the title, and is not ready.
-        self_contained = not (has_company() or self._identity.opened_since() or shared_memory() - self._shared_memory)
+        _set_process_name(b"standby")  # A fork inherits the name, and is not ready.
+        self_contained = not (has_company() or self._invocation.opened_since() or shared_memory() - self._shared_memory)
         files = self._link.receive_files()
         spare = fork_orphan() if self_contained and len(files) == 3 and self._generators.untouched() else None
         if spare == 0:
@@ -172,20 +181,20 @@ class Preloader(Finder):
             verb, *fields = self._link.receive()
             if verb == "release":
                 arguments, changes = counted(fields)
-                self._identity.change(arguments, parse_changes(changes))
-                self._identity.start_cold()
+                self._invocation.start_cold(arguments, parse_changes(changes))
 
     def _become_rank(self, fields: list[str]) -> None:
         arguments, changes = counted(fields)
         variables = parse_changes(changes)
-        self._identity.change(arguments, variables)
         if why := self._staleness(variables):
             self._link.send("cold", why)
-            self._identity.start_cold()
+            self._invocation.start_cold(arguments, variables)
         sys.argv[1:] = arguments
         if original := getattr(sys, "orig_argv", None):
-            original[self._identity.first_argument :] = arguments
+            original[self._invocation.first_argument :] = arguments
         set_variables(variables)
+        if _process_name().startswith(b"standby"):  # Otherwise an import has named the process.
+            _set_process_name(self._rank_name)
 
     def _staleness(self, changed: dict[str, str | None]) -> str:
         for name in changed:
