@@ -27,7 +27,7 @@ std::string fields(std::initializer_list<std::size_t> numbers) {
   return bytes;
 }
 
-/// With no compression.
+/// Builds an uncompressed zip archive, which Python can import from.
 std::string zip(std::initializer_list<SourceFile> files) {
   constexpr std::size_t version = 10;
   constexpr std::size_t new_year_1980 = 0x21;
@@ -58,7 +58,7 @@ Hook::Hook() : archive_(checked(::memfd_create("supervise-hook", MFD_CLOEXEC), "
 Spawn Hook::added_to(Spawn how, Role role, const HookLink& link, const std::string& own_package) const {
   std::string& path = how.environment["PYTHONPATH"];
   path = fmt::format("/proc/self/fd/{}{}{}", archive_.get(), path.empty() ? "" : ":", path);
-  const int socket = link.far_end();
+  const int socket = link.child_end();
   how.environment["SUPERVISE_STANDBY"] =
       fmt::format("{} {} {} {}", role == Role::rank ? "rank" : "standby", socket, ::getpid(), own_package);
   how.inherited.insert(how.inherited.end(), {archive_.get(), socket});

@@ -8,7 +8,7 @@ HookLink::HookLink(EventLoop& events, Handler handler) : HookLink(events, Channe
 
 HookLink::HookLink(EventLoop& events, std::pair<Channel, Channel> ends, Handler handler)
     : channel_(std::move(ends.first)),
-      far_end_(std::move(ends.second)),
+      child_end_(std::move(ends.second)),
       handler_(std::move(handler)),
       readable_(events.when_readable(channel_.fd(), [this] { receive(); })) {}
 

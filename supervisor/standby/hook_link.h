@@ -1,18 +1,18 @@
 // What the supervisor and the hook say to each other. A message is a verb and its fields.
 //
-//   from a rank     hello ARGUMENTS                 the hook works here, and the script has so many arguments
+//   from a rank     hello COUNT                     the hook works here, and the script has COUNT arguments
 //                   import MODULE DETAILS...        the script imports a library
 //                   busy                            that import is still going on
-//   to a standby    begin NAMES...                  the variables whose values for the next attempt are not known yet
-//                   import MODULE DETAILS...
+//   to a standby    begin NAMES...                  the next attempt's values of these variables are not known yet
+//                   import MODULE DETAILS...        import this library, as the rank did
 //                   ready                           there is nothing more to import for now
-//                   fork                            a second packet has the spare's socket, output and errors
-//                   adopted                         to that spare, once it is known: it may have a session of its own
-//                   release COUNT ARGUMENTS... CHANGES...
-//   from a standby  next                            it has done `begin`, `import` or `adopted`
-//                   forked PID                      or 0, if it cannot be forked safely
-//                   unfit MODULE WHY MODULES...     that cannot be imported ahead of time, but what it imported may be
-//                   cold WHY                        on release, it has started the interpreter again
+//                   fork                            fork a successor; a second packet has its socket, stdout and stderr
+//                   adopted                         to a successor: its pid is known now, so it may start a session
+//                   release COUNT ARGUMENTS... CHANGES...    become the rank, with these arguments and variables
+//   from a standby  next                            it has carried out `begin`, `import` or `adopted`
+//                   forked PID                      the successor's, or 0 if it cannot be forked safely
+//                   unfit MODULE WHY MODULES...     MODULE cannot be imported early, but MODULES, which it uses, may be
+//                   cold WHY                        its imports were stale on release, so it restarted the interpreter
 //
 // A change is NAME=VALUE, or NAME to remove the variable.
 #pragma once
@@ -33,7 +33,7 @@ using Fields = std::vector<std::string>;
 /// The supervisor's end of the connection to one process's hook.
 class HookLink {
  public:
-  /// It gets at least the verb, and may destroy the link.
+  /// Receives each message, which has at least a verb. A handler may destroy the link.
   using Handler = std::function<void(const Fields&)>;
 
   /// Throws std::system_error.
@@ -41,9 +41,9 @@ class HookLink {
   HookLink(const HookLink&) = delete;
   HookLink& operator=(const HookLink&) = delete;
 
-  /// The socket that the process inherits. It is valid until close_far_end(), which follows the process's start.
-  [[nodiscard]] int far_end() const { return far_end_->fd(); }
-  void close_far_end() { far_end_.reset(); }
+  /// The socket that the process inherits. It is valid until close_child_end(), which follows the process's start.
+  [[nodiscard]] int child_end() const { return child_end_->fd(); }
+  void close_child_end() { child_end_.reset(); }
 
   void report_to(Handler handler) { handler_ = std::move(handler); }
   /// Returns false if the process is gone, or the message too long.
@@ -55,7 +55,7 @@ class HookLink {
   HookLink(EventLoop& events, std::pair<Channel, Channel> ends, Handler handler);
 
   Channel channel_;
-  std::optional<Channel> far_end_;
+  std::optional<Channel> child_end_;
   Handler handler_;
   EventLoop::Subscription readable_;
 };

@@ -5,14 +5,14 @@
 namespace supervise::supervisor {
 namespace {
 
-constexpr std::size_t most_imports = 4096;
+constexpr std::size_t max_imports = 4096;
 
 const std::string& module_of(const Fields& message) { return message[1]; }
 
 }  // namespace
 
 void ImportList::add(const Fields& message) {
-  if (message.size() > 1 && imports_.size() < most_imports && known_.insert(module_of(message)).second)
+  if (message.size() > 1 && imports_.size() < max_imports && known_.insert(module_of(message)).second)
     imports_.push_back(message);
 }
 

@@ -16,7 +16,7 @@ class ImportList {
   /// Leaves out a module and those within it, and puts what it depends on in its place.
   void leave_out(const std::string& module, const Fields& dependencies);
 
-  /// The first one from `position` on that is not left out, or null. `position` moves past it.
+  /// Returns the first import from `position` on that is not left out, or null, and moves `position` past it.
   [[nodiscard]] const Fields* next(std::size_t& position) const;
   [[nodiscard]] std::size_t left_out() const { return left_out_.size(); }
 

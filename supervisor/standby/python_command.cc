@@ -16,7 +16,7 @@ namespace {
 using namespace std::string_view_literals;
 using Words = std::vector<std::string>;
 
-constexpr std::size_t longest_stub = 1024;
+constexpr std::size_t max_stub_size = 1024;
 constexpr std::array launchers{"torchrun"sv,
                                "accelerate"sv,
                                "deepspeed"sv,
@@ -34,13 +34,13 @@ bool is_interpreter(const std::string& path) {
 std::string start_of(const std::filesystem::path& file) {
   if (std::error_code ignored; !std::filesystem::is_regular_file(file, ignored)) return "";
   std::ifstream stream(file, std::ios::binary);
-  std::string text(longest_stub, '\0');
+  std::string text(max_stub_size, '\0');
   stream.read(text.data(), std::ssize(text));
   text.resize(static_cast<std::size_t>(stream.gcount()));
   return text;
 }
 
-/// What the kernel makes of a script's #! line, from the interpreter on. Empty if that is not Python.
+/// Expands a script's #! line as the kernel would, from the interpreter on. Returns nothing if that is not Python.
 Words through_shebang(const std::string& name) try {
   const std::filesystem::path script = find_program(name);
   const std::string text = start_of(script);
@@ -54,17 +54,17 @@ Words through_shebang(const std::string& name) try {
   return {};
 }
 
-/// The command that pip installs for a package only imports a function from it, and calls that.
+/// If the script is a stub that pip installed, which only imports a function and calls it, returns its package.
 std::string package_behind(const std::string& script) {
   const std::string text = script.ends_with(".py") ? "" : start_of(script);
   const std::size_t from = text.rfind("\nfrom ");
-  if (text.size() == longest_stub || from == text.npos || text.find("sys.exit(") == text.npos) return "";
+  if (text.size() == max_stub_size || from == text.npos || text.find("sys.exit(") == text.npos) return "";
   const std::size_t begin = from + "\nfrom "sv.size();
   return text.substr(begin, text.find_first_of(". ", begin) - begin);
 }
 
 struct Target {
-  char kind = 's';  ///< A script, or else the flag's letter.
+  char kind = 's';  ///< 's' for a script, '-' for standard input, or else the flag's letter.
   std::string name;
   Words::const_iterator arguments;
 };

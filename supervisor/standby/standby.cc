@@ -16,22 +16,22 @@ namespace {
 using namespace std::chrono_literals;
 
 // Standbys start once the ranks are past their own start-up, which they would slow down.
-constexpr Duration time_for_restart = 2s;
-constexpr Duration time_after_import = 1s;
-constexpr Duration first_pause = 1min;
-constexpr Duration longest_pause = 1h;
-constexpr std::size_t most_left_out = 32;
-constexpr int most_unread = 4096;
+constexpr Duration delay_after_restart = 2s;
+constexpr Duration delay_after_import = 1s;
+constexpr Duration first_retry_delay = 1min;
+constexpr Duration max_retry_delay = 1h;
+constexpr std::size_t max_left_out = 32;
+constexpr int max_unread = 4096;
 constexpr const char* no_memory = "memory was too short for a standby";
 
 std::uint64_t reserve_under(std::uint64_t limit) { return limit / 10; }
 
-/// Half of what is spare at the job's peak, since snapshot slots may take the other half at once.
-std::int64_t allowance(std::int64_t headroom, std::uint64_t transient, std::uint64_t limit) {
+/// Standbys may hold half of the memory that is free at the job's peak. Snapshot slots may take the other half.
+std::int64_t memory_budget(std::int64_t headroom, std::uint64_t transient, std::uint64_t limit) {
   return (headroom - static_cast<std::int64_t>(transient + reserve_under(limit))) / 2;
 }
 
-/// A spare leads no group at first.
+/// A new successor leads no process group yet, so this checks the process as well.
 bool is_gone(pid_t group) { return ::kill(-group, 0) != 0 && ::kill(group, 0) != 0; }
 
 }  // namespace
@@ -55,9 +55,9 @@ void Standby::say_once(const std::string& text) {
 
 void Standby::begin_attempt(PythonCommand command, int processes) {
   for (const Rank& rank : ranks_) {
-    for (int count = 0; rank.link && count < most_unread && rank.link->receive();) ++count;
+    for (int count = 0; rank.link && count < max_unread && rank.link->receive();) ++count;
   }
-  if (sacrificed_.exchange(false)) yield_memory();
+  if (killed_for_memory_.exchange(false)) yield_memory();
   command_ = std::move(command);
   try {
     if (command_.obstacle.empty() && !hook_) hook_.emplace();
@@ -70,9 +70,9 @@ void Standby::begin_attempt(PythonCommand command, int processes) {
   }
   restarting_ = !ranks_.empty();
   ranks_.resize(static_cast<std::size_t>(processes));
-  not_before_ = Clock::now() + (restarting_ ? time_for_restart : time_after_import);
-  pause_ = first_pause;
-  allowance_.reset();
+  not_before_ = Clock::now() + (restarting_ ? delay_after_restart : delay_after_import);
+  retry_delay_ = first_retry_delay;
+  memory_budget_.reset();
   held_ = 0;
 }
 
@@ -83,14 +83,14 @@ pid_t Standby::start(int number, Spawn how, Relay& relay) {
   HookLink::Handler handler = [this, &rank](const Fields& message) { on_message(rank, message); };
 
   const auto standby = std::move(rank.standby);
-  const auto refusal = standby            ? standby->release(rank.how, command_, relay)
-                       : !rank.hooked     ? "the interpreter did not load our start-up hook, which needs Python 3.8"
-                       : absence_.empty() ? "the last attempt ended before its standby had started"
-                                          : absence_;
+  const auto refusal = standby               ? standby->release(rank.how, command_, relay)
+                       : !rank.hooked        ? "the interpreter did not load our start-up hook, which needs Python 3.8"
+                       : why_absent_.empty() ? "the last attempt ended before its standby had started"
+                                             : why_absent_;
   if (!refusal) {
     rank.link = standby->take_link();
     rank.link->report_to(std::move(handler));
-    rank.standby = standby->take_spare();
+    rank.standby = standby->take_successor();
     const std::scoped_lock lock(mutex_);
     sessions_.erase(standby->pid());
     return standby->pid();
@@ -100,7 +100,7 @@ pid_t Standby::start(int number, Spawn how, Relay& relay) {
   rank.hooked = false;
   const pid_t pid =
       RankStarter::start(number, hook_->added_to(rank.how, Hook::Role::rank, *rank.link, command_.own_package), relay);
-  rank.link->close_far_end();
+  rank.link->close_child_end();
   return pid;
 }
 
@@ -113,11 +113,11 @@ void Standby::on_message(Rank& rank, const Fields& message) {
   const std::string& verb = message.front();
   if (verb == "hello") rank.hooked = message.back() == std::to_string(command_.arguments);
   if (verb == "cold") say_once("this restart is cold: " + message.back());
-  if (verb == "cold") rank.standby.reset();  // It is a copy of the one that was out of date.
+  if (verb == "cold") rank.standby.reset();  // The successor has the same stale imports.
   if (verb == "unfit") leave_out(rank, message);
   if (verb == "import") rank.imports.add(message);
-  if (verb == "import" && rank.standby) rank.standby->feed();
-  if (verb == "import" || verb == "busy") not_before_ = std::max(not_before_, Clock::now() + time_after_import);
+  if (verb == "import" && rank.standby) rank.standby->send_next_import();
+  if (verb == "import" || verb == "busy") not_before_ = std::max(not_before_, Clock::now() + delay_after_import);
 }
 
 void Standby::leave_out(Rank& rank, const Fields& unfit) {
@@ -127,14 +127,14 @@ void Standby::leave_out(Rank& rank, const Fields& unfit) {
 }
 
 void Standby::on_tick() try {
-  if (Clock::now() < not_before_ || !allowance_) return;
+  if (Clock::now() < not_before_ || !memory_budget_) return;
   for (Rank& rank : ranks_) {
-    if (rank.standby) rank.standby->keep_spare();
+    if (rank.standby) rank.standby->refresh_successor();
     if (rank.standby || !rank.hooked) continue;
-    if (rank.imports.left_out() > most_left_out) {
-      absence_ = "too many libraries cannot be imported ahead of time";
-    } else if (std::cmp_less_equal(*allowance_, largest_ * ranks_.size())) {
-      absence_ = no_memory;
+    if (rank.imports.left_out() > max_left_out) {
+      why_absent_ = "too many libraries cannot be imported ahead of time";
+    } else if (std::cmp_less_equal(*memory_budget_, max_standby_memory_ * ranks_.size())) {
+      why_absent_ = no_memory;
     } else {
       start_standby(rank);
     }
@@ -144,32 +144,33 @@ void Standby::on_tick() try {
 }
 
 void Standby::start_standby(Rank& rank) {
-  if (!nothing_) nothing_.reset(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
+  if (!dev_null_) dev_null_.reset(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
   Spawn like = rank.how;
-  if (like.streams[0] != STDIN_FILENO) like.streams[0] = nothing_.get();
+  if (like.streams[0] != STDIN_FILENO) like.streams[0] = dev_null_.get();
   const auto on_unfit = [this, &rank](const Fields& message) {
     leave_out(rank, message);
     rank.standby.reset();
   };
-  const auto on_spare = [this](pid_t pid) {
+  const auto on_successor = [this](pid_t pid) {
     const std::scoped_lock lock(mutex_);
     sessions_.insert(pid);
   };
-  // Held from before the fork, so that no scan takes the new process for one of the pool.
+  // The lock is held across the fork, so that no scan of the pool's processes takes the standby for a rank.
   const std::scoped_lock lock(mutex_);
   std::erase_if(sessions_, is_gone);
   rank.standby = std::make_unique<StandbyProcess>(
-      std::move(like), StandbyProcess::Setup{events_, console_, *hook_, command_, rank.imports, on_unfit, on_spare});
+      std::move(like),
+      StandbyProcess::Setup{events_, console_, *hook_, command_, rank.imports, on_unfit, on_successor});
   sessions_.insert(rank.standby->pid());
-  held_ += 1;  // Until the next sample says how much.
-  absence_.clear();
+  held_ += 1;  // on_room() must see that a standby exists before the next sample measures it.
+  why_absent_.clear();
 }
 
 void Standby::give_up(const std::string& why) {
   for (Rank& rank : ranks_) rank.standby.reset();
   held_ = 0;
-  absence_ = why;
-  not_before_ = Clock::now() + std::exchange(pause_, std::min(2 * pause_, longest_pause));
+  why_absent_ = why;
+  not_before_ = Clock::now() + std::exchange(retry_delay_, std::min(2 * retry_delay_, max_retry_delay));
 }
 
 void Standby::on_sample(PoolSample& sample, const MemoryReading& kernel) {
@@ -177,24 +178,24 @@ void Standby::on_sample(PoolSample& sample, const MemoryReading& kernel) {
   for (Rank& rank : ranks_) {
     const std::uint64_t memory = rank.standby ? rank.standby->memory() : 0;
     held += static_cast<std::int64_t>(memory);
-    largest_ = std::max(largest_, memory);
+    max_standby_memory_ = std::max(max_standby_memory_, memory);
   }
-  allowance_ = INT64_MAX;
+  memory_budget_ = INT64_MAX;
   if (kernel.headroom) {
     const std::int64_t without_standbys = static_cast<std::int64_t>(*kernel.headroom) + held;
     const std::int64_t own = memory_limit_ ? static_cast<std::int64_t>(*memory_limit_ - sample.memory) : INT64_MAX;
     sample.headroom = std::min(without_standbys, own);
-    allowance_ = allowance(without_standbys, sample.transient, kernel.limit.value_or(0));
+    memory_budget_ = memory_budget(without_standbys, sample.transient, kernel.limit.value_or(0));
   }
   held_ = static_cast<std::uint64_t>(held);
-  if (held > 0 && held > *allowance_) yield_memory();
+  if (held > 0 && held > *memory_budget_) yield_memory();
 }
 
 void Standby::on_room(const Room& room) {
   if (held_ == 0 || room.left >= held_ + reserve_under(room.limit)) return;
   const std::scoped_lock lock(mutex_);
   held_ = 0;
-  sacrificed_ = true;
+  killed_for_memory_ = true;
   for (const pid_t group : sessions_) ::kill(-group, SIGKILL);
 }
 
@@ -205,9 +206,9 @@ void Standby::yield_memory() {
 
 void Standby::on_reaped(pid_t pid, policies::Ending ending) {
   const auto had_it = [&](const Rank& rank) { return rank.standby && rank.standby->has(pid); };
-  if (sacrificed_.exchange(false)) yield_memory();
+  if (killed_for_memory_.exchange(false)) yield_memory();
   if (std::ranges::any_of(ranks_, had_it)) {
-    if (ending.signal == SIGKILL) kills_.push_back(Clock::now());
+    if (ending.signal == SIGKILL) external_kills_.push_back(Clock::now());
     give_up("the standby " + ending_in_words(ending));
   }
   const std::scoped_lock lock(mutex_);
@@ -216,7 +217,7 @@ void Standby::on_reaped(pid_t pid, policies::Ending ending) {
 
 void Standby::discount(policies::Evidence& evidence) const {
   const auto take_out = [this](auto& count, Duration window) {
-    for (const Time killed : kills_) count -= count > 0 && Clock::now() - killed < window ? 1 : 0;
+    for (const Time killed : external_kills_) count -= count > 0 && Clock::now() - killed < window ? 1 : 0;
   };
   take_out(evidence.memory.cgroup_oom_kills, PoolWatch::cgroup_window);
   take_out(evidence.memory.system_oom_kills, PoolWatch::system_window);

@@ -24,25 +24,25 @@ class Standby final : public RankStarter {
   /// Waits until its processes are gone.
   ~Standby() override;
 
-  /// Before the ranks of each attempt are started.
+  /// Must be called before the ranks of each attempt are started.
   void begin_attempt(PythonCommand command, int processes);
   pid_t start(int rank, Spawn how, Relay& relay) override;
   [[nodiscard]] bool sets_aside(pid_t session) const override;
 
-  /// While the ranks are at work.
+  /// Starts standbys and successors that are due. It is called periodically while the ranks run.
   void on_tick();
   /// Gives the standbys up if memory is short under the kernel's limits; --memory-limit does not count them. It also
   /// adds their memory to the headroom, since the job can have it.
   void on_sample(PoolSample& sample, const MemoryReading& kernel);
-  /// The same for a spike, which leaves no time for a sample. Any thread may call it.
+  /// Kills the standbys at once if memory is running out faster than it is sampled. Any thread may call it.
   void on_room(const Room& room);
   void on_reaped(pid_t pid, policies::Ending ending);
-  /// Takes the standbys out of the kernel's OOM counts.
+  /// Subtracts killed standbys from the kernel's OOM counts, so that they are not taken for the ranks' deaths.
   void discount(policies::Evidence& evidence) const;
 
  private:
   struct Rank {
-    Spawn how;  ///< In plain form.
+    Spawn how;  ///< As PythonCommand::plain() returns it.
     ImportList imports;
     bool hooked = false;  ///< The hook is known to stop this command before its script.
     std::unique_ptr<HookLink> link;
@@ -52,7 +52,7 @@ class Standby final : public RankStarter {
   void on_message(Rank& rank, const Fields& message);
   void leave_out(Rank& rank, const Fields& unfit);
   void start_standby(Rank& rank);
-  /// Until the next attempt, or for a time that doubles.
+  /// Kills all standbys. New ones start with the next attempt, or after a delay that doubles each time.
   void give_up(const std::string& why);
   void yield_memory();
   void say_once(const std::string& text);
@@ -62,24 +62,24 @@ class Standby final : public RankStarter {
   const Log& log_;
   const std::optional<std::uint64_t> memory_limit_;
   std::optional<Hook> hook_;
-  Descriptor nothing_;
+  Descriptor dev_null_;
 
   PythonCommand command_;
   std::deque<Rank> ranks_;
   bool restarting_ = false;
   Time not_before_;
-  Duration pause_{};
-  std::string absence_;  ///< Why there may be no standby.
+  Duration retry_delay_{};
+  std::string why_absent_;  ///< Why there may be no standby.
   std::set<std::string> said_;
 
-  std::optional<std::int64_t> allowance_;  ///< The bytes that all standbys may hold, by this attempt's last sample.
-  std::uint64_t largest_ = 0;
-  std::deque<Time> kills_;  ///< By others, perhaps the kernel.
+  std::optional<std::int64_t> memory_budget_;  ///< The bytes that all standbys may hold, by the last sample.
+  std::uint64_t max_standby_memory_ = 0;
+  std::deque<Time> external_kills_;  ///< When something else, perhaps the kernel, killed a standby.
   std::atomic<std::uint64_t> held_ = 0;
-  std::atomic<bool> sacrificed_ = false;  ///< on_room() has killed them.
+  std::atomic<bool> killed_for_memory_ = false;  ///< on_room() has killed the standbys.
 
   mutable std::mutex mutex_;
-  std::set<pid_t> sessions_;  ///< Of the standbys, dying ones included.
+  std::set<pid_t> sessions_;  ///< The standbys' session ids, until their last process is gone.
 };
 
 }  // namespace supervise::supervisor

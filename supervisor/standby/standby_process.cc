@@ -19,8 +19,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration longest_import = 2min;
-constexpr int first_to_be_killed = 1000;
+constexpr Duration max_import_time = 2min;
+constexpr int max_oom_score = 1000;
 
 /// Every attempt has new values for these.
 constexpr std::array per_attempt{"MASTER_PORT", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE",
@@ -71,8 +71,8 @@ StandbyProcess::StandbyProcess(Spawn like, Setup setup)
   like.streams[1] = ends.out.get();
   like.streams[2] = (ends.err ? ends.err : ends.out).get();
   pid_ = spawn(setup_.hook.added_to(std::move(like), Hook::Role::standby, *link_, setup_.command.own_package));
-  link_->close_far_end();
-  set_oom_score(pid_, first_to_be_killed);
+  link_->close_child_end();
+  set_oom_score(pid_, max_oom_score);
 }
 
 StandbyProcess::StandbyProcess(const StandbyProcess* original)
@@ -82,48 +82,48 @@ StandbyProcess::StandbyProcess(const StandbyProcess* original)
       streams_(Relay::open_streams(setup_.console)),
       link_(std::make_unique<HookLink>(setup_.events, [this](const Fields& message) { on_message(message); })),
       position_(original->position_),
-      is_spare_(true) {}
+      is_successor_(true) {}
 
 StandbyProcess::~StandbyProcess() {
-  // A spare that has no session yet ends when its socket closes.
+  // A successor that has no session yet ends when its socket closes.
   if (!released_ && pid_ != 0) kill_with_descendants(pid_);
 }
 
 void StandbyProcess::on_message(const Fields& message) {
-  if (message.front() == "unfit") return HookLink::Handler(setup_.on_unfit)(message);  // It destroys this.
+  if (message.front() == "unfit") return HookLink::Handler(setup_.on_unfit)(message);  // This destroys *this.
   if (message.front() == "forked") on_forked(parse_integer<pid_t>(message.back()).value_or(0));
   busy_since_.reset();
   measured_ = {};
-  feed();
+  send_next_import();
 }
 
-void StandbyProcess::keep_spare() {
+void StandbyProcess::refresh_successor() {
   if (busy_since_ || std::exchange(forked_at_, position_) == position_) return;
-  std::unique_ptr<StandbyProcess> spare(new StandbyProcess(this));
-  const Relay::RankEnds ends = std::move(spare->streams_.ends);
-  const Files files{duplicate(spare->link_->far_end()), duplicate(ends.out.get()),
+  std::unique_ptr<StandbyProcess> successor(new StandbyProcess(this));
+  const Relay::RankEnds ends = std::move(successor->streams_.ends);
+  const Files files{duplicate(successor->link_->child_end()), duplicate(ends.out.get()),
                     duplicate((ends.err ? ends.err : ends.out).get())};
   if (!link_->send({"fork"})) return;
-  // It would take the next order for the files.
-  if (!link_->send({"files"}, files)) throw Error("its spare's streams could not be sent");
-  spare_ = std::move(spare);
+  // The standby now expects the files, and would misread any other message.
+  if (!link_->send({"files"}, files)) throw Error("its successor's streams could not be sent");
+  successor_ = std::move(successor);
   busy_since_ = Clock::now();
   shows_ready_ = false;
 }
 
 void StandbyProcess::on_forked(pid_t pid) {
-  if (pid <= 0 || !spare_) return spare_.reset();
-  spare_->pid_ = pid;
-  spare_->link_->close_far_end();
-  setup_.on_spare(pid);
-  spare_->link_->send({"adopted"});
+  if (pid <= 0 || !successor_) return successor_.reset();
+  successor_->pid_ = pid;
+  successor_->link_->close_child_end();
+  setup_.on_successor(pid);
+  successor_->link_->send({"adopted"});
 }
 
-std::unique_ptr<StandbyProcess> StandbyProcess::take_spare() {
-  if (!spare_ || spare_->busy_since_) return nullptr;
-  spare_->is_spare_ = false;
-  spare_->feed();
-  return std::move(spare_);
+std::unique_ptr<StandbyProcess> StandbyProcess::take_successor() {
+  if (!successor_ || successor_->busy_since_) return nullptr;
+  successor_->is_successor_ = false;
+  successor_->send_next_import();
+  return std::move(successor_);
 }
 
 std::uint64_t StandbyProcess::memory() {
@@ -134,8 +134,8 @@ std::uint64_t StandbyProcess::memory() {
   return memory_;
 }
 
-void StandbyProcess::feed() {
-  if (busy_since_ || is_spare_) return;
+void StandbyProcess::send_next_import() {
+  if (busy_since_ || is_successor_) return;
   const Fields* next = setup_.imports.next(position_);
   if (next != nullptr && link_->send(*next)) {
     busy_since_ = Clock::now();
@@ -150,7 +150,7 @@ std::optional<std::string> StandbyProcess::release(const Spawn& how, const Pytho
   if (Fields(how.arguments.begin(), arguments) != interpreter_) return "the command has changed before its arguments";
   const auto process = inspect(pid_);
   if (!process || process->dead() || process->state == 'T') return "the standby was killed or stopped";
-  if (busy_since_ && Clock::now() - *busy_since_ > longest_import) return "the standby was stuck in an import";
+  if (busy_since_ && Clock::now() - *busy_since_ > max_import_time) return "the standby was stuck in an import";
 
   set_oom_score(pid_, rank_oom_score());
   if (how.open_files) limit_open_files(pid_, *how.open_files);
@@ -159,8 +159,8 @@ std::optional<std::string> StandbyProcess::release(const Spawn& how, const Pytho
   append_changes(environment_, how.environment, message);
   if (!link_->send(message)) return "the standby could not be given the arguments";
   released_ = true;
-  // Its later imports would see the old values.
-  if (without_per_attempt(how.environment) != environment_) spare_.reset();
+  // If the variables have changed, the successor's later imports would see the old values.
+  if (without_per_attempt(how.environment) != environment_) successor_.reset();
   relay.add_rank(std::move(streams_));
   return std::nullopt;
 }

@@ -17,7 +17,7 @@ namespace supervise::supervisor {
 /// One rank's command, started ahead of time and paused before the script. It has the rank's session, streams and
 /// descriptors from the start, so only arguments and variables have to change later.
 ///
-/// It may keep a spare: a fork of itself, which shares its memory, and which is the next standby once this is a rank.
+/// It may have a successor: a fork of itself that shares its memory, and becomes the standby once this is a rank.
 class StandbyProcess {
  public:
   struct Setup {
@@ -27,7 +27,7 @@ class StandbyProcess {
     const PythonCommand& command;
     const ImportList& imports;  ///< It must outlive this.
     HookLink::Handler on_unfit;
-    std::function<void(pid_t)> on_spare;  ///< Called before a spare begins its session.
+    std::function<void(pid_t)> on_successor;  ///< Called before a successor begins its session.
   };
 
   /// `like` is how the present rank was started, in plain form. Throws CannotRun or std::system_error.
@@ -38,24 +38,25 @@ class StandbyProcess {
   ~StandbyProcess();
 
   [[nodiscard]] pid_t pid() const { return pid_; }
-  /// Whether that is this process or its spare.
-  [[nodiscard]] bool has(pid_t pid) const { return pid == pid_ || (spare_ && spare_->has(pid)); }
-  /// In bytes.
+  /// Whether `pid` is this process or its successor.
+  [[nodiscard]] bool has(pid_t pid) const { return pid == pid_ || (successor_ && successor_->has(pid)); }
+  /// Returns the bytes that the process holds, from a recent measurement.
   [[nodiscard]] std::uint64_t memory();
-  /// Gives it the next import, if it is waiting for one.
-  void feed();
-  /// If it is idle and has imported anything since it was last asked, has it fork. If this throws, give it up.
-  void keep_spare();
+  /// Does nothing while the process is busy. Tells it that it is ready if no import is left.
+  void send_next_import();
+  /// Has an idle process fork a new successor, if it has imported anything since the last fork. If this throws, the
+  /// caller must destroy the standby.
+  void refresh_successor();
 
   /// Lets the script run as `how` says, with its output going to `relay`. Returns why not, if it cannot.
   std::optional<std::string> release(const Spawn& how, const PythonCommand& command, Relay& relay);
-  /// After release().
+  /// Hands the connection over to the new rank, after release().
   std::unique_ptr<HookLink> take_link() { return std::move(link_); }
-  /// After release(). Null unless there is one that suits the rank.
-  std::unique_ptr<StandbyProcess> take_spare();
+  /// Returns the next standby after release(), or null if no successor suits the new rank.
+  std::unique_ptr<StandbyProcess> take_successor();
 
  private:
-  /// A spare of that standby, with no process yet.
+  /// Prepares a successor of `original`. Its process exists only once on_forked() has been called.
   explicit StandbyProcess(const StandbyProcess* original);
   void on_message(const Fields& message);
   void on_forked(pid_t pid);
@@ -66,10 +67,10 @@ class StandbyProcess {
   Relay::RankStreams streams_;
   std::unique_ptr<HookLink> link_;
   pid_t pid_ = 0;
-  std::size_t position_ = 0;
-  std::unique_ptr<StandbyProcess> spare_;
-  std::optional<std::size_t> forked_at_;  ///< A position.
-  bool is_spare_ = false;
+  std::size_t position_ = 0;  ///< Of the next import in the list.
+  std::unique_ptr<StandbyProcess> successor_;
+  std::optional<std::size_t> forked_at_;  ///< The value of position_ at the last fork.
+  bool is_successor_ = false;
   std::optional<Time> busy_since_ = Clock::now();
   bool shows_ready_ = false;
   bool released_ = false;

@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration slow = 1500ms;
 
-/// These print warnings as they load, and none loads quickly.
+/// These frameworks load slowly and print warnings meanwhile, so their output does not show that start-up is over.
 bool has_loaded_a_framework(pid_t pid) {
   const std::string maps = read_proc(pid, "maps").value_or("");
   return std::ranges::any_of(std::array{"/libtorch", "/libtensorflow", "/jaxlib/"},

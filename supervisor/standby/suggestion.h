@@ -24,7 +24,7 @@ class Suggestion {
   const Log& log_;
   std::optional<Time> due_;
   pid_t rank_ = 0;
-  bool said_ = false;  ///< The background's own.
+  bool said_ = false;  ///< Only the background thread uses this.
 };
 
 }  // namespace supervise::supervisor

@@ -79,7 +79,7 @@ class Scene:
 
         return self.job.until(all_ready)
 
-    def spares(self):
+    def successors(self):
         """Waits until each standby has one, and the supervisor has heard of it."""
         self.ready()
         self.job.until(lambda: len(self.standbys("standby (next)")) == self.ranks)

@@ -182,7 +182,7 @@ def test_nothing_that_a_standby_started_outlives_the_supervisor(box, scene, numb
     source = "import subprocess\nsubprocess.Popen(['sleep', '1000'], start_new_session=True)"
     scene.library("heavy/__init__.py", source * spawns)
     scene.run()
-    scene.ready() if spawns else scene.spares()
+    scene.ready() if spawns else scene.successors()
     scene.job.send(number)
     scene.job.ends(None)
     wait_for(lambda: not box.processes(), box.processes)

@@ -57,12 +57,12 @@ def test_a_warm_rank_sees_what_a_cold_one_sees(box, scene, form):
 
     first = scene.run("--no-adapt", command=COMMANDS[form], ranks=2)
     standbys = scene.ready()
-    scene.spares()
+    scene.successors()
     second = scene.restart()
-    spares = scene.ready()
+    successors = scene.ready()
     third = scene.restart()
     assert sorted(facts["pid"] for facts in second) == sorted(standbys)
-    assert sorted(facts["pid"] for facts in third) == sorted(spares)
+    assert sorted(facts["pid"] for facts in third) == sorted(successors)
     for cold, hooked, warm, forked in zip(usual, first, second, third, strict=True):
         assert (forked["early"], forked["same"]) == (warm["early"], cold["same"])
         assert forked["environment"]["TORCHELASTIC_RESTART_COUNT"] == "2"
@@ -189,7 +189,7 @@ model(torch.full((1, 4), facts["rank"] + 1.0)).sum().backward()
 optimizer.step()
 facts["gradient"] = model.module.weight.grad[0, 0].item()""")
     seen = scene.run("--no-adapt", ranks=2)
-    scene.spares()
+    scene.successors()
     seen = seen + scene.restart() + scene.restart()
     assert [(facts["dynamo"], facts["gradient"]) for facts in seen] == [(False, 1.5)] * 2 + [(True, 1.5)] * 4
     assert len({facts["noise"] for facts in seen}) == len({facts["numpy"] for facts in seen}) == 6

@@ -16,7 +16,7 @@ def start(setting: str) -> None:
     """Returns when the script may run. A standby that is never released does not return."""
     role, socket, supervisor, package = setting.split(" ")
     if os.getppid() != int(supervisor):
-        return  # A wrapper's child, and not the process that the supervisor started.
+        return  # A wrapper started this process. The hook acts only in the supervisor's own child.
     try:
         link = Link(int(socket))
         libraries = Libraries(package)

@@ -1,4 +1,4 @@
-"""The global random generators that imports create. A spare must not repeat the numbers of the standby before it."""
+"""Reseeds the global random generators in a successor, which would otherwise repeat its parent's numbers."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _state(name: str) -> object:
     try:
         return KNOWN[name][0](sys.modules[name])
     except Exception:
-        return object()  # Equal to no other.
+        return object()  # This equals no other state, so the generator counts as used.
 
 
 class Generators:
@@ -46,7 +46,7 @@ class Generators:
         loader.exec_module = exec_module
 
     def untouched(self) -> bool:
-        """Otherwise an import may have seeded one, which a new seed would undo."""
+        """Whether no import has seeded or used a generator. Reseeding would undo a seed that an import has set."""
         return all(_state(name) == self._first.get(name) for name in KNOWN if name in sys.modules)
 
     def reseed(self) -> None:

@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-# Every listing of the environment begins with this variable, so whoever still holds its value has kept a copy.
-WITNESS = "SUPERVISE_IMPORTING"
+# This made-up variable is added to every listing of the environment. If its value has more references after an import
+# than before, the import has kept a copy of the environment.
+SENTINEL = "SUPERVISE_IMPORTING"
 
 
 class Inputs:
@@ -22,8 +23,8 @@ class Inputs:
         self.variables: set[str] = set()
         self.arguments = False
         self.copied_environment = False
-        self._witness = str(os.getpid()) + " "
-        # Libraries go through all variables to find those with their prefix, which is no use of the others.
+        self._sentinel = str(os.getpid()) + " "
+        # Libraries list all variables to find those with their prefix. A lookup by a listed name is not counted.
         self._listed: dict[int, str] = {}
         self._usual = type(os.environ), sys.argv
 
@@ -32,14 +33,14 @@ class Inputs:
 
         class Environment(os._Environ):  # type: ignore[type-arg]
             def __getitem__(self, name: str) -> Any:
-                if name == WITNESS:
-                    return inputs._witness
+                if name == SENTINEL:
+                    return inputs._sentinel
                 if id(name) not in inputs._listed:
                     inputs.variables.add(name)
                 return super().__getitem__(name)
 
             def __iter__(self) -> Iterator[str]:
-                yield WITNESS
+                yield SENTINEL
                 for name in super().__iter__():
                     inputs._listed[id(name)] = name
                     yield name
@@ -69,11 +70,11 @@ class Inputs:
     def __exit__(self, *_: object) -> None:
         if self._count_references() != self._references:
             gc.collect()
-        witness, arguments = (now > before for now, before in zip(self._count_references(), self._references))  # noqa: B905
-        self.copied_environment = witness
+        sentinel, arguments = (now > before for now, before in zip(self._count_references(), self._references))  # noqa: B905
+        self.copied_environment = sentinel
         self.arguments |= arguments
         os.environ.__class__, sys.argv = self._usual
-        os.environ.pop(WITNESS, None)
+        os.environ.pop(SENTINEL, None)
 
     def _count_references(self) -> tuple[int, int]:
-        return sys.getrefcount(self._witness), sys.getrefcount(sys.argv)
+        return sys.getrefcount(self._sentinel), sys.getrefcount(sys.argv)

@@ -49,8 +49,8 @@ class Libraries:
         places = beside_script, os.path.realpath(".") + os.sep
         self._own_packages = {own_package, *(name for folder in folders for name in _built_from(folder, places))}
 
-    def hold(self, spec: ModuleSpec) -> bool:
-        """An editable install is found elsewhere, or through a link that leads elsewhere."""
+    def contains(self, spec: ModuleSpec) -> bool:
+        """Whether the module is a library's. An editable install is not, since its real path lies elsewhere."""
         if package_of(spec.name) in self._own_packages:
             return False
         if not spec.has_location:
@@ -60,7 +60,7 @@ class Libraries:
 
 
 class Finder:
-    """Sits first in sys.meta_path, to see what the other finders find. It is off the stack when the module runs."""
+    """Sits first in sys.meta_path to observe imports. It returns before the module runs, so no traceback shows it."""
 
     def install(self) -> None:
         self.uninstall()
@@ -69,7 +69,7 @@ class Finder:
     def uninstall(self) -> None:
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
 
-    def cares(self) -> bool:
+    def is_watching(self) -> bool:
         return True
 
     def on_import(self, spec: ModuleSpec) -> None:
@@ -78,7 +78,7 @@ class Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         # importlib.util.find_spec() comes here too, when a library only asks whether another is installed.
         caller = sys._getframe(1).f_back
-        if not self.cares() or caller is None or caller.f_code.co_name != "_find_and_load_unlocked":
+        if not self.is_watching() or caller is None or caller.f_code.co_name != "_find_and_load_unlocked":
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if not hasattr(finder, "find_spec"):

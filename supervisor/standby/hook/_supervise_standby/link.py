@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-LONGEST_SENT = 64 << 10
-LONGEST_RECEIVED = 1 << 20
-MOST_FILES = 3
+MAX_SENT_BYTES = 64 << 10
+MAX_RECEIVED_BYTES = 1 << 20
+MAX_FILES = 3
 
 
 class Link:
@@ -23,13 +23,13 @@ class Link:
         """Does nothing in a forked child, or if the script has closed the descriptor and used its number again."""
         try:
             packet = b"".join(os.fsencode(field) + b"\0" for field in fields)
-            if len(packet) <= LONGEST_SENT and self._identify() == self._owner:
+            if len(packet) <= MAX_SENT_BYTES and self._identify() == self._owner:
                 os.write(self._descriptor, packet)
         except (OSError, UnicodeError):
             pass
 
     def receive(self) -> list[str]:
-        packet = os.read(self._descriptor, LONGEST_RECEIVED)
+        packet = os.read(self._descriptor, MAX_RECEIVED_BYTES)
         if not packet:
             os._exit(1)
         return [os.fsdecode(field) for field in packet.split(b"\0")[:-1]]
@@ -40,13 +40,13 @@ class Link:
         socket = _socket.socket(fileno=self._descriptor)
         try:
             socket.setblocking(True)  # An import may have set a default timeout.
-            attached = socket.recvmsg(LONGEST_SENT, _socket.CMSG_SPACE(MOST_FILES * 4))[1]
+            attached = socket.recvmsg(MAX_SENT_BYTES, _socket.CMSG_SPACE(MAX_FILES * 4))[1]
         finally:
             socket.detach()
         return [file for _, _, data in attached for file in memoryview(data).cast("i")]
 
     def replace(self, descriptor: int) -> None:
-        """In a forked process that has a socket of its own."""
+        """Switches a forked process over to a socket of its own."""
         os.dup2(descriptor, self._descriptor, inheritable=False)
         self._owner = self._identify()
 

@@ -12,14 +12,14 @@ from .inputs import Inputs
 from .invocation import Invocation
 from .libraries import Finder, Libraries, is_loading, package_of
 from .link import Link, counted, parse_changes, set_variables
-from .spare import fork_orphan, has_company, shared_memory, stand_alone
+from .successor import fork_orphan, has_unforkable_state, shared_memory, start_session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import NoReturn
 
-# An import makes many objects and little garbage, so this has a standby ready sooner.
+# An import makes many objects and little garbage, so collecting rarely gets a standby ready sooner.
 RARE_COLLECTIONS = 200_001
 GROWTH_FOR_COLLECTION = 1.05
 # Native code reads variables where we cannot see it. These are the ones that it is known to read as it loads.
@@ -84,7 +84,7 @@ class Preloader(Finder):
                 continue
             if verb == "adopted":
                 _set_process_name(b"standby (next)")
-                stand_alone()
+                start_session()
             elif verb == "begin":
                 self._per_attempt = set(fields)
             else:
@@ -93,25 +93,27 @@ class Preloader(Finder):
             self._link.send("next")
 
     def _collect(self) -> None:
-        """The first full collection after many imports would fall into the restart. After a few, none is due."""
+        """Runs now the full garbage collection that many imports make due, so that it does not delay the restart."""
         if gc.isenabled() and len(sys.modules) > self._collected_at * GROWTH_FOR_COLLECTION:
             gc.collect()
             self._collected_at = len(sys.modules)
 
     def _fork(self) -> None:
-        """Returns in the spare too, if there can be one."""
+        """Forks a successor if that is safe. Like fork(), this then returns in both processes."""
         _set_process_name(b"standby")  # A fork inherits the name, and is not ready.
-        self_contained = not (has_company() or self._invocation.opened_since() or shared_memory() - self._shared_memory)
+        self_contained = not (
+            has_unforkable_state() or self._invocation.opened_since() or shared_memory() - self._shared_memory
+        )
         files = self._link.receive_files()
-        spare = fork_orphan() if self_contained and len(files) == 3 and self._generators.untouched() else None
-        if spare == 0:
+        successor = fork_orphan() if self_contained and len(files) == 3 and self._generators.untouched() else None
+        if successor == 0:
             socket, out, err = files
             self._link.replace(socket)
             os.dup2(out, 1)
             os.dup2(err, 2)
             self._generators.reseed()
         else:
-            self._link.send("forked", str(spare or 0))
+            self._link.send("forked", str(successor or 0))
         for file in files:
             os.close(file)
 
@@ -132,7 +134,7 @@ class Preloader(Finder):
             with Inputs() as inputs:
                 __import__(self._module)
         except (Exception, SystemExit) as error:
-            self._give_up(self._objection(inputs) or f"its import raises {type(error).__name__}")
+            self._give_up(self._reason_unfit(inputs) or f"its import raises {type(error).__name__}")
         if gc.get_threshold()[0] == RARE_COLLECTIONS:
             gc.set_threshold(thresholds[0])
         self.uninstall()
@@ -143,12 +145,12 @@ class Preloader(Finder):
                 sys.path.remove(folder)
         set_variables({name: before[name] for name, value in variables.items() if os.environ.get(name) == value})
 
-        if objection := self._objection(inputs):
-            self._give_up(objection)
+        if reason := self._reason_unfit(inputs):
+            self._give_up(reason)
         for name in inputs.variables:
             self._readers.setdefault(name, self._module)
 
-    def _objection(self, inputs: Inputs) -> str:
+    def _reason_unfit(self, inputs: Inputs) -> str:
         if unknown := inputs.variables & self._per_attempt:
             return f"its import reads {min(unknown)}"
         if inputs.copied_environment:
@@ -158,7 +160,7 @@ class Preloader(Finder):
         return "its import takes a GPU" if holds_gpu() else ""
 
     def on_import(self, spec: ModuleSpec) -> None:
-        if not self._libraries.hold(spec):
+        if not self._libraries.contains(spec):
             self._give_up(f"it imports your own module {spec.name}")
         if spec.name == self._expected[0] and spec.origin != self._expected[1]:
             self._give_up("the script finds it in another place")
@@ -186,7 +188,7 @@ class Preloader(Finder):
     def _become_rank(self, fields: list[str]) -> None:
         arguments, changes = counted(fields)
         variables = parse_changes(changes)
-        if why := self._staleness(variables):
+        if why := self._reason_stale(variables):
             self._link.send("cold", why)
             self._invocation.start_cold(arguments, variables)
         sys.argv[1:] = arguments
@@ -196,7 +198,7 @@ class Preloader(Finder):
         if _process_name().startswith(b"standby"):  # Otherwise an import has named the process.
             _set_process_name(self._rank_name)
 
-    def _staleness(self, changed: dict[str, str | None]) -> str:
+    def _reason_stale(self, changed: dict[str, str | None]) -> str:
         for name in changed:
             if name in self._readers:
                 return f"{name} has changed, and {self._readers[name]} reads it on import"

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
-SECONDS_BETWEEN_SIGNS = 0.2
+SECONDS_BETWEEN_HEARTBEATS = 0.2
 
 
 class Recorder(Finder):
@@ -25,19 +25,19 @@ class Recorder(Finder):
         self._path = set(sys.path)
         self._variables = dict(os.environ)
         self._outermost: ModuleSpec | None = None
-        self._last_sign = 0.0
+        self._last_heartbeat = 0.0
 
-    def cares(self) -> bool:
+    def is_watching(self) -> bool:
         if not is_loading(self._outermost):
             return True
-        if time.monotonic() - self._last_sign > SECONDS_BETWEEN_SIGNS:
-            self._last_sign = time.monotonic()
+        if time.monotonic() - self._last_heartbeat > SECONDS_BETWEEN_HEARTBEATS:
+            self._last_heartbeat = time.monotonic()
             self._link.send("busy")
         return False
 
     def on_import(self, spec: ModuleSpec) -> None:
         try:
-            if spec.has_location and self._libraries.hold(spec):
+            if spec.has_location and self._libraries.contains(spec):
                 self._report(spec)
         except Exception:
             # The script can put anything into `sys`, and its import must not fail for our sake.
@@ -48,7 +48,14 @@ class Recorder(Finder):
         front = self._put_before_path()
         program = str(sys.argv[0]) if sys.argv else ""
         self._link.send(
-            "import", spec.name, spec.name, spec.origin or "", program, str(len(front)), *front, *self._set()
+            "import",
+            spec.name,
+            spec.name,
+            spec.origin or "",
+            program,
+            str(len(front)),
+            *front,
+            *self._changed_variables(),
         )
 
     def _put_before_path(self) -> list[str]:
@@ -56,7 +63,7 @@ class Recorder(Finder):
         known = [index for index, folder in enumerate(sys.path) if folder in self._path]
         return [str(folder) for folder in sys.path[: min(known, default=0)]]
 
-    def _set(self) -> list[str]:
+    def _changed_variables(self) -> list[str]:
         """What the script has changed in its environment so far."""
         now = dict(os.environ)
         removed = [name for name in self._variables if name not in now]

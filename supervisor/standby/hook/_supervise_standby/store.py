@@ -9,11 +9,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-LONGEST_WAIT = 0.5
+MAX_WAIT_SECONDS = 0.5
 
 
 def _is_free(host: str, port: int) -> bool:
-    """False also for another machine's. The store would log a call that says nothing, so this binds instead."""
+    """Whether the address is local and nothing listens on it. It binds, since the store logs an empty connection."""
     socket = sys.modules["socket"]
     try:
         with socket.socket() as probe:
@@ -31,7 +31,7 @@ def wait_for_store_before_calling() -> None:
         return
 
     def create_once_listening(*arguments: Any, **options: Any) -> Any:
-        deadline = time.monotonic() + LONGEST_WAIT
+        deadline = time.monotonic() + MAX_WAIT_SECONDS
         while len(arguments) > 2 and arguments[2] != 0 and _is_free(*arguments[:2]) and time.monotonic() < deadline:
             time.sleep(0.001)
         return create(*arguments, **options)

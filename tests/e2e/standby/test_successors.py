@@ -17,7 +17,7 @@ def test_libraries_are_imported_once_for_all_restarts(box, scene):
     scene.trainer("import heavy\nfacts['open'] = len(os.listdir('/proc/self/fd'))")
     seen = scene.run("--no-adapt", "--max-restarts", 9)
     for _ in range(3):
-        scene.spares()
+        scene.successors()
         seen = seen + scene.restart()
     assert [facts["early"] for facts in seen] == [[], ["heavy"], ["heavy"], ["heavy"]]
     assert len({facts["open"] for facts in seen}) == 1
@@ -26,9 +26,9 @@ def test_libraries_are_imported_once_for_all_restarts(box, scene):
     assert box.causes() == ["killed"] * 3
 
 
-def test_a_spare_catches_up_with_later_imports(scene):
+def test_a_successor_catches_up_with_later_imports(scene):
     scene.run()
-    (old,) = scene.spares()
+    (old,) = scene.successors()
     scene.order("heavy.optimise()")
     scene.job.until(lambda: scene.standbys("standby (next)") not in ([old], []))
     scene.restart()
@@ -50,7 +50,7 @@ def test_a_spare_catches_up_with_later_imports(scene):
         ("import random; random.seed(1)", "heavy.random.randrange(10**9) == 144272509"),
     ],
 )
-def test_no_spare_is_made_of_imports_that_a_fork_would_spoil(box, scene, source, check):
+def test_no_successor_is_made_of_imports_that_a_fork_would_spoil(box, scene, source, check):
     scene.library("heavy/__init__.py", COUNTS + source)
     scene.trainer(f"import heavy\nfacts['whole'] = bool({check})")
     scene.run()
@@ -62,21 +62,21 @@ def test_no_spare_is_made_of_imports_that_a_fork_would_spoil(box, scene, source,
     scene.finish()
 
 
-def test_an_upgrade_outdates_the_spare_too(scene):
+def test_an_upgrade_outdates_the_successor_too(scene):
     scene.trainer("import heavy\nfacts['version'] = getattr(heavy, 'version', 1)")
     scene.run()
-    (spare,) = scene.spares()
+    (successor,) = scene.successors()
     scene.library("heavy/__init__.py", "version = 2")
     scene.restart()
-    scene.job.until(lambda: spare not in scene.standbys())
+    scene.job.until(lambda: successor not in scene.standbys())
     (third,) = scene.restart()
     assert (third["early"], third["version"]) == (["heavy"], 2)
     scene.finish()
 
 
-def test_losing_a_spare_is_no_failure(box, scene):
+def test_losing_a_successor_is_no_failure(box, scene):
     scene.run()
-    os.kill(*scene.spares(), signal.SIGKILL)
+    os.kill(*scene.successors(), signal.SIGKILL)
     scene.job.until(lambda: not scene.standbys())
     scene.finish()
     assert box.causes() == []

@@ -22,41 +22,41 @@ def _has_children() -> bool:
     return True
 
 
-def has_company() -> bool:
+def has_unforkable_state() -> bool:
     """Whether an import has left something that a fork would lose, or that one rank would remove for the next."""
     made_temporary_file = getattr(sys.modules.get("tempfile"), "_name_sequence", None) is not None
     return made_temporary_file or len(os.listdir("/proc/self/task")) > 1 or _has_children()
 
 
 def fork_orphan() -> int | None:
-    """Returns 0 in the new process, and here its id once the supervisor has adopted it, or None if there is none."""
+    """Forks twice, so that the supervisor adopts the new process. Returns 0 there, and here its pid or None."""
     sys.stdout.flush()
     sys.stderr.flush()
-    from_between, to_standby = os.pipe()
+    from_child, to_standby = os.pipe()
     try:
-        between = os.fork()
-        if between == 0:
+        child = os.fork()
+        if child == 0:
             try:
-                spare = os.fork()
+                successor = os.fork()
             except OSError:
                 os._exit(1)
-            if spare == 0:
+            if successor == 0:
                 return 0
-            os.write(to_standby, b"%d" % spare)
+            os.write(to_standby, b"%d" % successor)
             os._exit(0)
-        return int(os.read(from_between, 32)) if os.waitpid(between, 0)[1] == 0 else None
+        return int(os.read(from_child, 32)) if os.waitpid(child, 0)[1] == 0 else None
     except OSError:
         return None
     finally:
-        os.close(from_between)
+        os.close(from_child)
         os.close(to_standby)
 
 
-def stand_alone() -> None:
-    """Gives the spare what the supervisor gives a process that it starts."""
+def start_session() -> None:
+    """Gives the successor a session of its own and a parent-death signal, as the supervisor gives its children."""
     os.setsid()
     try:
         import ctypes
     except ImportError:
-        return  # It still ends when its socket closes, and as a rank the keeper ends it.
+        return  # It still ends when its socket closes, and a rank is killed with its pool.
     ctypes.CDLL(None).prctl(ctypes.c_ulong(PR_SET_PDEATHSIG), ctypes.c_ulong(SIGKILL))
