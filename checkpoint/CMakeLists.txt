@@ -27,7 +27,7 @@ supervise_library(checkpoint
   state/finite.cc
   state/load.cc
   state/paths.cc
-  state/share.cc
+  state/rank_payload.cc
   state/strided.cc
   state/upload.cc
   store/base.cc

@@ -74,14 +74,14 @@ bool decode_chunk(Bytes frame, ChunkFormat format, std::span<std::byte> into) {
 }
 
 bool delta_pays(Bytes values, Bytes base, DType dtype) {
-  constexpr float least_saving = 0.04F;
+  constexpr float min_saving = 0.04F;
   const std::size_t width = size_of(dtype);
   std::array<std::byte, 4096> value_space;
   std::array<std::byte, 4096> base_space;
   const std::span whole = sample(values, value_space);
   const std::span difference = sample(base, base_space);
   subtract(whole, width, difference.data());
-  return bits_per_element(difference, width) < (1 - least_saving) * bits_per_element(whole, width);
+  return bits_per_element(difference, width) < (1 - min_saving) * bits_per_element(whole, width);
 }
 
 std::size_t encode_delta(Bytes values, std::span<std::byte> base, ChunkFormat format, std::span<std::byte> out) {

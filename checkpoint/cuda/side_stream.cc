@@ -12,7 +12,7 @@ namespace {
 
 constexpr unsigned threads_in_block = 256;
 constexpr std::uint64_t words_for_block = 16 * threads_in_block;
-constexpr std::uint64_t most_blocks = 1024;
+constexpr std::uint64_t max_blocks = 1024;
 
 // checksum(), added to *sum. It is PTX, which the driver compiles, so that a build needs no CUDA toolkit.
 constexpr const char* kernel_source = R"ptx(
@@ -90,7 +90,7 @@ SideStream::SideStream(int device) : device_(device) {
   Handle module = nullptr;
   on_device(device, [&](Driver& driver) { return driver.load_module(&module, kernel_source); });
   on_device(device, [&](Driver& driver) { return driver.find_kernel(&kernel_, module, "checksum"); });
-  on_device(device, [&](Driver& driver) { return driver.allocate(&sums_, most_checksums * sizeof(std::uint64_t)); });
+  on_device(device, [&](Driver& driver) { return driver.allocate(&sums_, max_checksums * sizeof(std::uint64_t)); });
   on_device(device, [&](Driver& driver) { return driver.create_stream(&stream_, independent_of_the_default_stream); });
 }
 
@@ -109,7 +109,7 @@ const SideStream* SideStream::of(int device) {
 }
 
 std::vector<std::uint64_t> SideStream::checksums(const std::vector<Bytes>& ranges, void* stream) const {
-  if (ranges.size() > most_checksums) throw std::length_error("too many checksums");
+  if (ranges.size() > max_checksums) throw std::length_error("too many checksums");
   std::vector<std::uint64_t> sums(ranges.size());
   const std::size_t bytes = sums.size() * sizeof(std::uint64_t);
   on_device(device_, [&](Driver& driver) {
@@ -119,7 +119,7 @@ std::vector<std::uint64_t> SideStream::checksums(const std::vector<Bytes>& range
       std::uint64_t count = ranges[i].size() / 4;
       DeviceAddress sum = sums_ + i * sizeof(std::uint64_t);
       std::array<void*, 3> arguments{&words, &count, &sum};
-      const auto blocks = static_cast<unsigned>(std::min(count / words_for_block + 1, most_blocks));
+      const auto blocks = static_cast<unsigned>(std::min(count / words_for_block + 1, max_blocks));
       result = driver.launch(kernel_, blocks, 1, 1, threads_in_block, 1, 1, 0, stream, arguments.data(), nullptr);
     }
     if (result == 0) result = driver.copy_to_host(sums.data(), sums_, bytes, stream);

@@ -13,7 +13,7 @@ namespace supervise::checkpoint::cuda {
 /// One snapshot uses it at a time. A failure is a std::runtime_error.
 class SideStream {
  public:
-  static constexpr std::size_t most_checksums = 8192;
+  static constexpr std::size_t max_checksums = 8192;
 
   /// It lasts as long as the process. Null, with one warning, if the device refuses a stream, memory or the kernel.
   static const SideStream* of(int device);

@@ -74,7 +74,7 @@ void export_snapshot(Snapshot& snapshot, const std::filesystem::path& out, const
   or_undo(
       [&] {
         write(snapshot, *file, meter);
-        snapshot.confirm();
+        snapshot.check_not_overwritten();
         file->sync();
         file_system.rename(partial, out);
       },

@@ -125,9 +125,9 @@ class Hdf5File::Impl {
 
   void write_partless(const Catalog& catalog, const Value& value) {
     if (!value.tied) return create(catalog, value, contiguous_);
-    const std::string twin = path_of(catalog, catalog.values[*value.tied]);
+    const std::string original = path_of(catalog, catalog.values[*value.tied]);
     check(
-        H5Lcreate_hard(file_, twin.c_str(), file_, with_groups(path_of(catalog, value)).c_str(), links_, H5P_DEFAULT));
+        H5Lcreate_hard(file_, original.c_str(), file_, with_groups(path_of(catalog, value)).c_str(), links_, H5P_DEFAULT));
   }
 
   void close() {

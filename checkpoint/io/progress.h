@@ -25,7 +25,7 @@ class Meter {
   void finish() { add(total_); }
 
   /// For a side job that shows life but does not count towards the total.
-  [[nodiscard]] Meter pulse() {
+  [[nodiscard]] Meter keepalive() {
     return {[this](std::uint64_t, std::uint64_t) { add(0); }, 0};
   }
 

@@ -15,14 +15,14 @@ namespace {
 
 // Enough to outrun a disk, and few enough that their buffers stay small.
 constexpr int max_lanes = 8;
-constexpr int max_lanes_of_all_peers = 16;
+constexpr int max_lanes_on_node = 16;
 
 /// Stays awake at first. The next task is usually microseconds away, and in a virtual machine a thread that is woken
 /// often lands on its waker's core, where the two then take turns.
 template <typename Ready>
 void await(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, Ready ready) {
-  const auto patience = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
-  while (!ready() && std::chrono::steady_clock::now() < patience) {
+  const auto spin_until = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  while (!ready() && std::chrono::steady_clock::now() < spin_until) {
     lock.unlock();
     std::this_thread::yield();
     lock.lock();
@@ -41,9 +41,9 @@ void send_to_another_core(std::thread& thread) {
   ::pthread_setaffinity_np(thread.native_handle(), sizeof allowed, &allowed);
 }
 
-ThreadPool::ThreadPool(int peers)
+ThreadPool::ThreadPool(int processes)
     : lanes_(static_cast<std::size_t>(std::clamp(
-          std::min(allowed_cores().value_or(max_lanes), max_lanes_of_all_peers) / std::max(peers, 1), 1, max_lanes))) {}
+          std::min(allowed_cores().value_or(max_lanes), max_lanes_on_node) / std::max(processes, 1), 1, max_lanes))) {}
 
 ThreadPool::~ThreadPool() {
   {

@@ -21,8 +21,8 @@ class ThreadPool {
   /// Takes a task's number and its lane. A lane runs one task at a time, so it can index scratch memory.
   using Task = std::function<void(std::size_t, std::size_t)>;
 
-  /// `peers` is how many processes do the same work at the same time, on the same cores.
-  explicit ThreadPool(int peers = 1);
+  /// `processes` is how many processes do the same work at the same time, on the same cores.
+  explicit ThreadPool(int processes = 1);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();

@@ -12,7 +12,7 @@ namespace {
 // Guarding less takes about as long as copying it.
 constexpr std::uint64_t smallest_value = 256 << 10;
 // On the host, each may split a mapping in three, and a process can have 65,530.
-constexpr std::size_t most_values = cuda::SideStream::most_checksums;
+constexpr std::size_t most_values = cuda::SideStream::max_checksums;
 
 /// The kernel notes any write, from before the first byte is copied until after the last.
 class HostCopy final : public LateCopy {

@@ -1,10 +1,10 @@
-// A slot holds a header, the bytes of each value that falls to its rank, and a table that describes the share.
+// A slot holds a header, the bytes of each value that falls to its rank, and a table that describes the of_rank.
 #pragma once
 
 #include <cstdint>
 #include <string_view>
 
-#include "checkpoint/state/share.h"
+#include "checkpoint/state/rank_payload.h"
 
 namespace supervise::checkpoint::slot_layout {
 
@@ -23,11 +23,11 @@ inline std::uint64_t room_for(const Value& value, int rank) {
   return value.rank != rank || value.tied ? 0 : (value.bytes + alignment - 1) / alignment * alignment;
 }
 
-inline std::uint64_t size_for(const Share& share) {
+inline std::uint64_t size_for(const RankCatalog& of_rank) {
   constexpr std::uint64_t envelope_and_info = 128;
-  std::uint64_t size = first_value + envelope_and_info + catalog_bound(share.catalog);
-  for (const Value& value : share.catalog.values) size += room_for(value, share.rank);
-  return size + share.digests.size() * sizeof(Hash);
+  std::uint64_t size = first_value + envelope_and_info + catalog_bound(of_rank.catalog);
+  for (const Value& value : of_rank.catalog.values) size += room_for(value, of_rank.rank);
+  return size + of_rank.digests.size() * sizeof(Hash);
 }
 
 }  // namespace supervise::checkpoint::slot_layout

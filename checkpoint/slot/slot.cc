@@ -37,10 +37,10 @@ struct Copy {
 std::uint64_t plan_copies(const Capture& capture, std::byte* slot, LateCopy* late,
                           std::vector<std::vector<Copy>>& tasks) {
   constexpr std::uint64_t task_bytes = 8 << 20;
-  const Share& share = capture.share();
+  const RankCatalog& of_rank = capture.rank_catalog();
   std::uint64_t start = slot_layout::first_value;
   std::uint64_t planned = 0;
-  for (const Value& value : share.catalog.values) {
+  for (const Value& value : of_rank.catalog.values) {
     const auto plan = [&](std::uint64_t offset, std::uint64_t end) {
       while (offset < end) {
         // Cache lines hold whole elements, as the ranges of a strided tensor must.
@@ -52,10 +52,10 @@ std::uint64_t plan_copies(const Capture& capture, std::byte* slot, LateCopy* lat
         planned += size;
       }
     };
-    const std::uint64_t room = slot_layout::room_for(value, share.rank);
+    const std::uint64_t room = slot_layout::room_for(value, of_rank.rank);
     if (room == 0) continue;
     const Strided& memory = capture.memory(value.position);
-    const auto later = late == nullptr ? LateCopy::Range() : late->adopt(share.catalog, value, memory, slot + start);
+    const auto later = late == nullptr ? LateCopy::Range() : late->adopt(of_rank.catalog, value, memory, slot + start);
     plan(0, later.begin);
     plan(later.end, value.bytes);
     start += room;
@@ -204,7 +204,7 @@ void Slot::begin_fill(const Capture& capture, const SnapshotInfo& info, int peer
   if (capture.cuda_device()) pin(*capture.cuda_device());
   WireWriter out(slot_layout::magic);
   write_info(out, info);
-  write_share(out, capture.share());
+  write_rank_catalog(out, capture.rank_catalog());
   const std::string table = std::move(out).seal();
   std::vector<std::vector<Copy>> tasks;
   const std::uint64_t table_offset = plan_copies(capture, slot, late, tasks);

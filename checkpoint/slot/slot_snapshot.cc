@@ -15,7 +15,7 @@ class SlotReader {
 
   struct Table {
     SnapshotInfo info;
-    Share share;
+    RankCatalog rank_catalog;
     std::vector<std::uint64_t> offsets;  ///< Of each value of the share. 0 for one whose bytes are elsewhere.
   };
 
@@ -28,10 +28,10 @@ class SlotReader {
 
     WireReader in(bytes, slot_layout::magic, name_);
     Table table{read_info(in), {}, {}};
-    table.share = read_share(in, table.info.ranks);
+    table.rank_catalog = read_rank_catalog(in, table.info.ranks);
     std::uint64_t offset = slot_layout::first_value;
-    for (const Value& value : table.share.catalog.values) {
-      const std::uint64_t room = slot_layout::room_for(value, table.share.rank);
+    for (const Value& value : table.rank_catalog.catalog.values) {
+      const std::uint64_t room = slot_layout::room_for(value, table.rank_catalog.rank);
       table.offsets.push_back(room > 0 ? offset : 0);
       offset += room;
       require(offset <= header_.table_offset, "is cut short");
@@ -43,7 +43,7 @@ class SlotReader {
     require(read_at(fd_.get(), offset, into, name_) == into.size(), "is cut short");
   }
 
-  void confirm() const { require(read_header().fill == header_.fill, "was overwritten while it was read"); }
+  void check_not_overwritten() const { require(read_header().fill == header_.fill, "was overwritten while it was read"); }
 
   void require(bool holds, std::string_view problem) const {
     if (!holds) throw Damaged(fmt::format("{} {}", name_, problem));
@@ -61,17 +61,17 @@ class SlotReader {
   slot_layout::Header header_;
 };
 
-class SlotShare final : public ShareContents {
+class SlotPayload final : public RankPayload {
  public:
-  SlotShare(Descriptor fd, const SnapshotInfo& info) : slot_(std::move(fd), "a slot"), table_(slot_.read_table()) {
+  SlotPayload(Descriptor fd, const SnapshotInfo& info) : slot_(std::move(fd), "a slot"), table_(slot_.read_table()) {
     slot_.require(table_.info == info, "holds another snapshot");
   }
 
-  [[nodiscard]] const Share& share() const override { return table_.share; }
+  [[nodiscard]] const RankCatalog& rank_catalog() const override { return table_.rank_catalog; }
   void read(const Part& part, std::span<std::byte> into) const override {
     slot_.read(table_.offsets[part.value] + part.offset, into);
   }
-  void confirm() const override { slot_.confirm(); }
+  void check_not_overwritten() const override { slot_.check_not_overwritten(); }
 
  private:
   SlotReader slot_;
@@ -83,10 +83,10 @@ class SlotSnapshot final : public Snapshot {
   SlotSnapshot(std::vector<Descriptor> slots, SnapshotId id) {
     if (slots.empty()) throw Damaged("the snapshot has no slots");
     info_ = {id, 0, static_cast<int>(slots.size())};
-    ShareMerger merger;
+    CatalogMerger merger;
     for (Descriptor& fd : slots) {
       slots_.emplace_back(std::move(fd), fmt::format("the slot of rank {}", slots_.size()));
-      add_share(merger);
+      add_rank(merger);
     }
     catalog_ = std::move(merger.catalog());
   }
@@ -98,20 +98,20 @@ class SlotSnapshot final : public Snapshot {
     slots_[static_cast<std::size_t>(catalog_.values[part.value].rank)].read(offsets_[part.value] + part.offset, into);
   }
 
-  void confirm() const override {
-    for (const SlotReader& slot : slots_) slot.confirm();
+  void check_not_overwritten() const override {
+    for (const SlotReader& slot : slots_) slot.check_not_overwritten();
   }
 
  private:
-  void add_share(ShareMerger& merger) {
+  void add_rank(CatalogMerger& merger) {
     const SlotReader& slot = slots_.back();
     const int rank = static_cast<int>(slots_.size()) - 1;
     SlotReader::Table table = slot.read_table();
     if (rank == 0) info_.step = table.info.step;
     slot.require(table.info == info_, "holds another snapshot");
-    slot.require(table.share.rank == rank, "holds another rank's share");
+    slot.require(table.rank_catalog.rank == rank, "holds another rank's share");
 
-    const auto places = merger.add(std::move(table.share));
+    const auto places = merger.add(std::move(table.rank_catalog));
     offsets_.resize(merger.catalog().values.size());
     for (std::size_t i = 0; i < places.size(); ++i) {
       if (table.offsets[i] != 0) offsets_[places[i]] = table.offsets[i];
@@ -130,8 +130,8 @@ std::unique_ptr<Snapshot> open_slots(std::vector<Descriptor> slots, SnapshotId i
   return std::make_unique<SlotSnapshot>(std::move(slots), id);
 }
 
-std::unique_ptr<ShareContents> open_share(Descriptor slot, const SnapshotInfo& info) {
-  return std::make_unique<SlotShare>(std::move(slot), info);
+std::unique_ptr<RankPayload> open_share(Descriptor slot, const SnapshotInfo& info) {
+  return std::make_unique<SlotPayload>(std::move(slot), info);
 }
 
 }  // namespace supervise::checkpoint

@@ -47,7 +47,7 @@ Hash digest_of(const Value& value, const Strided& memory) {
 
 class Capture::Recorder final : public StateWriter {
  public:
-  explicit Recorder(Capture& capture) : capture_(capture), catalog_(capture.share_.catalog) {}
+  explicit Recorder(Capture& capture) : capture_(capture), catalog_(capture.rank_catalog_.catalog) {}
 
   void tensor(std::string_view name, TensorView view, Scope scope, Values values) override {
     add(name, Kind::tensor, std::move(view), scope, values);
@@ -83,7 +83,7 @@ class Capture::Recorder final : public StateWriter {
                 .info = std::move(info),
                 .tracked = static_cast<std::uint32_t>(catalog_.tracked.size() - 1),
                 .position = static_cast<std::uint32_t>(catalog_.values.size()),
-                .rank = scope == Scope::replicated ? 0 : capture_.share_.rank,
+                .rank = scope == Scope::replicated ? 0 : capture_.rank_catalog_.rank,
                 .kind = kind,
                 .scope = scope,
                 .values = values};
@@ -106,8 +106,8 @@ class Capture::Recorder final : public StateWriter {
 
 Capture::Capture(Place place, const std::vector<Tracked>& tracked) {
   if (place.rank < 0 || place.rank >= place.ranks) throw std::invalid_argument("a rank must be below the rank count");
-  share_.rank = place.rank;
-  auto& names = share_.catalog.tracked;
+  rank_catalog_.rank = place.rank;
+  auto& names = rank_catalog_.catalog.tracked;
   Recorder recorder(*this);
   for (const auto& [name, state] : tracked) {
     if (name.empty()) throw std::invalid_argument("tracked state needs a name");
@@ -116,22 +116,22 @@ Capture::Capture(Place place, const std::vector<Tracked>& tracked) {
     names.push_back(name);
     state.save(recorder);
   }
-  check_names_differ(share_.catalog);
+  check_names_differ(rank_catalog_.catalog);
   find_tied();
   if (place.ranks > 1) {
-    deal(place.ranks);
+    partition(place.ranks);
     take_digests();
   }
-  for (const Value& value : share_.catalog.values) {
+  for (const Value& value : rank_catalog_.catalog.values) {
     if (has(value)) fetch(value.position);
   }
   unfetched_.clear();
 }
 
 void Capture::place_view(std::size_t value, TensorView view) {
-  const Value& described = share_.catalog.values[value];
+  const Value& described = rank_catalog_.catalog.values[value];
   const auto require = [&](bool condition, const char* problem) {
-    if (!condition) throw std::invalid_argument(share_.catalog.label(described) + " " + problem);
+    if (!condition) throw std::invalid_argument(rank_catalog_.catalog.label(described) + " " + problem);
   };
   require(view.dtype == described.info.dtype && view.shape == described.info.shape, "is not as it was described");
   require(view.strides.empty() || view.strides.size() == view.shape.size(), "needs one stride a dimension");
@@ -146,32 +146,32 @@ void Capture::fetch(std::size_t value) {
 }
 
 void Capture::find_tied() {
-  auto& values = share_.catalog.values;
+  auto& values = rank_catalog_.catalog.values;
   Index index(values.size());
   for (Value& value : values) {
     if (value.kind != Kind::tensor || value.bytes == 0 || unfetched_.contains(value.position)) continue;
     const Strided& memory = memory_[value.position];
     const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
     value.tied = index.find_or_add(address + value.bytes, value.position, [&](std::size_t i) {
-      const Value& twin = values[i];
-      return memory_[i] == memory && twin.info == value.info && twin.scope == value.scope &&
-             twin.values == value.values;
+      const Value& original = values[i];
+      return memory_[i] == memory && original.info == value.info && original.scope == value.scope &&
+             original.values == value.values;
     });
   }
 }
 
 /// Largest first, each to the rank that has least so far.
-void Capture::deal(int ranks) {
-  auto& values = share_.catalog.values;
-  std::vector<Value*> dealt;
+void Capture::partition(int ranks) {
+  auto& values = rank_catalog_.catalog.values;
+  std::vector<Value*> replicated;
   for (Value& value : values) {
-    if (value.replicated() && value.kind == Kind::tensor && !value.tied) dealt.push_back(&value);
+    if (value.replicated() && value.kind == Kind::tensor && !value.tied) replicated.push_back(&value);
   }
-  std::stable_sort(dealt.begin(), dealt.end(), [](const Value* a, const Value* b) { return a->bytes > b->bytes; });
+  std::stable_sort(replicated.begin(), replicated.end(), [](const Value* a, const Value* b) { return a->bytes > b->bytes; });
   using Load = std::pair<std::uint64_t, int>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   for (int rank = 0; rank < ranks; ++rank) loads.emplace(0, rank);
-  for (Value* value : dealt) {
+  for (Value* value : replicated) {
     const auto [load, rank] = loads.top();
     loads.pop();
     loads.emplace(load + value->bytes, rank);
@@ -187,7 +187,7 @@ void Capture::take_digests() {
   constexpr std::size_t device_samples = 4;
   // A tensor that is given on demand has to be copied whole for that, so a large one never is.
   constexpr std::uint64_t max_fetched_bytes = 1 << 20;
-  const auto& values = share_.catalog.values;
+  const auto& values = rank_catalog_.catalog.values;
   const auto too_large = [&](const Value& value) {
     return unfetched_.contains(value.position) && value.bytes > max_fetched_bytes;
   };
@@ -202,14 +202,14 @@ void Capture::take_digests() {
     if (!value.replicated()) continue;
     const bool sampled = !too_large(value) && (!on_device(value) || seen++ % spacing == 0);
     if (sampled) fetch(value.position);
-    share_.digests.push_back(sampled ? digest_of(value, memory_[value.position]) : no_digest);
+    rank_catalog_.digests.push_back(sampled ? digest_of(value, memory_[value.position]) : no_digest);
   }
 }
 
-std::uint64_t Capture::slot_bytes() const { return slot_layout::size_for(share_); }
+std::uint64_t Capture::slot_bytes() const { return slot_layout::size_for(rank_catalog_); }
 
 bool Capture::resizable() const {
-  const auto& values = share_.catalog.values;
+  const auto& values = rank_catalog_.catalog.values;
   return std::none_of(values.begin(), values.end(), [](const Value& value) { return value.scope == Scope::per_rank; });
 }
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "checkpoint/state/share.h"
+#include "checkpoint/state/rank_payload.h"
 #include "checkpoint/state/snapshot.h"
 #include "checkpoint/state/strided.h"
 
@@ -14,7 +14,7 @@ namespace supervise::checkpoint {
 
 /// One rank's share of a snapshot, as views of the trainer's memory: its own values, and those replicated tensors that
 /// fall to it. Every rank deals the replicated tensors out in the same way, whole and balanced by size.
-class Capture final : public ShareContents {
+class Capture final : public RankPayload {
  public:
   /// Runs every `save`, and copies no tensor but those of its share that were given on demand.
   Capture(Place place, const std::vector<Tracked>& tracked);
@@ -27,7 +27,7 @@ class Capture final : public ShareContents {
   /// A GPU that holds some of the state, if any does.
   [[nodiscard]] std::optional<int> cuda_device() const { return cuda_device_; }
 
-  [[nodiscard]] const Share& share() const override { return share_; }
+  [[nodiscard]] const RankCatalog& rank_catalog() const override { return rank_catalog_; }
   void read(const Part& part, std::span<std::byte> into) const override;
   /// Where a value's bytes are.
   [[nodiscard]] const Strided& memory(std::size_t value) const { return memory_[value]; }
@@ -36,13 +36,13 @@ class Capture final : public ShareContents {
   class Recorder;
 
   void find_tied();
-  void deal(int ranks);
+  void partition(int ranks);
   void take_digests();
   void place_view(std::size_t value, TensorView view);
   /// Does nothing for a value whose memory is known.
   void fetch(std::size_t value);
 
-  Share share_;
+  RankCatalog rank_catalog_;
   std::optional<int> cuda_device_;
   std::vector<Strided> memory_;
   std::vector<std::shared_ptr<const void>> owners_;

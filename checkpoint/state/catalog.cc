@@ -58,8 +58,8 @@ Value read_value(WireReader& in, const Catalog& so_far, int ranks) {
   in.require(bytes && value.tracked < so_far.tracked.size() && fits_kind(value) && fits_grid(value),
              "describes an impossible value");
   if (value.tied) {
-    const Value& twin = so_far.values[*value.tied];
-    in.require(!twin.tied && twin.info == value.info && twin.rank == value.rank && twin.scope == value.scope,
+    const Value& original = so_far.values[*value.tied];
+    in.require(!original.tied && original.info == value.info && original.rank == value.rank && original.scope == value.scope,
                "ties values that differ");
   }
   return value;
@@ -140,11 +140,11 @@ void write_catalog(WireWriter& out, const Catalog& catalog) {
 }
 
 Catalog read_catalog(WireReader& in, int ranks) {
-  constexpr std::size_t least_value_bytes = 12;
+  constexpr std::size_t min_value_bytes = 12;
   Catalog catalog;
   catalog.tracked.resize(in.count());
   for (auto& name : catalog.tracked) name = in.text();
-  const std::size_t count = in.count(least_value_bytes);
+  const std::size_t count = in.count(min_value_bytes);
   catalog.values.reserve(count);
   while (catalog.values.size() < count) catalog.values.push_back(read_value(in, catalog, ranks));
   return catalog;

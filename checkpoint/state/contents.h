@@ -21,7 +21,7 @@ class Contents {
   /// Fills `into`, which is `part.size` long. Several threads may read at once.
   virtual void read(const Part& part, std::span<std::byte> into) const = 0;
   /// Throws Damaged if the bytes have been overwritten since they were opened, so that what was read is worthless.
-  virtual void confirm() const {}
+  virtual void check_not_overwritten() const {}
 
   /// The size of the values that it has, with tied ones counted once.
   [[nodiscard]] std::uint64_t raw_bytes() const;

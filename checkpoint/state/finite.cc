@@ -14,7 +14,7 @@ void check_finite(const Contents& contents) {
   Meter meter;
   for_each_part(contents, meter,
                 [&](const Part& part, Bytes bytes) { require_finite(contents.catalog(), part, bytes); });
-  contents.confirm();
+  contents.check_not_overwritten();
 }
 
 }  // namespace supervise::checkpoint

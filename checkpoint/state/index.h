@@ -12,7 +12,7 @@ namespace supervise::checkpoint {
 /// matters while training waits for a snapshot of 100,000 tensors.
 class Index {
  public:
-  explicit Index(std::size_t most_items) : cells_(std::bit_ceil(2 * most_items + 2), none) {}
+  explicit Index(std::size_t max_items) : cells_(std::bit_ceil(2 * max_items + 2), none) {}
 
   /// Returns the item with this hash that `matches`. If there is none, it adds `item`.
   template <typename Matches>

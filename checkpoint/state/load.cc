@@ -137,7 +137,7 @@ class Reader final : public StateReader {
   }
 
   void fill(std::size_t index, const Strided& memory) {
-    if (const auto twin = catalog_.values[index].tied) index = *twin;
+    if (const auto original = catalog_.values[index].tied) index = *original;
     if (memory.cuda()) return uploader_.upload(snapshot_, index, memory, pool_);
     const auto read_chunk = [&](std::size_t chunk, std::size_t lane) {
       const Part part = catalog_.part(index, chunk);
@@ -199,7 +199,7 @@ void load(Snapshot& snapshot, Place place, const std::vector<Tracked>& tracked) 
     state.load(reader);
     reader.check_all_read();
   }
-  snapshot.confirm();
+  snapshot.check_not_overwritten();
 }
 
 }  // namespace supervise::checkpoint

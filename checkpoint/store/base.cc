@@ -108,7 +108,7 @@ void Base::adopt(const Folder& folder, Manifest manifest, const Contents& conten
     for (const Chunk& chunk : chunks) for_each_piece(chunk, [&](const Piece& piece) { wanted[piece.file] = true; });
   }
   if (turn_ == 0 && mostly_changed(contents)) return void(*this = {});
-  bool harmed = false;
+  bool found_damage = false;
   for (std::size_t file = 0; file < usable_.size(); ++file) {
     usable_[file] = usable_[file] && wanted[file];
     if (!usable_[file]) continue;
@@ -116,11 +116,11 @@ void Base::adopt(const Folder& folder, Manifest manifest, const Contents& conten
       reader_.open(folder, file);
     } else {
       usable_[file] = false;
-      harmed = true;
+      found_damage = true;
     }
   }
-  if (harmed) turn_ = 0;
-  if (std::count(usable_.begin(), usable_.end(), true) == 0 || (harmed && mostly_changed(contents))) *this = {};
+  if (found_damage) turn_ = 0;
+  if (std::count(usable_.begin(), usable_.end(), true) == 0 || (found_damage && mostly_changed(contents))) *this = {};
 }
 
 const Chunk* Base::find(const Part& part) const {

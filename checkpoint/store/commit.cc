@@ -67,10 +67,10 @@ void publish(Folder& folder, SnapshotId id, const std::string& manifest) {
 
 Manifest join_shares(const Folder& folder, const SnapshotInfo& info) {
   Manifest joint{.summary = {.info = info, .full = true}};
-  ShareMerger merger;
+  CatalogMerger merger;
   std::map<DataFile, std::uint32_t> file_places;
   for (int rank = 0; rank < info.ranks; ++rank) {
-    auto [summary, share, chunks] = decode_share_manifest(folder.read(names::share(info.id, rank)), info, rank);
+    auto [summary, share, chunks] = decode_rank_manifest(folder.read(names::rank_manifest(info.id, rank)), info, rank);
     joint.summary.raw_bytes += summary.raw_bytes;
     joint.summary.full &= summary.full;
     joint.summary.turn = std::max(joint.summary.turn, summary.turn);
@@ -108,8 +108,8 @@ Checkpoint Store::commit(Snapshot& snapshot, const Progress& progress) {
   FileCheck check(folder_, meter);
   const auto twin = find_twin(folder_, info, snapshot.catalog(), check, [&](const ChunkTable& chunks) {
     std::atomic<bool> same = true;
-    Meter pulse = meter.pulse();
-    for_each_part(snapshot, pulse, [&](const Part& part, Bytes bytes) {
+    Meter keepalive = meter.keepalive();
+    for_each_part(snapshot, keepalive, [&](const Part& part, Bytes bytes) {
       if (same && hash_of(bytes) != chunks[part.value][part.chunk].hash()) same = false;
     });
     return same.load();
@@ -121,7 +121,7 @@ Checkpoint Store::commit(Snapshot& snapshot, const Progress& progress) {
       discard_uncommitted(folder_, info.id);
       folder_.mark(names::pending(info.id));
       const Written written = write_data(folder_, snapshot, info, {}, Base(folder_, snapshot, info.id, check), meter);
-      snapshot.confirm();
+      snapshot.check_not_overwritten();
       publish(folder_, info.id, encode_manifest(written.summary, snapshot.catalog(), written.chunks));
     };
     or_undo(write, [&] { discard_uncommitted(folder_, info.id); });
@@ -131,11 +131,11 @@ Checkpoint Store::commit(Snapshot& snapshot, const Progress& progress) {
   return describe(twin.value_or(info.id));
 }
 
-void Store::write_share(const ShareContents& share, const SnapshotInfo& info, const Progress& progress) {
+void Store::write_share(const RankPayload& share, const SnapshotInfo& info, const Progress& progress) {
   Listing listing = folder_.list();
   check_new(listing, info);
-  const int rank = share.share().rank;
-  const std::string marker = names::share(info.id, rank);
+  const int rank = share.rank_catalog().rank;
+  const std::string marker = names::rank_manifest(info.id, rank);
   const Entry own{.markers = {marker}, .data = {names::data(info.id, rank, true), names::data(info.id, rank, false)}};
   Meter meter(progress, share.raw_bytes());
   FileCheck check(folder_, meter);
@@ -144,8 +144,8 @@ void Store::write_share(const ShareContents& share, const SnapshotInfo& info, co
     if (std::count(markers.begin(), markers.end(), marker) > 0) folder_.discard({own});  // An earlier try.
     folder_.mark(marker);
     const Written written = write_data(folder_, share, info, rank, Base(folder_, share, info.id, check), meter);
-    share.confirm();
-    folder_.write(marker, encode_share_manifest(written.summary, share.share(), written.chunks));
+    share.check_not_overwritten();
+    folder_.write(marker, encode_rank_manifest(written.summary, share.rank_catalog(), written.chunks));
     folder_.sync();
   };
   or_undo(write, [&] { folder_.discard({own}); });

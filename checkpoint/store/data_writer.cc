@@ -13,7 +13,7 @@ namespace supervise::checkpoint {
 namespace {
 
 // Below this, a frame's and a chunked dataset's headers take more than compression saves.
-constexpr std::uint64_t least_encoded_bytes = 512;
+constexpr std::uint64_t min_encoded_bytes = 512;
 // The new file is the first that the manifest names, and the base's follow.
 constexpr std::uint32_t own_file = 0;
 // Of each kind of chunk, the first and then one in so many is decoded again before it is written.
@@ -58,7 +58,7 @@ class Lane {
     if (old != nullptr && old->hash() == hash) return inherited(*old);
 
     const std::span out = out_.subspan(used_);
-    if (value.bytes < least_encoded_bytes) {
+    if (value.bytes < min_encoded_bytes) {
       std::copy(bytes.begin(), bytes.end(), out.begin());
       return {.whole = new_piece(bytes.size(), hash), .encoded = false};
     }
@@ -144,8 +144,8 @@ Written write_data(Folder& folder, const Contents& contents, const SnapshotInfo&
   written.chunks = write_chunks(*file, contents, info, base, ThreadPool(rank ? info.ranks : 1), meter);
   // HDF5 writes out of order, so the file is hashed afterwards: from the page cache, while the disk catches up.
   own.size = file->size();
-  Meter pulse = meter.pulse();
-  own.hash = hash_of_file(*file, own.size, pulse);
+  Meter keepalive = meter.keepalive();
+  own.hash = hash_of_file(*file, own.size, keepalive);
   file->sync();
   written.summary.files.insert(written.summary.files.begin(), own);
   drop_unused_files(written.summary, written.chunks);

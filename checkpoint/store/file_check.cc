@@ -39,7 +39,7 @@ void check_data(const Folder& folder, const DataFile& file, Meter& meter) {
 Health FileCheck::health(const DataFile& file) {
   if (const auto known = known_.find(file); known != known_.end()) return known->second;
   try {
-    check_data(folder_, file, pulse_);
+    check_data(folder_, file, keepalive_);
     return known_[file] = Health::sound;
   } catch (const Damaged&) {
     return known_[file] = Health::damaged;

@@ -21,7 +21,7 @@ enum class Health { sound, damaged, unreadable };
 /// Checks each file once. It serves one operation: a file may be damaged at any time.
 class FileCheck {
  public:
-  FileCheck(const Folder& folder, Meter& meter) : folder_(folder), pulse_(meter.pulse()) {}
+  FileCheck(const Folder& folder, Meter& meter) : folder_(folder), keepalive_(meter.keepalive()) {}
 
   Health health(const DataFile& file);
   /// That of its first file that is not sound.
@@ -29,7 +29,7 @@ class FileCheck {
 
  private:
   const Folder& folder_;
-  Meter pulse_;
+  Meter keepalive_;
   std::map<DataFile, Health> known_;
 };
 

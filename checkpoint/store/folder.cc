@@ -36,7 +36,7 @@ std::string names::pending(SnapshotId id) { return stem(id) + ".pending"; }
 
 std::string names::retired(SnapshotId id) { return stem(id) + ".retired"; }
 
-std::string names::share(SnapshotId id, int rank) { return fmt::format("{}.rank{}.share", stem(id), rank); }
+std::string names::rank_manifest(SnapshotId id, int rank) { return fmt::format("{}.rank{}.share", stem(id), rank); }
 
 std::string names::data(SnapshotId id, std::optional<int> rank, bool full) {
   return stem(id) + (rank ? fmt::format(".rank{}", *rank) : "") + (full ? ".h5" : ".incremental.h5");

@@ -24,7 +24,7 @@ std::string pending(SnapshotId id);
 /// What a manifest is renamed to, to mark files that belong to no checkpoint any more.
 std::string retired(SnapshotId id);
 /// Marks a rank's share that is under way, and then describes it.
-std::string share(SnapshotId id, int rank);
+std::string rank_manifest(SnapshotId id, int rank);
 std::string data(SnapshotId id, std::optional<int> rank, bool full);
 
 /// Nothing for a name that is not a data file's.

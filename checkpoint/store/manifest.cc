@@ -9,7 +9,7 @@ namespace supervise::checkpoint {
 namespace {
 
 constexpr std::string_view manifest_magic = "SUPVCKPT";
-constexpr std::string_view share_magic = "SUPVSHAR";
+constexpr std::string_view rank_manifest_magic = "SUPVSHAR";
 
 enum class Coding { plain, encoded, delta };
 
@@ -97,10 +97,10 @@ std::string encode_manifest(const Summary& summary, const Catalog& catalog, cons
   return std::move(out).seal();
 }
 
-std::string encode_share_manifest(const Summary& summary, const Share& share, const ChunkTable& chunks) {
-  WireWriter out(share_magic);
+std::string encode_rank_manifest(const Summary& summary, const RankCatalog& of_rank, const ChunkTable& chunks) {
+  WireWriter out(rank_manifest_magic);
   write_summary(out, summary);
-  write_share(out, share);
+  write_rank_catalog(out, of_rank);
   write_chunks(out, chunks);
   return std::move(out).seal();
 }
@@ -114,13 +114,13 @@ Manifest decode_manifest(std::string_view bytes, SnapshotId id) {
   return manifest;
 }
 
-ShareManifest decode_share_manifest(std::string_view bytes, const SnapshotInfo& info, int rank) {
-  WireReader in(bytes, share_magic, names::shown(names::share(info.id, rank)));
-  ShareManifest manifest;
+RankManifest decode_rank_manifest(std::string_view bytes, const SnapshotInfo& info, int rank) {
+  WireReader in(bytes, rank_manifest_magic, names::shown(names::rank_manifest(info.id, rank)));
+  RankManifest manifest;
   manifest.summary = read_summary(in, info.id, bytes.size());
-  manifest.share = read_share(in, info.ranks);
-  in.require(manifest.summary.info == info && manifest.share.rank == rank, "belongs to another step or rank");
-  manifest.chunks = read_chunks(in, manifest.summary, manifest.share.catalog, rank);
+  manifest.rank_catalog = read_rank_catalog(in, info.ranks);
+  in.require(manifest.summary.info == info && manifest.rank_catalog.rank == rank, "belongs to another step or rank");
+  manifest.chunks = read_chunks(in, manifest.summary, manifest.rank_catalog.catalog, rank);
   return manifest;
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpoint/codec/hash.h"
-#include "checkpoint/state/share.h"
+#include "checkpoint/state/rank_payload.h"
 #include "checkpoint/store/folder.h"
 
 namespace supervise::checkpoint {
@@ -59,18 +59,18 @@ struct Manifest {
 };
 
 /// What one rank wrote. Only the values that it holds have chunks.
-struct ShareManifest {
+struct RankManifest {
   Summary summary;
-  Share share;
+  RankCatalog rank_catalog;
   ChunkTable chunks;
 };
 
 std::string encode_manifest(const Summary& summary, const Catalog& catalog, const ChunkTable& chunks);
-std::string encode_share_manifest(const Summary& summary, const Share& share, const ChunkTable& chunks);
+std::string encode_rank_manifest(const Summary& summary, const RankCatalog& of_rank, const ChunkTable& chunks);
 
 // These throw Damaged or Unsupported.
 Manifest decode_manifest(std::string_view bytes, SnapshotId id);
-ShareManifest decode_share_manifest(std::string_view bytes, const SnapshotInfo& info, int rank);
+RankManifest decode_rank_manifest(std::string_view bytes, const SnapshotInfo& info, int rank);
 Manifest read_manifest(const Folder& folder, SnapshotId id);
 Summary read_summary(const Folder& folder, SnapshotId id);
 

@@ -11,9 +11,9 @@ namespace {
 struct Survey {
   std::vector<Summary> known;  ///< Oldest first.
   /// The newest one that may be sound but cannot be read. It may need any older file.
-  std::optional<SnapshotId> opaque;
+  std::optional<SnapshotId> newest_unreadable;
 
-  [[nodiscard]] bool shields(SnapshotId id) const { return opaque && id <= *opaque; }
+  [[nodiscard]] bool may_be_needed(SnapshotId id) const { return newest_unreadable && id <= *newest_unreadable; }
 };
 
 Survey survey(const Folder& folder, const Listing& listing) {
@@ -24,7 +24,7 @@ Survey survey(const Folder& folder, const Listing& listing) {
     } catch (const Damaged&) {
       continue;  // It stays, with its own files, for the user to look at.
     } catch (const std::runtime_error&) {
-      result.opaque = id;
+      result.newest_unreadable = id;
     }
   }
   return result;
@@ -36,7 +36,7 @@ class Selection {
   Selection(const Survey& survey, const Retention& retention, std::function<Health(const Summary&)> health)
       : all_(survey.known), health_(std::move(health)), keep_(all_.size()) {
     for (std::size_t i = 0; i < all_.size(); ++i) {
-      keep_[i] = survey.shields(all_[i].info.id) || retention.ids.contains(all_[i].info.id);
+      keep_[i] = survey.may_be_needed(all_[i].info.id) || retention.ids.contains(all_[i].info.id);
     }
     keep_asked_for(retention);
     keep_independent_pair();
@@ -144,9 +144,9 @@ void Store::prune(const Retention& retention, const Progress& progress) {
   Meter meter(progress, 0);
   FileCheck check(folder_, meter);
   // Reading the files is slow, and only a deletion calls for it.
-  const Selection hoped(found, retention, [](const Summary&) { return Health::sound; });
+  const Selection if_all_sound(found, retention, [](const Summary&) { return Health::sound; });
   const Selection chosen =
-      hoped.keeps_all() ? hoped : Selection(found, retention, [&](const Summary& each) { return check.health(each); });
+      if_all_sound.keeps_all() ? if_all_sound : Selection(found, retention, [&](const Summary& each) { return check.health(each); });
 
   // What makes a checkpoint dispensable must be durable first: its writer may have been killed before its last sync.
   if (!chosen.keeps_all()) folder_.sync();
@@ -158,7 +158,7 @@ void Store::prune(const Retention& retention, const Progress& progress) {
   for (const auto& [id, entry] : listing) {
     if (entry.committed()) {
       garbage.push_back({.markers = entry.markers});
-    } else if (id <= found.known.back().info.id && !(entry.retired && found.shields(id))) {
+    } else if (id <= found.known.back().info.id && !(entry.retired && found.may_be_needed(id))) {
       garbage.push_back(entry);
     }
   }

@@ -62,7 +62,7 @@ class Store {
   Checkpoint commit(Snapshot& snapshot, const Progress& progress = {});
   /// Where no one process can read all ranks' slots, or there are none: each share is written on its own, in small
   /// pieces and at the same time as the others. Throws NotFinite.
-  void write_share(const ShareContents& share, const SnapshotInfo& info, const Progress& progress = {});
+  void write_share(const RankPayload& share, const SnapshotInfo& info, const Progress& progress = {});
   /// Commits the shares once every rank has written its own. Throws Missing or RanksDisagree.
   Checkpoint commit_shares(const SnapshotInfo& info);
 

@@ -45,15 +45,15 @@ std::int64_t sample_at(const SamplerOptions& options, std::int64_t position) {
   return static_cast<std::int64_t>(permute(at % size, size, mix(mix(options.seed) + at / size)));
 }
 
-Batch deal(const SamplerOptions& options, std::int64_t position, checkpoint::Place place) {
+Batch partition_batch(const SamplerOptions& options, std::int64_t position, checkpoint::Place place) {
   const std::int64_t begin = cut(options.global_batch, place.ranks, place.rank);
-  const std::int64_t share = cut(options.global_batch, place.ranks, place.rank + 1) - begin;
-  const std::int64_t largest_share = cut(options.global_batch, place.ranks, 1);
-  const std::int64_t parts = (largest_share + options.micro_batch - 1) / options.micro_batch;
+  const std::int64_t local_batch = cut(options.global_batch, place.ranks, place.rank + 1) - begin;
+  const std::int64_t max_local_batch = cut(options.global_batch, place.ranks, 1);
+  const std::int64_t parts = (max_local_batch + options.micro_batch - 1) / options.micro_batch;
 
   Batch batch(static_cast<std::size_t>(parts));
   for (std::int64_t index = 0; MicroBatch& part : batch) {
-    for (std::int64_t i = cut(share, parts, index); i < cut(share, parts, index + 1); ++i) {
+    for (std::int64_t i = cut(local_batch, parts, index); i < cut(local_batch, parts, index + 1); ++i) {
       part.samples.push_back(sample_at(options, position + begin + i));
     }
     part.weight = static_cast<double>(part.samples.size()) * place.ranks / static_cast<double>(options.global_batch);

@@ -12,6 +12,6 @@ namespace supervise::supervisor {
 std::int64_t sample_at(const SamplerOptions& options, std::int64_t position);
 
 /// One rank's share of the global batch that begins at `position`.
-Batch deal(const SamplerOptions& options, std::int64_t position, checkpoint::Place place);
+Batch partition_batch(const SamplerOptions& options, std::int64_t position, checkpoint::Place place);
 
 }  // namespace supervise::supervisor

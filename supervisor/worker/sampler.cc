@@ -17,8 +17,8 @@ Sampler::Sampler(Worker& worker, const SamplerOptions& options) : worker_(&worke
         options.samples, options.global_batch, options.micro_batch));
   }
   // More than a rank's share would be a knob that does nothing when it is halved.
-  const std::int64_t share = (options.global_batch + worker.ranks() - 1) / worker.ranks();
-  const std::int64_t wanted = options.micro_batch == 0 ? share : std::min(options.micro_batch, share);
+  const std::int64_t local_batch = (options.global_batch + worker.ranks() - 1) / worker.ranks();
+  const std::int64_t wanted = options.micro_batch == 0 ? local_batch : std::min(options.micro_batch, local_batch);
   SizeOptions knob{.floor = std::min(options.micro_batch_floor, wanted), .changes_results = options.changes_results};
   if (!options.adapt_micro_batch) {
     // The knob is still declared, since it tells the supervisor that the global batch is kept on fewer ranks too.
@@ -39,7 +39,7 @@ Batch Sampler::next() {
 Batch Sampler::peek(std::int64_t updates_ahead) const {
   if (updates_ahead < 0) throw std::invalid_argument(fmt::format("Sampler::peek(): {} is negative", updates_ahead));
   const std::int64_t position = position_ + updates_ahead * options_.global_batch;
-  return supervisor::deal(options_, position, {worker_->rank(), worker_->ranks()});
+  return supervisor::partition_batch(options_, position, {worker_->rank(), worker_->ranks()});
 }
 
 void Sampler::save(StateWriter& out) const {

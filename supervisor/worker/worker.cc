@@ -21,8 +21,8 @@ namespace {
 
 // Mixed precision overflows now and then and skips those updates, so a few bad losses are no divergence.
 constexpr int bad_losses_to_diverge = 20;
-constexpr std::size_t longest_name = 200;
-constexpr std::size_t longest_reason = 500;
+constexpr std::size_t max_name_bytes = 200;
+constexpr std::size_t max_reason_bytes = 500;
 
 std::atomic<pid_t> process_with_worker{0};
 
@@ -43,19 +43,19 @@ checkpoint::Place find_place(const WorkerOptions& options) {
 }
 
 void check_name(std::string_view call, std::string_view name) {
-  if (name.empty() || name.size() > longest_name) {
-    throw std::invalid_argument(fmt::format("Worker::{}: a name must have 1 to {} bytes", call, longest_name));
+  if (name.empty() || name.size() > max_name_bytes) {
+    throw std::invalid_argument(fmt::format("Worker::{}: a name must have 1 to {} bytes", call, max_name_bytes));
   }
 }
 
 std::string checked_reason(std::string_view call, std::string_view reason) {
   if (reason.empty()) throw std::invalid_argument(fmt::format("Worker::{}: the reason is empty", call));
-  return std::string(reason.substr(0, longest_reason));
+  return std::string(reason.substr(0, max_reason_bytes));
 }
 
 void set_caveat(Knob& knob, std::string_view reason) {
   knob.changes_results = !reason.empty();
-  knob.caveat = reason.substr(0, longest_reason);
+  knob.caveat = reason.substr(0, max_reason_bytes);
 }
 
 /// Python's Worker tracks the global generators by itself.
@@ -123,7 +123,7 @@ class Worker::Impl {
     if (knob == knobs_.end())
       throw std::invalid_argument(fmt::format("Worker::describe_knob(): there is no knob '{}'", name));
     set_caveat(*knob, changes_results);
-    if (!label.empty()) knob->label = label.substr(0, longest_name);
+    if (!label.empty()) knob->label = label.substr(0, max_name_bytes);
     offer(*knob);
   }
 
@@ -131,7 +131,7 @@ class Worker::Impl {
   std::int64_t declare_size(Knob knob, const SizeOptions& options) {
     knob.floor = options.floor;
     set_caveat(knob, options.changes_results);
-    knob.label = options.label.substr(0, longest_name);
+    knob.label = options.label.substr(0, max_name_bytes);
     if (*knob.value < knob.floor || knob.floor < (knob.role == Role::loader_workers ? 0 : 1)) {
       throw std::invalid_argument(
           fmt::format("Worker::{}(): {} with a floor of {} is out of range", knob.name, *knob.value, knob.floor));
@@ -179,21 +179,21 @@ class Worker::Impl {
     ++pulse.step;
     pulse.beat();
     deferred_loss_ = std::move(read_loss);
-    if (!deferred_loss_) judge(loss);
+    if (!deferred_loss_) record_loss(loss);
     inexact(gaps_->scheduler());
     // Layers may be unfrozen later, but walking the model in every step would slow a small one down.
     if (std::has_single_bit(++steps_taken_)) ask_for_coupling();
-    link->stepped([this] { return sound(); });
+    link->stepped([this] { return loss_is_finite(); });
   }
 
   /// Whether the last step's loss was finite.
-  bool sound() {
+  bool loss_is_finite() {
     read_deferred_loss();
     return bad_losses_ == 0;
   }
 
   void read_deferred_loss() {
-    if (deferred_loss_) judge(std::exchange(deferred_loss_, nullptr)());
+    if (deferred_loss_) record_loss(std::exchange(deferred_loss_, nullptr)());
   }
 
  private:
@@ -209,7 +209,7 @@ class Worker::Impl {
     return link->declare(knob);
   }
 
-  void judge(std::optional<double> loss) {
+  void record_loss(std::optional<double> loss) {
     if (loss) trainee.pulse().loss.store(*loss, std::memory_order_relaxed);
     bad_losses_ = !loss || std::isfinite(*loss) ? 0 : bad_losses_ + 1;
     if (bad_losses_ == bad_losses_to_diverge) {
@@ -337,7 +337,7 @@ void Worker::heartbeat() { impl_->trainee.pulse().beat(); }
 
 void Worker::evaluate(const std::function<void()>& body) {
   impl_->expect(Impl::Usage::training, "evaluate");
-  if (!superseded() && impl_->sound()) impl_->link->before_evaluation();
+  if (!superseded() && impl_->loss_is_finite()) impl_->link->before_evaluation();
   evaluate_without_snapshot(body);
 }
 

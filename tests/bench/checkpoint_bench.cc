@@ -73,10 +73,10 @@ class Bench {
   }
 
   Figures copy(std::istream&) {
-    twins_.resize(tensors_.size());
+    copies_.resize(tensors_.size());
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      twins_[i].resize(tensors_[i].bytes.size());
-      std::memcpy(twins_[i].data(), tensors_[i].bytes.data(), twins_[i].size());
+      copies_[i].resize(tensors_[i].bytes.size());
+      std::memcpy(copies_[i].data(), tensors_[i].bytes.data(), copies_[i].size());
     }
     return {};
   }
@@ -167,7 +167,7 @@ class Bench {
 
   Store store_;
   std::vector<Tensor> tensors_;
-  std::vector<std::vector<std::byte>> twins_;
+  std::vector<std::vector<std::byte>> copies_;
   std::vector<Tracked> tracked_{{"model", {[this](auto& out) { save(out); }, [this](auto& in) { restore(in); }}}};
   std::optional<Slot> slot_;
   SnapshotInfo info_;

@@ -10,10 +10,10 @@ namespace {
 class Harm : public EachRoute {
  protected:
   /// Verify names the file, every checkpoint loads right or not at all, and the run goes on and heals.
-  void expect_survival(FaultyFileSystem& harmed, const std::string& file, std::size_t least_sound) const {
+  void expect_survival(FaultyFileSystem& harmed, const std::string& file, std::size_t min_sound) const {
     Store victim("/run", harmed);
     EXPECT_THAT(victim.verify(), ::testing::Contains(::testing::Field(&Damage::file, file.substr(5))));
-    EXPECT_GE(count_sound(victim), least_sound);
+    EXPECT_GE(count_sound(victim), min_sound);
     for (std::int64_t step = 7; step <= 12; ++step) {
       const Checkpoint checkpoint = commit(victim, step);
       victim.prune({.last = 1});

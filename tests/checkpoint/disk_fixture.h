@@ -48,9 +48,9 @@ class EachRoute : public ::testing::TestWithParam<Route> {
  public:
   static constexpr int ranks = 2;
 
-  static auto routes() { return ::testing::Values(Route::slots, Route::shares); }
+  static auto routes() { return ::testing::Values(Route::whole, Route::per_rank); }
   static std::string name(const ::testing::TestParamInfo<Route>& each) {
-    return each.param == Route::slots ? "Slots" : "Shares";
+    return each.param == Route::whole ? "Whole" : "PerRank";
   }
 
   Checkpoint commit(Store& into, std::int64_t step) const { return commit_model(into, size, step, ranks, GetParam()); }

@@ -39,7 +39,7 @@ class Faults : public EachRoute {
   void expect_recovery(FaultyFileSystem& faulty, std::int64_t step) const {
     Store survivor("/run", faulty);
     const auto ids = survivor.ids();
-    if (GetParam() == Route::shares && !ids.empty() && ids.back().sequence == step) {
+    if (GetParam() == Route::per_rank && !ids.empty() && ids.back().sequence == step) {
       survivor.commit_shares({ids.back(), step, ranks});
     } else {
       commit(survivor, step);

@@ -67,9 +67,9 @@ Checkpoint commit_model(Store& store, ModelSize size, std::int64_t step, int ran
     const int rank = static_cast<int>(tracked.size());
     model = Model(size, step, rank);
     tracked.push_back(model.tracked());
-    if (route == Route::shares) store.write_share(Capture({rank, ranks}, tracked.back()), info);
+    if (route == Route::per_rank) store.write_share(Capture({rank, ranks}, tracked.back()), info);
   }
-  return route == Route::shares ? store.commit_shares(info) : store.commit(*stage(tracked, info.id, step));
+  return route == Route::per_rank ? store.commit_shares(info) : store.commit(*stage(tracked, info.id, step));
 }
 
 bool holds_model(Snapshot& snapshot, ModelSize size) {

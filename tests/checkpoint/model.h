@@ -40,10 +40,10 @@ struct Model {
 /// Takes a snapshot through slots, given what each rank tracks.
 std::unique_ptr<Snapshot> stage(const std::vector<std::vector<Tracked>>& ranks, SnapshotId id, std::int64_t step);
 
-enum class Route { slots, shares };
+enum class Route { whole, per_rank };
 
 /// Commits the model as it is at a step. The id is {1, step}.
-Checkpoint commit_model(Store& store, ModelSize size, std::int64_t step, int ranks = 1, Route route = Route::slots);
+Checkpoint commit_model(Store& store, ModelSize size, std::int64_t step, int ranks = 1, Route route = Route::whole);
 /// Whether every rank loads the model as it was at the snapshot's step.
 bool holds_model(Snapshot& snapshot, ModelSize size);
 

@@ -16,7 +16,7 @@ class Storing : public EachRoute {
  protected:
   /// Commits one rank's state.
   Checkpoint save(const std::vector<Tracked>& tracked, SnapshotId id, std::int64_t step) {
-    if (GetParam() == Route::slots) return store.commit(*stage({tracked}, id, step));
+    if (GetParam() == Route::whole) return store.commit(*stage({tracked}, id, step));
     store.write_share(Capture({}, tracked), {id, step, 1});
     return store.commit_shares({id, step, 1});
   }

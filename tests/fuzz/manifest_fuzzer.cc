@@ -10,7 +10,7 @@ using namespace checkpoint;
 
 constexpr SnapshotInfo next{{1, 4}, 4, 2};
 const std::string manifest_path = "/run/" + names::shown(names::manifest({1, 3}));
-const std::string share_path = "/run/" + names::shown(names::share(next.id, 1));
+const std::string rank_manifest_path = "/run/" + names::shown(names::rank_manifest(next.id, 1));
 
 testing::FaultyFileSystem prepared_disk() {
   static const auto prepared = [] {
@@ -29,20 +29,20 @@ testing::FaultyFileSystem prepared_disk() {
 
 std::vector<std::string> seeds() {
   auto disk = prepared_disk();
-  return {unsealed(disk.contents(manifest_path)), unsealed(disk.contents(share_path))};
+  return {unsealed(disk.contents(manifest_path)), unsealed(disk.contents(rank_manifest_path))};
 }
 
 void fuzz(std::string_view input) {
   auto disk = prepared_disk();
   Store store("/run", disk);
-  disk.contents(manifest_path) = disk.contents(share_path) = sealed(input);
+  disk.contents(manifest_path) = disk.contents(rank_manifest_path) = sealed(input);
   may_refuse([&] { use(*store.open(store.commit_shares(next).info.id)); });
   may_refuse([&] {
     const auto snapshot = store.open({1, 3});
     if (snapshot->raw_bytes() < 1 << 20) use(*snapshot);
     (void)store.verify();
     // Whatever the base says of itself, committing and pruning must not fail.
-    const Checkpoint newest = testing::commit_model(store, model_size, 5, 2, testing::Route::shares);
+    const Checkpoint newest = testing::commit_model(store, model_size, 5, 2, testing::Route::per_rank);
     store.prune({.last = 1});
     require(store.ids().back() == newest.info.id);
   });

@@ -44,8 +44,8 @@ TEST(Dealing, TheGlobalBatchIsTheSameHoweverItIsCut) {
         const SamplerOptions options{.samples = 300, .global_batch = global, .micro_batch = micro, .seed = 1};
         std::vector<std::int64_t> dealt;
         for (int rank = 0; rank < ranks; ++rank) {
-          const Batch batch = deal(options, 298, {rank, ranks});
-          EXPECT_EQ(batch.size(), deal(options, 298, {0, ranks}).size());
+          const Batch batch = partition_batch(options, 298, {rank, ranks});
+          EXPECT_EQ(batch.size(), partition_batch(options, 298, {0, ranks}).size());
           for (const MicroBatch& part : batch) {
             EXPECT_THAT(std::ssize(part.samples), testing::AllOf(testing::Ge(1), testing::Le(micro)));
             if (part.weight == 0) continue;

@@ -1,4 +1,4 @@
-#include "checkpoint/state/share.h"
+#include "checkpoint/state/rank_payload.h"
 
 #include <fmt/core.h>
 
@@ -25,7 +25,7 @@ std::string list_of(const std::vector<std::string>& names) {
   return list.empty() ? "nothing" : list;
 }
 
-std::string twin_of(const Catalog& catalog, const Value& value) {
+std::string tied_label(const Catalog& catalog, const Value& value) {
   return value.tied ? catalog.label(catalog.values[*value.tied]) : "nothing";
 }
 
@@ -45,33 +45,33 @@ SnapshotInfo read_info(WireReader& in) {
   return info;
 }
 
-void write_share(WireWriter& out, const Share& share) {
-  out.number(share.rank);
-  write_catalog(out, share.catalog);
-  for (const Hash& digest : share.digests) out.hash(digest);
+void write_rank_catalog(WireWriter& out, const RankCatalog& of_rank) {
+  out.number(of_rank.rank);
+  write_catalog(out, of_rank.catalog);
+  for (const Hash& digest : of_rank.digests) out.hash(digest);
 }
 
-Share read_share(WireReader& in, int ranks) {
-  Share share{in.number(ranks - 1), read_catalog(in, ranks), {}};
-  for (const Value& value : share.catalog.values) {
-    in.require(value.replicated() || value.rank == share.rank, "lists another rank's value");
-    if (value.replicated() && ranks > 1) share.digests.push_back(in.hash());
+RankCatalog read_rank_catalog(WireReader& in, int ranks) {
+  RankCatalog of_rank{in.number(ranks - 1), read_catalog(in, ranks), {}};
+  for (const Value& value : of_rank.catalog.values) {
+    in.require(value.replicated() || value.rank == of_rank.rank, "lists another rank's value");
+    if (value.replicated() && ranks > 1) of_rank.digests.push_back(in.hash());
   }
-  return share;
+  return of_rank;
 }
 
-std::vector<std::size_t> ShareMerger::add(Share share) {
-  std::vector<std::size_t> places(share.catalog.values.size());
-  if (share.rank == 0) {
-    joint_ = std::move(share);
+std::vector<std::size_t> CatalogMerger::add(RankCatalog of_rank) {
+  std::vector<std::size_t> places(of_rank.catalog.values.size());
+  if (of_rank.rank == 0) {
+    joint_ = std::move(of_rank);
     replicated_ = replicated_in(joint_.catalog);
     std::iota(places.begin(), places.end(), 0);
     return places;
   }
-  check_replicated(share, replicated_in(share.catalog));
+  check_replicated(of_rank, replicated_in(of_rank.catalog));
   auto next_replicated = replicated_.begin();
   for (std::size_t i = 0; i < places.size(); ++i) {
-    Value& value = share.catalog.values[i];
+    Value& value = of_rank.catalog.values[i];
     places[i] = value.replicated() ? *next_replicated++ : joint_.catalog.values.size();
     if (value.replicated()) continue;
     if (value.tied) value.tied = static_cast<std::uint32_t>(places[*value.tied]);
@@ -80,11 +80,11 @@ std::vector<std::size_t> ShareMerger::add(Share share) {
   return places;
 }
 
-void ShareMerger::check_replicated(const Share& share, const std::vector<std::size_t>& theirs) const {
+void CatalogMerger::check_replicated(const RankCatalog& of_rank, const std::vector<std::size_t>& theirs) const {
   const Catalog& first = joint_.catalog;
-  const Catalog& other = share.catalog;
+  const Catalog& other = of_rank.catalog;
   const auto disagree = [&](std::string_view subject, std::string_view on_first, std::string_view on_other) {
-    return RanksDisagree(fmt::format("{} {} on rank 0, but {} on rank {}", subject, on_first, on_other, share.rank));
+    return RanksDisagree(fmt::format("{} {} on rank 0, but {} on rank {}", subject, on_first, on_other, of_rank.rank));
   };
   if (first.tracked != other.tracked) {
     throw disagree("the tracked state is", list_of(first.tracked), list_of(other.tracked));
@@ -99,18 +99,18 @@ void ShareMerger::check_replicated(const Share& share, const std::vector<std::si
     if (a->kind != b->kind || a->info != b->info) {
       throw disagree(first.label(*a) + " is", describe_type(a->kind, a->info), describe_type(b->kind, b->info));
     }
-    if ((a->tied || b->tied) && twin_of(first, *a) != twin_of(other, *b)) {
-      throw disagree(first.label(*a) + " is tied to", twin_of(first, *a), twin_of(other, *b));
+    if ((a->tied || b->tied) && tied_label(first, *a) != tied_label(other, *b)) {
+      throw disagree(first.label(*a) + " is tied to", tied_label(first, *a), tied_label(other, *b));
     }
   }
   // Only now, since one value of another size moves many others to another rank.
   for (std::size_t i = 0; i < theirs.size(); ++i) {
     const Value& a = first.values[replicated_[i]];
     const Value& b = other.values[theirs[i]];
-    const bool sampled = joint_.digests[i] != no_digest && share.digests[i] != no_digest;
-    if ((sampled && joint_.digests[i] != share.digests[i]) || a.rank != b.rank) {
+    const bool sampled = joint_.digests[i] != no_digest && of_rank.digests[i] != no_digest;
+    if ((sampled && joint_.digests[i] != of_rank.digests[i]) || a.rank != b.rank) {
       throw RanksDisagree(
-          fmt::format("{} is saved as replicated, but differs between rank 0 and rank {}", first.label(a), share.rank));
+          fmt::format("{} is saved as replicated, but differs between rank 0 and rank {}", first.label(a), of_rank.rank));
     }
   }
 }

@@ -13,38 +13,38 @@ namespace supervise::checkpoint {
 inline constexpr Hash no_digest{};
 
 /// Everything that one rank saved. It holds the bytes of the values whose `rank` is its own.
-struct Share {
+struct RankCatalog {
   int rank = 0;
   Catalog catalog;
   std::vector<Hash> digests;  ///< A fingerprint of each replicated value, if there are other ranks to compare with.
 };
 
 /// One rank's share with its bytes: in the trainer's memory, or in a slot.
-class ShareContents : public Contents {
+class RankPayload : public Contents {
  public:
-  [[nodiscard]] virtual const Share& share() const = 0;
-  [[nodiscard]] const Catalog& catalog() const final { return share().catalog; }
-  [[nodiscard]] bool has(const Value& value) const final { return value.rank == share().rank; }
+  [[nodiscard]] virtual const RankCatalog& rank_catalog() const = 0;
+  [[nodiscard]] const Catalog& catalog() const final { return rank_catalog().catalog; }
+  [[nodiscard]] bool has(const Value& value) const final { return value.rank == rank_catalog().rank; }
 };
 
 void write_info(WireWriter& out, const SnapshotInfo& info);
 SnapshotInfo read_info(WireReader& in);
 
-void write_share(WireWriter& out, const Share& share);
-Share read_share(WireReader& in, int ranks);
+void write_rank_catalog(WireWriter& out, const RankCatalog& of_rank);
+RankCatalog read_rank_catalog(WireReader& in, int ranks);
 
 /// Joins the shares of all ranks, given in rank order, into one catalog: rank 0's values, then each other rank's own.
-class ShareMerger {
+class CatalogMerger {
  public:
   /// Returns where each of the share's values is in the joint catalog. Throws RanksDisagree.
-  std::vector<std::size_t> add(Share share);
+  std::vector<std::size_t> add(RankCatalog of_rank);
 
   [[nodiscard]] Catalog& catalog() { return joint_.catalog; }
 
  private:
-  void check_replicated(const Share& share, const std::vector<std::size_t>& theirs) const;
+  void check_replicated(const RankCatalog& of_rank, const std::vector<std::size_t>& theirs) const;
 
-  Share joint_;
+  RankCatalog joint_;
   std::vector<std::size_t> replicated_;
 };
 
