@@ -1,2 +1,1 @@
-target_sources(supervise_supervisor PRIVATE
-  library_pages.cc writer.cc)
+target_sources(supervise_supervisor PRIVATE writer.cc)

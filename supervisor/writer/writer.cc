@@ -14,7 +14,6 @@
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/writer_messages.h"
 #include "supervisor/run_dir/fence.h"
-#include "supervisor/writer/library_pages.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -111,18 +110,14 @@ int run_writer(const std::filesystem::path& run_dir, const std::optional<std::fi
   Channel channel{Descriptor(STDIN_FILENO)};
   FencedFileSystem fenced(fence.value_or(""));
   Writer writer(checkpoint::Store(run_dir, fence ? fenced : checkpoint::real_file_system()), channel);
-  bool has_written = false;
   while (auto packet = channel.receive_waiting()) {
     const auto job = decode<WriterJob>(packet->text);
     if (!job) return 1;
     const from_writer::Done done = writer.run(*job, packet->files);
-    const bool wrote = !packet->files.empty();
     packet.reset();
     channel.send_waiting(encode(FromWriter(done)));
     // The ranks may need the memory of its buffers before the next job does.
     ::malloc_trim(0);
-    // Loading HDF5 touches megabytes of the libraries that it links, which no commit uses.
-    if (wrote && !std::exchange(has_written, true)) unmap_library_pages();
   }
   return 0;
 }

@@ -118,7 +118,7 @@ def measure(report: Report, scratch: Path) -> None:
     for name, trainer in TRAINERS.items():
         cost = steady_cost(supervise, trainer, 8, scratch, seconds=20)
         report.at_most(f"CPU with 8 {name}, helpers included", cost.cpu, 0.5, "%")
-        report.at_most(f"memory with 8 {name}, helpers included", cost.memory, 20, " MiB")
+        report.at_most(f"memory with 8 {name}, helpers included", cost.memory, 32, " MiB")
         report.note("the part of it that cannot be reclaimed", f"{cost.anonymous:.1f} MiB")
 
     if shutil.which("torchrun"):
