@@ -16,10 +16,9 @@ supervise_library(checkpoint
   io/file_system.cc
   io/posix.cc
   io/thread_pool.cc
-  slot/late_copy.cc
+  slot/async_copy.cc
   slot/slot.cc
   slot/slot_snapshot.cc
-  slot/write_watch.cc
   state/capture.cc
   state/catalog.cc
   state/contents.cc

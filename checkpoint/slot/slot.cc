@@ -15,7 +15,7 @@
 #include "checkpoint/cuda/cuda.h"
 #include "checkpoint/io/posix.h"
 #include "checkpoint/io/thread_pool.h"
-#include "checkpoint/slot/late_copy.h"
+#include "checkpoint/slot/async_copy.h"
 #include "checkpoint/slot/layout.h"
 
 namespace supervise::checkpoint {
@@ -34,30 +34,26 @@ struct Copy {
 };
 
 /// Groups the copying into tasks of a few MiB each, and returns the offset after the last value.
-std::uint64_t plan_copies(const Capture& capture, std::byte* slot, LateCopy* late,
+std::uint64_t plan_copies(const Capture& capture, std::byte* slot, AsyncCopy* async,
                           std::vector<std::vector<Copy>>& tasks) {
   constexpr std::uint64_t task_bytes = 8 << 20;
   const RankCatalog& of_rank = capture.rank_catalog();
   std::uint64_t start = slot_layout::first_value;
   std::uint64_t planned = 0;
   for (const Value& value : of_rank.catalog.values) {
-    const auto plan = [&](std::uint64_t offset, std::uint64_t end) {
-      while (offset < end) {
-        // Cache lines hold whole elements, as the ranges of a strided tensor must.
-        planned = (planned + slot_layout::alignment - 1) / slot_layout::alignment * slot_layout::alignment;
-        const std::uint64_t size = std::min(end - offset, task_bytes - planned % task_bytes);
-        tasks.resize(planned / task_bytes + 1);
-        tasks.back().push_back({value.position, offset, {slot + start + offset, size}});
-        offset += size;
-        planned += size;
-      }
-    };
     const std::uint64_t room = slot_layout::room_for(value, of_rank.rank);
     if (room == 0) continue;
     const Strided& memory = capture.memory(value.position);
-    const auto later = late == nullptr ? LateCopy::Range() : late->adopt(of_rank.catalog, value, memory, slot + start);
-    plan(0, later.begin);
-    plan(later.end, value.bytes);
+    std::uint64_t offset = async == nullptr ? 0 : async->try_add(of_rank.catalog, value, memory, slot + start);
+    while (offset < value.bytes) {
+      // A strided tensor can be cut only between elements. Cutting at multiples of the alignment ensures that.
+      planned = (planned + slot_layout::alignment - 1) / slot_layout::alignment * slot_layout::alignment;
+      const std::uint64_t size = std::min(value.bytes - offset, task_bytes - planned % task_bytes);
+      tasks.resize(planned / task_bytes + 1);
+      tasks.back().push_back({value.position, offset, {slot + start + offset, size}});
+      offset += size;
+      planned += size;
+    }
     start += room;
   }
   return start;
@@ -72,7 +68,7 @@ void perform(const Copy& copy, const Strided& memory) {
 }
 
 /// The GPUs' copies are queued first, so that they run while the host copies its own values.
-void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& capture, int peers) {
+void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& capture) {
   cuda::Copies from_devices;
   std::vector<const std::vector<Copy>*> on_host;
   for (const std::vector<Copy>& task : tasks) {
@@ -85,7 +81,7 @@ void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& cap
       }
     }
   }
-  ThreadPool(peers).run(on_host.size(), [&](std::size_t task, std::size_t /*lane*/) {
+  ThreadPool(capture.local_processes()).run(on_host.size(), [&](std::size_t task, std::size_t /*lane*/) {
     for (const Copy& copy : *on_host[task]) perform(copy, capture.memory(copy.value));
   });
   from_devices.wait();
@@ -193,11 +189,11 @@ int Slot::fd() const { return mapping_->fd(); }
 void Slot::pin(int cuda_device) { mapping_->pin(cuda_device); }
 
 void Slot::fill(const Capture& capture, const SnapshotInfo& info) {
-  begin_fill(capture, info, info.ranks, nullptr);
+  begin_fill(capture, info, nullptr);
   end_fill();
 }
 
-void Slot::begin_fill(const Capture& capture, const SnapshotInfo& info, int peers, LateCopy* late) {
+void Slot::begin_fill(const Capture& capture, const SnapshotInfo& info, AsyncCopy* async) {
   std::byte* const slot = mapping_->data();
   if (slot == nullptr) throw std::logic_error("a forked child cannot fill its parent's slot");
   if (capture.slot_bytes() > capacity()) throw std::length_error("the snapshot does not fit its slot");
@@ -207,15 +203,15 @@ void Slot::begin_fill(const Capture& capture, const SnapshotInfo& info, int peer
   write_rank_catalog(out, capture.rank_catalog());
   const std::string table = std::move(out).seal();
   std::vector<std::vector<Copy>> tasks;
-  const std::uint64_t table_offset = plan_copies(capture, slot, late, tasks);
+  const std::uint64_t table_offset = plan_copies(capture, slot, async, tasks);
 
   auto& header = *reinterpret_cast<slot_layout::Header*>(slot);
   __atomic_store_n(&header.fill, 0, __ATOMIC_SEQ_CST);
-  perform_all(tasks, capture, peers);
+  perform_all(tasks, capture);
   std::copy(table.begin(), table.end(), reinterpret_cast<char*>(slot + table_offset));
   header.table_offset = table_offset;
   header.table_size = table.size();
-  if (late != nullptr && !late->empty()) late->begin();
+  if (async != nullptr && !async->empty()) async->take_checksums();
 }
 
 void Slot::end_fill() {

@@ -14,7 +14,7 @@
 
 namespace supervise::checkpoint {
 
-class LateCopy;
+class AsyncCopy;
 
 /// The rank's side of a slot. Forked children inherit neither its mapping nor its descriptor.
 class Slot {
@@ -34,10 +34,9 @@ class Slot {
   /// Marks the slot invalid, copies the share, then marks it valid. The share must fit.
   void fill(const Capture& capture, const SnapshotInfo& info);
 
-  /// fill(), but for what `late` takes on, if there is one. The slot stays invalid. `peers` is how many ranks share
-  /// this node's cores.
-  void begin_fill(const Capture& capture, const SnapshotInfo& info, int peers, LateCopy* late);
-  /// Marks the slot valid. Call it only once the late copy has found nothing changed.
+  /// The first half of fill(). It leaves the slot invalid, and leaves to `async`, if given, the tensors that it accepts.
+  void begin_fill(const Capture& capture, const SnapshotInfo& info, AsyncCopy* async);
+  /// Marks the slot valid. With an AsyncCopy, call it only after that has finished and found nothing changed.
   void end_fill();
 
  private:

@@ -104,7 +104,7 @@ class Capture::Recorder final : public StateWriter {
   Catalog& catalog_;
 };
 
-Capture::Capture(Place place, const std::vector<Tracked>& tracked) {
+Capture::Capture(Place place, const std::vector<Tracked>& tracked) : local_ranks_(place.local_ranks) {
   if (place.rank < 0 || place.rank >= place.ranks) throw std::invalid_argument("a rank must be below the rank count");
   rank_catalog_.rank = place.rank;
   auto& names = rank_catalog_.catalog.tracked;

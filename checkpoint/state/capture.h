@@ -29,6 +29,7 @@ class Capture final : public RankPayload {
 
   [[nodiscard]] const RankCatalog& rank_catalog() const override { return rank_catalog_; }
   void read(const Part& part, std::span<std::byte> into) const override;
+  [[nodiscard]] int local_processes() const override { return local_ranks_; }
   /// Where a value's bytes are.
   [[nodiscard]] const Strided& memory(std::size_t value) const { return memory_[value]; }
 
@@ -42,6 +43,7 @@ class Capture final : public RankPayload {
   /// Does nothing for a value whose memory is known.
   void fetch(std::size_t value);
 
+  int local_ranks_;
   RankCatalog rank_catalog_;
   std::optional<int> cuda_device_;
   std::vector<Strided> memory_;

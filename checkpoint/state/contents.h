@@ -22,6 +22,8 @@ class Contents {
   virtual void read(const Part& part, std::span<std::byte> into) const = 0;
   /// Throws Damaged if the bytes have been overwritten since they were opened, so that what was read is worthless.
   virtual void check_not_overwritten() const {}
+  /// How many processes on this node save their contents at the same time as this one, and so divide its cores.
+  [[nodiscard]] virtual int local_processes() const { return 1; }
 
   /// The size of the values that it has, with tied ones counted once.
   [[nodiscard]] std::uint64_t raw_bytes() const;

@@ -30,7 +30,8 @@ struct SnapshotInfo {
 /// One rank's place in the pool.
 struct Place {
   int rank = 0;
-  int ranks = 1;
+  int ranks = 1;        ///< On all nodes.
+  int local_ranks = 1;  ///< On this rank's node. They save and load at the same time, so they divide its cores.
 };
 
 struct Tracked {

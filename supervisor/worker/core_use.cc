@@ -13,13 +13,13 @@
 namespace supervise::supervisor {
 namespace {
 
-Duration work_by(clockid_t clock) {
+Duration cpu_time() {
   timespec time{};
-  ::clock_gettime(clock, &time);
+  ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
-/// A container's quota, in cores.
+/// Returns the container's CPU quota in cores, from cgroup v2 or v1.
 std::optional<double> read_quota() {
   const auto text = [](const char* path) { return read_tail(path, 64).value_or(""); };
   std::istringstream limit(text("/sys/fs/cgroup/cpu.max") + text("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") +
@@ -37,23 +37,19 @@ double usable_cores() {
 
 }  // namespace
 
-CoreUse::CoreUse(int ranks)
-    : peers_(std::clamp(parse_integer(environment("LOCAL_WORLD_SIZE").value_or("")).value_or(ranks), 1, ranks)) {
-  restart();
+int local_ranks(int ranks) {
+  return std::clamp(parse_integer(environment("LOCAL_WORLD_SIZE").value_or("")).value_or(ranks), 1, ranks);
 }
 
 void CoreUse::restart() {
   start_ = Clock::now();
-  work_at_start_ = work_by(CLOCK_PROCESS_CPUTIME_ID);
+  cpu_time_at_start_ = cpu_time();
 }
 
-CoreUse::Reading CoreUse::read() const {
-  const Seconds work = work_by(CLOCK_PROCESS_CPUTIME_ID) - work_at_start_;
-  const double cores = usable_cores();
-  const double used = std::clamp(peers_ * work / std::max(Clock::now() - start_, Duration(1)), 0.0, cores);
-  return {used / cores, cores - used};
+double CoreUse::busy() const {
+  const Seconds used = cpu_time() - cpu_time_at_start_;
+  const double cores_used = local_ranks_ * used / std::max(Clock::now() - start_, Duration(1));
+  return std::clamp(cores_used / usable_cores(), 0.0, 1.0);
 }
-
-Duration work_of_this_thread() { return work_by(CLOCK_THREAD_CPUTIME_ID); }
 
 }  // namespace supervise::supervisor

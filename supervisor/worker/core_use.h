@@ -4,32 +4,24 @@
 
 namespace supervise::supervisor {
 
-/// Estimates how much of the node's processor time the ranks use, taking each for as busy as this one.
+/// Returns how many of the job's `ranks` run on this node: LOCAL_WORLD_SIZE, or all of them if that is not set.
+int local_ranks(int ranks);
+
+/// Estimates how busy the ranks keep this node's cores, assuming that each uses as much CPU time as this one.
+/// The supervisor commits less often on a busy node, where the writer would take its CPU time from training.
 class CoreUse {
  public:
-  struct Reading {
-    double busy = 0;   ///< The share of the cores, from 0 to 1.
-    double spare = 0;  ///< In cores.
-  };
+  /// `ranks` counts the ranks on all nodes.
+  explicit CoreUse(int ranks) : local_ranks_(local_ranks(ranks)) { restart(); }
 
-  /// `ranks` is over all nodes.
-  explicit CoreUse(int ranks);
-
-  /// The ranks on this node.
-  [[nodiscard]] int peers() const { return peers_; }
-  /// Since the last restart().
-  [[nodiscard]] Reading read() const;
+  /// Returns the fraction of the cores, from 0 to 1, that has been in use since the last restart().
+  [[nodiscard]] double busy() const;
   void restart();
-  /// Leaves out processor time that was not training's.
-  void discount(Duration work) { work_at_start_ += work; }
 
  private:
-  int peers_;
+  int local_ranks_;
   Time start_;
-  Duration work_at_start_{};
+  Duration cpu_time_at_start_{};
 };
-
-/// The processor time of the calling thread.
-Duration work_of_this_thread();
 
 }  // namespace supervise::supervisor

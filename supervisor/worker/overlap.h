@@ -13,51 +13,56 @@
 
 namespace supervise::supervisor {
 
-/// Fills a rank's slots, and hides the copying behind the next forward and backward pass where that pays.
+/// Fills a rank's slots, and overlaps the copying of GPU tensors with the next forward and backward pass.
+///
+/// fill() copies host memory and small tensors at once, and starts a thread that copies the large GPU tensors. The
+/// trainer calls fence() before its next update, which waits for that thread's copy. The thread then checks that no
+/// tensor changed meanwhile, and reports the snapshot as taken or as dropped.
+///
 /// The training thread makes every call, but any thread may call fence().
 class Overlap {
  public:
-  /// Gets the outcome, and the slot if it is good. It may be called on another thread.
+  /// Receives the outcome of a snapshot, with its slot if that is valid. It may be called on another thread.
   using Report = std::function<void(const from_rank::Taken&, const checkpoint::Slot*)>;
 
   Overlap(int ranks, Report report) : core_use_(ranks), report_(std::move(report)) {}
   Overlap(const Overlap&) = delete;
   Overlap& operator=(const Overlap&) = delete;
-  /// Completes a snapshot under way: an exception in the next step should not cost it.
+  /// Completes a pending snapshot, so that an exception in the next step does not lose it.
   ~Overlap() { settle(); }
 
-  /// Call settle() first. `blocked` is what the snapshot has cost so far. Throws what Slot::fill() does.
+  /// Takes a snapshot into `slot`. Call settle() first. `blocked` is how long training has already waited for this
+  /// snapshot. Throws what Slot::fill() does.
   void fill(std::shared_ptr<checkpoint::Slot> slot, checkpoint::Capture capture, const to_rank::Take& order,
             Duration blocked);
   /// Waits until no copy reads the trainer's memory.
   void fence();
   /// Waits until every snapshot has been reported.
   void settle();
-  /// A snapshot may overlap only if the step before it had a fence.
+  /// Call it at the end of each step. A snapshot may overlap only if the step before it called fence().
   void on_step() {
     fenced_last_step_ = fenced_.load(std::memory_order_relaxed);
     fenced_.store(false, std::memory_order_relaxed);
-    if (flying_) reap();
+    if (pending_pid_ != 0) settle_if_reported();
   }
 
   [[nodiscard]] CoreUse& core_use() { return core_use_; }
 
  private:
-  class Flight;
+  class PendingSnapshot;
 
-  bool pays(const checkpoint::Capture& capture, double spare_cores);
-  void reap();
+  void settle_if_reported();
 
   CoreUse core_use_;
   Report report_;
   std::atomic<bool> fenced_{false};
   bool fenced_last_step_ = false;
-  std::set<std::string> restless_;  ///< The values that have been seen to change before the fence.
-  int rest_ = 0;                    ///< So many snapshots do not overlap, since the last one gained nothing by it.
+  std::set<std::string> always_copy_inline_;  ///< The labels of the values that have changed before a fence.
 
-  std::atomic<pid_t> flying_{0};  ///< The process whose thread has a Flight, if there is one.
-  std::mutex mutex_;
-  std::shared_ptr<Flight> flight_;
+  /// The process that started pending_, or 0 if there is none. A forked child inherits pending_ without its thread.
+  std::atomic<pid_t> pending_pid_{0};
+  std::mutex mutex_;  ///< The training thread holds it to change pending_, and other threads to read it.
+  std::shared_ptr<PendingSnapshot> pending_;
 };
 
 }  // namespace supervise::supervisor

@@ -12,6 +12,7 @@
 
 #include "supervisor/base/numbers.h"
 #include "supervisor/base/system.h"
+#include "supervisor/worker/core_use.h"
 #include "supervisor/worker/crash_stack.h"
 #include "supervisor/worker/link.h"
 #include "supervisor/worker/tracking_gaps.h"
@@ -34,11 +35,12 @@ int from_environment(const char* name, int otherwise) {
 }
 
 checkpoint::Place find_place(const WorkerOptions& options) {
-  const checkpoint::Place place{options.rank ? *options.rank : from_environment("RANK", 0),
+  checkpoint::Place place{options.rank ? *options.rank : from_environment("RANK", 0),
                                 options.ranks ? *options.ranks : from_environment("WORLD_SIZE", 1)};
   if (place.rank < 0 || place.rank >= place.ranks) {
     throw Error(fmt::format("there is no rank {} among {}", place.rank, place.ranks), "check RANK and WORLD_SIZE");
   }
+  place.local_ranks = supervisor::local_ranks(place.ranks);
   return place;
 }
 

@@ -7,3 +7,7 @@ foreach(library cuda nvidia-ml)
 endforeach()
 
 supervise_test(cuda_test SOURCES cuda_test.cc LIBRARIES checkpoint_testing fake_cuda)
+
+add_executable(cuda_trainer cuda_trainer.cc)
+supervise_defaults(cuda_trainer)
+target_link_libraries(cuda_trainer PRIVATE supervise::worker fake_cuda)

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "checkpoint/cuda/side_stream.h"
-#include "checkpoint/slot/late_copy.h"
+#include "checkpoint/slot/async_copy.h"
 #include "tests/checkpoint/model.h"
 #include "tests/cuda/fake_cuda.h"
 
@@ -120,7 +120,7 @@ TEST_F(CudaTest, AFailedKernelLeavesNoValidSnapshot) {
 
 class CudaOverlap : public CudaTest {
  protected:
-  CudaOverlap() { slot.begin_fill(capture, {{1, 1}, 1, 1}, 1, late.get()); }
+  CudaOverlap() { slot.begin_fill(capture, {{1, 1}, 1, 1}, async.get()); }
 
   /// Runs a kernel on the trainer's stream before the copy gets its turn.
   void train(std::function<void()> kernel) {
@@ -136,7 +136,7 @@ class CudaOverlap : public CudaTest {
 
   const Capture capture{{}, saved.tracked()};
   Slot slot{capture.slot_bytes()};
-  std::unique_ptr<LateCopy> late = LateCopy::create(capture, {});
+  std::unique_ptr<AsyncCopy> async = AsyncCopy::create(capture, {});
 };
 
 TEST_F(CudaOverlap, CopiesOnASideStreamWhatTheQueuedWorkLeft) {
@@ -144,34 +144,50 @@ TEST_F(CudaOverlap, CopiesOnASideStreamWhatTheQueuedWorkLeft) {
   EXPECT_THROW((void)open(), Damaged);
   bool waited_for_the_trainer = false;
   fake_cuda::launch(&saved, [&] { waited_for_the_trainer = true; });
-  late->read();
+  async->copy();
   EXPECT_FALSE(waited_for_the_trainer);
   EXPECT_EQ(fake_cuda::counts().bytes_on_side_streams, saved.values.size() * sizeof(float));
   EXPECT_EQ(fake_cuda::counts().bytes_to_pinned, saved.values.size() * sizeof(float));
 
   train([this] { std::ranges::fill(saved.values, 9.0F); });  // The update, after the fence.
-  EXPECT_TRUE(late->changed().empty());
+  EXPECT_TRUE(async->changed().empty());
   slot.end_fill();
   expect_loads(*open());
 }
 
 TEST_F(CudaOverlap, NoticesOneElementChangedBeforeTheFence) {
   train([this] { saved.values[123'456] = -saved.values[123'456]; });
-  late->read();
-  EXPECT_EQ(late->changed(), std::vector<std::string>{"'weights' in 'model'"});
+  async->copy();
+  EXPECT_EQ(async->changed(), std::vector<std::string>{"'weights' in 'model'"});
 }
 
 TEST_F(CudaOverlap, NoticesValuesThatWereSwappedAndSwappedBack) {
   const auto swap = [this] { std::swap(saved.values[1], saved.values[2]); };
   train(swap);
-  late->read();
+  async->copy();
   train(swap);
-  EXPECT_EQ(late->changed().size(), 1U);
+  EXPECT_EQ(async->changed().size(), 1U);
+}
+
+TEST_F(CudaOverlap, LeavesHostMemoryBuffersAndExcludedValuesToTheCaller) {
+  EXPECT_EQ(AsyncCopy::create(Capture({}, Model({.trained = 700'000}, 1).tracked()), {}), nullptr);
+
+  async = AsyncCopy::create(capture, {"'weights' in 'model'"});
+  slot.begin_fill(capture, {{1, 1}, 1, 1}, async.get());
+  EXPECT_TRUE(async->empty());
+  slot.end_fill();
+  expect_loads(*open());
+
+  const auto save = [this](StateWriter& out) { out.tensor("weights", saved.view<TensorView>(), Scope::resizable); };
+  const Capture buffer({}, {{"model", {save, {}}}});
+  async = AsyncCopy::create(buffer, {});
+  slot.begin_fill(buffer, {{1, 2}, 2, 1}, async.get());
+  EXPECT_TRUE(async->empty());
 }
 
 TEST_F(CudaOverlap, AFailedDeviceIsAnError) {
   fake_cuda::fail_with(0, 700);
-  EXPECT_THROW(late->read(), std::runtime_error);
+  EXPECT_THROW(async->copy(), std::runtime_error);
   EXPECT_THROW((void)open(), Damaged);
 }
 

@@ -1,6 +1,7 @@
 #include "tests/cuda/fake_cuda.h"
 
 #include <algorithm>
+#include <condition_variable>
 #include <cstdint>
 #include <cstring>
 #include <list>
@@ -26,6 +27,8 @@ thread_local std::vector<void*> current;
 thread_local int capture_mode = 0;
 std::list<char> side_streams;
 std::list<std::vector<char>> allocations;
+bool side_streams_paused = false;
+std::condition_variable side_streams_resumed;
 int pinning_result = 0;
 int waiting_result = 0;
 
@@ -56,6 +59,12 @@ void* device_address(float* values) { return host_address(reinterpret_cast<std::
 void launch(void* stream, std::function<void()> kernel) { queued[stream].push_back(std::move(kernel)); }
 
 void run(void* stream) { drain(stream); }
+
+void pause_side_streams(bool paused) {
+  const std::scoped_lock lock(mutex);
+  side_streams_paused = paused;
+  side_streams_resumed.notify_all();
+}
 
 bool has_default_capture_mode() { return capture_mode == 0; }
 
@@ -125,10 +134,11 @@ int cuMemcpyHtoDAsync_v2(std::uint64_t to, const void* from, std::size_t size, v
 }
 
 int cuStreamSynchronize(void* stream) {
-  const std::scoped_lock lock(mutex);
+  std::unique_lock lock(mutex);
   if (!in_context()) return invalid_context;
   // The trainer could be capturing a graph.
   if (is_side_stream(stream) && capture_mode != relaxed_capture) return invalid_value;
+  side_streams_resumed.wait(lock, [&] { return !side_streams_paused || !is_side_stream(stream); });
   ++fake_cuda::counts().waits;
   drain(stream);
   return waiting_result;
@@ -176,6 +186,7 @@ int cuLaunchKernel(void* /*kernel*/, unsigned blocks, unsigned /*y*/, unsigned /
   const std::scoped_lock lock(mutex);
   if (!in_context()) return invalid_context;
   if (blocks == 0 || threads == 0 || threads % 32 != 0) return invalid_value;
+  ++fake_cuda::counts().checksums;
   const auto argument = [&](int index) { return *static_cast<std::uint64_t*>(arguments[index]); };
   fake_cuda::launch(stream, [words = argument(0), count = argument(1), sum = argument(2)] {
     for (std::uint64_t index = 0; index < count; ++index) {

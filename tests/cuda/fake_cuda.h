@@ -19,6 +19,7 @@ struct Counts {
   std::size_t bytes_on_side_streams = 0;  ///< Those that the product has created.
   std::size_t bytes_from_pinned = 0;
   std::size_t waits = 0;
+  std::size_t checksums = 0;
 };
 Counts& counts();
 
@@ -28,5 +29,7 @@ void fail_with(int pinning, int waiting);
 bool has_default_capture_mode();
 /// Does a stream's work, as a device would in its own time.
 void run(void* stream);
+/// While they are paused, the streams that the product has created make no progress.
+void pause_side_streams(bool paused);
 
 }  // namespace fake_cuda

@@ -113,9 +113,9 @@ def overlap(args):
     mib = args.mib or (2048 if args.device == "cuda" else 128)
     run = Run(args, "overlap", ["overlapped", mib], "--checkpoint-every", 10, "--keep-last", 99)
     (results,) = run.results
-    # On a CPU, whether that snapshot overlapped at all depends on the kernel and on the load.
+    # Only GPU tensors overlap, so on a CPU no snapshot is dropped.
     dropped = run.log.count("changed before the fence")
-    run.expect(dropped == 1 or args.device == "cpu", f"{dropped} snapshots were dropped for one early change")
+    run.expect(dropped == int(args.device == "cuda"), f"{dropped} snapshots were dropped for one early change")
     for checkpoint in json.loads(subprocess.check_output([*SUPERVISE, "ls", "--json", run.folder])):
         values = supervise.load(run.folder, step=checkpoint["step"], only=["state"])["state"].values()
         run.expect(all((value == checkpoint["step"]).all() for value in values), f"{checkpoint['step']} is torn")
