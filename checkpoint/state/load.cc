@@ -191,7 +191,7 @@ void load(Snapshot& snapshot, Place place, const std::vector<Tracked>& tracked) 
   check_match(snapshot, place, tracked);
   const auto& names = snapshot.catalog().tracked;
   const auto groups = saved_by(snapshot.catalog(), place.ranks == snapshot.info().ranks ? place.rank : 0);
-  ThreadPool pool(place.ranks);
+  ThreadPool pool(place.local_ranks);
   Uploader uploader;
   for (const auto& [name, state] : tracked) {
     const auto group = static_cast<std::size_t>(std::find(names.begin(), names.end(), name) - names.begin());

@@ -111,14 +111,14 @@ class Lane {
   std::size_t used_ = 0;
 };
 
-ChunkTable write_chunks(File& file, const Contents& contents, const SnapshotInfo& info, const Base& base,
-                        ThreadPool pool, Meter& meter) {
+ChunkTable write_chunks(File& file, const Contents& contents, const SnapshotInfo& info, const Base& base, Meter& meter) {
   const auto& values = contents.catalog().values;
   ChunkTable table(values.size());
   for (std::size_t i = 0; i < values.size(); ++i) table[i].resize(contents.has(values[i]) ? values[i].chunks() : 0);
   const auto batches = batches_of(contents);
   Hdf5File hdf5(file, info, base.empty() ? values.size() : 0);
 
+  ThreadPool pool(contents.local_processes());
   std::vector<Lane> lanes;
   while (lanes.size() < pool.lanes()) lanes.emplace_back(contents, base, table);
   pool.run_in_order(
@@ -141,7 +141,7 @@ Written write_data(Folder& folder, const Contents& contents, const SnapshotInfo&
   const auto file = folder.create(own.name);
   Written written;
   written.summary = {info, contents.raw_bytes(), base.empty(), base.turn(), base.reader().files()};
-  written.chunks = write_chunks(*file, contents, info, base, ThreadPool(rank ? info.ranks : 1), meter);
+  written.chunks = write_chunks(*file, contents, info, base, meter);
   // HDF5 writes out of order, so the file is hashed afterwards: from the page cache, while the disk catches up.
   own.size = file->size();
   Meter keepalive = meter.keepalive();
