@@ -1,4 +1,13 @@
-// The order of a commit: marker, data, fsync, manifest, fsync, rename, fsync the folder.
+// The two steps of a commit. docs/format.md gives the order of the writes and syncs.
+//
+// Step 1 creates a marker, writes a data file, and then fills the marker with a description of that data. For a whole
+// snapshot, the marker is ID.pending and the description is the complete manifest. For one rank's payload, they are
+// ID.rankR.share and a RankManifest. Step 2 merges any rank manifests into ID.pending, and renames that to ID.manifest.
+//
+// A snapshot that has the same step and values as the newest checkpoint is a duplicate, and gets no checkpoint of its
+// own. write_snapshot() detects that before it writes anything. A single rank cannot, so step 2 compares the merged
+// manifest and then deletes the ranks' files. Either way no marker is left, which is how step 2 recognises a duplicate
+// that has been dealt with.
 #include <algorithm>
 #include <atomic>
 #include <stdexcept>
@@ -10,87 +19,79 @@
 namespace supervise::checkpoint {
 namespace {
 
-void discard_uncommitted(Folder& folder, SnapshotId id) {
-  const Listing listing = folder.list();
-  if (const auto found = listing.find(id); found != listing.end() && !found->second.committed()) {
-    folder.discard({found->second});
-  }
-}
-
-void check_new(const Listing& listing, const SnapshotInfo& info) {
+/// Returns the files that the folder holds for a snapshot. Throws if it must not be committed under this id.
+Entry files_of(const Folder& folder, const SnapshotInfo& info) {
   if (info.id.attempt < 0 || info.id.sequence < 0 || info.step < 0 || info.ranks < 1) {
     throw std::invalid_argument("a snapshot needs a rank, and an id and a step that are not negative");
   }
-  const auto found = listing.find(info.id);
-  if (found != listing.end() && (found->second.manifest || found->second.retired)) {
-    throw std::logic_error(names::shown(names::manifest(info.id)) + " has been committed before");
-  }
+  Entry entry = folder.list()[info.id];
+  if (entry.retired) throw std::logic_error(names::shown(names::manifest(info.id)) + " has been committed before");
+  return entry;
 }
 
-/// The newest checkpoint up to this snapshot, if it is sound and `same_chunks` finds that it holds the same.
-template <typename SameChunks>
-std::optional<SnapshotId> find_twin(const Folder& folder, const SnapshotInfo& info, const Catalog& catalog,
-                                    FileCheck& check, SameChunks same_chunks) {
+/// Returns the newest checkpoint before this snapshot, if it has the same step and the same number of ranks.
+std::optional<SnapshotId> predecessor_at_same_step(const Folder& folder, const SnapshotInfo& info) {
   const Listing listing = folder.list();
-  const auto newest = std::find_if(std::reverse_iterator(listing.upper_bound(info.id)), listing.rend(),
+  const auto newest = std::find_if(std::reverse_iterator(listing.lower_bound(info.id)), listing.rend(),
                                    [](const auto& item) { return item.second.committed(); });
   if (newest == listing.rend()) return std::nullopt;
+  const SnapshotInfo found = read_summary(folder, newest->first).info;
+  return found.step == info.step && found.ranks == info.ranks ? std::optional(found.id) : std::nullopt;
+}
+
+/// Returns the checkpoint of which this snapshot is a duplicate, if there is one and all its files are sound.
+/// `same_values` compares the snapshot with that checkpoint's chunk hashes.
+template <typename SameValues>
+std::optional<SnapshotId> find_original(const Folder& folder, const SnapshotInfo& info, const Catalog& catalog,
+                                        FileCheck& check, SameValues same_values) {
   Manifest manifest;
   try {
-    const SnapshotInfo found = read_summary(folder, newest->first).info;
-    if (found.step != info.step || found.ranks != info.ranks) return std::nullopt;
-    manifest = read_manifest(folder, newest->first);
+    const auto id = predecessor_at_same_step(folder, info);
+    if (!id) return std::nullopt;
+    manifest = read_manifest(folder, *id);
   } catch (const std::runtime_error&) {
-    return std::nullopt;
+    return std::nullopt;  // A checkpoint that cannot be read is no substitute for a new one.
   }
-  const bool twin =
-      manifest.catalog == catalog && same_chunks(manifest.chunks) && check.health(manifest.summary) == Health::sound;
-  return twin ? std::optional(newest->first) : std::nullopt;
+  const bool same = manifest.catalog == catalog && same_values(manifest.chunks);
+  if (!same || check.health(manifest.summary) != Health::sound) return std::nullopt;
+  return manifest.summary.info.id;
 }
 
-/// Makes way for a snapshot that is committed a second time because its checkpoint has been damaged since.
-void drop_if_damaged(Folder& folder, SnapshotId id, FileCheck& check) {
-  const Listing listing = folder.list();
-  if (listing.empty() || listing.rbegin()->first != id || !listing.rbegin()->second.manifest) return;
-  try {
-    if (check.health(read_summary(folder, id)) != Health::damaged) return;
-  } catch (const Damaged&) {  // NOLINT(bugprone-empty-catch): then it is the manifest that is damaged.
-  }
-  folder.rename(names::manifest(id), names::pending(id));
+bool matches_hashes(const Snapshot& snapshot, const ChunkTable& chunks, Meter keepalive) {
+  std::atomic<bool> same = true;
+  for_each_part(snapshot, keepalive, [&](const Part& part, Bytes bytes) {
+    if (same && hash_of(bytes) != chunks[part.value][part.chunk].hash()) same = false;
+  });
+  snapshot.check_not_overwritten();
+  return same;
 }
 
-void publish(Folder& folder, SnapshotId id, const std::string& manifest) {
-  folder.write(names::pending(id), manifest);
-  folder.sync();  // The data files' names must be durable before the manifest's is.
-  folder.rename(names::pending(id), names::manifest(id));
-}
-
-Manifest join_shares(const Folder& folder, const SnapshotInfo& info) {
-  Manifest joint{.summary = {.info = info, .full = true}};
+/// Reads the manifests of all ranks and merges them. Throws Missing or RanksDisagree.
+Manifest merge_rank_manifests(const Folder& folder, const SnapshotInfo& info) {
+  Manifest merged{.summary = {.info = info, .full = true}};
   CatalogMerger merger;
-  std::map<DataFile, std::uint32_t> file_places;
+  std::map<DataFile, std::uint32_t> file_indices;
   for (int rank = 0; rank < info.ranks; ++rank) {
-    auto [summary, share, chunks] = decode_rank_manifest(folder.read(names::rank_manifest(info.id, rank)), info, rank);
-    joint.summary.raw_bytes += summary.raw_bytes;
-    joint.summary.full &= summary.full;
-    joint.summary.turn = std::max(joint.summary.turn, summary.turn);
+    auto [summary, of_rank, chunks] = decode_rank_manifest(folder.read(names::rank_manifest(info.id, rank)), info, rank);
+    merged.summary.raw_bytes += summary.raw_bytes;
+    merged.summary.full &= summary.full;
+    merged.summary.turn = std::max(merged.summary.turn, summary.turn);
+    // The rank numbered its files and values on its own, so both are renumbered for the merged manifest.
     std::vector<std::uint32_t> files;
     for (const DataFile& file : summary.files) {
-      const auto [place, added] = file_places.emplace(file, file_places.size());
-      files.push_back(place->second);
-      if (!added) continue;
-      open_data(folder, file);  // Retention may have run since the rank chose its base.
-      joint.summary.files.push_back(file);
+      const auto [index, added] = file_indices.emplace(file, file_indices.size());
+      files.push_back(index->second);
+      if (added) merged.summary.files.push_back(file);
     }
-    const auto places = merger.add(std::move(share));
-    joint.chunks.resize(merger.catalog().values.size());
+    const auto values = merger.add(std::move(of_rank));
+    merged.chunks.resize(merger.catalog().values.size());
     for (std::size_t i = 0; i < chunks.size(); ++i) {
       for (Chunk& chunk : chunks[i]) for_each_piece(chunk, [&](Piece& piece) { piece.file = files[piece.file]; });
-      if (!chunks[i].empty()) joint.chunks[places[i]] = std::move(chunks[i]);
+      if (!chunks[i].empty()) merged.chunks[values[i]] = std::move(chunks[i]);
     }
   }
-  joint.catalog = std::move(merger.catalog());
-  return joint;
+  merged.catalog = std::move(merger.catalog());
+  return merged;
 }
 
 bool same_hashes(const ChunkTable& a, const ChunkTable& b) {
@@ -100,76 +101,80 @@ bool same_hashes(const ChunkTable& a, const ChunkTable& b) {
   });
 }
 
-}  // namespace
-
-Checkpoint Store::commit(Snapshot& snapshot, const Progress& progress) {
-  const SnapshotInfo& info = snapshot.info();
-  Meter meter(progress, snapshot.raw_bytes());
-  FileCheck check(folder_, meter);
-  const auto twin = find_twin(folder_, info, snapshot.catalog(), check, [&](const ChunkTable& chunks) {
-    std::atomic<bool> same = true;
-    Meter keepalive = meter.keepalive();
-    for_each_part(snapshot, keepalive, [&](const Part& part, Bytes bytes) {
-      if (same && hash_of(bytes) != chunks[part.value][part.chunk].hash()) same = false;
-    });
-    return same.load();
-  });
-  if (!twin) {
-    drop_if_damaged(folder_, info.id, check);
-    check_new(folder_.list(), info);
-    const auto write = [&] {
-      discard_uncommitted(folder_, info.id);
-      folder_.mark(names::pending(info.id));
-      const Written written = write_data(folder_, snapshot, info, {}, Base(folder_, snapshot, info.id, check), meter);
-      snapshot.check_not_overwritten();
-      publish(folder_, info.id, encode_manifest(written.summary, snapshot.catalog(), written.chunks));
-    };
-    or_undo(write, [&] { discard_uncommitted(folder_, info.id); });
+/// Does step 2 for a snapshot that has no manifest yet, and returns the id of the checkpoint that holds it.
+/// It leaves the folder to be synced, and updates `entry` to list the files that are left.
+SnapshotId publish(Folder& folder, const SnapshotInfo& info, Entry& entry, Meter& meter) {
+  const std::string pending = names::pending(info.id);
+  const bool per_rank = entry.has_marker(names::rank_manifest(info.id, 0));
+  const bool whole = !per_rank && entry.has_marker(pending);
+  if (!per_rank && !whole) {
+    // Step 1 succeeded for rank 0, yet its marker is not there: the snapshot was found to be a duplicate.
+    if (const auto original = predecessor_at_same_step(folder, info)) return *original;
   }
-  folder_.sync();  // For a twin too: its writer may have been killed just before this call.
-  meter.finish();
-  return describe(twin.value_or(info.id));
+  const Manifest manifest = whole ? decode_manifest(folder.read(pending), info.id) : merge_rank_manifests(folder, info);
+  FileCheck check(folder, meter);
+  const auto same_values = [&](const ChunkTable& chunks) { return same_hashes(chunks, manifest.chunks); };
+  if (const auto original = find_original(folder, info, manifest.catalog, check, same_values)) return *original;
+
+  // Retention may have deleted a base's file since step 1, and another node's file may not be visible here yet.
+  for (const DataFile& file : manifest.summary.files) open_data(folder, file);
+  if (!whole) folder.fill_marker(pending, encode_manifest(manifest.summary, manifest.catalog, manifest.chunks));
+  folder.rename(pending, names::manifest(info.id));
+  std::erase(entry.markers, pending);
+  return info.id;
 }
 
-void Store::write_share(const RankPayload& share, const SnapshotInfo& info, const Progress& progress) {
-  Listing listing = folder_.list();
-  check_new(listing, info);
-  const int rank = share.rank_catalog().rank;
+}  // namespace
+
+void Store::write_snapshot(const Snapshot& snapshot, const Progress& progress) {
+  const SnapshotInfo& info = snapshot.info();
+  if (files_of(folder_, info).manifest) return;
+  // An earlier try, or an earlier snapshot whose step 2 failed, may have left files that take up the room we need.
+  discard_unfinished(info.id);
+  Meter meter(progress, snapshot.raw_bytes());
+  FileCheck check(folder_, meter);
+  const auto same_values = [&](const ChunkTable& chunks) { return matches_hashes(snapshot, chunks, meter.keepalive()); };
+  const auto write = [&] {
+    const std::string marker = names::pending(info.id);
+    folder_.create_marker(marker);
+    const Written written = write_data(folder_, snapshot, info, {}, Base(folder_, snapshot, info.id, check), meter);
+    folder_.fill_marker(marker, encode_manifest(written.summary, snapshot.catalog(), written.chunks));
+  };
+  if (!find_original(folder_, info, snapshot.catalog(), check, same_values)) {
+    or_undo(write, [&] { discard_unfinished(info.id); });
+  }
+  meter.finish();
+}
+
+void Store::write_share(const RankPayload& payload, const SnapshotInfo& info, const Progress& progress) {
+  const Entry found = files_of(folder_, info);
+  if (found.manifest) return;
+  const int rank = payload.rank_catalog().rank;
   const std::string marker = names::rank_manifest(info.id, rank);
   const Entry own{.markers = {marker}, .data = {names::data(info.id, rank, true), names::data(info.id, rank, false)}};
-  Meter meter(progress, share.raw_bytes());
+  Meter meter(progress, payload.raw_bytes());
   FileCheck check(folder_, meter);
   const auto write = [&] {
-    const auto& markers = listing[info.id].markers;
-    if (std::count(markers.begin(), markers.end(), marker) > 0) folder_.discard({own});  // An earlier try.
-    folder_.mark(marker);
-    const Written written = write_data(folder_, share, info, rank, Base(folder_, share, info.id, check), meter);
-    share.check_not_overwritten();
-    folder_.write(marker, encode_rank_manifest(written.summary, share.rank_catalog(), written.chunks));
-    folder_.sync();
+    if (found.has_marker(marker)) folder_.discard({own});  // An earlier try left these.
+    folder_.create_marker(marker);
+    const Written written = write_data(folder_, payload, info, rank, Base(folder_, payload, info.id, check), meter);
+    folder_.fill_marker(marker, encode_rank_manifest(written.summary, payload.rank_catalog(), written.chunks));
   };
   or_undo(write, [&] { folder_.discard({own}); });
   meter.finish();
 }
 
-Checkpoint Store::commit_shares(const SnapshotInfo& info) {
-  Listing listing = folder_.list();
-  std::optional<SnapshotId> twin;
-  if (!listing[info.id].manifest) {
-    check_new(listing, info);
-    const Manifest joint = join_shares(folder_, info);
-    Meter meter;
-    FileCheck check(folder_, meter);
-    twin = find_twin(folder_, info, joint.catalog, check,
-                     [&](const ChunkTable& chunks) { return same_hashes(chunks, joint.chunks); });
-    if (!twin) {
-      folder_.mark(names::pending(info.id));
-      publish(folder_, info.id, encode_manifest(joint.summary, joint.catalog, joint.chunks));
-    }
-  }
+Checkpoint Store::commit_shares(const SnapshotInfo& info, const Progress& progress) {
+  Entry entry = files_of(folder_, info);
+  Meter meter(progress, 0);
+  const SnapshotId id = entry.manifest ? info.id : publish(folder_, info, entry, meter);
+  // This is needed for an existing manifest too, since its writer may have been killed right after the rename.
   folder_.sync();
-  folder_.discard({twin ? listing[info.id] : Entry{.markers = listing[info.id].markers}});
-  return describe(twin.value_or(info.id));
+  // The markers go in sorted order, so rank 0's is the first of the ranks'. If we are killed among them, the next try
+  // therefore finds either all of the rank manifests or the sign of a duplicate.
+  if (id == info.id) entry.data.clear();
+  folder_.discard({entry});
+  return describe(id);
 }
 
 }  // namespace supervise::checkpoint

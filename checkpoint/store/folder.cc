@@ -100,7 +100,7 @@ std::string Folder::read(const std::string& name) const {
   return bytes;
 }
 
-void Folder::mark(const std::string& name) {
+void Folder::create_marker(const std::string& name) {
   file_system_->make_folder(run_dir_);
   file_system_->make_folder(path_);
   file_system_->sync_folder(run_dir_);
@@ -113,10 +113,12 @@ std::unique_ptr<File> Folder::create(const std::string& name) {
   return file_system_->open(path_ / name, Access::create);
 }
 
-void Folder::write(const std::string& name, const std::string& bytes) {
+void Folder::fill_marker(const std::string& name, const std::string& bytes) {
   const auto file = file_system_->open(path_ / name, Access::update);
   file->write(0, std::as_bytes(std::span(bytes)));
+  file->truncate(bytes.size());
   file->sync();
+  sync();
 }
 
 void Folder::rename(const std::string& from, const std::string& to) { file_system_->rename(path_ / from, path_ / to); }

@@ -3,6 +3,7 @@
 // A data file is never there without a manifest or a marker, so one that is has lost its manifest.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -42,6 +43,7 @@ struct Entry {
   std::vector<std::string> data;
 
   [[nodiscard]] bool committed() const { return manifest || markers.empty(); }
+  [[nodiscard]] bool has_marker(const std::string& name) const { return std::ranges::count(markers, name) > 0; }
 };
 using Listing = std::map<SnapshotId, Entry>;
 
@@ -56,11 +58,12 @@ class Folder {
   [[nodiscard]] std::string read(const std::string& name) const;
 
   /// Creates an empty marker, durably, and the folder if need be.
-  void mark(const std::string& name);
+  void create_marker(const std::string& name);
   /// Replaces what an earlier try left under that name.
   [[nodiscard]] std::unique_ptr<File> create(const std::string& name);
-  /// Fills a marker, and syncs it.
-  void write(const std::string& name, const std::string& bytes);
+  /// Sets a marker's contents, and creates it if need be. Then it syncs the marker and the folder, so that the data files
+  /// that the marker names are durable before it can be renamed to a manifest.
+  void fill_marker(const std::string& name, const std::string& bytes);
   void rename(const std::string& from, const std::string& to);
   void sync();
 

@@ -120,7 +120,7 @@ class Selection {
 
 void retire(Folder& folder, SnapshotId id, Entry& entry) {
   const std::string marker = names::retired(id);
-  entry.manifest ? folder.rename(names::manifest(id), marker) : folder.mark(marker);
+  entry.manifest ? folder.rename(names::manifest(id), marker) : folder.create_marker(marker);
   entry.manifest = false;
   entry.retired = true;
   entry.markers.push_back(marker);
@@ -165,10 +165,10 @@ void Store::prune(const Retention& retention, const Progress& progress) {
   folder_.discard(garbage, chosen.needed());
 }
 
-void Store::discard_unfinished() {
+void Store::discard_unfinished(std::optional<SnapshotId> last) {
   std::vector<Entry> unfinished;
   for (const auto& [id, entry] : folder_.list()) {
-    if (!entry.committed() && !entry.retired) unfinished.push_back(entry);
+    if (!entry.committed() && !entry.retired && id <= last.value_or(id)) unfinished.push_back(entry);
   }
   folder_.discard(unfinished);
 }

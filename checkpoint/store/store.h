@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -57,22 +58,28 @@ class Store {
   /// Reads every byte of every checkpoint. Throws Unsupported.
   [[nodiscard]] std::vector<Damage> verify(const Progress& progress = {}) const;
 
-  /// Makes a snapshot durable. Throws NotFinite.
-  /// If the newest checkpoint holds the same step and the same values, that one is returned, with its own id.
-  Checkpoint commit(Snapshot& snapshot, const Progress& progress = {});
-  /// Where no one process can read all ranks' slots, or there are none: each share is written on its own, in small
-  /// pieces and at the same time as the others. Throws NotFinite.
-  void write_share(const RankPayload& share, const SnapshotInfo& info, const Progress& progress = {});
-  /// Commits the shares once every rank has written its own. Throws Missing or RanksDisagree.
-  Checkpoint commit_shares(const SnapshotInfo& info);
+  // A commit has two steps. The first, write_snapshot() or write_share(), makes the data durable. The second,
+  // commit_shares(), publishes the manifest. A step that was interrupted at any point may be repeated by another
+  // process, and both are harmless once the snapshot is committed.
+
+  /// Step 1 for a process that can read all ranks' state. It writes a single data file, or nothing at all if the newest
+  /// checkpoint already holds the same step and the same values. Throws NotFinite.
+  void write_snapshot(const Snapshot& snapshot, const Progress& progress = {});
+  /// Step 1 for one rank's payload, which gets a data file of its own. Other processes may write the other ranks'
+  /// payloads at the same time. Throws NotFinite.
+  void write_share(const RankPayload& payload, const SnapshotInfo& info, const Progress& progress = {});
+  /// Step 2. Call it on rank 0's node, and only after step 1 has succeeded for rank 0. If the newest checkpoint holds
+  /// the same step and the same values, it returns that one, with its own id. Throws Missing or RanksDisagree.
+  Checkpoint commit_shares(const SnapshotInfo& info, const Progress& progress = {});
 
   /// Sets every checkpoint newer than `id` aside for good, after a fallback or a rollback.
   void abandon_after(SnapshotId id);
   /// Deletes what retention does not keep, and what commits before the newest one left unfinished.
   /// Before it deletes a checkpoint, it reads the two that share no file, to be sure that they are sound.
   void prune(const Retention& retention, const Progress& progress = {});
-  /// Deletes what any unfinished commit left. No share may be on its way.
-  void discard_unfinished();
+  /// Deletes what unfinished commits left, up to the snapshot `last` if that is given. No process may be writing one of
+  /// those snapshots meanwhile.
+  void discard_unfinished(std::optional<SnapshotId> last = {});
 
  private:
   Folder folder_;

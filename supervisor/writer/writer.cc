@@ -21,7 +21,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // A reply must fit in one message.
-constexpr std::size_t most_listed = 1000;
+constexpr std::size_t max_listed = 1000;
 
 class Writer {
  public:
@@ -30,8 +30,11 @@ class Writer {
   from_writer::Done run(const WriterJob& job, const Files& slots) {
     from_writer::Done done;
     try {
-      std::visit(Overloaded{[&](const job::Commit& commit) { done = this->commit(commit, slots); },
-                            [&](const job::WriteShares& write) { write_shares(write.info, slots); },
+      std::visit(Overloaded{[&](const job::Commit& commit) { 
+// A Commit that carries slots stands for both steps.
+if (!slots.empty()) write_data(commit.info, slots);
+done = this->commit(commit); },
+                            [&](const job::WriteShares& write) { write_data(write.info, slots); },
                             [&](const job::List&) { done.listed = list(); },
                             [&](const job::Discard&) { store_.discard_unfinished(); },
                             [&](const job::AbandonAfter& abandon) { store_.abandon_after(abandon.id); }},
@@ -43,61 +46,59 @@ class Writer {
   }
 
  private:
-  from_writer::Done commit(const job::Commit& job, const Files& slots) {
-    const checkpoint::Checkpoint saved = make_durable(job, slots);
+  /// Step 1 of a commit. The slots of all ranks go into one data file, and those of only some ranks into one each.
+  void write_data(const checkpoint::SnapshotInfo& info, const Files& slots) {
+    if (std::ssize(slots) == info.ranks) {
+      return store_.write_snapshot(*checkpoint::open_slots(duplicate(slots), info.id), on_progress_);
+    }
+    for (Descriptor& slot : duplicate(slots)) {
+      store_.write_share(*checkpoint::open_share(std::move(slot), info), info, on_progress_);
+    }
+  }
+
+  /// Step 2 of a commit, followed by retention.
+  from_writer::Done commit(const job::Commit& job) {
+    const checkpoint::Checkpoint saved = publish(job.info, Clock::now() + job.patience);
     try {
       store_.prune({job.keep_last,
                     job.keep_every,
                     {job.keep_steps.begin(), job.keep_steps.end()},
                     {job.keep_ids.begin(), job.keep_ids.end()}},
-                   [this](auto, auto) { show_life(); });
+on_progress_);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the commit stands, and the next one prunes.
     }
     return {.committed = saved.info, .raw_bytes = saved.raw_bytes, .stored_bytes = saved.stored_bytes};
   }
 
-  checkpoint::Checkpoint make_durable(const job::Commit& job, const Files& slots) {
-    const checkpoint::SnapshotInfo& info = job.info;
-    // An earlier writer may have died between committing and saying so.
-    if (std::ranges::binary_search(store_.ids(), info.id)) return store_.describe(info.id);
-    if (slots.empty()) return commit_shares(info, Clock::now() + job.patience);
-    return store_.commit(*checkpoint::open_slots(duplicate(slots), info.id), [this](auto, auto) { show_life(); });
-  }
-
-  void write_shares(const checkpoint::SnapshotInfo& info, const Files& slots) {
-    for (Descriptor& slot : duplicate(slots)) {
-      store_.write_share(*checkpoint::open_share(std::move(slot), info), info, [this](auto, auto) { show_life(); });
-    }
-  }
-
-  checkpoint::Checkpoint commit_shares(const checkpoint::SnapshotInfo& info, Time deadline) {
+  checkpoint::Checkpoint publish(const checkpoint::SnapshotInfo& info, Time deadline) {
     for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 1s)) {
       try {
-        return store_.commit_shares(info);
+        return store_.commit_shares(info, on_progress_);
       } catch (const checkpoint::Damaged&) {
-        // A file that another node has written may seem absent or short.
+        // On a shared file system, a file that another node has just written may seem absent or short for a while.
         if (Clock::now() >= deadline) throw;
       }
-      show_life();
+      send_heartbeat();
       std::this_thread::sleep_for(pause);
     }
   }
 
   std::vector<checkpoint::SnapshotId> list() {
     auto ids = store_.ids();
-    if (ids.size() > most_listed) ids.erase(ids.begin(), ids.end() - most_listed);
+    if (ids.size() > max_listed) ids.erase(ids.begin(), ids.end() - max_listed);
     return ids;
   }
 
-  void show_life() {
-    if (Clock::now() - last_sign_ < 250ms) return;
-    last_sign_ = Clock::now();
+  void send_heartbeat() {
+    if (Clock::now() - last_heartbeat_ < 250ms) return;
+    last_heartbeat_ = Clock::now();
     channel_.send(encode(FromWriter(from_writer::Working{})));
   }
 
   checkpoint::Store store_;
   const Channel& channel_;
-  Time last_sign_;
+  Time last_heartbeat_;
+  checkpoint::Progress on_progress_ = [this](auto, auto) { send_heartbeat(); };
 };
 
 }  // namespace
@@ -116,7 +117,7 @@ int run_writer(const std::filesystem::path& run_dir, const std::optional<std::fi
     const from_writer::Done done = writer.run(*job, packet->files);
     packet.reset();
     channel.send_waiting(encode(FromWriter(done)));
-    // The ranks may need the memory of its buffers before the next job does.
+    // Return the job's buffers to the kernel, since the ranks may need that memory before the next job does.
     ::malloc_trim(0);
   }
   return 0;

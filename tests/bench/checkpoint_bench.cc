@@ -93,7 +93,10 @@ class Bench {
     return {};
   }
 
-  Figures commit(std::istream&) { return sizes(store_.commit(*open_slot())); }
+  Figures commit(std::istream&) {
+    store_.write_snapshot(*open_slot());
+    return sizes(store_.commit_shares(info_));
+  }
 
   Figures write_share(std::istream&) {
     info_.step = ++info_.id.sequence;

@@ -43,7 +43,7 @@ inline bool has_independent_pair(const Store& store) {
   return false;
 }
 
-/// A store on a disk in memory, with tests that run once through slots and once through shares.
+/// A store on a disk in memory, with tests that run once for each Route.
 class EachRoute : public ::testing::TestWithParam<Route> {
  public:
   static constexpr int ranks = 2;

@@ -38,14 +38,14 @@ class Faults : public EachRoute {
   /// The run goes on, and what the fault left behind is cleared away.
   void expect_recovery(FaultyFileSystem& faulty, std::int64_t step) const {
     Store survivor("/run", faulty);
-    const auto ids = survivor.ids();
-    if (GetParam() == Route::per_rank && !ids.empty() && ids.back().sequence == step) {
-      survivor.commit_shares({ids.back(), step, ranks});
-    } else {
-      commit(survivor, step);
-    }
+    commit(survivor, step);
     survivor.prune(retention);
     ASSERT_TRUE(holds_model(*survivor.open({1, step}), size));
+    expect_no_leftovers(faulty);
+  }
+
+  static void expect_no_leftovers(FaultyFileSystem& faulty) {
+    const Store survivor("/run", faulty);
     std::set<std::string> needed;
     for (const SnapshotId id : survivor.ids()) {
       for (const auto& file : survivor.describe(id).files) needed.insert("/run/" + file);
@@ -107,6 +107,41 @@ TEST_P(Faults, AnErrorAtAnyCallLosesNothingAndTheSameSnapshotCanBeCommittedAgain
       });
     }
     train(step, step, retention);
+  }
+}
+
+TEST_P(Faults, ANewWriterCanRepeatTheStepInWhichTheLastWasKilled) {
+  // The snapshot {1, 4} is a duplicate of {1, 3}.
+  for (const auto& [sequence, at_step] : {std::pair{1, 1}, {2, 2}, {3, 3}, {4, 3}}) {
+    SCOPED_TRACE("snapshot " + std::to_string(sequence));
+    const SnapshotInfo info{{1, sequence}, at_step, ranks};
+    const auto do_step = [&](FaultyFileSystem& on, int number) {
+      Store writer("/run", on);
+      if (number == 1) return write_model(writer, size, info, GetParam());
+      EXPECT_EQ(writer.commit_shares(info).info.id, (SnapshotId{1, info.step}));
+    };
+    // After both steps, they are interrupted once more, now that the snapshot is committed.
+    for (const int number : {1, 2, 1, 2}) {
+      SCOPED_TRACE("step " + std::to_string(number) + " of the commit");
+      for (std::size_t call = 0; !HasFailure(); ++call) {
+        SCOPED_TRACE("call " + std::to_string(call));
+        FaultyFileSystem faulty = disk;
+        faulty.crash_at(call);
+        try {
+          do_step(faulty, number);
+        } catch (const std::system_error&) {
+          EXPECT_TRUE(faulty.struck());
+        }
+        const bool struck = faulty.struck();
+        faulty.restart(Loss::nothing);
+        for (int again = number; again <= 2; ++again) do_step(faulty, again);
+        expect_no_leftovers(faulty);
+        faulty.restart(Loss::everything);
+        expect_intact(Store("/run", faulty), info.step);
+        if (!struck) break;
+      }
+      do_step(disk, number);
+    }
   }
 }
 

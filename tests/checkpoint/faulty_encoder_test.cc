@@ -32,7 +32,7 @@ TEST(FaultyEncoder, ItsCheckpointIsNeverCommitted) {
   const auto commit = [&](std::int64_t step) {
     const std::string text(5000, static_cast<char>(step));
     const State state{[&](StateWriter& out) { out.bytes("text", text, Scope::replicated); }};
-    store.commit(*stage({{{"state", state}}}, {1, step}, step));
+    commit_snapshot(store, *stage({{{"state", state}}}, {1, step}, step));
   };
   commit(1);
   encoder_is_faulty = true;

@@ -59,17 +59,22 @@ std::unique_ptr<Snapshot> stage(const std::vector<std::vector<Tracked>>& ranks, 
   return open_slots(std::move(slots), id);
 }
 
-Checkpoint commit_model(Store& store, ModelSize size, std::int64_t step, int ranks, Route route) {
-  const SnapshotInfo info{{1, step}, step, ranks};
-  std::vector<Model> models(static_cast<std::size_t>(ranks));
+void write_model(Store& store, ModelSize size, const SnapshotInfo& info, Route route) {
+  std::vector<Model> models(static_cast<std::size_t>(info.ranks));
   std::vector<std::vector<Tracked>> tracked;
   for (Model& model : models) {
     const int rank = static_cast<int>(tracked.size());
-    model = Model(size, step, rank);
+    model = Model(size, info.step, rank);
     tracked.push_back(model.tracked());
-    if (route == Route::per_rank) store.write_share(Capture({rank, ranks}, tracked.back()), info);
+    if (route == Route::per_rank) store.write_share(Capture({rank, info.ranks}, tracked.back()), info);
   }
-  return route == Route::per_rank ? store.commit_shares(info) : store.commit(*stage(tracked, info.id, step));
+  if (route == Route::whole) store.write_snapshot(*stage(tracked, info.id, info.step));
+}
+
+Checkpoint commit_model(Store& store, ModelSize size, std::int64_t step, int ranks, Route route) {
+  const SnapshotInfo info{{1, step}, step, ranks};
+  write_model(store, size, info, route);
+  return store.commit_shares(info);
 }
 
 bool holds_model(Snapshot& snapshot, ModelSize size) {

@@ -40,8 +40,17 @@ struct Model {
 /// Takes a snapshot through slots, given what each rank tracks.
 std::unique_ptr<Snapshot> stage(const std::vector<std::vector<Tracked>>& ranks, SnapshotId id, std::int64_t step);
 
+/// Does both steps of a commit.
+inline Checkpoint commit_snapshot(Store& store, const Snapshot& snapshot, const Progress& progress = {}) {
+  store.write_snapshot(snapshot, progress);
+  return store.commit_shares(snapshot.info());
+}
+
+/// Whether step 1 writes one file for the whole snapshot, or one for each rank.
 enum class Route { whole, per_rank };
 
+/// Does step 1 of a commit, for the model as it is at the snapshot's step.
+void write_model(Store& store, ModelSize size, const SnapshotInfo& info, Route route);
 /// Commits the model as it is at a step. The id is {1, step}.
 Checkpoint commit_model(Store& store, ModelSize size, std::int64_t step, int ranks = 1, Route route = Route::whole);
 /// Whether every rank loads the model as it was at the snapshot's step.

@@ -130,7 +130,7 @@ TEST_F(Slots, ThatAreRefilledWhileReadAreNeitherCommittedNorLoaded) {
   const auto snapshot = open({slot->fd()}, {1, 1});
   fill(*slot, 2);
   FaultyFileSystem disk;
-  EXPECT_THROW(Store("/run", disk).commit(*snapshot), Damaged);
+  EXPECT_THROW(Store("/run", disk).write_snapshot(*snapshot), Damaged);
   EXPECT_THAT(disk.files(), IsEmpty());
   EXPECT_THROW(holds_model(*snapshot, size), Damaged);
 }

@@ -29,7 +29,7 @@ void round_trip(const Save& save, const Load& loader) {
   restore(*staged, loader);
   const TemporaryFolder run;
   Store store(run.path());
-  restore(*store.open(store.commit(*staged).info.id), loader);
+  restore(*store.open(commit_snapshot(store, *staged).info.id), loader);
 }
 
 TEST(State, EveryTypeShapeAndNameComesBack) {
@@ -39,7 +39,7 @@ TEST(State, EveryTypeShapeAndNameComesBack) {
     const Sample first(step, 0);
     const Sample second(step, 1);
     const auto staged = stage({first.tracked(), second.tracked()}, {1, step}, step);
-    const auto stored = store.open(store.commit(*staged).info.id);
+    const auto stored = store.open(commit_snapshot(store, *staged).info.id);
     for (Snapshot* snapshot : {staged.get(), stored.get()})
       EXPECT_TRUE(first.is_in(*snapshot) && second.is_in(*snapshot));
   }
@@ -159,7 +159,8 @@ TEST(State, AMaskMayHoldInfinityButWeightsMayNot) {
   };
   FaultyFileSystem disk;
   check_finite(*staged(Values::any));
-  EXPECT_TRUE(Store("/run", disk).commit(*staged(Values::any)).full);
+  Store store("/run", disk);
+  EXPECT_TRUE(commit_snapshot(store, *staged(Values::any)).full);
   EXPECT_THAT([&] { check_finite(*staged(Values::finite)); },
               ThrowsMessage<NotFinite>("'x' in 'model' on rank 0 holds a NaN or an infinity"));
 }

@@ -16,7 +16,7 @@ class Storing : public EachRoute {
  protected:
   /// Commits one rank's state.
   Checkpoint save(const std::vector<Tracked>& tracked, SnapshotId id, std::int64_t step) {
-    if (GetParam() == Route::whole) return store.commit(*stage({tracked}, id, step));
+    if (GetParam() == Route::whole) return commit_snapshot(store, *stage({tracked}, id, step));
     store.write_share(Capture({}, tracked), {id, step, 1});
     return store.commit_shares({id, step, 1});
   }
@@ -128,8 +128,25 @@ TEST_P(Storing, AfterARollbackTheSameStepsHoldTheNewValues) {
 
 TEST_P(Storing, ACheckpointIsNeverOverwrittenWithOtherValues) {
   save(Model(size, 1).tracked(), {1, 1}, 1);
-  EXPECT_THROW(save(Model(size, 2).tracked(), {1, 1}, 1), std::logic_error);
+  const auto files = disk.files();
+  save(Model(size, 2).tracked(), {1, 1}, 1);
+  EXPECT_EQ(disk.files(), files);
   EXPECT_EQ(load_model({1, 1}), Model(size, 1));
+}
+
+TEST_P(Storing, OnlyTheSecondStepPublishesAndAWholeSnapshotHasOneDataFile) {
+  const SnapshotInfo info{{1, 1}, 1, ranks};
+  EXPECT_THROW(store.commit_shares(info), Missing);
+  write_model(store, size, info, GetParam());
+  EXPECT_THAT(store.ids(), IsEmpty());
+  disk.restart(Loss::everything);
+  Store("/run", disk).commit_shares(info);
+  const std::string id = "/run/checkpoints/000001-000001";
+  if (GetParam() == Route::whole) {
+    EXPECT_THAT(disk.files(), ElementsAre(id + ".h5", id + ".manifest"));
+  } else {
+    EXPECT_THAT(disk.files(), ElementsAre(id + ".manifest", id + ".rank0.h5", id + ".rank1.h5"));
+  }
 }
 
 TEST_P(Storing, WeightsThatAreNotFiniteAreNeverCommitted) {
@@ -145,6 +162,23 @@ TEST_P(Storing, StateWithNoValuesIsACheckpointToo) {
     load(*store.open({1, step}), {}, {});
   }
   EXPECT_THAT(steps_in(store), ElementsAre(0, 1, 2, 3));
+}
+
+TEST(WholeSnapshots, ADuplicateIsCommittedEvenOnAFullDisk) {
+  FaultyFileSystem disk;
+  Store store("/run", disk);
+  commit_model(store, {}, 1);
+  disk.set_capacity(disk.used());
+  EXPECT_EQ(commit_snapshot(store, *stage({Model({}, 1).tracked()}, {1, 2}, 1)).info.id, (SnapshotId{1, 1}));
+}
+
+TEST(WholeSnapshots, OneThatWasNeverPublishedMakesRoomForTheNext) {
+  FaultyFileSystem disk;
+  Store store("/run", disk);
+  write_model(store, {}, {{1, 1}, 1, 1}, Route::whole);
+  disk.set_capacity(disk.used() * 3 / 2);
+  commit_model(store, {}, 2);
+  EXPECT_THAT(steps_in(store), ElementsAre(2));
 }
 
 TEST(Shares, AreNotCommittedUntilEveryRankHasWrittenAndAllAgree) {
@@ -223,7 +257,8 @@ TEST(RealDisk, FilesArePrivateAndProgressEndsAtTheTotalOnTheCallingThread) {
   std::pair<std::uint64_t, std::uint64_t> last;
   const auto caller = std::this_thread::get_id();
   const auto snapshot = stage({Model({.trained = 1'000'000}, 1).tracked()}, {1, 1}, 1);
-  const Checkpoint checkpoint = Store(run.path()).commit(*snapshot, [&](std::uint64_t done, std::uint64_t total) {
+  Store store(run.path());
+  const Checkpoint checkpoint = commit_snapshot(store, *snapshot, [&](std::uint64_t done, std::uint64_t total) {
     EXPECT_EQ(std::this_thread::get_id(), caller);
     EXPECT_GE(done, last.first);
     last = {done, total};
@@ -237,17 +272,18 @@ TEST(RealDisk, FilesArePrivateAndProgressEndsAtTheTotalOnTheCallingThread) {
 TEST(RealDisk, AFileSizeLimitIsAnErrorRatherThanASignal) {
   const TemporaryFolder run;
   const auto snapshot = stage({Model({.trained = 100'000}, 1).tracked()}, {1, 1}, 1);
+  Store store(run.path());
   rlimit before{};
   ::getrlimit(RLIMIT_FSIZE, &before);
   const rlimit tight{100'000, before.rlim_max};
   ::setrlimit(RLIMIT_FSIZE, &tight);
   const auto names_the_limit = ThrowsMessage<std::system_error>(HasSubstr("ulimit -f"));
-  const bool commit_refused = ::testing::Value([&] { Store(run.path()).commit(*snapshot); }, names_the_limit);
+  const bool commit_refused = ::testing::Value([&] { commit_snapshot(store, *snapshot); }, names_the_limit);
   const bool slot_refused = ::testing::Value([] { const Slot slot(1 << 20); }, names_the_limit);
   ::setrlimit(RLIMIT_FSIZE, &before);
   EXPECT_TRUE(commit_refused);
   EXPECT_TRUE(slot_refused);
-  EXPECT_TRUE(Store(run.path()).commit(*snapshot).full);
+  EXPECT_TRUE(commit_snapshot(store, *snapshot).full);
 }
 
 TEST(RealDisk, AFileInTheFoldersPlaceIsAnErrorRatherThanAnEmptyRun) {

@@ -18,12 +18,12 @@ int main(int argc, char** argv) {
     const testing::Sample first(step, 0);
     const testing::Sample second(step, 1);
     if (step % 2 == 1) {
-      store.commit(*testing::stage({first.tracked(), second.tracked()}, info.id, step));
+      store.write_snapshot(*testing::stage({first.tracked(), second.tracked()}, info.id, step));
     } else {
       store.write_share(Capture({0, 2}, first.tracked()), info);
       store.write_share(Capture({1, 2}, second.tracked()), info);
-      store.commit_shares(info);
     }
+    store.commit_shares(info);
   }
   for (int i = 2; i < argc; ++i) export_snapshot(*store.open({1, 4}), argv[i]);
 }
