@@ -67,6 +67,7 @@ auto writer_for(const std::filesystem::path& out) {
 void export_snapshot(Snapshot& snapshot, const std::filesystem::path& out, const Progress& progress,
                      FileSystem& file_system) {
   const auto write = writer_for(out);
+  snapshot.pin_files();
   const std::filesystem::path folder = out.has_parent_path() ? out.parent_path() : ".";
   const auto partial = folder / fmt::format("supervise-export-{:08x}.partial", std::random_device()());
   Meter meter(progress, snapshot.raw_bytes());

@@ -74,6 +74,9 @@ class Unsupported : public std::runtime_error {
 class Snapshot : public Contents {
  public:
   [[nodiscard]] virtual const SnapshotInfo& info() const = 0;
+  /// Opens all of a checkpoint's files and holds them open, so that retention cannot take it away while it is read.
+  /// Throws Damaged if one is already missing.
+  virtual void pin_files() {}
 };
 
 /// Runs every `load` for one rank. Throws Damaged, StateMismatch, std::system_error, or what a `load` throws.

@@ -102,7 +102,7 @@ Base::Base(const Folder& folder, const Contents& contents, SnapshotId id, FileCh
 void Base::adopt(const Folder& folder, Manifest manifest, const Contents& contents, FileCheck& check) {
   usable_ = files_within_bound(manifest);
   chunks_ = match(manifest, contents);
-  reader_ = ChunkReader(std::move(manifest.summary.files));
+  reader_ = std::make_unique<ChunkReader>(folder, std::move(manifest.summary.files));
   std::vector<bool> wanted(usable_.size());
   for (const auto& chunks : chunks_) {
     for (const Chunk& chunk : chunks) for_each_piece(chunk, [&](const Piece& piece) { wanted[piece.file] = true; });
@@ -112,8 +112,8 @@ void Base::adopt(const Folder& folder, Manifest manifest, const Contents& conten
   for (std::size_t file = 0; file < usable_.size(); ++file) {
     usable_[file] = usable_[file] && wanted[file];
     if (!usable_[file]) continue;
-    if (check.health(reader_.files()[file]) == Health::sound) {
-      reader_.open(folder, file);
+    if (check.health(reader_->files()[file]) == Health::sound) {
+      reader_->pin(file);
     } else {
       usable_[file] = false;
       found_damage = true;

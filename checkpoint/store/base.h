@@ -21,7 +21,9 @@ class Base {
   [[nodiscard]] bool empty() const { return chunks_.empty(); }
   [[nodiscard]] int turn() const { return turn_; }
   [[nodiscard]] bool allows_deltas() const { return turn_ > 0; }
-  [[nodiscard]] const ChunkReader& reader() const { return reader_; }
+  [[nodiscard]] std::vector<DataFile> files() const { return empty() ? std::vector<DataFile>() : reader_->files(); }
+  /// The base must not be empty.
+  [[nodiscard]] const ChunkReader& reader() const { return *reader_; }
 
   /// The same chunk of the same value, as it was then.
   [[nodiscard]] const Chunk* find(const Part& part) const;
@@ -31,7 +33,7 @@ class Base {
   [[nodiscard]] bool mostly_changed(const Contents& contents) const;
 
   int turn_ = 0;
-  ChunkReader reader_{{}};
+  std::unique_ptr<ChunkReader> reader_;
   std::vector<bool> usable_;  ///< For each file.
   ChunkTable chunks_;         ///< By the new catalog's values.
 };

@@ -6,29 +6,24 @@
 #include "checkpoint/store/file_check.h"
 
 namespace supervise::checkpoint {
-namespace {
 
-class StoredSnapshot final : public Snapshot {
- public:
-  StoredSnapshot(const Folder& folder, Manifest manifest)
-      : manifest_(std::move(manifest)), reader_(manifest_.summary.files) {
-    for (std::size_t file = 0; file < reader_.files().size(); ++file) reader_.open(folder, file);
+void ChunkReader::pin(std::size_t file) {
+  const std::scoped_lock lock(mutex_);
+  if (!open_[file]) open_[file] = open_data(folder_, files_[file]);
+  std::erase(unpinned_, file);
+}
+
+std::shared_ptr<File> ChunkReader::open(std::size_t file) const {
+  const std::scoped_lock lock(mutex_);
+  if (open_[file]) return open_[file];
+  if (unpinned_.size() == max_open_files) {
+    open_[unpinned_.front()].reset();
+    unpinned_.pop_front();
   }
-
-  [[nodiscard]] const SnapshotInfo& info() const override { return manifest_.summary.info; }
-  [[nodiscard]] const Catalog& catalog() const override { return manifest_.catalog; }
-  void read(const Part& part, std::span<std::byte> into) const override {
-    reader_.read(manifest_.chunks[part.value][part.chunk], manifest_.catalog.values[part.value], into);
-  }
-
- private:
-  Manifest manifest_;
-  ChunkReader reader_;
-};
-
-}  // namespace
-
-void ChunkReader::open(const Folder& folder, std::size_t file) { open_[file] = open_data(folder, files_[file]); }
+  open_[file] = open_data(folder_, files_[file]);
+  unpinned_.push_back(file);
+  return open_[file];
+}
 
 void ChunkReader::read(const Chunk& chunk, const Value& value, std::span<std::byte> into) const {
   thread_local Buffer buffer;
@@ -49,17 +44,13 @@ void ChunkReader::read(const Chunk& chunk, const Value& value, std::span<std::by
 }
 
 bool ChunkReader::read_exactly(const Piece& piece, std::span<std::byte> into) const {
-  return piece.size == into.size() && open_[piece.file]->read(piece.address, into) == into.size();
+  return piece.size == into.size() && open(piece.file)->read(piece.address, into) == into.size();
 }
 
 void ChunkReader::require(bool condition, const Piece& piece) const {
   if (condition) return;
   throw Damaged(fmt::format("{} fails its checksum in the {} bytes at {}", names::shown(files_[piece.file].name),
                             piece.size, piece.address));
-}
-
-std::unique_ptr<Snapshot> open_checkpoint(const Folder& folder, SnapshotId id) {
-  return std::make_unique<StoredSnapshot>(folder, read_manifest(folder, id));
 }
 
 }  // namespace supervise::checkpoint

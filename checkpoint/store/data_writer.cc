@@ -140,7 +140,7 @@ Written write_data(Folder& folder, const Contents& contents, const SnapshotInfo&
   DataFile own{names::data(info.id, rank, base.empty())};
   const auto file = folder.create(own.name);
   Written written;
-  written.summary = {info, contents.raw_bytes(), base.empty(), base.turn(), base.reader().files()};
+  written.summary = {info, contents.raw_bytes(), base.empty(), base.turn(), base.files()};
   written.chunks = write_chunks(*file, contents, info, base, meter);
   contents.check_not_overwritten();
   // HDF5 writes out of order, so the file is hashed afterwards: from the page cache, while the disk catches up.

@@ -26,6 +26,27 @@ auto unless_gone(const Folder& folder, SnapshotId id, Read read) {
   }
 }
 
+class StoredSnapshot final : public Snapshot {
+ public:
+  StoredSnapshot(const Folder& folder, SnapshotId id)
+      : manifest_(read_manifest(folder, id)), reader_(folder, manifest_.summary.files) {}
+
+  [[nodiscard]] const SnapshotInfo& info() const override { return manifest_.summary.info; }
+  [[nodiscard]] const Catalog& catalog() const override { return manifest_.catalog; }
+  void read(const Part& part, std::span<std::byte> into) const override {
+    reader_.read(manifest_.chunks[part.value][part.chunk], manifest_.catalog.values[part.value], into);
+  }
+  void pin_files() override {
+    unless_gone(reader_.folder(), info().id, [this] {
+      for (std::size_t file = 0; file < reader_.files().size(); ++file) reader_.pin(file);
+    });
+  }
+
+ private:
+  Manifest manifest_;
+  ChunkReader reader_;
+};
+
 /// Gathers the first problem with each file.
 class Findings {
  public:
@@ -87,7 +108,7 @@ Checkpoint Store::describe(SnapshotId id) const {
 }
 
 std::unique_ptr<Snapshot> Store::open(SnapshotId id) const {
-  return unless_gone(folder_, id, [&] { return open_checkpoint(folder_, id); });
+  return unless_gone(folder_, id, [&] { return std::make_unique<StoredSnapshot>(folder_, id); });
 }
 
 std::vector<Damage> Store::verify(const Progress& progress) const {
@@ -111,7 +132,7 @@ std::vector<Damage> Store::verify(const Progress& progress) const {
       all_sound &= sound[file];
     }
     // Sound files show that nothing has changed since the commit. Decoding shows that the commit was right.
-    const auto decode = [&] { for_each_part(*open_checkpoint(folder_, id), meter, [](const Part&, Bytes) {}); };
+    const auto decode = [&] { for_each_part(StoredSnapshot(folder_, id), meter, [](const Part&, Bytes) {}); };
     if (all_sound) findings.passes(id, names::manifest(id), decode);
   }
   meter.finish();

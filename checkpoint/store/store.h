@@ -53,7 +53,8 @@ class Store {
   [[nodiscard]] std::vector<SnapshotId> ids() const;
   /// Reads the manifest alone. Throws Damaged or Unsupported.
   [[nodiscard]] Checkpoint describe(SnapshotId id) const;
-  /// Holds its files open, so retention cannot take them away. Throws Damaged or Unsupported.
+  /// Reads the manifest, and throws Damaged or Unsupported. A data file is opened only when a value in it is read, so a
+  /// reader beside a live run must call Snapshot::pin_files() first.
   [[nodiscard]] std::unique_ptr<Snapshot> open(SnapshotId id) const;
   /// Reads every byte of every checkpoint. Throws Unsupported.
   [[nodiscard]] std::vector<Damage> verify(const Progress& progress = {}) const;

@@ -4,7 +4,8 @@ supervise_defaults(checkpoint_testing)
 target_link_libraries(checkpoint_testing PUBLIC supervise::checkpoint)
 
 supervise_test(checkpoint_test
-  SOURCES codec_test.cc damage_test.cc fault_test.cc on_demand_test.cc slot_test.cc state_test.cc store_test.cc
+  SOURCES codec_test.cc damage_test.cc fault_test.cc many_ranks_test.cc on_demand_test.cc slot_test.cc state_test.cc
+          store_test.cc
   LIBRARIES checkpoint_testing)
 
 supervise_test(faulty_encoder_test SOURCES faulty_encoder_test.cc LIBRARIES checkpoint_testing)

@@ -241,11 +241,12 @@ TEST(RealDisk, ReadersRacingRetentionSeeWholeCheckpointsOrNone) {
   writer.join();
 }
 
-TEST(RealDisk, AnOpenCheckpointOutlivesItsFiles) {
+TEST(RealDisk, APinnedCheckpointOutlivesItsFiles) {
   const TemporaryFolder run;
   Store store(run.path() / "run");
   for (std::int64_t step = 1; step <= 3; ++step) commit_model(store, {}, step);
   const auto snapshot = store.open({1, 3});
+  snapshot->pin_files();
   std::filesystem::remove_all(run.path() / "run");
   EXPECT_TRUE(holds_model(*snapshot, {}));
   EXPECT_THAT([&] { export_snapshot(*snapshot, run.path() / "out.pt"); },

@@ -25,7 +25,11 @@ std::unique_ptr<checkpoint::Snapshot> open(const fs::path& run_dir, std::optiona
   for (const checkpoint::SnapshotId id : ids | std::views::reverse) {
     try {
       const std::int64_t its_step = store.describe(id).info.step;
-      if (!step || step == its_step) return store.open(id);
+      if (!step || step == its_step) {
+        auto snapshot = store.open(id);
+        snapshot->pin_files();
+        return snapshot;
+      }
       others.insert(others.begin(), its_step);
     } catch (const checkpoint::Damaged&) {
       // A live run's retention may have taken it away since it was listed.
