@@ -102,25 +102,25 @@ Base::Base(const Folder& folder, const Contents& contents, SnapshotId id, FileCh
 void Base::adopt(const Folder& folder, Manifest manifest, const Contents& contents, FileCheck& check) {
   usable_ = files_within_bound(manifest);
   chunks_ = match(manifest, contents);
-  reader_ = ChunkReader(std::move(manifest.summary.files));
+  reader_ = std::make_unique<ChunkReader>(folder, std::move(manifest.summary.files));
   std::vector<bool> wanted(usable_.size());
   for (const auto& chunks : chunks_) {
     for (const Chunk& chunk : chunks) for_each_piece(chunk, [&](const Piece& piece) { wanted[piece.file] = true; });
   }
   if (turn_ == 0 && mostly_changed(contents)) return void(*this = {});
-  bool harmed = false;
+  bool found_damage = false;
   for (std::size_t file = 0; file < usable_.size(); ++file) {
     usable_[file] = usable_[file] && wanted[file];
     if (!usable_[file]) continue;
-    if (check.health(reader_.files()[file]) == Health::sound) {
-      reader_.open(folder, file);
+    if (check.health(reader_->files()[file]) == Health::sound) {
+      reader_->pin(file);
     } else {
       usable_[file] = false;
-      harmed = true;
+      found_damage = true;
     }
   }
-  if (harmed) turn_ = 0;
-  if (std::count(usable_.begin(), usable_.end(), true) == 0 || (harmed && mostly_changed(contents))) *this = {};
+  if (found_damage) turn_ = 0;
+  if (std::count(usable_.begin(), usable_.end(), true) == 0 || (found_damage && mostly_changed(contents))) *this = {};
 }
 
 const Chunk* Base::find(const Part& part) const {

@@ -13,7 +13,7 @@ namespace supervise::checkpoint {
 namespace {
 
 // Below this, a frame's and a chunked dataset's headers take more than compression saves.
-constexpr std::uint64_t least_encoded_bytes = 512;
+constexpr std::uint64_t min_encoded_bytes = 512;
 // The new file is the first that the manifest names, and the base's follow.
 constexpr std::uint32_t own_file = 0;
 // Of each kind of chunk, the first and then one in so many is decoded again before it is written.
@@ -58,7 +58,7 @@ class Lane {
     if (old != nullptr && old->hash() == hash) return inherited(*old);
 
     const std::span out = out_.subspan(used_);
-    if (value.bytes < least_encoded_bytes) {
+    if (value.bytes < min_encoded_bytes) {
       std::copy(bytes.begin(), bytes.end(), out.begin());
       return {.whole = new_piece(bytes.size(), hash), .encoded = false};
     }
@@ -111,14 +111,14 @@ class Lane {
   std::size_t used_ = 0;
 };
 
-ChunkTable write_chunks(File& file, const Contents& contents, const SnapshotInfo& info, const Base& base,
-                        ThreadPool pool, Meter& meter) {
+ChunkTable write_chunks(File& file, const Contents& contents, const SnapshotInfo& info, const Base& base, Meter& meter) {
   const auto& values = contents.catalog().values;
   ChunkTable table(values.size());
   for (std::size_t i = 0; i < values.size(); ++i) table[i].resize(contents.has(values[i]) ? values[i].chunks() : 0);
   const auto batches = batches_of(contents);
   Hdf5File hdf5(file, info, base.empty() ? values.size() : 0);
 
+  ThreadPool pool(contents.local_processes());
   std::vector<Lane> lanes;
   while (lanes.size() < pool.lanes()) lanes.emplace_back(contents, base, table);
   pool.run_in_order(
@@ -140,12 +140,13 @@ Written write_data(Folder& folder, const Contents& contents, const SnapshotInfo&
   DataFile own{names::data(info.id, rank, base.empty())};
   const auto file = folder.create(own.name);
   Written written;
-  written.summary = {info, contents.raw_bytes(), base.empty(), base.turn(), base.reader().files()};
-  written.chunks = write_chunks(*file, contents, info, base, ThreadPool(rank ? info.ranks : 1), meter);
+  written.summary = {info, contents.raw_bytes(), base.empty(), base.turn(), base.files()};
+  written.chunks = write_chunks(*file, contents, info, base, meter);
+  contents.check_not_overwritten();
   // HDF5 writes out of order, so the file is hashed afterwards: from the page cache, while the disk catches up.
   own.size = file->size();
-  Meter pulse = meter.pulse();
-  own.hash = hash_of_file(*file, own.size, pulse);
+  Meter keepalive = meter.keepalive();
+  own.hash = hash_of_file(*file, own.size, keepalive);
   file->sync();
   written.summary.files.insert(written.summary.files.begin(), own);
   drop_unused_files(written.summary, written.chunks);

@@ -73,10 +73,10 @@ class Bench {
   }
 
   Figures copy(std::istream&) {
-    twins_.resize(tensors_.size());
+    copies_.resize(tensors_.size());
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      twins_[i].resize(tensors_[i].bytes.size());
-      std::memcpy(twins_[i].data(), tensors_[i].bytes.data(), twins_[i].size());
+      copies_[i].resize(tensors_[i].bytes.size());
+      std::memcpy(copies_[i].data(), tensors_[i].bytes.data(), copies_[i].size());
     }
     return {};
   }
@@ -93,7 +93,10 @@ class Bench {
     return {};
   }
 
-  Figures commit(std::istream&) { return sizes(store_.commit(*open_slot())); }
+  Figures commit(std::istream&) {
+    store_.write_snapshot(*open_slot());
+    return sizes(store_.commit_shares(info_));
+  }
 
   Figures write_share(std::istream&) {
     info_.step = ++info_.id.sequence;
@@ -167,7 +170,7 @@ class Bench {
 
   Store store_;
   std::vector<Tensor> tensors_;
-  std::vector<std::vector<std::byte>> twins_;
+  std::vector<std::vector<std::byte>> copies_;
   std::vector<Tracked> tracked_{{"model", {[this](auto& out) { save(out); }, [this](auto& in) { restore(in); }}}};
   std::optional<Slot> slot_;
   SnapshotInfo info_;

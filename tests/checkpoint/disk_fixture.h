@@ -43,14 +43,14 @@ inline bool has_independent_pair(const Store& store) {
   return false;
 }
 
-/// A store on a disk in memory, with tests that run once through slots and once through shares.
+/// A store on a disk in memory, with tests that run once for each Route.
 class EachRoute : public ::testing::TestWithParam<Route> {
  public:
   static constexpr int ranks = 2;
 
-  static auto routes() { return ::testing::Values(Route::slots, Route::shares); }
+  static auto routes() { return ::testing::Values(Route::whole, Route::per_rank); }
   static std::string name(const ::testing::TestParamInfo<Route>& each) {
-    return each.param == Route::slots ? "Slots" : "Shares";
+    return each.param == Route::whole ? "Whole" : "PerRank";
   }
 
   Checkpoint commit(Store& into, std::int64_t step) const { return commit_model(into, size, step, ranks, GetParam()); }
