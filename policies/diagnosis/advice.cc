@@ -189,6 +189,7 @@ std::string kill_advice(const Diagnosis& diagnosis, const Circumstances& circums
 }  // namespace
 
 std::string advise(const Diagnosis& diagnosis, const Circumstances& circumstances) {
+  if (diagnosis.kind == FailureKind::unsaved_exit) return "End the trainer with `return worker.finish();`.";
   if (const Rule* rule = rule_for(diagnosis.cause, circumstances.message)) return std::string(rule->advice);
   switch (diagnosis.cause) {
     case Cause::device_memory:

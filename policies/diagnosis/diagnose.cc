@@ -220,6 +220,27 @@ void name_rank(const Evidence& evidence, const std::vector<Suspect>& suspects, c
   }
 }
 
+/// Says which node is to blame in a run on several. Without -n, each node's one process is a launcher, whose output may
+/// give only a local rank. The rank is then taken from the environment of a descendant that failed, or left unknown.
+void name_node(const Evidence& evidence, const RankEvidence& culprit, Diagnosis& diagnosis) {
+  if (!evidence.own_ranks) {
+    const auto blamed = std::ranges::find(evidence.ranks, diagnosis.rank.value_or(-1), &RankEvidence::rank);
+    if (blamed != evidence.ranks.end()) diagnosis.node = blamed->node;
+  } else if (!evidence.finding) {
+    const auto death = std::ranges::find_if(evidence.descendants, [&](const DescendantDeath& one) {
+      return one.rank == culprit.rank && one.own_rank && one.ending && !one.ending->ok();
+    });
+    diagnosis.rank = death != evidence.descendants.end() ? death->own_rank : std::nullopt;
+    diagnosis.node = culprit.node;
+  }
+}
+
+/// Whether the Worker went away without finish(), and nothing but the exit code that stands for that shows a failure.
+bool is_unsaved_exit(const Suspect& culprit) {
+  return culprit.rank->left_unsaved && culprit.cause() == Cause::program_error &&
+         culprit.verdict.clue.ending == Ending{.code = 1};
+}
+
 }  // namespace
 
 Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra_signatures) {
@@ -258,7 +279,14 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
   const bool may_be_memory = diagnosis.cause == Cause::host_memory || diagnosis.cause == Cause::killed;
   if (may_be_memory || diagnosis.cause == Cause::native_crash) add_memory_figures(evidence.memory, diagnosis);
   if (may_be_memory) add_memory_evidence(culprit, evidence.memory, diagnosis);
-  name_victims(suspects, culprit, diagnosis);
+  // Launchers on several nodes are numbered by node, so their numbers must not be shown as ranks.
+  if (!evidence.own_ranks || evidence.nodes == 1) name_victims(suspects, culprit, diagnosis);
+  if (evidence.nodes > 1) name_node(evidence, rank, diagnosis);
+  if (is_unsaved_exit(culprit)) {
+    diagnosis.kind = FailureKind::unsaved_exit;
+    diagnosis.summary = "it ended without saving its last step";
+    diagnosis.evidence.clear();
+  }
   add_advice(culprit.verdict, diagnosis);
   return diagnosis;
 }

@@ -40,6 +40,9 @@ struct RankEvidence {
   std::string error_file;  ///< What it wrote to TORCHELASTIC_ERROR_FILE.
   std::optional<Heartbeat> heartbeat;
   std::uint64_t peak_memory = 0;
+  int node = 0;  ///< The node that it ran on.
+  /// Its Worker went away without finish(), though no process showed an error. Its ending is then given as code 1.
+  bool left_unsaved = false;
 };
 
 /// A descendant of a rank that was seen to fail: a loader worker, or a rank that the trainer spawned itself.
@@ -79,6 +82,7 @@ struct Evidence {
   MemoryEvidence memory;
   std::optional<Finding> finding;
   Elapsed silence{};  ///< How long a wrapped trainer had printed nothing, if it died with no last words.
+  int nodes = 1;
 };
 
 }  // namespace supervise::policies

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "policies/diagnosis/batch_sizes.h"
+#include "policies/diagnosis/evidence.h"
 #include "policies/diagnosis/own_account.h"
 #include "policies/diagnosis/position.h"
 #include "policies/diagnosis/signatures.h"
@@ -27,6 +28,7 @@ struct Clue {
   bool warning = false;     ///< It was logged as a warning, so it counts only if it was the program's last word.
   std::string sequel = {};  ///< The lines that followed it, each after a newline, for a message may have several.
   int room_in_sequel = 0;   ///< How many more lines may belong to it.
+  std::optional<Ending> ending = {};  ///< Set if the clue is how a process ended, rather than a line of output.
 
   /// The text, shortened around the words that gave it its meaning.
   [[nodiscard]] std::string shortened(std::size_t width) const;

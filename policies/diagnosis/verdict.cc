@@ -115,7 +115,7 @@ Clue clue_from(const Ending& ending, std::string_view subject, const LogReader& 
   const int signal = signal_of(ending);
   const auto how =
       signal != 0 ? "was ended by " + signal_name(signal) : fmt::format("exited with code {}", ending.code);
-  Clue clue{.text = fmt::format("{} {}", subject, how), .position = log.position()};
+  Clue clue{.text = fmt::format("{} {}", subject, how), .position = log.position(), .ending = ending};
   clue.meaning = Signatures::built_in_meaning(clue.text, log.recent()).value_or(Meaning{.weight = Weight::mention});
   return clue;
 }

@@ -29,11 +29,21 @@ enum class Cause {
 
 enum class Phase { unknown, startup, train, eval, save };
 
+/// What failed. The Cause says why.
+enum class FailureKind {
+  process,            ///< A process of the trainer died or hung.
+  unsaved_exit,       ///< A linked trainer ended without an error, but also without calling Worker::finish().
+  node_lost,          ///< A whole node stopped answering.
+  supervisor_killed,  ///< The supervisor died together with the trainer, as when a container is killed.
+};
+
 /// The names used in JSON and in config files, such as "host-memory".
 std::string_view to_string(Cause cause);
 std::string_view to_string(Phase phase);
+std::string_view to_string(FailureKind kind);
 std::optional<Cause> parse_cause(std::string_view name);
 std::optional<Phase> parse_phase(std::string_view name);
+std::optional<FailureKind> parse_failure_kind(std::string_view name);
 
 /// What is known of a memory failure, in bytes.
 struct MemoryFacts {
@@ -57,7 +67,9 @@ struct Diagnosis {
   std::string advice;
   std::string location;  ///< Where it crashed, if known. Two crashes with one location are the same crash.
   MemoryFacts memory;
-  bool transient = false;  ///< An error from outside the program, such as a failed download, which may pass.
+  bool transient = false;   ///< An error from outside the program, such as a failed download, which may pass.
+  std::optional<int> node;  ///< The node that is to blame. It is empty in a run on one node.
+  FailureKind kind = FailureKind::process;
 };
 
 /// Teaches diagnosis a message of the trainer's own. It takes precedence over the built-in ones.

@@ -48,6 +48,8 @@ TEST(Names, RoundTrip) {
   }
   EXPECT_EQ(parse_phase("eval"), Phase::eval);
   EXPECT_EQ(parse_cause("host_memory"), std::nullopt);
+  EXPECT_EQ(to_string(FailureKind::unsaved_exit), "unsaved-exit");
+  EXPECT_EQ(parse_failure_kind("supervisor-killed"), FailureKind::supervisor_killed);
 }
 
 TEST(Blame, AVictimIsNotBlamedForBeingReapedFirst) {
@@ -293,6 +295,40 @@ TEST(Finding, OfTheMemoryLimitBeatsTheKillThatEnforcedIt) {
                                    .finding = Finding{Cause::host_memory, {}, "over --memory-limit"}});
   EXPECT_EQ(diagnosis.cause, Cause::host_memory);
   EXPECT_EQ(diagnosis.rank, 1);
+}
+
+TEST(Node, IsThatOfTheBlamedRankAndIsUnsetOnOneNode) {
+  Evidence evidence{.ranks = {{0, exit_1, 10s, lost_peer}, {.rank = 1, .ending = sigkill, .node = 1}}, .nodes = 2};
+  EXPECT_EQ(diagnose(evidence).node, 1);
+  evidence.finding = Finding{Cause::diverged, 0, "the loss is NaN"};
+  EXPECT_EQ(diagnose(evidence).node, 0);
+  EXPECT_EQ(diagnose(one_rank(sigkill)).node, std::nullopt);
+}
+
+TEST(Node, OfALauncherIsNamedButItsRankOnlyFromADescendant) {
+  Evidence evidence{
+      .ranks = {{0, exit_1, 10s, lost_peer},
+                {.rank = 1, .ending = exit_1, .ended = 10s, .output = "[rank0]: ValueError: no\n", .node = 1}},
+      .own_ranks = true,
+      .nodes = 2};
+  const auto diagnosis = diagnose(evidence);
+  EXPECT_EQ(diagnosis.node, 1);
+  EXPECT_EQ(diagnosis.rank, std::nullopt);
+  EXPECT_THAT(diagnosis.evidence, testing::Not(Contains(HasSubstr("only lost"))));
+  evidence.descendants = {{.rank = 1, .own_rank = 4, .ending = exit_1, .ended = 9s}};
+  EXPECT_EQ(diagnose(evidence).rank, 4);
+}
+
+TEST(UnsavedExit, IsDiagnosedOnlyIfTheOutputShowsNoError) {
+  auto evidence = one_rank(exit_1, "step 9 loss 1\n");
+  EXPECT_EQ(diagnose(evidence).kind, FailureKind::process);
+  evidence.ranks[0].left_unsaved = true;
+  const auto diagnosis = diagnose(evidence);
+  EXPECT_EQ(diagnosis.kind, FailureKind::unsaved_exit);
+  EXPECT_TRUE(diagnosis.evidence.empty());
+  EXPECT_THAT(diagnosis.advice, HasSubstr("worker.finish()"));
+  evidence.ranks[0].output += type_error;
+  EXPECT_EQ(diagnose(evidence).kind, FailureKind::process);
 }
 
 TEST(OwnSignature, BeatsTheBuiltInOnes) {
