@@ -4,6 +4,7 @@
 #include <span>
 
 #include "policies/decision/recipe.h"
+#include "policies/decision/streak.h"
 
 namespace supervise::policies {
 namespace {
@@ -38,7 +39,7 @@ std::vector<Breakage> find_breakages(const Situation& situation) {
     const Diagnosis& diagnosis = is_present ? situation.diagnosis : history[i].diagnosis;
     const bool made_progress = is_present ? situation.made_progress : history[i].made_progress;
     const Decision& decision = history[i - 1].decision;
-    const auto same_error = [&](const PastFailure& past) { return past.diagnosis.summary == diagnosis.summary; };
+    const auto same_error = [&](const PastFailure& past) { return is_same_error(past.diagnosis, diagnosis); };
     const bool suspect = diagnosis.cause == Cause::program_error && !diagnosis.transient && !made_progress &&
                          decision.action == Action::restart && !decision.changes.empty() &&
                          std::ranges::none_of(std::span(history).first(i), same_error);

@@ -32,13 +32,23 @@ std::vector<Trial> trials(const Situation& situation, const std::function<bool(c
   return found;
 }
 
+bool is_same_error(const Diagnosis& one, const Diagnosis& other) {
+  if (one.cause != other.cause) return false;
+  if (one.cause != Cause::program_error) return true;
+  if (one.silent_exit_code && other.silent_exit_code)
+    return one.kind == other.kind && one.silent_exit_code == other.silent_exit_code;
+  // The summary of an error that the program printed is the program's own line. A journal of an earlier release has no
+  // silent_exit_code, so its silent exits are told apart here too.
+  return one.summary == other.summary;
+}
+
 bool same_wall(const Situation& situation) {
   const auto history = since_start(situation);
   if (history.empty()) return false;
   const Diagnosis& last = history.back().diagnosis;
   const Diagnosis& now = situation.diagnosis;
   const bool further = last.step && now.step > last.step;
-  return last.cause == now.cause && last.summary == now.summary && last.location == now.location && !further;
+  return is_same_error(last, now) && last.location == now.location && !further;
 }
 
 }  // namespace supervise::policies

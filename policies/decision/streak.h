@@ -25,6 +25,9 @@ struct Trial {
 /// The failures of the streak that match, then the present one. The first shows the knobs before any of their remedies.
 std::vector<Trial> trials(const Situation& situation, const std::function<bool(const Diagnosis&)>& matches);
 
+/// Whether two failures have one cause and, if that is an error in the program, are the same error.
+bool is_same_error(const Diagnosis& one, const Diagnosis& other);
+
 /// Whether the last failure was this one too, and nothing shows that the run has since got further. A wrapped trainer
 /// that starts from zero and runs for long seems to make progress each time, and must not be restarted for ever.
 bool same_wall(const Situation& situation);

@@ -63,11 +63,11 @@ std::vector<Clue> witnessed_endings(const Evidence& evidence, const RankEvidence
   std::vector<Clue> clues;
   for (const auto& death : deaths) {
     if (death.ended > deaths.front().ended + together) break;  // The launcher is ending the survivors.
-    clues.push_back(clue_from(*death.ending, "a child process", log));
+    clues.push_back(clue_from(*death.ending, Process::descendant, log));
     clues.back().rank = death.own_rank;
   }
   if (rank.ending && !rank.ending->ok()) {
-    clues.push_back(clue_from(*rank.ending, "the process", log));
+    clues.push_back(clue_from(*rank.ending, Process::started, log));
     // In a saved log, a launcher may have killed a rank that had lost its peer. Here the launcher is the supervisor, so
     // such a message came from something that the kill left behind.
     if (rank.ending->signal == SIGKILL) clues.back().meaning.weight = Weight::death;

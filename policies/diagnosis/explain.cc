@@ -100,7 +100,7 @@ std::optional<Diagnosis> Explainer::finish(std::optional<Ending> ending) {
   for (const auto& block : std::exchange(state_->unread, std::deque<std::string>{1})) log.feed(block);
   log.flush();
   std::vector<Clue> witnessed;
-  if (ending && !ending->ok()) witnessed.push_back(clue_from(*ending, "the process", log));
+  if (ending && !ending->ok()) witnessed.push_back(clue_from(*ending, Process::started, log));
   auto diagnosis = conclude(log, judge(log, std::move(witnessed)), ending && ending->ok());
   if (diagnosis && ending) diagnosis->exit_code = ending->shell_code();
   return diagnosis;

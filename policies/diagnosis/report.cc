@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <csignal>
 #include <ranges>
 
 #include "policies/diagnosis/advice.h"
@@ -82,7 +83,8 @@ bool shows_place(const Clue& clue) {
   if (!clue.stack) return false;
   const Cause cause = clue.meaning.cause;
   // A SIGKILL leaves no stack, so one that was printed around it is another process's.
-  if ((cause == Cause::killed || clue.text.ends_with("SIGKILL")) && !is_exception(clue.text)) return false;
+  const bool sigkill = clue.ending ? signal_of(*clue.ending) == SIGKILL : clue.text.ends_with("SIGKILL");
+  if ((cause == Cause::killed || sigkill) && !is_exception(clue.text)) return false;
   const bool passed_on = cause == Cause::killed || cause == Cause::native_crash || cause == Cause::preempted ||
                          clue.meaning.weight <= Weight::echo || !is_exception(clue.text);
   return !(passed_on && clue.stack->is_of_observer());
@@ -149,6 +151,7 @@ Diagnosis describe(const Verdict& verdict) {
                       .memory = memory_facts(clue)};
   const bool bug = diagnosis.cause == Cause::program_error;
   diagnosis.summary = bug ? quote(clue) : std::string(summary_of(diagnosis.cause));
+  if (bug && clue.ending) diagnosis.silent_exit_code = clue.ending->shell_code();
   if (!bug) diagnosis.evidence.push_back(quote(clue));
   add_decisive_sequel(clue, diagnosis);
   if (shows_place(clue)) add_location(*clue.stack, diagnosis);

@@ -111,13 +111,20 @@ int signal_of(const Ending& ending) {
   return 0;
 }
 
-Clue clue_from(const Ending& ending, std::string_view subject, const LogReader& log) {
+Clue clue_from(const Ending& ending, Process process, const LogReader& log) {
   const int signal = signal_of(ending);
-  const auto how =
+  const bool is_child = process == Process::descendant;
+  // A signal's meaning can depend on the output before it, so it comes from the table of signatures. The table is
+  // asked in a fixed form, which is independent of the sentence that the user is shown.
+  const std::string key =
+      fmt::format("<{}> {}", is_child ? "child" : "process",
+                  signal != 0 ? "by " + signal_name(signal) : fmt::format("with code {}", ending.code));
+  const std::string how =
       signal != 0 ? "was ended by " + signal_name(signal) : fmt::format("exited with code {}", ending.code);
-  Clue clue{.text = fmt::format("{} {}", subject, how), .position = log.position(), .ending = ending};
-  clue.meaning = Signatures::built_in_meaning(clue.text, log.recent()).value_or(Meaning{.weight = Weight::mention});
-  return clue;
+  return {.meaning = Signatures::built_in_meaning(key, log.recent()).value_or(Meaning{.weight = Weight::mention}),
+          .text = fmt::format("{} {}", is_child ? "a child process" : "the process", how),
+          .position = log.position(),
+          .ending = ending};
 }
 
 std::optional<Verdict> judge(const LogReader& log, std::vector<Clue> witnessed) {

@@ -25,8 +25,11 @@ Phase phase_of(const Verdict& verdict, const Position& logged, const Position& e
 /// The signal that ended a process, also when a shell has turned it into an exit code; or 0.
 int signal_of(const Ending& ending);
 
-/// What an ending says by itself, given the output before it. `subject` starts the clue's text.
-Clue clue_from(const Ending& ending, std::string_view subject, const LogReader& log);
+/// Which process ended: one that the supervisor started, or a descendant of it.
+enum class Process { started, descendant };
+
+/// What an ending says by itself, given the output before it.
+Clue clue_from(const Ending& ending, Process process, const LogReader& log);
 
 /// Nothing if neither the log nor the `witnessed` endings show a failure.
 std::optional<Verdict> judge(const LogReader& log, std::vector<Clue> witnessed);

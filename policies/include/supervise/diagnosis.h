@@ -70,6 +70,9 @@ struct Diagnosis {
   bool transient = false;   ///< An error from outside the program, such as a failed download, which may pass.
   std::optional<int> node;  ///< The node that is to blame. It is empty in a run on one node.
   FailureKind kind = FailureKind::process;
+  /// For a program error with no message: how the failed process ended, as a shell would give it. That process may be
+  /// a child of the one whose code is `exit_code`.
+  std::optional<int> silent_exit_code;
 };
 
 /// Teaches diagnosis a message of the trainer's own. It takes precedence over the built-in ones.

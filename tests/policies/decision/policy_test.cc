@@ -18,6 +18,21 @@ TEST(MemoryPolicy, HalvesTheBatchAndKeepsTheGlobalOne) {
   EXPECT_EQ(run.fail(device).action, Action::give_up);
 }
 
+TEST(RepeatedFailure, IsToldByItsFieldsAndNotByOurWording) {
+  const auto action_after = [](const Diagnosis& first, const Diagnosis& second) {
+    SimulatedRun run{{}};
+    run.fail(first, true);
+    return run.fail(second, true).action;
+  };
+  const Diagnosis silent{.summary = "it exited with 3", .silent_exit_code = 3};
+  EXPECT_EQ(action_after(silent, {.summary = "reworded", .silent_exit_code = 3}), Action::give_up);
+  EXPECT_EQ(action_after(silent, {.summary = silent.summary, .silent_exit_code = 4}), Action::restart);
+  EXPECT_EQ(action_after({.cause = Cause::disk_full, .summary = "full"}, {.cause = Cause::disk_full}), Action::give_up);
+  EXPECT_EQ(action_after({.summary = "KeyError: 'a'"}, {.summary = "KeyError: 'b'"}), Action::restart);
+  // As the journal of an earlier release has it.
+  EXPECT_EQ(action_after({.summary = silent.summary}, silent), Action::give_up);
+}
+
 TEST(MemoryPolicy, PicksAnOddBatchThatDividesTheGlobalOne) {
   EXPECT_EQ((SimulatedRun{{batch(15), accumulation(1)}}.fail(device).changes),
             (Changes{{"batch", 5}, {"accumulation", 3}}));

@@ -319,6 +319,15 @@ TEST(Node, OfALauncherIsNamedButItsRankOnlyFromADescendant) {
   EXPECT_EQ(diagnose(evidence).rank, 4);
 }
 
+TEST(Ending, WithNoOutputGivesTheCause) {
+  EXPECT_EQ(diagnose(one_rank({.signal = SIGTERM})).cause, Cause::preempted);
+  EXPECT_EQ(diagnose(one_rank({.signal = SIGPIPE})).cause, Cause::peer_lost);
+  EXPECT_EQ(diagnose(one_rank({.signal = SIGALRM})).cause, Cause::hang);
+  EXPECT_EQ(diagnose(one_rank({.code = 124})).cause, Cause::hang);
+  EXPECT_EQ(diagnose(one_rank({.code = 3})).silent_exit_code, 3);
+  EXPECT_EQ(diagnose(one_rank({.code = 3}, type_error)).silent_exit_code, std::nullopt);
+}
+
 TEST(UnsavedExit, IsDiagnosedOnlyIfTheOutputShowsNoError) {
   auto evidence = one_rank(exit_1, "step 9 loss 1\n");
   EXPECT_EQ(diagnose(evidence).kind, FailureKind::process);
