@@ -65,7 +65,7 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   return value;
 }
 
-std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
+const std::string* closest_match(std::string_view word, const std::vector<std::string>& choices) {
   const std::string plain = plain_name(word.substr(0, 100));
   const auto distance = [&](const std::string& choice) { return edit_distance(plain, plain_name(choice)); };
   auto nearest = std::ranges::min_element(choices, {}, distance);
@@ -76,7 +76,11 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
              (other.find(plain) != std::string::npos || plain.find(other) != std::string::npos);
     });
   }
-  if (nearest != choices.end()) return fmt::format("did you mean '{}'?", *nearest);
+  return nearest == choices.end() ? nullptr : &*nearest;
+}
+
+std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
+  if (const std::string* match = closest_match(word, choices)) return fmt::format("did you mean '{}'?", *match);
   return fmt::format("the choices are {}", fmt::join(choices, ", "));
 }
 

@@ -19,6 +19,9 @@ std::string plain_name(std::string_view name);
 /// The whole text as a decimal integer.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 
+/// The choice that the word is most likely a misspelling of, or null if none is near.
+const std::string* closest_match(std::string_view word, const std::vector<std::string>& choices);
+
 /// "did you mean 'X'?" if a choice is near the word, else a list of the choices.
 std::string suggest(std::string_view word, const std::vector<std::string>& choices);
 

@@ -15,6 +15,14 @@ struct Sign {
   std::string_view option = {};  ///< This option is given.
 };
 
+/// What a restart says of how faithfully the trainer resumes from its own checkpoint.
+struct Fidelity {
+  std::string_view text = {};
+  bool is_promise = false;  ///< A promise holds only while the recipe is kept. Any other text is a warning.
+
+  [[nodiscard]] bool empty() const { return text.empty(); }
+};
+
 struct Preset {
   std::string_view name;
   std::vector<Sign> signs = {};
@@ -30,11 +38,11 @@ struct Preset {
   bool takes_sole_file = false;                ///< A lone JSON or YAML argument holds all the options.
   std::vector<std::string_view> dropped_on_resume = {};  ///< Options that would discard part of a checkpoint.
   std::string_view tracker = {};  ///< A file beside the checkpoints that names the newest complete one.
-  std::string_view fidelity = {};
-  std::string_view fidelity_after_change = {};  ///< Once the batch or the ranks have changed, if that differs.
-  bool fixed_ranks = false;                     ///< Its checkpoints do not load on another number of ranks.
-  bool accompanies = false;                     ///< It applies together with another preset.
-  bool joins_values = false;                    ///< It takes `--x=8`, and not `--x 8`.
+  Fidelity fidelity = {};
+  Fidelity fidelity_after_change = {};  ///< Once the batch or the ranks have changed, if that differs.
+  bool fixed_ranks = false;             ///< Its checkpoints do not load on another number of ranks.
+  bool accompanies = false;             ///< It applies together with another preset.
+  bool joins_values = false;            ///< It takes `--x=8`, and not `--x 8`.
 };
 
 /// A framework with several ways to give options has an entry for each, and the last is its default. A trainer gets the

@@ -3,6 +3,8 @@
 namespace supervise::policies {
 namespace {
 
+constexpr Fidelity same_samples{.text = "same samples", .is_promise = true};
+
 Preset hugging_face() {
   return {
       .name = "hf",
@@ -23,7 +25,7 @@ Preset hugging_face() {
                 "rng_state.pth|rng_state_RANK.pth"},
       .configs = {"--config"},
       .takes_sole_file = true,
-      .fidelity = "same samples",
+      .fidelity = same_samples,
   };
 }
 
@@ -43,7 +45,7 @@ Preset lightning() {
                 "ranks=--trainer.devices", "resume=--ckpt_path"},
       .keywords = {"accumulation=accumulate_grad_batches", "ranks=devices", "resume=ckpt_path"},
       .configs = {"--config", "-c"},
-      .fidelity = "the order of shuffled data is not restored, and data is replayed if it was saved mid-epoch",
+      .fidelity = {"the order of shuffled data is not restored, and data is replayed if it was saved mid-epoch"},
   };
 }
 
@@ -67,8 +69,8 @@ Preset fairseq_hydra() {
       .configs = {"{--config-dir}/{--config-name}.yaml", "{--config-dir}/{--config-name}"},
       .dropped_on_resume = {"checkpoint.reset_optimizer", "checkpoint.reset_lr_scheduler", "checkpoint.reset_meters",
                             "checkpoint.reset_dataloader", "checkpoint.finetune_from_model"},
-      .fidelity = "same samples",
-      .fidelity_after_change = "data replayed",
+      .fidelity = same_samples,
+      .fidelity_after_change = {"data replayed"},
   };
 }
 
@@ -86,8 +88,8 @@ Preset fairseq() {
                 "resume=--restore-file,from={--save-dir|checkpoints}/checkpoint*.pt"},
       .dropped_on_resume = {"--reset-optimizer", "--reset-lr-scheduler", "--reset-meters", "--reset-dataloader",
                             "--finetune-from-model"},
-      .fidelity = "same samples",
-      .fidelity_after_change = "data replayed",
+      .fidelity = same_samples,
+      .fidelity_after_change = {"data replayed"},
   };
 }
 
@@ -120,7 +122,7 @@ Preset nanogpt() {
       .name = "nanogpt",
       .signs = {{.source = "configurator.py&gradient_accumulation_steps"}},
       .knobs = {"resume=--init_from,on=resume"},
-      .fidelity = "nanoGPT saves no generator, so it draws other samples from here",
+      .fidelity = {"nanoGPT saves no generator, so it draws other samples from here"},
       .fixed_ranks = true,
       .joins_values = true,
   };
@@ -134,7 +136,7 @@ Preset megatron() {
                 "resume=--load,on={--save},from={--save}/iter_[0-9]*"},
       .dropped_on_resume = {"--finetune", "--no-load-optim", "--no-load-rng", "--ckpt-step"},
       .tracker = "latest_checkpointed_iteration.txt",
-      .fidelity = "same samples",
+      .fidelity = same_samples,
   };
 }
 
@@ -164,7 +166,7 @@ Preset bpr() {
                 "eval-batch=--eval_batch_size,value=16", "eval-batch=--eval_rank_batch_size,value=2",
                 "local-eval=--eval_rank_local_gpu,switch", "loader-workers=--num_dataloader_workers,value=4",
                 "ranks=--gpus", "resume=--resume_from_checkpoint,from={--output_dir|.}/**/*.ckpt"},
-      .fidelity = "from the end of its epoch",
+      .fidelity = {"from the end of its epoch"},
   };
 }
 

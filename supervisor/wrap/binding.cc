@@ -90,8 +90,8 @@ std::optional<std::string> read_target(const Trainer& trainer, KnobSpec& spec) {
     hint = fmt::format("it may be set in {}; {}", *hidden, hint);
   std::vector<std::string> names;
   for (const auto& option : trainer.line().options()) names.push_back(option.name);
-  const std::string suggestion = policies::suggest(binding.spec.target.name, names);
-  if (suggestion.ends_with('?')) hint = suggestion + " If not, " + hint;
+  if (const std::string* match = policies::closest_match(binding.spec.target.name, names))
+    hint = fmt::format("did you mean '{}'? If not, {}", *match, hint);
   throw Error(binding.knob.name + " has no value to start from", hint);
 }
 

@@ -70,7 +70,7 @@ bool averages_micro_batch_means(const Trainer& trainer) {
 
 void add_caveat(Binding& binding, std::string_view caveat) {
   Knob& knob = binding.knob;
-  if (binding.spec.changes_results == false || knob.caveat.find(caveat) != std::string::npos) return;
+  if (binding.spec.changes_results == false) return;
   knob.changes_results = true;
   knob.caveat.append(knob.caveat.empty() ? "" : "; ").append(caveat);
 }

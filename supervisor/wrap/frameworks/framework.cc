@@ -39,7 +39,7 @@ std::optional<std::int64_t> megatron_global_batch(const Trainer& trainer) {
 }
 
 void warn_of_unsaved_optimizer(Preparation& attempt, std::string_view option) {
-  attempt.fidelity = "with a new optimizer and learning-rate schedule, which can change results";
+  attempt.fidelity = {"with a new optimizer and learning-rate schedule, which can change results"};
   attempt.warnings.push_back(
       fmt::format("with {}, a restart begins the optimizer and the learning-rate schedule anew", option));
 }

@@ -23,7 +23,7 @@ struct Preparation {
   std::string checkpoint_argument;                  ///< What the resume knob will be given.
   std::optional<std::filesystem::path> from_given;  ///< With no checkpoint, the one that the command names.
   bool found_earlier = false;                       ///< There are checkpoints that this run did not write, or rejected.
-  std::string fidelity;
+  policies::Fidelity fidelity;
   Rewrite& rewrite;
   std::vector<std::string>& warnings;
 };

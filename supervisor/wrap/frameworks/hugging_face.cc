@@ -99,11 +99,11 @@ void prepare(Preparation& attempt) {
   if (attempt.batch_changed) attempt.rewrite.drop("--auto_find_batch_size");
   // Trainer's skipping finds its place again only in an order that depends on nothing but the seed and the epoch.
   if (trainer.source_matches("(GRPO|RLOO|PPO|OnlineDPO)Trainer")) {
-    attempt.fidelity = "data may be replayed, since its sampler begins its order anew";
+    attempt.fidelity = {"data may be replayed, since its sampler begins its order anew"};
   } else if (trainer.source_matches("def (_get_train_sampler|get_train_dataloader)")) {
-    attempt.fidelity = "data may be replayed, since the script has its own sampler or loader";
+    attempt.fidelity = {"data may be replayed, since the script has its own sampler or loader"};
   }
-  if (trainer.is_on("--ignore_data_skip")) attempt.fidelity = "data replayed";
+  if (trainer.is_on("--ignore_data_skip")) attempt.fidelity = {"data replayed"};
 
   if (trainer.source_has(".train()") && trainer.source_has("Trainer(") &&
       !trainer.source_has("resume_from_checkpoint") && !trainer.source_has("supervise.huggingface")) {

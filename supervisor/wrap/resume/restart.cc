@@ -49,11 +49,12 @@ bool may_have_saved_unseen(const Inventory& inventory, const LaunchRequest& requ
 }
 
 std::string fidelity_of(const Preparation& attempt) {
+  const std::string known(attempt.fidelity.text);
   if (!attempt.changes_results)
-    return attempt.fidelity.empty() ? "its own checkpoint; how faithfully is up to the trainer" : attempt.fidelity;
-  // A preset's warning still holds then, but not its promise.
+    return known.empty() ? "its own checkpoint; how faithfully is up to the trainer" : known;
+  // Once the recipe may have changed, a preset's warning still holds but its promise does not.
   const std::string text = "with settings that can change results";
-  if (!attempt.fidelity.empty() && !attempt.fidelity.starts_with("same samples")) return text + "; " + attempt.fidelity;
+  if (!known.empty() && !attempt.fidelity.is_promise) return text + "; " + known;
   return attempt.batch_changed ? text + "; data may be replayed" : text;
 }
 
