@@ -10,45 +10,47 @@
 namespace supervise::supervisor {
 namespace {
 
-constexpr std::size_t most_unknown = 4096;
+constexpr std::size_t max_unknown = 4096;
 // So that a rank that floods us cannot keep the loop from its other work. A socket's buffer holds fewer.
-constexpr int most_messages_at_once = 1024;
+constexpr int max_messages_at_once = 1024;
 
 }  // namespace
 
-RankServer::RankServer(EventLoop& events, Handlers handlers)
-    : events_(events),
-      handlers_(std::move(handlers)),
-      accepting_(events.when_readable(listener_.fd(), [this] { accept(); })) {}
+RankServer::RankServer(EventLoop& events, Handlers handlers) : events_(events), handlers_(std::move(handlers)) {}
+
+void RankServer::start() {
+  accepting_ = events_.when_readable(listener_.fd(), [this] { accept(); });
+}
 
 void RankServer::accept() {
   while (auto channel = listener_.accept()) {
-    if (connections_.size() - ranks_.size() >= most_unknown) continue;
-    const auto connection = connections_.emplace(connections_.end(), std::move(*channel));
-    connection->readable = events_.when_readable(connection->channel.fd(), [this, connection] { read(connection); });
+    if (connections_.size() - ranks_.size() >= max_unknown) continue;
+    Connection& connection = connections_.try_emplace(++last_number_, std::move(*channel)).first->second;
+    connection.readable = events_.when_readable(connection.channel.fd(), [this, number = last_number_] { read(number); });
   }
   if (is_short_of_descriptors()) handlers_.on_out_of_descriptors();
 }
 
-void RankServer::read(Position connection) {
+void RankServer::read(std::int64_t number) {
+  Connection* const connection = &connections_.at(number);
   if (connection->channel.closed()) return;
   bool stranger = false;
-  for (int count = 0; count < most_messages_at_once && !stranger; ++count) {
+  for (int count = 0; count < max_messages_at_once && !stranger; ++count) {
     const auto packet = connection->channel.receive();
     if (!packet) break;
     if (is_short_of_descriptors()) return handlers_.on_out_of_descriptors();
     const auto message = decode<FromRank>(packet->text);
     if (!connection->page) {
-      stranger = !message || !greet(*connection, *message, packet->files);
-    } else if (connection->rank && message && !is_launchers_cleanup(*message)) {
-      handlers_.on_message(*connection->rank, *message, packet->files);
+      stranger = !message || !greet(number, *message, packet->files);
+    } else if (connection->welcomed && message && !is_launchers_cleanup(*message)) {
+      handlers_.on_message(connection->claimed_rank, *message, packet->files);
     }
   }
   if (!stranger && !connection->channel.closed()) return;
   // A rank's last heartbeat is evidence, so its entry stays.
   connection->readable.reset();
-  if (connection->rank) return handlers_.on_left(*connection->rank);
-  connections_.erase(connection);
+  if (connection->welcomed) return handlers_.on_left(connection->claimed_rank);
+  connections_.erase(number);
 }
 
 bool RankServer::is_launchers_cleanup(const FromRank& message) const {
@@ -57,7 +59,8 @@ bool RankServer::is_launchers_cleanup(const FromRank& message) const {
   return told != nullptr && told->signal == SIGTERM && std::ranges::any_of(ranks_, has_exited);
 }
 
-bool RankServer::greet(Connection& connection, const FromRank& message, const Files& files) {
+bool RankServer::greet(std::int64_t number, const FromRank& message, const Files& files) {
+  Connection& connection = connections_.at(number);
   const auto* hello = std::get_if<from_rank::Hello>(&message);
   if (hello == nullptr || hello->token != token_ || files.size() != 1) return false;
   try {
@@ -65,26 +68,32 @@ bool RankServer::greet(Connection& connection, const FromRank& message, const Fi
   } catch (const std::system_error&) {
     return false;
   }
-  handlers_.on_hello(
-      *hello, [this, &connection, alive = std::weak_ptr(connection.alive), rank = hello->rank](const ToRank& answer) {
-        if (alive.expired()) return;
-        connection.channel.send(encode(answer));
-        if (!std::holds_alternative<to_rank::Welcome>(answer)) return;
-        connection.rank = rank;
-        ranks_[rank] = &connection;
-      });
+  connection.claimed_rank = hello->rank;
+  handlers_.on_hello({number, *hello});
   return true;
 }
 
-void RankServer::send(int rank, const ToRank& message, const Files& files) const {
-  const auto found = ranks_.find(rank);
-  if (found == ranks_.end() || found->second->channel.send(encode(message), files)) return;
-  // Descriptors that are on their way count against the limit too.
-  if (errno == ETOOMANYREFS) events_.post(handlers_.on_out_of_descriptors);
+void RankServer::answer(std::int64_t connection, const ToRank& message) {
+  const auto found = connections_.find(connection);
+  if (found == connections_.end()) return;
+  Connection& worker = found->second;
+  worker.channel.send(encode(message));
+  worker.welcomed = std::holds_alternative<to_rank::Welcome>(message);
+  if (worker.welcomed) ranks_[worker.claimed_rank] = &worker;
+}
+
+void RankServer::send(std::optional<int> rank, const ToRank& message, const Files& files) const {
+  const std::string text = encode(message);
+  const auto [first, last] = rank ? ranks_.equal_range(*rank) : std::pair(ranks_.begin(), ranks_.end());
+  for (auto entry = first; entry != last; ++entry) {
+    // Descriptors that are on their way count against the limit too.
+    if (!entry->second->channel.send(text, files) && errno == ETOOMANYREFS) events_.post(handlers_.on_out_of_descriptors);
+  }
 }
 
 void RankServer::drain() {
-  for (auto connection = connections_.begin(); connection != connections_.end();) read(connection++);
+  // Reading may erase the connection.
+  for (auto next = connections_.begin(); next != connections_.end();) read((next++)->first);
 }
 
 std::map<int, RankPulse> RankServer::pulses() const {

@@ -12,9 +12,9 @@
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/redactor.h"
 #include "supervisor/launch/network/tcp.h"
-#include "supervisor/launch/follower.h"
-#include "supervisor/launch/owner.h"
-#include "supervisor/coordinator/narration.h"
+#include "supervisor/launch/follower_node.h"
+#include "supervisor/launch/head_node.h"
+#include "supervisor/base/errors.h"
 #include "supervisor/launch/scheduler/kubernetes.h"
 #include "supervisor/launch/scheduler/placement.h"
 #include "supervisor/agent/writer/writer.h"
@@ -23,10 +23,10 @@ namespace supervise {
 namespace supervisor {
 namespace {
 
-constexpr int most_ranks = 1024;
-constexpr int most_nodes = 4096;
+constexpr int max_ranks = 1024;
+constexpr int max_nodes = 4096;
 constexpr int last_port = 65535;
-constexpr std::size_t longest_id = 256;
+constexpr std::size_t max_id = 256;
 
 void require(bool holds, std::string_view flag, std::string_view rule) {
   if (!holds) throw Error(fmt::format("{} must be {}", flag, rule), "see `supervise --help`");
@@ -37,19 +37,19 @@ void validate_cluster(const Cluster& cluster) {
     return std::isalnum(c) != 0 || std::string_view(".-_:%").find(static_cast<char>(c)) != std::string_view::npos;
   };
   const std::string& host = cluster.master_addr;
-  require(!cluster.nodes || (*cluster.nodes >= 1 && *cluster.nodes <= most_nodes), "--nnodes",
-          fmt::format("from 1 to {}", most_nodes));
+  require(!cluster.nodes || (*cluster.nodes >= 1 && *cluster.nodes <= max_nodes), "--nnodes",
+          fmt::format("from 1 to {}", max_nodes));
   require(cluster.node_rank.value_or(0) >= 0, "--node-rank", "0 or more");
   require(std::ranges::all_of(host, in_host_name) && std::ranges::count(host, ':') != 1, "--master-addr",
           fmt::format("one host name or address, with no port, not '{}'", host));
   require(cluster.master_port.value_or(0) >= 0 && cluster.master_port.value_or(0) <= last_port, "--master-port",
           fmt::format("from 1 to {}", last_port));
-  require(cluster.id.size() <= longest_id, "--rdzv-id", fmt::format("at most {} bytes long", longest_id));
+  require(cluster.id.size() <= max_id, "--rdzv-id", fmt::format("at most {} bytes long", max_id));
   require(cluster.join_timeout.count() > 0, "--join-timeout", "more than 0");
   require(cluster.node_timeout.count() > 0, "--node-timeout", "more than 0");
 }
 
-int host(const Job& job, const Options& given) try {
+int launch(const Job& job, const Options& given) try {
   heed_signals_as_init();
   validate(given);
   if (job.command.empty()) throw Error("there is no command to run", "write it after `--`: supervise -- ./train args");
@@ -58,10 +58,15 @@ int host(const Job& job, const Options& given) try {
   const Options options = placed(given, job.command);
   const WrappedCommand wrapped(job.command, options);
   const ProcessSetup process;
-  const Node::Program program{job, options, wrapped, process};
-  if (options.cluster.nodes == 1) return Owner(program).run();
+  const Agent::Program program{job, options, wrapped, process};
+  if (options.cluster.nodes == 1) return HeadNode(program).run();
   auto listener = listen_if_master(options.cluster);
-  return listener ? Owner(program, std::move(listener)).run() : Follower(program).run();
+  if (!listener) {
+    auto end = FollowerNode(program).run();
+    if (const int* code = std::get_if<int>(&end)) return *code;
+    listener = std::get<Descriptor>(std::move(end));
+  }
+  return HeadNode(program, std::move(listener)).run();
 } catch (const std::exception&) {
   return report_current_error();
 }
@@ -99,8 +104,8 @@ std::optional<int> serve_as_writer() {
 void validate(const Options& options) {
   const auto* steps = std::get_if<Steps>(&options.checkpoint_every);
   const auto* time = std::get_if<std::chrono::milliseconds>(&options.checkpoint_every);
-  require(!options.ranks || (*options.ranks >= 1 && *options.ranks <= most_ranks), "-n",
-          fmt::format("from 1 to {}", most_ranks));
+  require(!options.ranks || (*options.ranks >= 1 && *options.ranks <= max_ranks), "-n",
+          fmt::format("from 1 to {}", max_ranks));
   require(options.max_restarts >= 0, "--max-restarts", "0 or more");
   require(!options.memory_limit || *options.memory_limit >= 1 << 20, "--memory-limit",
           "at least 1M; give it a unit, as in 8G");
@@ -117,7 +122,7 @@ void validate(const Options& options) {
 }
 
 int run_command(const std::vector<std::string>& command, const Options& options) {
-  return host({.command = command, .writer_arguments = {"supervise-writer"}}, options);
+  return launch({.command = command, .writer_arguments = {"supervise-writer"}}, options);
 }
 
 int report_current_error() {
@@ -139,7 +144,7 @@ int run(int argc, char** argv, const Options& options, const std::function<int()
   const std::vector<std::string> command(argv, argv + argc);
   std::error_code unresolved;
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", unresolved);
-  return supervisor::host({command, self, command}, options);
+  return supervisor::launch({command, self, command}, options);
 }
 
 int run(int argc, char** argv, const Options& options, const std::function<int(int, char**)>& train) {
@@ -148,7 +153,7 @@ int run(int argc, char** argv, const Options& options, const std::function<int(i
 
 int run(const std::vector<std::string>& command, const Options& options) {
   if (const auto code = supervisor::serve_as_writer()) return *code;
-  return supervisor::host({.command = command, .writer_arguments = supervisor::own_command()}, options);
+  return supervisor::launch({.command = command, .writer_arguments = supervisor::own_command()}, options);
 }
 
 }  // namespace supervise

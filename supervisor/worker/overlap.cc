@@ -100,10 +100,10 @@ class Overlap::PendingSnapshot {
 void Overlap::fill(std::shared_ptr<checkpoint::Slot> slot, checkpoint::Capture capture, const to_rank::Take& order,
                    Duration blocked) {
   const Time start = Clock::now();
-  from_rank::Taken taken{.sequence = order.info.id.sequence, .blocked = blocked, .busy = core_use_.busy()};
+  from_rank::Taken taken{.sequence = order.snapshot.id.sequence, .blocked = blocked, .busy = core_use_.busy()};
   const bool overlap = order.may_overlap && fenced_last_step_ && capture.slot_bytes() >= min_overlapped_bytes;
   auto async = overlap ? checkpoint::AsyncCopy::create(capture, always_copy_inline_) : nullptr;
-  slot->begin_fill(capture, order.info, async.get());
+  slot->begin_fill(capture, order.snapshot, async.get());
   core_use_.restart();
   if (!async || async->empty()) {
     slot->end_fill();

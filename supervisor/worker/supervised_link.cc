@@ -72,7 +72,7 @@ class SupervisedLink final : public Link {
     mailbox_.send(from_rank::Ready{});
     for (;;) {
       const Letter letter = mailbox_.next();
-      if (const auto* order = std::get_if<to_rank::Load>(&letter.message)) load(order->id, letter.files);
+      if (const auto* order = std::get_if<to_rank::Load>(&letter.message)) load(order->snapshot, letter.files);
       if (const auto* begin = std::get_if<to_rank::Begin>(&letter.message)) {
         halt_ = read_halt();
         overlap_.core_use().restart();
@@ -90,12 +90,12 @@ class SupervisedLink final : public Link {
     std::optional<to_rank::Take> order;
     {
       const std::scoped_lock lock(mutex_);
-      if (named_ && trainee_.step() >= named_->info.step) order = withdraw();
+      if (named_ && trainee_.step() >= named_->snapshot.step) order = withdraw();
     }
     if (!order) return;
-    if (order->info.step != trainee_.step() || !sound()) return miss(*order);
+    if (order->snapshot.step != trainee_.step() || !sound()) return miss(*order);
     take(*order);
-    if (order->then_stop) verdict_due_ = order->info.id.sequence;
+    if (order->then_stop) verdict_due_ = order->snapshot.id.sequence;
   }
 
   void fence() override { overlap_.fence(); }
@@ -161,12 +161,12 @@ class SupervisedLink final : public Link {
                                    return true;
                                  },
                                  [&](const to_rank::Take& order) {
-                                   awaited_ = order.wanted || order.then_stop ? order.info.id.sequence : 0;
+                                   awaited_ = order.wanted || order.then_stop ? order.snapshot.id.sequence : 0;
                                    if (!order.wanted) name(order);
                                    return !order.wanted;
                                  },
                                  [&](const to_rank::Cancel& cancel) {
-                                   if (named_ && named_->info.id.sequence == cancel.sequence) withdraw();
+                                   if (named_ && named_->snapshot.id.sequence == cancel.sequence) withdraw();
                                    return cancel.sequence != awaited_;
                                  },
                                  [](const auto&) { return false; }},
@@ -176,8 +176,8 @@ class SupervisedLink final : public Link {
   void name(const to_rank::Take& order) {
     named_ = order;
     // The training thread raises the step and then reads due_. We do the opposite, so one of us sees the other.
-    due_ = order.info.step;
-    if (trainee_.step() >= order.info.step) miss(*withdraw());
+    due_ = order.snapshot.step;
+    if (trainee_.step() >= order.snapshot.step) miss(*withdraw());
     on_named_.notify_one();
   }
 
@@ -197,7 +197,7 @@ class SupervisedLink final : public Link {
   }
 
   void miss(const to_rank::Take& order) {
-    mailbox_.send(from_rank::Taken{.sequence = order.info.id.sequence, .problem = Problem{Trouble::too_late}});
+    mailbox_.send(from_rank::Taken{.sequence = order.snapshot.id.sequence, .problem = Problem{Trouble::too_late}});
   }
 
   void load(checkpoint::SnapshotId id, const Files& slots) {
@@ -243,7 +243,7 @@ class SupervisedLink final : public Link {
       if (std::holds_alternative<to_rank::Skip>(message)) return 0;
       if (const auto* order = std::get_if<to_rank::Take>(&message)) {
         take(*order);
-        return order->info.id.sequence;
+        return order->snapshot.id.sequence;
       }
     }
   }
@@ -253,7 +253,7 @@ class SupervisedLink final : public Link {
     overlap_.settle();
     const Time start = Clock::now();
     checkpoint::Capture share = capture();
-    from_rank::Taken taken{.sequence = order.info.id.sequence};
+    from_rank::Taken taken{.sequence = order.snapshot.id.sequence};
     try {
       if (order.slot) {
         // Allocating a slot is no part of what the next snapshots will cost.
@@ -264,7 +264,7 @@ class SupervisedLink final : public Link {
         order.may_overlap &= !slots_.busy();
         return overlap_.fill(std::move(slot), std::move(share), order, blocked);
       }
-      checkpoint::Store(welcome_.run_dir).write_share(share, order.info, [&](auto, auto) { trainee_.pulse().beat(); });
+      checkpoint::Store(welcome_.run_dir).write_share(share, order.snapshot, [&](auto, auto) { trainee_.pulse().beat(); });
     } catch (const checkpoint::NotFinite&) {
       taken.problem = current_problem();
     } catch (const std::system_error&) {

@@ -1,4 +1,4 @@
-#include "supervisor/coordinator/growth_watch.h"
+#include "supervisor/agent/memory/growth_watch.h"
 
 #include <algorithm>
 #include <utility>

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "supervisor/base/system.h"
-#include "supervisor/agent/probes/pool_sample.h"
+#include "supervisor/protocol/measurements.h"
 
 namespace supervise::supervisor {
 

@@ -1,4 +1,4 @@
-#include "supervisor/agent/probes/memory_guard.h"
+#include "supervisor/agent/memory/memory_guard.h"
 
 #include <fmt/format.h>
 #include <sched.h>
@@ -10,7 +10,6 @@
 #include <csignal>
 
 #include "policies/diagnosis/wording.h"
-#include "supervisor/agent/probes/climb.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -30,18 +29,27 @@ void ask_for_prompt_wakeups() {
   if (::sched_getscheduler(0) == SCHED_OTHER) ::syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+std::string describe_kill(const Room& room) {
+  const char* limit = room.throttles    ? "under the cgroup's memory.high"
+                      : room.of_machine ? "on the machine"
+                                        : "under the cgroup's limit";
+  return fmt::format("supervise ended the pool before the kernel {}: memory was still climbing, with {} left {}",
+                     room.throttles ? "would have stalled it" : "could", policies::size_in_words(room.left), limit);
+}
+
 }  // namespace
 
-MemoryGuard::MemoryGuard(const KernelMemory& kernel, Targets targets, Listener listener, bool may_kill)
+MemoryGuard::MemoryGuard(const KernelMemory& kernel, MemoryPressure::Limits limits, std::vector<pid_t> pids,
+                         Listener listener)
     : kernel_(kernel),
       listener_(std::move(listener)),
-      may_kill_(may_kill),
-      targets_(std::move(targets)),
+      pressure_(limits),
+      pids_(std::move(pids)),
       thread_(start_thread([this] { run(); })) {}
 
-void MemoryGuard::aim_at(Targets targets) {
-  const std::scoped_lock lock(mutex_);
-  std::swap(targets_, targets);
+MemoryGuard::~MemoryGuard() {
+  stand_down();
+  thread_.join();
 }
 
 void MemoryGuard::stand_down() {
@@ -50,53 +58,61 @@ void MemoryGuard::stand_down() {
   woken_.notify_one();
 }
 
-void MemoryGuard::stop() {
-  stand_down();
-  if (thread_.joinable()) thread_.join();
-}
-
-std::optional<std::string> MemoryGuard::verdict() const {
+void MemoryGuard::on_reading(PoolReading& reading, const PoolLoad& load) {
+  reading.sample.headroom = pressure_.headroom(reading, load.standbys);
+  const std::vector<Relief> reliefs = pressure_.on_reading(reading, load, Clock::now());
   const std::scoped_lock lock(mutex_);
-  if (!killed_at_) return std::nullopt;
-  if (killed_at_->throttles) {
-    return fmt::format(
-        "supervise ended the pool before the kernel would have stalled it: memory was still climbing, "
-        "with {} left under the cgroup's memory.high",
-        policies::size_in_words(killed_at_->left));
+  pids_.swap(reading.pids);
+  pool_memory_ = reading.sample.memory;
+  standby_memory_ = load.standbys;
+  if (!on_duty_) return;
+  for (const Relief relief : reliefs) {
+    if (relief == Relief::kill_pool) killed_over_limit_ = reading.largest_rank;
+    carry_out(relief);
   }
-  return fmt::format("supervise ended the pool before the kernel could: memory was still climbing, with {} left {}",
-                     policies::size_in_words(killed_at_->left),
-                     killed_at_->of_machine ? "on the machine" : "under the cgroup's limit");
 }
 
-bool MemoryGuard::kill_if_to_blame(const Room& room) {
+void MemoryGuard::carry_out(Relief relief) {
+  if (relief == Relief::drop_standbys) standby_memory_ = 0;
+  if (relief == Relief::kill_pool) {
+    on_duty_ = false;
+    for (const pid_t pid : pids_) ::kill(pid, SIGKILL);
+  }
+  listener_.on_relief(relief);
+}
+
+bool MemoryGuard::has_killed() const {
   const std::scoped_lock lock(mutex_);
-  // Where others hold most of the memory, the kernel may well choose one of them, and we would live to see it.
-  if (!on_duty_ || (!room.kills_all && targets_.memory < room.limit / 2)) return false;
-  for (const pid_t pid : targets_.pids) ::kill(pid, SIGKILL);
-  killed_at_ = room;
-  return true;
+  return killed_at_ || killed_over_limit_;
+}
+
+void MemoryGuard::explain(policies::Evidence& evidence, const SlotUsage& slots) const {
+  const std::scoped_lock lock(mutex_);
+  if (killed_at_) evidence.finding = {Cause::host_memory, std::nullopt, describe_kill(*killed_at_)};
+  if (killed_over_limit_) evidence.finding = {Cause::host_memory, killed_over_limit_, "the pool went over --memory-limit"};
+  // The kernel counts slots against the pool, but --memory-limit does not.
+  if (!killed_over_limit_) evidence.memory.slots = slots.total();
 }
 
 void MemoryGuard::run() {
   ask_for_prompt_wakeups();
   // Near the limit the kernel evicts code, so what the kill needs is bound now.
   ::kill(::getpid(), 0);
-  Climb climb;
   std::uint64_t left_when_told = 0;
   for (;;) {
-    Duration pause = std::chrono::seconds(1);
-    if (const auto room = kernel_.read().nearest) {
-      if (listener_.on_look) listener_.on_look(*room);
-      climb.add(Clock::now(), room->left);
-      if (may_kill_ && climb.doomed(room->limit) && kill_if_to_blame(*room)) return listener_.on_kill();
+    const auto room = kernel_.read().nearest;
+    std::unique_lock lock(mutex_);
+    if (!on_duty_) return;
+    if (room) {
+      if (const auto relief = pressure_.on_room(*room, pool_memory_, standby_memory_, Clock::now())) {
+        if (relief == Relief::kill_pool) killed_at_ = room;
+        carry_out(*relief);
+      }
       const bool halved = room->left < left_when_told / 2;
       if (halved || room->left > left_when_told) left_when_told = room->left;
       if (halved) listener_.on_shrinking();
-      pause = climb.pause();
     }
-    std::unique_lock lock(mutex_);
-    if (woken_.wait_for(lock, pause, [this] { return !on_duty_; })) return;
+    woken_.wait_for(lock, room ? pressure_.pause() : std::chrono::seconds(1), [this] { return !on_duty_; });
   }
 }
 

@@ -3,61 +3,61 @@
 #include <sys/types.h>
 
 #include <condition_variable>
-#include <cstdint>
 #include <functional>
 #include <mutex>
 #include <optional>
-#include <string>
 #include <thread>
 #include <vector>
 
-#include "supervisor/agent/probes/kernel_memory.h"
+#include "supervisor/agent/memory/pressure.h"
 
 namespace supervise::supervisor {
 
-/// Kills the pool just before the kernel would, which on Kubernetes would take the supervisor too. It has a thread of
-/// its own and reads nothing about any process, since that can block for longer than there is time.
+/// Feeds one attempt's MemoryPressure, and carries out what that decides. It kills the pool itself, and passes the
+/// milder reliefs on.
+///
+/// It must kill just before the kernel would, since on Kubernetes the kernel takes the supervisor too. So it has a
+/// thread of its own, which reads only the kernel's totals: reading about a process can block for longer than there is
+/// time.
 class MemoryGuard {
  public:
-  struct Targets {
-    std::vector<pid_t> pids;   ///< As for kill(2): a negative one is a process group.
-    std::uint64_t memory = 0;  ///< What they hold.
-  };
-
-  /// All are called on the guard's thread.
+  /// Any thread may call these, so they must be quick.
   struct Listener {
-    std::function<void()> on_shrinking;  ///< Half of the room that was left is gone.
-    std::function<void()> on_kill;
-    std::function<void(const Room&)> on_look = {};  ///< Before any kill. It must be quick.
+    std::function<void(Relief)> on_relief;  ///< For kill_pool, it follows the kill.
+    std::function<void()> on_shrinking;     ///< Half of the room that was left is gone, so a sample is due.
   };
 
-  /// Without `may_kill` it only watches, so that slots and standbys are still given up in time.
-  MemoryGuard(const KernelMemory& kernel, Targets targets, Listener listener, bool may_kill = true);
+  /// `pids` are what to kill until the first reading says more.
+  MemoryGuard(const KernelMemory& kernel, MemoryPressure::Limits limits, std::vector<pid_t> pids, Listener listener);
   MemoryGuard(const MemoryGuard&) = delete;
   MemoryGuard& operator=(const MemoryGuard&) = delete;
-  ~MemoryGuard() { stop(); }
+  ~MemoryGuard();
 
-  void aim_at(Targets targets);
-  /// It kills nothing from now on.
+  /// Also fills in the sample's headroom.
+  void on_reading(PoolReading& reading, const PoolLoad& load);
+  /// It does nothing more from now on.
   void stand_down();
-  /// Also waits for its thread.
-  void stop();
-
-  /// If it has killed, the evidence for that.
-  [[nodiscard]] std::optional<std::string> verdict() const;
+  /// If it has killed the pool, adds why. Also adds the slots' size, where they may have been a cause.
+  void explain(policies::Evidence& evidence, const SlotUsage& slots) const;
+  [[nodiscard]] bool has_killed() const;
 
  private:
   void run();
-  bool kill_if_to_blame(const Room& room);
+  /// The mutex must be held.
+  void carry_out(Relief relief);
 
   const KernelMemory& kernel_;
   const Listener listener_;
-  const bool may_kill_;
+  MemoryPressure pressure_;
+
   mutable std::mutex mutex_;
   std::condition_variable woken_;
-  Targets targets_;
   bool on_duty_ = true;
-  std::optional<Room> killed_at_;
+  std::vector<pid_t> pids_;
+  std::uint64_t pool_memory_ = 0;
+  std::uint64_t standby_memory_ = 0;
+  std::optional<Room> killed_at_;         ///< If it has killed for one of the kernel's limits.
+  std::optional<int> killed_over_limit_;  ///< The largest rank, if it has killed for --memory-limit.
   std::thread thread_;
 };
 

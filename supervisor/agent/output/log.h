@@ -4,7 +4,7 @@
 #include <string>
 
 #include "supervisor/base/redactor.h"
-#include "supervisor/coordinator/commands.h"
+#include "supervisor/protocol/tone.h"
 #include "supervisor/agent/output/console.h"
 
 namespace spdlog {

@@ -1,7 +1,6 @@
 #include "supervisor/agent/probes/pool_watch.h"
 
 #include <algorithm>
-#include <csignal>
 
 #include "supervisor/agent/probes/process_memory.h"
 
@@ -16,22 +15,15 @@ constexpr Duration time_to_settle = 10s;
 constexpr Duration shortest_pause = 10ms;
 constexpr std::size_t longest_history = 512;
 
-MemoryGuard::Targets leaders(const std::map<pid_t, int>& ranks) {
-  MemoryGuard::Targets targets;
-  for (const auto& [pid, rank] : ranks) targets.pids.push_back(-pid);
-  return targets;
-}
-
 }  // namespace
 
-PoolWatch::PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, Limits limits, Listener listener)
-    : own_limit_(limits.memory),
-      listener_(std::move(listener)),
+PoolWatch::PoolWatch(const KernelMemory& kernel, PoolScanner scanner, const std::map<pid_t, int>& ranks,
+                     std::optional<std::uint64_t> own_limit, std::function<void(PoolReading)> on_reading)
+    : own_limit_(own_limit),
+      on_reading_(std::move(on_reading)),
+      kernel_(kernel),
       scanner_(std::move(scanner)),
-      descendants_(ranks),
-      guard_(kernel_, leaders(ranks),
-             {.on_shrinking = [this] { sample_now(); }, .on_kill = listener_.on_limit, .on_look = listener_.on_look},
-             limits.guard) {
+      descendants_(ranks) {
   for (const auto& [pid, rank] : ranks) last_seen_[pid] = Time::max();
   for (int rank = 0; std::cmp_less(rank, ranks.size()); ++rank) evidence_.ranks.push_back({.rank = rank});
   thread_ = start_thread([this] { run(); });
@@ -60,7 +52,6 @@ void PoolWatch::on_orphan_reaped(pid_t pid, policies::Ending ending) {
 }
 
 void PoolWatch::stop_noting_deaths() {
-  guard_.stand_down();
   const std::scoped_lock lock(mutex_);
   if (std::exchange(noting_deaths_, false)) descendants_.check(elapsed());
   woken_.notify_one();
@@ -68,7 +59,6 @@ void PoolWatch::stop_noting_deaths() {
 
 void PoolWatch::stop() {
   stop_noting_deaths();
-  guard_.stop();
   if (thread_.joinable()) thread_.join();
 }
 
@@ -82,11 +72,6 @@ policies::Evidence PoolWatch::finish() {
   };
   evidence_.memory.cgroup_oom_kills = now.cgroup - std::min(now.cgroup, before(cgroup_window).cgroup);
   evidence_.memory.system_oom_kills = now.system - std::min(now.system, before(system_window).system);
-  if (const auto verdict = guard_.verdict(); verdict && !evidence_.finding) {
-    evidence_.finding = {Cause::host_memory, std::nullopt, *verdict};
-    // Unlike --memory-limit, the kernel counts them.
-    evidence_.memory.slots = slots_.total;
-  }
   evidence_.descendants = descendants_.deaths();
   return std::move(evidence_);
 }
@@ -103,12 +88,10 @@ void PoolWatch::run() {
     if (oom_counts_.empty() || begun - oom_counts_.back().first > 1s)
       oom_counts_.emplace_back(begun, kernel_.oom_counts());
     if (begun - oom_counts_.front().first > 2 * cgroup_window) oom_counts_.pop_front();
-    const MemoryReading reading = kernel_.read();
-    const PoolSample taken = sample(reading);
-    if (evidence_.finding) return;
-    listener_.on_sample(taken, reading);
+    PoolReading reading = read();
+    const Duration pause = pause_after(reading.sample);
+    on_reading_(std::move(reading));
 
-    const Duration pause = pause_after(taken);
     std::unique_lock lock(mutex_);
     woken_.wait_for(lock, pause, [this] { return sample_wanted_ || !noting_deaths_; });
     if (!noting_deaths_) return;
@@ -126,10 +109,11 @@ Duration PoolWatch::pause_after(const PoolSample& sample) {
   return std::max(pause, shortest_pause);
 }
 
-PoolSample PoolWatch::sample(const MemoryReading& reading) {
+PoolReading PoolWatch::read() {
   const Time now = Clock::now();
   std::erase_if(last_seen_, [&](const auto& seen) { return seen.second < now - 1min; });
-  PoolSample sample;
+  PoolReading reading{.kernel = kernel_.read()};
+  PoolSample& sample = reading.sample;
   std::vector<Member> members;
   std::uint64_t sum = 0;
   for (ProcessInfo& process : scanner_.update()) {
@@ -155,26 +139,18 @@ PoolSample PoolWatch::sample(const MemoryReading& reading) {
 
   const std::uint64_t mapped = without_overlap(members, sum);
   sample.memory = mapped + slots.unmapped;
-  MemoryGuard::Targets targets{.memory = sample.memory};
   for (const Member& member : members) {
     const ProcessInfo& process = member.process;
-    // A session's first group also has those that start before the next sample.
-    if (!process.dead()) targets.pids.push_back(process.session == process.pid ? -process.pid : process.pid);
+    // A session's first group also has those that start before the next reading.
+    if (!process.dead()) reading.pids.push_back(process.session == process.pid ? -process.pid : process.pid);
   }
-  guard_.aim_at(std::move(targets));
-
-  sample.limit = reading.limit;
-  if (reading.headroom) sample.headroom = static_cast<std::int64_t>(*reading.headroom);
-  if (own_limit_) {
-    sample.limit = std::min(*own_limit_, sample.limit.value_or(*own_limit_));
-    const auto left = static_cast<std::int64_t>(*own_limit_ - sample.memory);
-    sample.headroom = std::min(left, sample.headroom.value_or(left));
-  }
+  sample.limit = reading.kernel.limit;
+  if (own_limit_) sample.limit = std::min(*own_limit_, sample.limit.value_or(*own_limit_));
   sample.by_rank.resize(evidence_.ranks.size());
   for (const Member& member : members) sample.by_rank.at(static_cast<std::size_t>(member.rank)) += member.memory;
   if (!members.empty()) remember(sample);
-  if (own_limit_ && mapped > *own_limit_) enforce_limit(members);
-  return sample;
+  if (own_limit_ && mapped > *own_limit_) measure_without_slots(members, reading);
+  return reading;
 }
 
 std::uint64_t PoolWatch::without_overlap(std::vector<Member>& members, std::uint64_t sum) {
@@ -202,7 +178,7 @@ std::uint64_t PoolWatch::without_overlap(std::vector<Member>& members, std::uint
   return std::max(sum - std::min(sum, overlap_), std::ranges::max(members, {}, &Member::memory).memory);
 }
 
-void PoolWatch::enforce_limit(std::vector<Member>& members) {
+void PoolWatch::measure_without_slots(std::vector<Member>& members, PoolReading& reading) const {
   // Processes are read one after another, so a fork or an exit in between can count pages twice: look a second time.
   for (int look = 0; look < 2; ++look) {
     std::uint64_t total = 0;
@@ -214,12 +190,10 @@ void PoolWatch::enforce_limit(std::vector<Member>& members) {
       member.memory -= std::min(member.memory, std::max(slots_before, mapped_slots(pid)));
       total += member.memory;
     }
+    reading.without_slots = total;
     if (total <= *own_limit_) return;
   }
-  const Member& largest = *std::ranges::max_element(members, {}, &Member::memory);
-  evidence_.finding = {Cause::host_memory, largest.rank, "the pool went over --memory-limit"};
-  listener_.on_limit();
-  ::kill(largest.process.pid, SIGKILL);
+  reading.largest_rank = std::ranges::max_element(members, {}, &Member::memory)->rank;
 }
 
 void PoolWatch::remember(const PoolSample& sample) {

@@ -16,15 +16,14 @@
 #include "supervisor/agent/probes/climb.h"
 #include "supervisor/agent/probes/descendants.h"
 #include "supervisor/agent/probes/kernel_memory.h"
-#include "supervisor/agent/probes/memory_guard.h"
-#include "supervisor/agent/probes/pool_sample.h"
+#include "supervisor/agent/probes/pool_reading.h"
 #include "supervisor/agent/probes/process_table.h"
 
 namespace supervise::supervisor {
 
-/// Watches the processes of one attempt from a thread of its own, since reading /proc can block. It keeps the memory
-/// history, and enforces --memory-limit as the kernel would: by killing the largest process. The kernel's own limits
-/// are for its MemoryGuard.
+/// Measures the processes of one attempt from a thread of its own, since reading /proc can block. It hands out each
+/// reading, and keeps the evidence for a diagnosis: the memory history, the kernel's OOM counts, and the deaths of the
+/// ranks' descendants.
 class PoolWatch {
  public:
   /// How far back OOM kills count. A rank may take a while to notice that a loader worker was killed, and the machine's
@@ -32,19 +31,9 @@ class PoolWatch {
   static constexpr Duration cgroup_window = std::chrono::seconds(30);
   static constexpr Duration system_window = std::chrono::seconds(3);
 
-  /// All are called on threads of the watch.
-  struct Listener {
-    std::function<void(const PoolSample&, const MemoryReading& kernel)> on_sample;
-    std::function<void()> on_limit;
-    std::function<void(const Room&)> on_look = {};  ///< The guard's.
-  };
-
-  struct Limits {
-    std::optional<std::uint64_t> memory;  ///< --memory-limit.
-    bool guard = true;                    ///< Whether the guard may kill.
-  };
-
-  PoolWatch(PoolScanner scanner, const std::map<pid_t, int>& ranks, Limits limits, Listener listener);
+  /// `on_reading` is called on the watch's thread. Near `own_limit`, readings come more often and are more exact.
+  PoolWatch(const KernelMemory& kernel, PoolScanner scanner, const std::map<pid_t, int>& ranks,
+            std::optional<std::uint64_t> own_limit, std::function<void(PoolReading)> on_reading);
   PoolWatch(const PoolWatch&) = delete;
   PoolWatch& operator=(const PoolWatch&) = delete;
   ~PoolWatch() { stop(); }
@@ -70,18 +59,18 @@ class PoolWatch {
 
   void stop();
   void run();
-  PoolSample sample(const MemoryReading& reading);
+  PoolReading read();
   [[nodiscard]] Duration pause_after(const PoolSample& sample);
   /// The pool's memory with shared pages counted once, given the sum that counts them in full.
   std::uint64_t without_overlap(std::vector<Member>& members, std::uint64_t sum);
-  void enforce_limit(std::vector<Member>& members);
+  void measure_without_slots(std::vector<Member>& members, PoolReading& reading) const;
   void remember(const PoolSample& sample);
   [[nodiscard]] policies::Elapsed elapsed() const;
 
   const std::optional<std::uint64_t> own_limit_;
-  const Listener listener_;
+  const std::function<void(PoolReading)> on_reading_;
   const Time start_ = Clock::now();
-  const KernelMemory kernel_;
+  const KernelMemory& kernel_;
 
   // The thread's own.
   PoolScanner scanner_;
@@ -105,7 +94,6 @@ class PoolWatch {
   SlotUsage slots_;
   bool sample_wanted_ = false;
   bool noting_deaths_ = true;
-  MemoryGuard guard_;
   std::thread thread_;
 };
 

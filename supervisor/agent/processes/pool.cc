@@ -11,52 +11,66 @@
 
 namespace supervise::supervisor {
 
-pid_t RankStarter::start(int /*rank*/, Spawn how, Relay& relay) {
-  // Python is told not to buffer, and under a shell a terminal would reach tools that then start a pager.
-  const Relay::RankEnds ends = relay.add_rank(is_compiled_trainer(how.arguments.front()));
-  how.streams[1] = ends.out.get();
-  how.streams[2] = (ends.err ? ends.err : ends.out).get();
-  return spawn(how);
-}
-
-Pool::Pool(const PoolPlan& plan, Setup setup, Console& console, const Keeper& keeper, RankStarter& starter)
-    : folder_(setup.folder), seat_(plan.seat), own_ranks_(!plan.ranks), relay_(console, folder_, seat_.first) {
-  const Descriptor nothing(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
-  std::uint64_t first_start = UINT64_MAX;
-  for (int rank = 0; rank < seat_.processes; ++rank) {
+Pool::Pool(Setup setup, Console& console, const OrphanKiller& orphan_killer, RankStarter& starter)
+    : setup_(std::move(setup)),
+      orphan_killer_(orphan_killer),
+      starter_(starter),
+      relay_(console, setup_.folder, setup_.assignment.first_rank),
+      dev_null_(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null")) {
+  for (int rank = 0; rank < setup_.assignment.processes; ++rank) {
     Spawn how{
-        .program = setup.program,
-        .arguments = plan.launch.command,
-        .environment = own_ranks_ ? setup.environment : rank_environment(setup.environment, seat_, rank, folder_),
+        .program = setup_.program,
+        .arguments = setup_.arguments,
+        .environment = setup_.own_ranks ? setup_.environment
+                                        : rank_environment(setup_.environment, setup_.assignment, rank, setup_.folder),
         // A terminal that is not its controlling one can be read from any session, so a debugger works in rank 0.
-        .streams = {rank == 0 ? STDIN_FILENO : nothing.get()},
+        .streams = {rank == 0 ? STDIN_FILENO : dev_null_.get()},
         .is_rank = true,
-        .open_files = plan.open_files ? static_cast<rlim_t>(*plan.open_files) : setup.open_files,
-        .inherited = setup.inherited,
+        .open_files = setup_.open_files,
+        .inherited = setup_.inherited,
     };
-    const pid_t pid = starter.start(rank, std::move(how), relay_);
-    keeper.guard_session(pid);
-    ranks_[pid] = rank;
-    first_start = std::min(first_start, inspect(pid).value_or(ProcessInfo{}).started);
+    if (const auto pid = starter.start_warm(rank, how, relay_)) {
+      add(rank, *pid);
+    } else {
+      unspawned_.push_back({rank, std::move(how), relay_.add_rank(setup_.line_buffered)});
+    }
   }
-  scanner_.emplace(first_start, [&starter](pid_t session) { return starter.sets_aside(session); });
+}
+
+void Pool::spawn_ranks() {
+  for (auto& [rank, how, ends] : std::exchange(unspawned_, {})) {
+    how.streams[1] = ends.out.get();
+    how.streams[2] = (ends.err ? ends.err : ends.out).get();
+    add(rank, spawn(how));
+  }
+}
+
+void Pool::add(int rank, pid_t pid) {
+  orphan_killer_.guard_session(pid);
+  ranks_[pid] = rank;
+  first_started_ = std::min(first_started_, inspect(pid).value_or(ProcessInfo{}).started);
+}
+
+void Pool::begin_watching(MemoryPressure::Limits limits, std::function<void(PoolReading)> on_reading,
+                          std::function<void(Relief)> on_relief) {
+  scanner_.emplace(first_started_, [this](pid_t session) { return starter_.sets_aside(session); });
   relay_.start();
-  watch_.emplace(*scanner_, ranks_, setup.limits, std::move(setup.listener));
+  watch_.emplace(kernel_, *scanner_, ranks_, limits.own, std::move(on_reading));
+  std::vector<pid_t> groups;
+  for (const auto& [pid, rank] : ranks_) groups.push_back(-pid);
+  guard_.emplace(kernel_, limits, std::move(groups),
+                 MemoryGuard::Listener{std::move(on_relief), [this] { watch_->sample_now(); }});
 }
 
-std::optional<Pool::Exit> Pool::on_reaped(pid_t pid, policies::Ending ending) {
-  const auto rank = ranks_.extract(pid);
-  if (!rank) watch_->on_orphan_reaped(pid, ending);
-  return rank && !dying_.contains(pid) ? std::optional(Exit{rank.mapped(), ending}) : std::nullopt;
+void Pool::stop_watching() {
+  guard_->stand_down();
+  watch_->stop_noting_deaths();
 }
 
-std::optional<Pool::Exit> Pool::on_dying(pid_t pid) {
-  const auto process = ranks_.contains(pid) ? inspect(pid) : std::nullopt;
-  // A stopped process shows the signal that stopped it.
-  if (!process || process->state == 'T' || process->state == 't') return std::nullopt;
-  const policies::Ending ending = decode_wait_status(process->wait_status);
-  if (ending.signal == 0 || !dying_.insert(pid).second) return std::nullopt;
-  return Exit{ranks_.at(pid), ending};
+std::optional<int> Pool::on_reaped(pid_t pid, policies::Ending ending) {
+  if (const auto rank = ranks_.extract(pid)) return setup_.assignment.first_rank + rank.mapped();
+  watch_->on_orphan_reaped(pid, ending);
+  return std::nullopt;
 }
 
 void Pool::signal_ranks(int signal) {
@@ -86,9 +100,9 @@ void Pool::signal_all(int signal) {
 }
 
 void Pool::dump_stacks() {
-  watch_->stop_noting_deaths();
+  stop_watching();
   for (const ProcessInfo& process : scanner_->scan()) {
-    if (!own_ranks_ && !ranks_.contains(process.pid)) continue;
+    if (!setup_.own_ranks && !ranks_.contains(process.pid)) continue;
     const rlimit no_core{};
     ::prlimit(process.pid, RLIMIT_CORE, &no_core, nullptr);
     ::kill(process.pid, SIGABRT);
@@ -97,31 +111,38 @@ void Pool::dump_stacks() {
 }
 
 std::optional<ProcessInfo> Pool::kill() {
-  watch_->stop_noting_deaths();
+  stop_watching();
   for (const auto& [pid, rank] : ranks_) ::kill(-pid, SIGKILL);
   const std::vector<ProcessInfo> left = scanner_->scan();
   for (const ProcessInfo& process : left) ::kill(process.pid, SIGKILL);
   return left.empty() ? std::nullopt : std::optional(left.back());
 }
 
-Remains Pool::collect() {
-  Remains remains{.evidence = watch_->finish(), .lasted = Clock::now() - start_};
+AttemptResult Pool::collect(const SlotUsage& slots) {
+  AttemptResult result{.evidence = watch_->finish(), .lasted = Clock::now() - start_};
+  policies::Evidence& evidence = result.evidence;
+  guard_->explain(evidence, slots);
   relay_.finish();
-  for (policies::RankEvidence& rank : remains.evidence.ranks) {
+  // The probes count this node's ranks from 0.
+  const int first = setup_.assignment.first_rank;
+  for (policies::RankEvidence& rank : evidence.ranks) {
     rank.output = name_stack_frames(relay_.tail(rank.rank));
-    rank.error_file = read_tail(error_file(folder_, seat_.first + rank.rank), Relay::tail_size).value_or("");
+    rank.rank += first;
+    rank.error_file = read_tail(error_file(setup_.folder, rank.rank), Relay::tail_size).value_or("");
   }
-  return remains;
+  for (policies::DescendantDeath& death : evidence.descendants) death.rank += first;
+  if (evidence.finding && evidence.finding->rank) *evidence.finding->rank += first;
+  return result;
 }
 
-Remains recover_remains(const std::filesystem::path& run_dir, std::int64_t attempt, int processes) {
+AttemptResult recover_attempt(const std::filesystem::path& run_dir, std::int64_t attempt, int processes) {
   Live live = read_live(run_dir).value_or(Live{});
   if (live.attempt != attempt) live = {};
   const auto elapsed = std::chrono::duration_cast<policies::Elapsed>(live.elapsed);
-  Remains remains{.lasted = live.elapsed};
-  remains.evidence.memory = {.history = {{elapsed, live.memory}}, .limit = live.memory_limit, .slots = live.slots};
+  AttemptResult result{.lasted = live.elapsed};
+  result.evidence.memory = {.history = {{elapsed, live.memory}}, .limit = live.memory_limit, .slots = live.slots};
   for (int rank = 0; rank < processes; ++rank) {
-    remains.evidence.ranks.push_back({
+    result.evidence.ranks.push_back({
         .rank = rank,
         .ending = policies::Ending{.signal = SIGKILL},
         .ended = elapsed,
@@ -129,7 +150,7 @@ Remains recover_remains(const std::filesystem::path& run_dir, std::int64_t attem
         .heartbeat = live.step ? std::optional(policies::Heartbeat{live.phase, *live.step, live.epoch}) : std::nullopt,
     });
   }
-  return remains;
+  return result;
 }
 
 }  // namespace supervise::supervisor

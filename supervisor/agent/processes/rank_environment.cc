@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <deque>
 
+#include "checkpoint/io/descriptor.h"
+
 namespace supervise::supervisor {
 
 int fresh_port() {
@@ -33,33 +35,33 @@ std::filesystem::path error_file(const std::filesystem::path& attempt_folder, in
   return attempt_folder / fmt::format("rank-{}.error.json", rank);
 }
 
-Environment pool_environment(Environment base, const PoolPlan& plan, int max_restarts) {
-  for (const auto& [name, value] : plan.launch.environment) base[name] = value;
+Environment pool_environment(Environment base, const Environment& settings, const order::Start& start, int max_restarts) {
+  for (const auto& [name, value] : settings) base[name] = value;
   // Without the first, a SIGKILL loses Python's last lines; without the second, a crash has no location.
   base.emplace("PYTHONUNBUFFERED", "1");
   base.emplace("PYTHONFAULTHANDLER", "1");
-  if (plan.ranks || plan.fresh_port) base["MASTER_PORT"] = std::to_string(plan.port ? *plan.port : fresh_port());
-  if (!plan.ranks) return base;
+  if (start.master_port) base["MASTER_PORT"] = std::to_string(*start.master_port);
+  if (start.own_ranks) return base;
 
-  const Seat& seat = plan.seat;
-  base["WORLD_SIZE"] = base["ROLE_WORLD_SIZE"] = std::to_string(seat.world);
-  base["LOCAL_WORLD_SIZE"] = std::to_string(seat.processes);
-  base["GROUP_RANK"] = std::to_string(seat.node);
-  base["GROUP_WORLD_SIZE"] = std::to_string(seat.nodes);
+  const NodeAssignment& assignment = start.assignment;
+  base["WORLD_SIZE"] = base["ROLE_WORLD_SIZE"] = std::to_string(assignment.world_size);
+  base["LOCAL_WORLD_SIZE"] = std::to_string(assignment.processes);
+  base["GROUP_RANK"] = std::to_string(assignment.index);
+  base["GROUP_WORLD_SIZE"] = std::to_string(assignment.nodes);
   base["ROLE_NAME"] = "default";
-  base["MASTER_ADDR"] = plan.master_addr;
-  base["TORCHELASTIC_RESTART_COUNT"] = std::to_string(plan.restarts);
+  base["MASTER_ADDR"] = start.master_addr;
+  base["TORCHELASTIC_RESTART_COUNT"] = std::to_string(start.restarts);
   base["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(max_restarts);
-  base["TORCHELASTIC_RUN_ID"] = plan.run_id;
+  base["TORCHELASTIC_RUN_ID"] = start.run_id;
   base["TORCHELASTIC_USE_AGENT_STORE"] = "False";
   base.emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-  if (seat.processes > 1) base.emplace("OMP_NUM_THREADS", "1");
+  if (assignment.processes > 1) base.emplace("OMP_NUM_THREADS", "1");
   return base;
 }
 
-Environment rank_environment(Environment pool, const Seat& seat, int local_rank,
+Environment rank_environment(Environment pool, const NodeAssignment& assignment, int local_rank,
                              const std::filesystem::path& attempt_folder) {
-  const int rank = seat.first + local_rank;
+  const int rank = assignment.first_rank + local_rank;
   pool["RANK"] = pool["ROLE_RANK"] = std::to_string(rank);
   pool["LOCAL_RANK"] = std::to_string(local_rank);
   pool["TORCHELASTIC_ERROR_FILE"] = error_file(attempt_folder, rank);

@@ -24,20 +24,13 @@ constexpr std::size_t max_left_out = 32;
 constexpr int max_unread = 4096;
 constexpr const char* no_memory = "memory was too short for a standby";
 
-std::uint64_t reserve_under(std::uint64_t limit) { return limit / 10; }
-
-/// Standbys may hold half of the memory that is free at the job's peak. Snapshot slots may take the other half.
-std::int64_t memory_budget(std::int64_t headroom, std::uint64_t transient, std::uint64_t limit) {
-  return (headroom - static_cast<std::int64_t>(transient + reserve_under(limit))) / 2;
-}
-
 /// A new successor leads no process group yet, so this checks the process as well.
 bool is_gone(pid_t group) { return ::kill(-group, 0) != 0 && ::kill(group, 0) != 0; }
 
 }  // namespace
 
-Standby::Standby(EventLoop& events, Console& console, const Log& log, std::optional<std::uint64_t> memory_limit)
-    : events_(events), console_(console), log_(log), memory_limit_(memory_limit) {}
+Standby::Standby(EventLoop& events, Console& console, const Log& log)
+    : events_(events), console_(console), log_(log) {}
 
 Standby::~Standby() {
   ranks_.clear();
@@ -73,13 +66,12 @@ void Standby::begin_attempt(PythonCommand command, int processes) {
   not_before_ = Clock::now() + (restarting_ ? delay_after_restart : delay_after_import);
   retry_delay_ = first_retry_delay;
   memory_budget_.reset();
-  held_ = 0;
 }
 
-pid_t Standby::start(int number, Spawn how, Relay& relay) {
-  if (ranks_.empty()) return RankStarter::start(number, std::move(how), relay);
+std::optional<pid_t> Standby::start_warm(int number, Spawn& how, Relay& relay) {
+  if (ranks_.empty()) return std::nullopt;
   Rank& rank = ranks_.at(static_cast<std::size_t>(number));
-  rank.how = command_.plain(std::move(how));
+  rank.how = command_.plain(how);
   HookLink::Handler handler = [this, &rank](const Fields& message) { on_message(rank, message); };
 
   const auto standby = std::move(rank.standby);
@@ -98,10 +90,12 @@ pid_t Standby::start(int number, Spawn how, Relay& relay) {
   if (restarting_) say_once("this restart is cold: " + *refusal);
   rank.link = std::make_unique<HookLink>(events_, std::move(handler));
   rank.hooked = false;
-  const pid_t pid =
-      RankStarter::start(number, hook_->added_to(rank.how, Hook::Role::rank, *rank.link, command_.own_package), relay);
-  rank.link->close_child_end();
-  return pid;
+  how = hook_->added_to(rank.how, Hook::Role::rank, *rank.link, command_.own_package);
+  return std::nullopt;
+}
+
+void Standby::on_ranks_started() {
+  for (const Rank& rank : ranks_) rank.link->close_child_end();
 }
 
 bool Standby::sets_aside(pid_t session) const {
@@ -162,39 +156,27 @@ void Standby::start_standby(Rank& rank) {
       std::move(like),
       StandbyProcess::Setup{events_, console_, *hook_, command_, rank.imports, on_unfit, on_successor});
   sessions_.insert(rank.standby->pid());
-  held_ += 1;  // on_room() must see that a standby exists before the next sample measures it.
   why_absent_.clear();
 }
 
 void Standby::give_up(const std::string& why) {
   for (Rank& rank : ranks_) rank.standby.reset();
-  held_ = 0;
   why_absent_ = why;
   not_before_ = Clock::now() + std::exchange(retry_delay_, std::min(2 * retry_delay_, max_retry_delay));
 }
 
-void Standby::on_sample(PoolSample& sample, const MemoryReading& kernel) {
-  std::int64_t held = 0;
+std::uint64_t Standby::memory() {
+  std::uint64_t held = 0;
   for (Rank& rank : ranks_) {
     const std::uint64_t memory = rank.standby ? rank.standby->memory() : 0;
-    held += static_cast<std::int64_t>(memory);
+    held += memory;
     max_standby_memory_ = std::max(max_standby_memory_, memory);
   }
-  memory_budget_ = INT64_MAX;
-  if (kernel.headroom) {
-    const std::int64_t without_standbys = static_cast<std::int64_t>(*kernel.headroom) + held;
-    const std::int64_t own = memory_limit_ ? static_cast<std::int64_t>(*memory_limit_ - sample.memory) : INT64_MAX;
-    sample.headroom = std::min(without_standbys, own);
-    memory_budget_ = memory_budget(without_standbys, sample.transient, kernel.limit.value_or(0));
-  }
-  held_ = static_cast<std::uint64_t>(held);
-  if (held > 0 && held > *memory_budget_) yield_memory();
+  return held;
 }
 
-void Standby::on_room(const Room& room) {
-  if (held_ == 0 || room.left >= held_ + reserve_under(room.limit)) return;
+void Standby::kill_for_memory() {
   const std::scoped_lock lock(mutex_);
-  held_ = 0;
   killed_for_memory_ = true;
   for (const pid_t group : sessions_) ::kill(-group, SIGKILL);
 }

@@ -18,7 +18,7 @@ namespace supervise::supervisor {
 /// and starts the next attempt's ranks from those. When it is unsure, it starts them cold and says why, once.
 class Standby final : public RankStarter {
  public:
-  Standby(EventLoop& events, Console& console, const Log& log, std::optional<std::uint64_t> memory_limit);
+  Standby(EventLoop& events, Console& console, const Log& log);
   Standby(const Standby&) = delete;
   Standby& operator=(const Standby&) = delete;
   /// Waits until its processes are gone.
@@ -26,16 +26,19 @@ class Standby final : public RankStarter {
 
   /// Must be called before the ranks of each attempt are started.
   void begin_attempt(PythonCommand command, int processes);
-  pid_t start(int rank, Spawn how, Relay& relay) override;
+  std::optional<pid_t> start_warm(int rank, Spawn& how, Relay& relay) override;
+  /// Must be called once all ranks have been started.
+  void on_ranks_started();
   [[nodiscard]] bool sets_aside(pid_t session) const override;
 
   /// Starts standbys and successors that are due. It is called periodically while the ranks run.
   void on_tick();
-  /// Gives the standbys up if memory is short under the kernel's limits; --memory-limit does not count them. It also
-  /// adds their memory to the headroom, since the job can have it.
-  void on_sample(PoolSample& sample, const MemoryReading& kernel);
-  /// Kills the standbys at once if memory is running out faster than it is sampled. Any thread may call it.
-  void on_room(const Room& room);
+  /// Measures the bytes that all standbys hold.
+  [[nodiscard]] std::uint64_t memory();
+  /// New standbys are started only if they would fit in so many bytes.
+  void set_memory_budget(std::int64_t bytes) { memory_budget_ = bytes; }
+  /// Kills the standbys at once. Any thread may call it.
+  void kill_for_memory();
   void on_reaped(pid_t pid, policies::Ending ending);
   /// Subtracts killed standbys from the kernel's OOM counts, so that they are not taken for the ranks' deaths.
   void discount(policies::Evidence& evidence) const;
@@ -60,7 +63,6 @@ class Standby final : public RankStarter {
   EventLoop& events_;
   Console& console_;
   const Log& log_;
-  const std::optional<std::uint64_t> memory_limit_;
   std::optional<Hook> hook_;
   Descriptor dev_null_;
 
@@ -75,8 +77,7 @@ class Standby final : public RankStarter {
   std::optional<std::int64_t> memory_budget_;  ///< The bytes that all standbys may hold, by the last sample.
   std::uint64_t max_standby_memory_ = 0;
   std::deque<Time> external_kills_;  ///< When something else, perhaps the kernel, killed a standby.
-  std::atomic<std::uint64_t> held_ = 0;
-  std::atomic<bool> killed_for_memory_ = false;  ///< on_room() has killed the standbys.
+  std::atomic<bool> killed_for_memory_ = false;  ///< kill_for_memory() has been called.
 
   mutable std::mutex mutex_;
   std::set<pid_t> sessions_;  ///< The standbys' session ids, until their last process is gone.

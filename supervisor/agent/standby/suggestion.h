@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "supervisor/base/async/background.h"
-#include "supervisor/coordinator/hang_watch.h"
+#include "supervisor/protocol/measurements.h"
 #include "supervisor/agent/output/log.h"
 #include "supervisor/agent/standby/python_command.h"
 

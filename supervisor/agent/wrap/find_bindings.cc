@@ -37,8 +37,7 @@ void rehearse_edits(const Trainer& trainer, const Bindings& bindings) {
       apply(binding, binding.knob.value == 1 ? 2 : 1, rewrite);
     }
   }
-  Launch unused;
-  rewrite.finish(unused);
+  apply_settings(trainer, rewrite.settings(), "wrap/rehearsal", true);
 }
 
 class Finder {

@@ -35,15 +35,35 @@ std::string as_hydra_value(const std::string& value) {
   return "'" + quoted + "'";
 }
 
-}  // namespace
+class Editor {
+ public:
+  Editor(const Trainer& trainer, Rewrite copies) : trainer_(trainer), copies_(std::move(copies)), line_(trainer.line()) {}
 
-Rewrite::Rewrite(const Trainer& trainer, const fs::path& folder, bool dry)
-    : trainer_(trainer),
-      mirror_{.root = folder, .run_dir = folder.parent_path().parent_path(), .script = trainer.source()},
-      dry_(dry),
-      line_(trainer.line()) {}
+  void apply(const Setting& setting);
+  Command finish();
 
-void Rewrite::set(const Target& target, const std::optional<std::string>& value) {
+ private:
+  void set(const Target& target, const std::optional<std::string>& value);
+  void set(std::string_view option, const std::optional<std::string>& value);
+  void drop(std::string_view option);
+  void set_environment(const std::string& name, const std::string& value);
+  void redirect(const std::string& file, const std::string& copy);
+
+  const Trainer& trainer_;
+  Rewrite copies_;
+  policies::CommandLine line_;
+  std::map<std::string, std::string> environment_;
+  std::map<std::string, std::map<std::string, std::string>> file_edits_;  ///< By file, as it was typed, then by key.
+};
+
+void Editor::apply(const Setting& setting) {
+  const auto& [action, target, value] = setting;
+  if (action == Setting::Action::set) set(target, value);
+  if (action == Setting::Action::remove) drop(target.name);
+  if (action == Setting::Action::set_if_unset && !trainer_.environment(target.name)) environment_[target.name] = *value;
+}
+
+void Editor::set(const Target& target, const std::optional<std::string>& value) {
   switch (target.kind) {
     case Target::Kind::option:
       return set(target.name, value);
@@ -57,7 +77,7 @@ void Rewrite::set(const Target& target, const std::optional<std::string>& value)
   }
 }
 
-void Rewrite::set(std::string_view option, const std::optional<std::string>& value) {
+void Editor::set(std::string_view option, const std::optional<std::string>& value) {
   if (trainer_.sole_file() && line_.find(option) == nullptr) {
     return set({Target::Kind::file, policies::plain_name(option), *trainer_.sole_file()}, value);
   }
@@ -65,28 +85,20 @@ void Rewrite::set(std::string_view option, const std::optional<std::string>& val
   line_.set(option, for_hydra ? as_hydra_value(*value) : value);
 }
 
-void Rewrite::drop(std::string_view option) {
+void Editor::drop(std::string_view option) {
   if (!trainer_.setting(option)) return;
   if (line_.find(option) != nullptr) return line_.remove(option);
   const auto value = *trainer_.setting(option);
   set(option, policies::parse_integer(value) || !parse_truth(value) ? "null" : "false");
 }
 
-void Rewrite::offer_environment(const std::string& name, const std::string& value) {
-  if (!trainer_.environment(name)) environment_[name] = value;
-}
-
-void Rewrite::set_environment(const std::string& name, const std::string& value) {
+void Editor::set_environment(const std::string& name, const std::string& value) {
   const auto* option = line_.find(name);
   if (option != nullptr && option->of_launcher && option->name == name) return line_.set(name, value);
   environment_[name] = value;
 }
 
-fs::path Rewrite::stand_in(const fs::path& original, const std::string& text) {
-  return dry_ ? stand_in_path(original, mirror_) : write_stand_in(original, text, mirror_);
-}
-
-void Rewrite::redirect(const std::string& file, const std::string& copy) {
+void Editor::redirect(const std::string& file, const std::string& copy) {
   if (line_.replace(file, copy)) return;
   for (const auto& entry : our_environment()) {
     if (value_in(entry) == file) environment_[entry.substr(0, entry.find('='))] = copy;
@@ -98,21 +110,36 @@ void Rewrite::redirect(const std::string& file, const std::string& copy) {
   }
 }
 
-void Rewrite::finish(Launch& launch) {
+Command Editor::finish() {
+  std::vector<std::string> edits;
   const auto copy = [&](const std::string& file) {
     Document document = trainer_.document(file);
     for (const auto& [key, literal] : file_edits_.at(file)) {
       document.set(key, literal);
-      launch.edits.push_back(fmt::format("{} = {} in a copy of {}", key, literal, file));
+      edits.push_back(fmt::format("{} = {} in a copy of {}", key, literal, file));
     }
-    redirect(file, stand_in(trainer_.locate(file), document.text()).string());
+    redirect(file, copies_.stand_in(trainer_.locate(file), document.text()).string());
   };
   for (const auto& edited : file_edits_) {
     if (edited.first != trainer_.sole_file()) copy(edited.first);
   }
   if (trainer_.sole_file() && file_edits_.contains(*trainer_.sole_file())) copy(*trainer_.sole_file());
-  launch.command = line_.edited();
-  launch.environment = environment_;
+  return {line_.edited(), environment_, edits};
+}
+
+}  // namespace
+
+Rewrite::Rewrite(const Trainer& trainer, const fs::path& folder, bool dry)
+    : mirror_{.root = folder, .run_dir = folder.parent_path().parent_path(), .script = trainer.source()}, dry_(dry) {}
+
+fs::path Rewrite::stand_in(const fs::path& original, const std::string& text) const {
+  return dry_ ? stand_in_path(original, mirror_) : write_stand_in(original, text, mirror_);
+}
+
+Command apply_settings(const Trainer& trainer, const std::vector<Setting>& settings, const fs::path& folder, bool dry) {
+  Editor editor(trainer, Rewrite(trainer, folder, dry));
+  for (const Setting& setting : settings) editor.apply(setting);
+  return editor.finish();
 }
 
 std::optional<std::string> spelling_of(const Trainer& trainer, const fs::path& file) {

@@ -10,37 +10,41 @@
 
 namespace supervise::supervisor {
 
-/// The edits that one attempt makes to the trainer's command, environment and config files.
+/// Collects the settings of one attempt while it is planned. They are applied later, by each node to its own command.
 class Rewrite {
  public:
   /// Copies go under `folder`, which is RUN_DIR/wrap/attempt-N. With `dry`, they are named but not written.
   Rewrite(const Trainer& trainer, const std::filesystem::path& folder, bool dry);
 
   /// With no value it turns a switch on.
-  void set(const policies::Target& target, const std::optional<std::string>& value);
-  void set(std::string_view option, const std::optional<std::string>& value);
+  void set(const policies::Target& target, const std::optional<std::string>& value) {
+    settings_.push_back({Setting::Action::set, target, value});
+  }
+  void set(std::string_view option, const std::optional<std::string>& value) {
+    set(policies::Target{.name = std::string(option)}, value);
+  }
   /// Takes an option away, or turns it off where a config file sets it.
-  void drop(std::string_view option);
+  void drop(std::string_view option) { settings_.push_back({Setting::Action::remove, {.name = std::string(option)}}); }
   /// Sets a variable that the user has not set.
-  void offer_environment(const std::string& name, const std::string& value);
-  /// Makes a stand-in for a file, and returns its path.
-  std::filesystem::path stand_in(const std::filesystem::path& original, const std::string& text);
-  [[nodiscard]] bool dry() const { return dry_; }
+  void offer_environment(const std::string& name, const std::string& value) {
+    settings_.push_back({Setting::Action::set_if_unset, {policies::Target::Kind::environment, name}, value});
+  }
 
-  /// Fills in the command, the environment and the edits. Throws Error.
-  void finish(Launch& launch);
+  /// Makes a stand-in for a file, and returns its path.
+  [[nodiscard]] std::filesystem::path stand_in(const std::filesystem::path& original, const std::string& text) const;
+  [[nodiscard]] bool dry() const { return dry_; }
+  [[nodiscard]] const std::vector<Setting>& settings() const { return settings_; }
 
  private:
-  void set_environment(const std::string& name, const std::string& value);
-  void redirect(const std::string& file, const std::string& copy);
-
-  const Trainer& trainer_;
   Mirror mirror_;
   bool dry_;
-  policies::CommandLine line_;
-  std::map<std::string, std::string> environment_;
-  std::map<std::string, std::map<std::string, std::string>> file_edits_;  ///< By file, as it was typed, then by key.
+  std::vector<Setting> settings_;
 };
+
+/// Edits the trainer's command, its environment and copies of its config files. `folder` and `dry` are as for a Rewrite.
+/// Throws Error.
+Command apply_settings(const Trainer& trainer, const std::vector<Setting>& settings, const std::filesystem::path& folder,
+                       bool dry);
 
 /// How the command or the environment spells the path of a file, or nothing if neither names it.
 std::optional<std::string> spelling_of(const Trainer& trainer, const std::filesystem::path& file);

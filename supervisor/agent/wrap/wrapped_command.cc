@@ -65,13 +65,14 @@ std::optional<std::string> doubt_about_resuming(const Trainer& trainer, const st
 
 /// Edited copies of config files go into the run directory. A full disk must not end the run, so on one node they then
 /// go among the temporary files.
-fs::path folder_for_copies(const LaunchRequest& request) {
+fs::path folder_for_copies(const fs::path& run_dir, std::int64_t attempt, const NodeAssignment& node) {
   constexpr std::uintmax_t room_needed = 1 << 20;
   std::error_code error;
-  const bool is_full = fs::space(request.run_dir, error).available < room_needed && !error;
+  const bool is_full = fs::space(run_dir, error).available < room_needed && !error;
   const fs::path temporary = fs::temp_directory_path(error) / ("supervise-" + random_hex(16));
-  return (is_full && !error && request.nodes == 1 ? temporary : request.run_dir) / "wrap" /
-         fmt::format("attempt-{}", request.attempt);
+  // Nodes may have different files under one name.
+  return (is_full && !error && node.nodes == 1 ? temporary : run_dir) / "wrap" /
+         fmt::format("attempt-{}{}", attempt, node.index == 0 ? "" : fmt::format("-node-{}", node.index));
 }
 
 }  // namespace
@@ -112,26 +113,26 @@ struct WrappedCommand::Parts {
     if (attempt.request.ranks && attempt.request.ranks != trainer.supervised_ranks()) attempt.batch_changed = true;
   }
 
-  Launch prepare(const LaunchRequest& request, bool dry) const {
-    Launch launch;
-    launch.warnings = knob_warnings;
-    Rewrite rewrite(trainer, folder_for_copies(request), dry);
+  AttemptPlan plan(const LaunchRequest& request, bool dry) const {
+    AttemptPlan plan;
+    plan.warnings = knob_warnings;
+    Rewrite rewrite(trainer, folder_for_copies(request.run_dir, request.attempt, {.nodes = request.nodes}), dry);
     Preparation attempt{.trainer = trainer,
                         .request = request,
                         .ranks = ranks(request),
                         .rewrite = rewrite,
-                        .warnings = launch.warnings};
+                        .warnings = plan.warnings};
     if (!trainer.line().editable()) {
-      launch.warnings.emplace_back("the shell string is too involved to edit safely, so no option in it is a knob");
+      plan.warnings.emplace_back("the shell string is too involved to edit safely, so no option in it is a knob");
     }
-    if (auto doubt = doubt_about_resuming(trainer, bindings)) launch.warnings.push_back(std::move(*doubt));
+    if (auto doubt = doubt_about_resuming(trainer, bindings)) plan.warnings.push_back(std::move(*doubt));
     apply_knobs(attempt);
     keep_one_wandb_run(trainer, request.run_id, rewrite);
     attempt.changes_results = changes_results(attempt);
 
     if (!dry) put_back(request);
     const Inventory inventory(trainer, resume, request, attempt.ranks);
-    if (request.saves.attempt == 0) start_over(inventory, request, fresh, dry, launch.warnings);
+    if (request.saves.attempt == 0) start_over(inventory, request, fresh, dry, plan.warnings);
     choose_checkpoint(inventory, attempt);
 
     for (const auto* preset : trainer.presets()) {
@@ -142,15 +143,15 @@ struct WrappedCommand::Parts {
       }
       framework(*preset).prepare(attempt);
     }
-    arrange_resume(inventory, attempt, launch);
-    rewrite.finish(launch);
+    arrange_resume(inventory, attempt, plan);
+    plan.settings = rewrite.settings();
 
-    launch.outlook = describe_outlook(trainer, resume);
+    plan.outlook = describe_outlook(trainer, resume);
     const bool has_knob = resume.way() != Resume::Way::unknown;
-    launch.time_to_link = request.linked || imports_supervise(trainer) ? time_to_import : has_knob ? 0s : time_to_link;
+    plan.time_to_link = request.linked || imports_supervise(trainer) ? time_to_import : has_knob ? 0s : time_to_link;
     if (const auto flag = dry && !has_knob ? unused_resume_option(trainer) : std::nullopt)
-      launch.warnings.push_back(fmt::format("a restart will begin from zero, unless you add --knob resume={}", *flag));
-    return launch;
+      plan.warnings.push_back(fmt::format("a restart will begin from zero, unless you add --knob resume={}", *flag));
+    return plan;
   }
 
   [[nodiscard]] std::optional<policies::Finding> hidden_failure(const Inventory& inventory,
@@ -193,9 +194,17 @@ bool WrappedCommand::allows_fewer_ranks() const {
   return can_resume_on_fewer_ranks(parts_->trainer) && (follows || !devices || devices == "auto");
 }
 
-Launch WrappedCommand::prepare(const LaunchRequest& request) const { return parts_->prepare(request, false); }
+AttemptPlan WrappedCommand::plan(const LaunchRequest& request) const { return parts_->plan(request, false); }
 
-Launch WrappedCommand::preview(const LaunchRequest& request) const { return parts_->prepare(request, true); }
+Command WrappedCommand::apply(const std::vector<Setting>& settings, const fs::path& run_dir, std::int64_t attempt,
+                              const NodeAssignment& node) const {
+  return apply_settings(parts_->trainer, settings, folder_for_copies(run_dir, attempt, node), false);
+}
+
+Launch WrappedCommand::preview(const LaunchRequest& request) const {
+  const AttemptPlan plan = parts_->plan(request, true);
+  return {plan, apply_settings(parts_->trainer, plan.settings, folder_for_copies(request.run_dir, request.attempt, {}), true)};
+}
 
 WrappedResult WrappedCommand::end_attempt(const LaunchRequest& request, const policies::Evidence& evidence) const {
   const Inventory inventory(parts_->trainer, parts_->resume, request, parts_->ranks(request));

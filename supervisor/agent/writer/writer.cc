@@ -30,14 +30,11 @@ class Writer {
   from_writer::Done run(const WriterJob& job, const Files& slots) {
     from_writer::Done done;
     try {
-      std::visit(Overloaded{[&](const job::Commit& commit) { 
-// A Commit that carries slots stands for both steps.
-if (!slots.empty()) write_data(commit.info, slots);
-done = this->commit(commit); },
-                            [&](const job::WriteShares& write) { write_data(write.info, slots); },
+      std::visit(Overloaded{[&](const job::Commit& commit) { done = this->commit(commit); },
+                            [&](const job::WriteShares& write) { write_data(write.snapshot, slots); },
                             [&](const job::List&) { done.listed = list(); },
-                            [&](const job::Discard&) { store_.discard_unfinished(); },
-                            [&](const job::AbandonAfter& abandon) { store_.abandon_after(abandon.id); }},
+                            [&](const job::Discard& discard) { store_.discard_unfinished(discard.snapshot); },
+                            [&](const job::AbandonAfter& abandon) { store_.abandon_after(abandon.snapshot); }},
                  job);
     } catch (const std::exception&) {
       done.problem = current_problem();
@@ -58,7 +55,7 @@ done = this->commit(commit); },
 
   /// Step 2 of a commit, followed by retention.
   from_writer::Done commit(const job::Commit& job) {
-    const checkpoint::Checkpoint saved = publish(job.info, Clock::now() + job.patience);
+    const checkpoint::Checkpoint saved = publish(job.snapshot, Clock::now() + job.patience);
     try {
       store_.prune({job.keep_last,
                     job.keep_every,

@@ -17,23 +17,23 @@ constexpr Duration longest_tail_period = 30s;
 }  // namespace
 
 struct Observers::Parts {
-  Parts(const Node::Program& program, std::filesystem::path directory, Node& own_node, Descriptor runner)
-      : run_dir(std::move(directory)), node(own_node), redactor(program.job.command) {
+  Parts(const Agent::Program& program, std::filesystem::path directory, Agent& own_agent, Descriptor runner)
+      : run_dir(std::move(directory)), agent(own_agent), redactor(program.job.command) {
     const Options& options = program.options;
     if (runner) {
-      command.emplace(std::move(runner), node.events(),
-                      [this](const std::string& text) { node.say(Tone::warning, "--on-event: " + text); });
+      command.emplace(std::move(runner), agent.events(),
+                      [this](const std::string& text) { agent.say(Tone::warning, "--on-event: " + text); });
     }
     if (!options.prometheus.empty()) textfile.emplace(options.prometheus);
   }
 
   /// The work follows the journal's, so a command finds its event there.
   void in_background(std::function<void()> work) {
-    node.background().run([this, work = std::move(work)] {
+    agent.background().run([this, work = std::move(work)] {
       try {
         work();
       } catch (const std::exception& error) {
-        node.say(Tone::warning, std::string("the run's record is incomplete: ") + error.what());
+        agent.say(Tone::warning, std::string("the run's record is incomplete: ") + error.what());
       }
     });
   }
@@ -85,11 +85,11 @@ struct Observers::Parts {
   }
 
   void warn_of_textfile() {
-    if (const auto problem = textfile->take_problem()) node.say(Tone::warning, "--prometheus: " + *problem);
+    if (const auto problem = textfile->take_problem()) agent.say(Tone::warning, "--prometheus: " + *problem);
   }
 
   const std::filesystem::path run_dir;
-  Node& node;
+  Agent& agent;
   const Redactor redactor;
   std::optional<EventCommand> command;
   std::optional<Textfile> textfile;
@@ -101,8 +101,8 @@ struct Observers::Parts {
   std::string summary;  ///< The background's own, until the event loop has ended.
 };
 
-Observers::Observers(const Node::Program& program, const std::filesystem::path& run_dir, Node& node, Descriptor runner)
-    : parts_(std::make_unique<Parts>(program, run_dir, node, std::move(runner))) {}
+Observers::Observers(const Agent::Program& program, const std::filesystem::path& run_dir, Agent& agent, Descriptor runner)
+    : parts_(std::make_unique<Parts>(program, run_dir, agent, std::move(runner))) {}
 
 Observers::~Observers() = default;
 
@@ -117,7 +117,7 @@ void Observers::on_live(const Live& live, const History& history) {
   parts.live = live;
   if (Clock::now() - parts.textfile_updated >= textfile_period) parts.update_textfile(history);
   // While the disk is stuck, work must not pile up for it.
-  if (parts.node.background().busy_for() >= 1s) return;
+  if (parts.agent.background().busy_for() >= 1s) return;
   parts.in_background([samples = parts.samples, live] { samples->add(live); });
   if (live.elapsed < parts.next_tail) return;
   // For a report on a running attempt, or on one that died together with its supervisor.
@@ -127,7 +127,7 @@ void Observers::on_live(const Live& live, const History& history) {
 
 void Observers::finish() {
   Parts& parts = *parts_;
-  if (!parts.summary.empty()) parts.node.say(Tone::note, parts.summary);
+  if (!parts.summary.empty()) parts.agent.say(Tone::note, parts.summary);
   if (parts.textfile) {
     parts.textfile->flush();
     parts.warn_of_textfile();

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "supervisor/agent/node.h"
+#include "supervisor/agent/agent.h"
 
 namespace supervise::supervisor {
 
@@ -12,7 +12,7 @@ namespace supervise::supervisor {
 class Observers {
  public:
   /// `runner` is from event_runner::start().
-  Observers(const Node::Program& program, const std::filesystem::path& run_dir, Node& node, Descriptor runner);
+  Observers(const Agent::Program& program, const std::filesystem::path& run_dir, Agent& agent, Descriptor runner);
   /// The node's background must have finished.
   ~Observers();
 

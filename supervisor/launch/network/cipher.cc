@@ -13,8 +13,8 @@ namespace {
 constexpr std::string_view magic = "supervise-node\r\n";
 constexpr std::size_t nonce_size = 32;
 constexpr std::size_t header_size = 4;
-constexpr std::uint32_t longest_first_frame = std::uint32_t{4} << 10;
-constexpr std::uint32_t longest_frame = std::uint32_t{256} << 20;
+constexpr std::uint32_t max_first_frame = std::uint32_t{4} << 10;
+constexpr std::uint32_t max_frame = std::uint32_t{256} << 20;
 /// In place of a length, it tells a caller why it is being dropped.
 constexpr std::uint32_t wrong_secret_mark = UINT32_MAX;
 
@@ -67,7 +67,7 @@ std::optional<std::string> Cipher::read() {
   const std::string_view rest = std::string_view(input_).substr(consumed_);
   const std::uint64_t size =
       rest.size() >= header_size ? from_little_endian(rest.substr(0, header_size)) : crypto_secretbox_MACBYTES;
-  if (size < crypto_secretbox_MACBYTES || size > (trusted() ? longest_frame : longest_first_frame)) {
+  if (size < crypto_secretbox_MACBYTES || size > (trusted() ? max_frame : max_first_frame)) {
     fault_ = size == wrong_secret_mark && !trusted() ? Fault::wrong_secret : Fault::garbage;
     return std::nullopt;
   }

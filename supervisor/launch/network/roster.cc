@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t most_strangers = 256;  // Beyond the nodes themselves.
+constexpr std::size_t max_strangers = 256;  // Beyond the nodes themselves.
 constexpr Duration slow_gathering = 10s;
 constexpr Duration time_to_leave = 3s;
 
@@ -41,7 +41,7 @@ Roster::Roster(EventLoop& events, Descriptor listener, const Options& options, s
 void Roster::accept() {
   Descriptor socket = accept_node(listener_);
   if (!socket) return;
-  if (strangers_.size() >= most_strangers + static_cast<std::size_t>(nodes_)) strangers_.pop_front();
+  if (strangers_.size() >= max_strangers + static_cast<std::size_t>(nodes_)) strangers_.pop_front();
   const auto peer = strangers_.emplace(strangers_.end());
   peer->link.emplace(events_, std::move(socket), Cipher(Cipher::Side::listener, secret_), options_.cluster.node_timeout,
                      NodeLink::Handlers{[this, peer](const std::string& text) { on_message(peer, text); },
@@ -49,35 +49,36 @@ void Roster::accept() {
 }
 
 void Roster::on_message(Position peer, const std::string& text) {
-  auto report = decode_report(text);
-  if (!report) return;
+  auto message = decode<ToHead>(text);
+  if (!message) return;
   if (peer->joined) {
-    if (!by_node_.empty()) handlers_.on_report(*peer->joined->node, std::move(*report));
+    auto* delivery = std::get_if<to_head::Deliver>(&*message);
+    if (delivery != nullptr && !by_node_.empty()) handlers_.on_report(*peer->joined->node, std::move(delivery->report));
     return;
   }
-  const auto* join = std::get_if<report::Join>(&*report);
+  const auto* join = std::get_if<to_head::Join>(&*message);
   if (join == nullptr) return;
-  if (const auto refusal = objection(*join)) return peer->link->send(encode(Order(*refusal)));
+  if (const auto refusal = objection(*join)) return peer->link->send(encode(ToFollower(*refusal)));
   peer->joined = *join;
-  peer->link->send(encode(Order(order::Admitted{})));
+  peer->link->send(encode(ToFollower(to_follower::Admitted{})));
   members_.splice(members_.end(), strangers_, peer);
   if (std::ssize(members_) + 1 == nodes_) complete();
 }
 
-std::optional<order::Refused> Roster::objection(const report::Join& join) const {
-  if (join.version != cluster_version) return order::Refused{"it runs another release of supervise"};
+std::optional<to_follower::Refused> Roster::objection(const to_head::Join& join) const {
+  if (join.version != cluster_version) return to_follower::Refused{"it runs another release of supervise"};
   if (join.id != options_.cluster.id) {
-    return order::Refused{fmt::format("its --rdzv-id is '{}', not '{}'", options_.cluster.id, join.id), true};
+    return to_follower::Refused{fmt::format("its --rdzv-id is '{}', not '{}'", options_.cluster.id, join.id), true};
   }
-  if (join.nodes != nodes_) return order::Refused{fmt::format("its --nnodes is {}, not {}", nodes_, join.nodes)};
-  if (join.ranks.has_value() != options_.ranks.has_value()) return order::Refused{"only one of the two has -n"};
+  if (join.nodes != nodes_) return to_follower::Refused{fmt::format("its --nnodes is {}, not {}", nodes_, join.nodes)};
+  if (join.ranks.has_value() != options_.ranks.has_value()) return to_follower::Refused{"only one of the two has -n"};
   if (join.ranks.value_or(1) < 1 || join.node.value_or(1) < 1 || join.node.value_or(1) >= nodes_) {
-    return order::Refused{"this node's number or its -n is out of range"};
+    return to_follower::Refused{"this node's number or its -n is out of range"};
   }
-  if (!gathering_) return order::Refused{"its run has all its nodes already", true};
+  if (!gathering_) return to_follower::Refused{"its run has all its nodes already", true};
   for (const Peer& member : members_) {
     if (!join.node || member.joined->node != join.node) continue;
-    return order::Refused{fmt::format("{} has joined as node {} already", member.joined->host, *join.node), true};
+    return to_follower::Refused{fmt::format("{} has joined as node {} already", member.joined->host, *join.node), true};
   }
   return std::nullopt;
 }
@@ -90,16 +91,17 @@ void Roster::complete() {
   members_.sort([](const Peer& a, const Peer& b) {
     return std::pair(!a.joined->node, a.joined->host) < std::pair(!b.joined->node, b.joined->host);
   });
-  std::vector<NodeMap::Member> map(by_node_.size(), {options_.ranks.value_or(1), host_name()});
+  std::vector<Member> map(by_node_.size(), {head_node, host_name(), options_.ranks.value_or(1)});
   std::size_t vacant = 1;
   for (Peer& member : members_) {
     std::optional<int>& node = member.joined->node;
     while (!node && by_node_.at(vacant) != nullptr) ++vacant;
     if (!node) node = static_cast<int>(vacant);
     by_node_.at(static_cast<std::size_t>(*node)) = &*member.link;
-    map.at(static_cast<std::size_t>(*node)) = {member.joined->ranks.value_or(1), member.joined->host};
+    map.at(static_cast<std::size_t>(*node)) = {*node, member.joined->host, member.joined->ranks.value_or(1)};
+    member.link->send(encode(ToFollower(to_follower::Begin{host_name()})));
   }
-  handlers_.on_gathered(NodeMap(std::move(map)));
+  handlers_.on_gathered(Membership(std::move(map)));
 }
 
 void Roster::on_end(Position peer, NodeLink::End why) {
@@ -107,7 +109,7 @@ void Roster::on_end(Position peer, NodeLink::End why) {
   (joined ? members_ : strangers_).erase(peer);
   if (!joined || by_node_.empty()) return;
   by_node_.at(static_cast<std::size_t>(*joined->node)) = nullptr;
-  handlers_.on_lost({*joined->node, describe(why, options_.cluster.node_timeout), why == NodeLink::End::closed});
+  handlers_.on_report(*joined->node, report::Lost{describe(why, options_.cluster.node_timeout), why == NodeLink::End::closed});
 }
 
 std::string Roster::missing() const {
@@ -142,7 +144,7 @@ void Roster::check_deadline() {
 }
 
 void Roster::send(int node, const Order& order) {
-  if (NodeLink* link = by_node_.at(static_cast<std::size_t>(node))) link->send(encode(order));
+  if (NodeLink* link = by_node_.at(static_cast<std::size_t>(node))) link->send(encode(ToFollower(to_follower::Deliver{order})));
 }
 
 void Roster::stop_listening() {
@@ -150,9 +152,9 @@ void Roster::stop_listening() {
   listener_.reset();
 }
 
-void Roster::dismiss(const order::Leave& leave) {
+void Roster::dismiss(const to_follower::Leave& leave) {
   stop_listening();
-  for (Peer& member : members_) member.link->send(encode(Order(leave)));
+  for (Peer& member : members_) member.link->send(encode(ToFollower(leave)));
   const Time deadline = Clock::now() + time_to_leave;
   for (Peer& member : members_) member.link->linger(deadline);
 }

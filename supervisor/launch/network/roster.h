@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/launch/network/messages.h"
+#include "supervisor/protocol/cluster_messages.h"
 #include "supervisor/launch/network/node_link.h"
 
 namespace supervise::supervisor {
 
-/// Node 0's connections to the other nodes. It gathers them once: a node that is lost later is not replaced. It goes on
+/// The head node's connections to the other nodes. It gathers them once: a node that is lost later is not replaced. It goes on
 /// listening, so that a node that comes for the next run is told to wait rather than taking the port.
 /// Without -n it does not, since a launcher is likely to want the same port: the default is torchrun's.
 class Roster {
@@ -19,10 +19,8 @@ class Roster {
   struct Handlers {
     std::function<void(const std::string&)> on_slow;  ///< Once, with who is awaited.
     std::function<void(const Error&)> on_timeout;
-    std::function<void(const NodeMap&)> on_gathered;
-    // These two only after that.
-    std::function<void(int node, Report)> on_report;
-    std::function<void(const NodeLoss&)> on_lost;
+    std::function<void(const Membership&)> on_gathered;
+    std::function<void(int node, Report)> on_report;  ///< Only after that. A broken connection is reported as Lost.
   };
 
   Roster(EventLoop& events, Descriptor listener, const Options& options, std::string secret, Handlers handlers);
@@ -30,19 +28,19 @@ class Roster {
   /// Does nothing for a node that is lost.
   void send(int node, const Order& order);
   /// Once the event loop has ended. It blocks for a few seconds at most.
-  void dismiss(const order::Leave& leave);
+  void dismiss(const to_follower::Leave& leave);
 
  private:
   struct Peer {
     std::optional<NodeLink> link;
-    std::optional<report::Join> joined;
+    std::optional<to_head::Join> joined;
   };
   using Position = std::list<Peer>::iterator;
 
   void accept();
   void on_message(Position peer, const std::string& text);
   void on_end(Position peer, NodeLink::End why);
-  [[nodiscard]] std::optional<order::Refused> objection(const report::Join& join) const;
+  [[nodiscard]] std::optional<to_follower::Refused> objection(const to_head::Join& join) const;
   void complete();
   void stop_listening();
   void check_deadline();

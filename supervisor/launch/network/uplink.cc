@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration first_pause = 10ms;
-constexpr Duration longest_pause = 500ms;
+constexpr Duration max_pause = 500ms;
 constexpr Duration slow_joining = 10s;
 // The port may still be held by the node 0 of another job, which is leaving.
 constexpr Duration patience_with_secret = 3s;
@@ -24,21 +24,27 @@ constexpr const char* sharing_hint =
 
 }  // namespace
 
-Uplink::Uplink(Node& node, const Options& options, std::filesystem::path run_dir, Handlers handlers)
-    : node_(node),
+Uplink::Uplink(Agent& agent, const Options& options, std::filesystem::path run_dir, Handlers handlers)
+    : agent_(agent),
       options_(options),
       run_dir_(std::move(run_dir)),
       handlers_(std::move(handlers)),
       deadline_(Clock::now() + options.cluster.join_timeout),
       complain_at_(Clock::now() + slow_joining),
-      pause_(first_pause) {
+      pause_(first_pause),
+      may_lead_(!options.cluster.node_rank) {
   call();
 }
 
 void Uplink::call() {
   retry_.reset();
-  node_.off_loop([this]() -> EventLoop::Handler {
+  agent_.off_loop([this, may_lead = may_lead_]() -> EventLoop::Handler {
     std::shared_ptr<Descriptor> socket;
+    // When this node started, the port may still have been held by the head node of the last run.
+    if (auto listener = may_lead ? listen_if_master(options_.cluster) : std::nullopt) {
+      socket = std::make_shared<Descriptor>(std::move(*listener));
+      return [this, socket] { handlers_.on_vacant(std::move(*socket)); };
+    }
     try {
       socket = std::make_shared<Descriptor>(connect_to_master(options_.cluster));
       const std::string secret = read_secret(run_dir_);
@@ -55,17 +61,17 @@ void Uplink::call() {
 void Uplink::on_connected(Descriptor socket, const std::string& secret) {
   obstacle_within_reach_.reset();
   const Cluster& cluster = options_.cluster;
-  link_.emplace(node_.events(), std::move(socket), Cipher(Cipher::Side::caller, secret), cluster.node_timeout,
+  link_.emplace(agent_.events(), std::move(socket), Cipher(Cipher::Side::caller, secret), cluster.node_timeout,
                 NodeLink::Handlers{[this](const std::string& text) { on_message(text); },
                                    [this](NodeLink::End why) { on_end(why); }});
-  link_->send(encode(Report(
-      report::Join{cluster_version, cluster.id, *cluster.nodes, cluster.node_rank, options_.ranks, host_name()})));
+  link_->send(encode(ToHead(
+      to_head::Join{cluster_version, cluster.id, *cluster.nodes, cluster.node_rank, options_.ranks, host_name()})));
 }
 
 void Uplink::on_message(const std::string& text) {
-  const auto order = decode_order(text);
-  if (!order) return;
-  if (const auto* refused = std::get_if<order::Refused>(&*order)) {
+  const auto message = decode<ToFollower>(text);
+  if (!message) return;
+  if (const auto* refused = std::get_if<to_follower::Refused>(&*message)) {
     if (refused->for_now) return try_again(obstacle_within_reach_.emplace(refused->reason));
     return fail(
         Error(fmt::format("node 0 at {} refuses this node: {}", master_endpoint(options_.cluster), refused->reason),
@@ -73,8 +79,9 @@ void Uplink::on_message(const std::string& text) {
         exit_code::own_error);
   }
   admitted_ = true;
-  if (const auto* begin = std::get_if<order::Begin>(&*order)) master_host_ = begin->host;
-  handlers_.on_order(*order);
+  may_lead_ = false;
+  if (const auto* begin = std::get_if<to_follower::Begin>(&*message)) master_host_ = begin->host;
+  handlers_.on_message(*message);
 }
 
 void Uplink::on_end(NodeLink::End why) {
@@ -83,7 +90,7 @@ void Uplink::on_end(NodeLink::End why) {
     link_.reset();
     return handlers_.on_lost(fmt::format("node 0 ({}) was lost: it {}", *master_host_, how));
   }
-  // The wait was node 0's to time. The next node 0 deserves as long as the first had.
+  // The connection dropped after we were admitted: restart the join timeout.
   if (std::exchange(admitted_, false)) deadline_ = Clock::now() + options_.cluster.join_timeout;
   if (why == NodeLink::End::wrong_secret) {
     first_wrong_secret_ = first_wrong_secret_.value_or(Clock::now());
@@ -108,10 +115,10 @@ void Uplink::try_again(const std::string& obstacle) {
   }
   if (Clock::now() > complain_at_) {
     complain_at_ = Time::max();
-    node_.say(Tone::note, fmt::format("waiting to join node 0 at {}: {}", master, obstacle));
+    agent_.say(Tone::note, fmt::format("waiting to join node 0 at {}: {}", master, obstacle));
   }
-  retry_ = node_.events().every(pause_, [this] { call(); });
-  pause_ = std::min(2 * pause_, longest_pause);
+  retry_ = agent_.events().every(pause_, [this] { call(); });
+  pause_ = std::min(2 * pause_, max_pause);
 }
 
 void Uplink::fail(const Error& error, int exit_code) {
@@ -120,7 +127,7 @@ void Uplink::fail(const Error& error, int exit_code) {
 }
 
 void Uplink::send(const Report& report) {
-  if (in_run()) link_->send(encode(report));
+  if (in_run()) link_->send(encode(ToHead(to_head::Deliver{report})));
 }
 
 }  // namespace supervise::supervisor

@@ -5,23 +5,24 @@
 #include <optional>
 #include <string>
 
-#include "supervisor/launch/network/messages.h"
+#include "supervisor/protocol/cluster_messages.h"
 #include "supervisor/launch/network/node_link.h"
-#include "supervisor/agent/node.h"
+#include "supervisor/agent/agent.h"
 
 namespace supervise::supervisor {
 
-/// Another node's connection to node 0. Until the run begins, it tries again and again, since the nodes start in any
+/// A follower's connection to the head node. Until the run begins, it tries again and again, since the nodes start in any
 /// order. After that, a broken connection is the end.
 class Uplink {
  public:
   struct Handlers {
-    std::function<void(const Order&)> on_order;
+    std::function<void(const ToFollower&)> on_message;
     std::function<void(const Error&, int exit_code)> on_failed;  ///< To join. Nothing is called after it.
     std::function<void(const std::string& what)> on_lost;        ///< Node 0, once the run has begun. Likewise.
+    std::function<void(Descriptor listener)> on_vacant;  ///< This node has taken the head node's port. Likewise.
   };
 
-  Uplink(Node& node, const Options& options, std::filesystem::path run_dir, Handlers handlers);
+  Uplink(Agent& agent, const Options& options, std::filesystem::path run_dir, Handlers handlers);
 
   /// Does nothing unless the run has begun, and node 0 is in touch.
   void send(const Report& report);
@@ -37,7 +38,7 @@ class Uplink {
   void try_again(const std::string& obstacle);
   void fail(const Error& error, int exit_code);
 
-  Node& node_;
+  Agent& agent_;
   const Options& options_;
   const std::filesystem::path run_dir_;
   const Handlers handlers_;
@@ -48,6 +49,7 @@ class Uplink {
   /// What kept this node out while node 0 answered. It says more than the refused connections after node 0 has left.
   std::optional<std::string> obstacle_within_reach_;
   bool admitted_ = false;
+  bool may_lead_;  ///< No node number was given, and no head node has ever admitted this one.
   std::optional<std::string> master_host_;  ///< Once the run has begun.
   std::optional<NodeLink> link_;
   EventLoop::Subscription retry_;

@@ -19,7 +19,7 @@ constexpr int least_stalls = 3;
 
 class Requeue {
  public:
-  Requeue(const SlurmJob& job, const Node& node) : job_(job), name_(job.name), node_(node) {}
+  Requeue(const SlurmJob& job, const Agent& agent) : job_(job), name_(job.name), agent_(agent) {}
 
   /// Returns whether the job will run again.
   bool run(const std::optional<std::string>& objection) {
@@ -53,9 +53,9 @@ class Requeue {
     // While its processes are being ended, a job shows as COMPLETING whatever the cause.
     const bool timed_out = state == "TIMEOUT" || (state == "COMPLETING" && shown.field("Reason") == "TimeLimit");
     if (!state.empty() && state != "RUNNING" && state != "SUSPENDED" && !timed_out) {
-      node_.say(Tone::note, fmt::format("job {} was cancelled, so it is not requeued", name_));
+      agent_.say(Tone::note, fmt::format("job {} was cancelled, so it is not requeued", name_));
     } else if (shown.field("BatchFlag") == "0") {
-      node_.say(Tone::note, fmt::format("job {} is interactive, so it is not requeued", name_));
+      agent_.say(Tone::note, fmt::format("job {} is interactive, so it is not requeued", name_));
     } else if (shown.field("Requeue") == "0") {
       decline("Slurm does not allow it\n  hint: submit it with `sbatch --requeue`");
     } else if (objection) {
@@ -75,7 +75,7 @@ class Requeue {
   }
 
   bool ask(bool timed_out) {
-    if (problem_.empty()) node_.say(Tone::note, "requeueing job " + name_);
+    if (problem_.empty()) agent_.say(Tone::note, "requeueing job " + name_);
     // With Incomplete, the controller itself passes over a job that has been cancelled since we looked.
     const Answer answer = timed_out ? ask_slurm({"requeue", name_}) : ask_slurm({"requeue", "Incomplete", name_});
     problem_ = answer.text.empty() ? "scontrol failed" : answer.text.substr(0, answer.text.find('\n'));
@@ -84,12 +84,12 @@ class Requeue {
   }
 
   void decline(const std::string& why) const {
-    node_.say(Tone::warning, fmt::format("job {} is not requeued: {}", name_, why));
+    agent_.say(Tone::warning, fmt::format("job {} is not requeued: {}", name_, why));
   }
 
   const SlurmJob& job_;
   std::string name_;
-  const Node& node_;
+  const Agent& agent_;
   std::string problem_;
   bool requeued_ = false;
 };
@@ -105,7 +105,7 @@ bool another_node_has_asked(const JobNotes& notes, std::int64_t restart) {
 
 }  // namespace
 
-bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options, const Node& node) {
+bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options, const Agent& agent) {
   const std::int64_t restart = job.restarts;
   const bool shared = options.cluster.nodes > 1;
   const auto turn = bounded([=] { return notes.take_turn(restart, shared); }).value_or(JobNotes::Turn{});
@@ -118,7 +118,7 @@ bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options,
                                           "checkpoints with --knob resume, or raise --max-restarts"
                                         : "and the run directory cannot be written");
   }
-  Requeue request(job, node);
+  Requeue request(job, agent);
   const bool requeued = options.cluster.requeue ? request.run(objection) : request.has_happened();
   if (!shared || !turn.stalls) return requeued;
   bounded([=] {

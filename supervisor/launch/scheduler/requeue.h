@@ -1,7 +1,7 @@
 #pragma once
 
 #include "supervise/options.h"
-#include "supervisor/agent/node.h"
+#include "supervisor/agent/agent.h"
 #include "supervisor/launch/scheduler/job_notes.h"
 #include "supervisor/launch/scheduler/slurm_job.h"
 
@@ -10,6 +10,6 @@ namespace supervise::supervisor {
 /// Has Slurm run a stopped job again, unless it was cancelled or gets nowhere. Every node calls it, since any may be
 /// the only one left, and one of them asks. It blocks for a bounded time, so no event loop may be running.
 /// Returns false if it falls to this node to say that the job ends here.
-[[nodiscard]] bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options, const Node& node);
+[[nodiscard]] bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options, const Agent& agent);
 
 }  // namespace supervise::supervisor

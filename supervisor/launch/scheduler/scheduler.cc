@@ -35,24 +35,24 @@ std::string termination_message(const Outcome& outcome, const std::filesystem::p
 
 }  // namespace
 
-Scheduler::Scheduler(const Options& options, std::filesystem::path run_dir, Node& node)
-    : options_(options), run_dir_(std::move(run_dir)), node_(node), slurm_(slurm_job()) {
+Scheduler::Scheduler(const Options& options, std::filesystem::path run_dir, Agent& agent)
+    : options_(options), run_dir_(std::move(run_dir)), agent_(agent), slurm_(slurm_job()) {
   if (!slurm_) return;
   const auto& step = slurm_->step;
   if (slurm_->under_script && (!step || step->node == 0)) {
-    node.say(Tone::warning, fmt::format("Slurm may signal only the script that runs supervise, so scancel or a requeue "
+    agent.say(Tone::warning, fmt::format("Slurm may signal only the script that runs supervise, so scancel or a requeue "
                                         "would kill the run with no last save\n  hint: write {} in that script",
                                         step ? "`exec supervise`" : "`srun supervise` or `exec supervise`"));
   }
   const bool another_watches = step && step->node > 0 && options.cluster.nodes == step->nodes;
-  if (!another_watches) time_limit_.emplace(*slurm_, options.stop_timeout, node);
+  if (!another_watches) time_limit_.emplace(*slurm_, options.stop_timeout, agent);
 }
 
 bool Scheduler::starts_fresh() const {
   if (!options_.fresh || (!slurm_ && !completion_index())) return options_.fresh;
   const JobNotes notes = slurm_ ? notes_of(*slurm_, run_dir_) : JobNotes(run_dir_, "kubernetes-" + options_.cluster.id);
   if ((!slurm_ || slurm_->restarts > 0) && notes.has_started_fresh()) {
-    node_.say(Tone::note, "passing over --fresh, since this job has already started its run");
+    agent_.say(Tone::note, "passing over --fresh, since this job has already started its run");
     return false;
   }
   notes.note_fresh();
@@ -64,9 +64,9 @@ void Scheduler::conclude(const Outcome& outcome) {
   if (has_termination_log()) write_termination_message(termination_message(outcome, run_dir_));
   const bool stopped = outcome.exit_code == exit_code::stopped;
   if (!slurm_ || (!stopped && outcome.exit_code != exit_code::interrupted)) return;
-  if (stopped && requeue(*slurm_, notes_of(*slurm_, run_dir_), options_, node_)) return;
+  if (stopped && requeue(*slurm_, notes_of(*slurm_, run_dir_), options_, agent_)) return;
   // Each job has a default run directory of its own.
-  node_.say(Tone::note,
+  agent_.say(Tone::note,
             fmt::format("to go on, run the same command again{}; in a new job, give it --run-dir {}",
                         options_.fresh ? " without --fresh" : "", policies::shell_quote(run_dir_.string())));
 }

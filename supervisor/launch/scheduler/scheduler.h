@@ -5,7 +5,7 @@
 #include <string>
 
 #include "supervise/options.h"
-#include "supervisor/agent/node.h"
+#include "supervisor/agent/agent.h"
 #include "supervisor/launch/scheduler/slurm_job.h"
 #include "supervisor/launch/scheduler/time_limit.h"
 
@@ -21,8 +21,8 @@ struct Outcome {
 /// What each node does for the scheduler that started it.
 class Scheduler {
  public:
-  /// Calls `node.stop(SIGALRM)` when the job's time limit is near.
-  Scheduler(const Options& options, std::filesystem::path run_dir, Node& node);
+  /// Calls `agent.stop(SIGALRM)` when the job's time limit is near.
+  Scheduler(const Options& options, std::filesystem::path run_dir, Agent& agent);
 
   /// Options::fresh, but only once in a job that its scheduler starts again. For the owner, just before it opens the
   /// run. Throws.
@@ -36,7 +36,7 @@ class Scheduler {
  private:
   const Options& options_;
   std::filesystem::path run_dir_;
-  Node& node_;
+  Agent& agent_;
   std::optional<SlurmJob> slurm_;
   std::optional<TimeLimit> time_limit_;
 };

@@ -20,13 +20,13 @@ constexpr std::int64_t year_in_seconds = std::int64_t{365} * 24 * 3600;
 
 }  // namespace
 
-TimeLimit::TimeLimit(const SlurmJob& job, Duration stop_timeout, Node& node)
+TimeLimit::TimeLimit(const SlurmJob& job, Duration stop_timeout, Agent& agent)
     : job_id_(job.id),
       job_name_(job.name),
       margin_(stop_timeout + time_to_leave),
       gets_signals_(job.step && !job.under_script),
-      node_(node),
-      ticks_(node.events().every(500ms, [this] { tick(); })) {
+      agent_(agent),
+      ticks_(agent.events().every(500ms, [this] { tick(); })) {
   // For where there is no scontrol, as in a container. A time that has passed belongs to a limit that was raised.
   const std::int64_t left = job.end_time.value_or(0) - std::time(nullptr);
   if (left > 0 && left < year_in_seconds) end_ = began_ + std::chrono::seconds(left);
@@ -43,7 +43,7 @@ void TimeLimit::tick() {
   } catch (const std::exception&) {
     return on_answer({});
   }
-  answered_ = node_.reaper().watch(question_->pid(), [this](policies::Ending ending) {
+  answered_ = agent_.reaper().watch(question_->pid(), [this](policies::Ending ending) {
     const Answer answer{.ok = ending.ok(), .text = question_->output()};
     question_.reset();
     on_answer(answer);
@@ -59,8 +59,8 @@ void TimeLimit::on_answer(const Answer& answer) {
   if (const auto left = answer.time_left()) end_ = *left == Duration::max() ? std::nullopt : std::optional(now + *left);
   if (answer.is_preempted()) {
     ticks_.reset();
-    node_.say(Tone::note, "Slurm is preempting the job");
-    return node_.stop(SIGALRM);
+    agent_.say(Tone::note, "Slurm is preempting the job");
+    return agent_.stop(SIGALRM);
   }
   next_question_ = now + (gets_signals_                         ? between_questions
                           : answer.field("PreemptTime").empty() ? between_questions_unsignalled
@@ -72,7 +72,7 @@ void TimeLimit::on_answer(const Answer& answer) {
   // Slurm counts in whole seconds.
   if (now + 1s < stop_at) return;
   ticks_.reset();
-  node_.stop(SIGALRM);
+  agent_.stop(SIGALRM);
 }
 
 }  // namespace supervise::supervisor

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "supervisor/agent/node.h"
+#include "supervisor/agent/agent.h"
 #include "supervisor/launch/scheduler/scontrol.h"
 #include "supervisor/launch/scheduler/slurm_job.h"
 
@@ -13,7 +13,7 @@ namespace supervise::supervisor {
 /// forward to that of its GraceTime, so that stops the node too.
 class TimeLimit {
  public:
-  TimeLimit(const SlurmJob& job, Duration stop_timeout, Node& node);
+  TimeLimit(const SlurmJob& job, Duration stop_timeout, Agent& agent);
 
  private:
   void tick();
@@ -23,7 +23,7 @@ class TimeLimit {
   std::string job_name_;
   Duration margin_;
   bool gets_signals_;  ///< Slurm tells this process of a preemption.
-  Node& node_;
+  Agent& agent_;
   Time began_ = Clock::now();
   std::optional<Time> end_;
   Time next_question_ = began_;

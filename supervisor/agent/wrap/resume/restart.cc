@@ -109,7 +109,7 @@ void choose_checkpoint(const Inventory& inventory, Preparation& attempt) {
     attempt.from_given = resume.given()->lexically_normal();
 }
 
-void arrange_resume(const Inventory& inventory, Preparation& attempt, Launch& launch) {
+void arrange_resume(const Inventory& inventory, Preparation& attempt, AttemptPlan& launch) {
   const Resume& resume = inventory.criteria().resume;
   const LaunchRequest& request = attempt.request;
   const bool by_path = resume.way() == Way::by_path;

@@ -12,6 +12,6 @@ void choose_checkpoint(const Inventory& inventory, Preparation& attempt);
 
 /// Then tells the trainer, protects what the attempt could destroy, and fills in what the launch says of all that.
 /// Throws Error.
-void arrange_resume(const Inventory& inventory, Preparation& attempt, Launch& launch);
+void arrange_resume(const Inventory& inventory, Preparation& attempt, AttemptPlan& launch);
 
 }  // namespace supervise::supervisor

@@ -1,4 +1,4 @@
-#include "supervisor/agent/processes/keeper.h"
+#include "supervisor/agent/processes/orphan_killer.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -21,7 +21,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration time_to_die = 60s;
-constexpr pid_t leaving_in_order = -1;
+constexpr pid_t orderly_exit = -1;
 
 /// Adds to `found`, which remembers processes across scans: a dying one no longer shows its environment.
 std::vector<pid_t> find_alive(const std::string& prefix, const std::set<pid_t>& sessions,
@@ -56,10 +56,10 @@ std::optional<pid_t> kill_marked(const std::string& prefix, const std::set<pid_t
   }
 }
 
-void keep(const Descriptor& pipe, const std::string& marker) {
+void kill_orphans_after_supervisor(const Descriptor& pipe, const std::string& marker) {
   std::set<pid_t> sessions;
   for (pid_t word = 0; ::read(pipe.get(), &word, sizeof word) == sizeof word;) {
-    if (word == leaving_in_order && sessions.empty()) return;
+    if (word == orderly_exit && sessions.empty()) return;
     if (word > 0) sessions.insert(word);
     if (word == 0) sessions.clear();
   }
@@ -75,17 +75,17 @@ void clear_leftovers(const std::string& prefix) {
   }
 }
 
-Keeper::Keeper(const std::string& marker) {
+OrphanKiller::OrphanKiller(const std::string& marker) {
   std::array<int, 2> ends{};
   checked(::pipe2(ends.data(), O_CLOEXEC), "create a pipe");
   const Descriptor far_end(ends[0]);
   pipe_.reset(ends[1]);
   ::fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
-  pid_ = fork_helper("supervise-keeper", {far_end.get()}, [&] { keep(far_end, marker); });
+  pid_ = fork_helper("supervise-keeper", {far_end.get()}, [&] { kill_orphans_after_supervisor(far_end, marker); });
 }
 
-Keeper::~Keeper() {
-  guard_session(leaving_in_order);
+OrphanKiller::~OrphanKiller() {
+  guard_session(orderly_exit);
   pipe_.reset();
   // If someone has killed it, it has been reaped already.
   if (::waitpid(pid_, nullptr, WNOHANG) != 0) return;
@@ -93,7 +93,7 @@ Keeper::~Keeper() {
   TEMP_FAILURE_RETRY(::waitpid(pid_, nullptr, 0));
 }
 
-void Keeper::guard_session(pid_t session) const {
+void OrphanKiller::guard_session(pid_t session) const {
   [[maybe_unused]] const ssize_t written = ::write(pipe_.get(), &session, sizeof session);
 }
 

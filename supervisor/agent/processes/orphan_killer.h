@@ -18,13 +18,13 @@ void clear_leftovers(const std::string& prefix);
 
 /// A small forked process that waits for the supervisor to die, and then kills what it left. The kernel's own
 /// parent-death signal reaches only children, not their loader workers.
-class Keeper {
+class OrphanKiller {
  public:
   /// Call it before any thread is started.
-  explicit Keeper(const std::string& marker);
-  Keeper(const Keeper&) = delete;
-  Keeper& operator=(const Keeper&) = delete;
-  ~Keeper();
+  explicit OrphanKiller(const std::string& marker);
+  OrphanKiller(const OrphanKiller&) = delete;
+  OrphanKiller& operator=(const OrphanKiller&) = delete;
+  ~OrphanKiller();
 
   /// A session also finds the processes that have cleared their environment.
   void guard_session(pid_t session) const;

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "supervisor/protocol/channel.h"
+#include "supervisor/protocol/orders.h"
+
+namespace supervise::supervisor {
+
+/// The snapshot slots that this node's ranks have delivered. A slot is a file in memory, so holding its descriptor here
+/// is what lets it outlive its rank. The coordinator says which snapshots to hold.
+class SlotStore {
+ public:
+  void hold(const order::HoldSlots& order);
+  /// Does nothing for a snapshot that is not to be held.
+  void put(checkpoint::SnapshotId id, int rank, Files::value_type slot);
+  /// In rank order.
+  [[nodiscard]] Files slots_of(checkpoint::SnapshotId id) const;
+  [[nodiscard]] const SlotUsage& usage() const { return usage_; }
+
+ private:
+  std::map<checkpoint::SnapshotId, std::map<int, Files::value_type>> slots_;
+  SlotUsage usage_;
+};
+
+/// Seals the slots against all writing, and returns what is wrong with them, if anything is. It may block.
+std::optional<std::string> validate_slots(const order::Validate& order, const Files& slots);
+
+}  // namespace supervise::supervisor
