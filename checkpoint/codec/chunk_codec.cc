@@ -33,8 +33,8 @@ float bits_per_element(Bytes elements, std::size_t width) {
     std::array<int, 256> seen{};
     for (std::size_t at = plane; at < elements.size(); at += width) ++seen[static_cast<std::size_t>(elements[at])];
     for (const int times : seen) {
-      const float share = static_cast<float>(times) / count;
-      if (times > 0) bits -= share * std::log2(share);
+      const float frequency = static_cast<float>(times) / count;
+      if (times > 0) bits -= frequency * std::log2(frequency);
     }
   }
   return bits;

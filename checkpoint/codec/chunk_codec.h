@@ -1,5 +1,12 @@
-// A chunk of a tensor, padded with zeros, shuffled and compressed: what HDF5's shuffle and zstd filters would make.
-// Any thread may call these.
+// This folder compresses and checksums bytes.
+//
+// A chunk of a tensor is padded with zeros, and shuffled into byte planes: the first bytes of all elements, then the
+// second bytes, and so on (kernels.h). That separates the exponents of floats, which compress well, from their
+// mantissas, which do not. The planes then become one zstd frame (frame.h). HDF5's shuffle and zstd filters use the
+// same format, so h5py can read the result. A delta is the integer difference from an earlier chunk, encoded in the
+// same way.
+//
+// wire.h encodes the metadata, and hash.h checksums both. Any thread may call these functions.
 #pragma once
 
 #include <cstddef>

@@ -21,8 +21,8 @@ struct Planes {
 /// The room that a frame of this many bytes may need.
 std::size_t frame_bound(std::size_t size);
 
-/// For measured numbers, whose planes are noise, skewed or constant, but hardly ever repeat themselves. Looking for
-/// matches in them is slow, and what it finds by chance makes the frame larger. Returns the frame's size.
+/// Compresses with Huffman codes and runs alone, which suits floats: their planes hardly ever repeat a sequence, so a
+/// search for matches is slow, and what it finds by chance makes the frame larger. Returns the frame's size.
 std::size_t compress_without_matching(const Planes& planes, std::span<std::byte> out);
 /// Ordinary zstd, for everything else.
 std::size_t compress_with_matching(const Planes& planes, std::span<std::byte> out);

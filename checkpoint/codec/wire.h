@@ -1,4 +1,4 @@
-// The encoding of manifests, shares and slot tables: varints and strings, in a versioned, checksummed envelope.
+// The encoding of manifests and slot tables: varints and strings, in a versioned, checksummed envelope.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,11 @@
-// Copies to and from GPUs, through the CUDA driver. Any thread may call these: each makes the device's primary context,
-// which is the one that the CUDA runtime uses, current for the call. A failure is a std::runtime_error.
+// This folder copies tensors to and from GPUs.
+//
+// It calls the CUDA driver directly and loads it on first use (driver.h), so a build needs no CUDA toolkit and a
+// machine with no GPU needs no driver. Plain copies are queued on the trainer's own stream, which orders them after its
+// work. Copies that overlap training use a stream of their own (side_stream.h).
+//
+// Any thread may call these. For the length of a call, the thread uses the device's primary context, which is the one
+// that the CUDA runtime and so the trainer use. A failure is a std::runtime_error.
 #pragma once
 
 #include <cstddef>

@@ -68,7 +68,7 @@ void on_device(int device, const Call& call) {
   driver.check(result);
 }
 
-/// For what may fail without harm, or cannot be reported.
+/// Like on_device(), but returns false on failure. Destructors use it, since they cannot throw.
 template <typename Call>
 bool try_on_device(int device, const Call& call) {
   try {

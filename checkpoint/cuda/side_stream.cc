@@ -14,7 +14,7 @@ constexpr unsigned threads_in_block = 256;
 constexpr std::uint64_t words_for_block = 16 * threads_in_block;
 constexpr std::uint64_t max_blocks = 1024;
 
-// checksum(), added to *sum. It is PTX, which the driver compiles, so that a build needs no CUDA toolkit.
+// This kernel adds checksum() to *sum. It is PTX, which the driver compiles, so that a build needs no CUDA toolkit.
 constexpr const char* kernel_source = R"ptx(
 .version 6.0
 .target sm_50

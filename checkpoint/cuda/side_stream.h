@@ -9,7 +9,7 @@
 
 namespace supervise::checkpoint::cuda {
 
-/// Copies from a GPU beside the trainer's work, and takes the checksums that tell whether the trainer got in between.
+/// Copies from a GPU beside the trainer's work, and takes the checksums that show whether a tensor changed meanwhile.
 /// One snapshot uses it at a time. A failure is a std::runtime_error.
 class SideStream {
  public:
@@ -20,7 +20,7 @@ class SideStream {
 
   /// The checksum() of each range of device memory, after the work on the trainer's `stream`. It waits for them.
   [[nodiscard]] std::vector<std::uint64_t> checksums(const std::vector<Bytes>& ranges, void* stream) const;
-  /// Waits for the copy, which no other stream does.
+  /// Copies on the side stream and waits for that. The trainer's streams are not held up.
   void to_host(Bytes from, std::byte* to) const;
 
  private:
@@ -32,7 +32,7 @@ class SideStream {
   DeviceAddress sums_ = 0;
 };
 
-/// Of host memory that is a whole number of 32-bit words. A change to any one word changes it.
+/// Computes the GPU kernel's checksum for host memory, in whole 32-bit words. A change to any one word changes it.
 std::uint64_t checksum(Bytes words);
 
 }  // namespace supervise::checkpoint::cuda

@@ -1,3 +1,7 @@
+// This folder converts a snapshot into one plain file for other tools.
+//
+// Threads decode the snapshot's chunks, which are written in order to a temporary file. That file is synced and then
+// renamed into place. An HDF5 export goes through Hdf5File, and safetensors.h computes the layout of the other format.
 #pragma once
 
 #include <filesystem>

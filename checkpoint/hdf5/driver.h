@@ -1,7 +1,8 @@
 // A virtual file driver that sends HDF5's output to a File.
 //
-// HDF5 cannot recover from an I/O error: a file whose close has failed can crash the process later. So it is never
-// shown one. Its metadata stays in memory until the file is closed, and an error in writing data is kept for our side.
+// HDF5 cannot recover from an I/O error: a file whose close has failed can crash the process later. So we never
+// report one to it. Its metadata stays in memory until the file is closed, and an error in writing data is thrown
+// later.
 #pragma once
 
 #include <cstdint>

@@ -51,15 +51,15 @@ void set_attribute(hid_t object, const char* name, hid_t type, const void* value
   check(H5Awrite(attribute, type, value));
 }
 
-/// Without timestamps, the same values give the same file.
-Handle timeless(hid_t kind) {
+/// Returns creation settings that store no timestamps, so that the same values always give the same file.
+Handle without_timestamps(hid_t kind) {
   Handle settings(H5Pcreate(kind));
   check(H5Pset_obj_track_times(settings, false));
   return settings;
 }
 
 Handle make_dataset_settings() {
-  Handle settings = timeless(H5P_DATASET_CREATE);
+  Handle settings = without_timestamps(H5P_DATASET_CREATE);
   check(H5Pset_fill_time(settings, H5D_FILL_TIME_NEVER));
   check(H5Pset_dset_no_attrs_hint(settings, true));
   return settings;
@@ -86,13 +86,13 @@ class Hdf5File::Impl {
   Impl(File& file, const SnapshotInfo& info, std::size_t datasets) : image_(file) {
     const Handle access = make_access_settings(datasets);
     image_.attach(access);
-    file_ = Handle(H5Fcreate("checkpoint", H5F_ACC_TRUNC, timeless(H5P_FILE_CREATE), access));
+    file_ = Handle(H5Fcreate("checkpoint", H5F_ACC_TRUNC, without_timestamps(H5P_FILE_CREATE), access));
     set_attribute(file_, "step", H5T_NATIVE_INT64, &info.step);
     set_attribute(file_, "ranks", H5T_NATIVE_INT, &info.ranks);
     check(H5Pset_char_encoding(links_, H5T_CSET_UTF8));
     check(H5Pset_alloc_time(contiguous_, H5D_ALLOC_TIME_EARLY));
     check(H5Pset_shuffle(chunked_));
-    // Optional, or HDF5 would want the filter's code, which direct chunk writes never run.
+    // The filter is marked optional, or HDF5 would look for its plugin, which direct chunk writes never run.
     check(H5Pset_filter(chunked_, zstd_filter, H5Z_FLAG_OPTIONAL, 0, nullptr));
   }
 
@@ -126,8 +126,8 @@ class Hdf5File::Impl {
   void write_partless(const Catalog& catalog, const Value& value) {
     if (!value.tied) return create(catalog, value, contiguous_);
     const std::string original = path_of(catalog, catalog.values[*value.tied]);
-    check(
-        H5Lcreate_hard(file_, original.c_str(), file_, with_groups(path_of(catalog, value)).c_str(), links_, H5P_DEFAULT));
+    check(H5Lcreate_hard(file_, original.c_str(), file_, with_groups(path_of(catalog, value)).c_str(), links_,
+                         H5P_DEFAULT));
   }
 
   void close() {
@@ -142,7 +142,8 @@ class Hdf5File::Impl {
     for (auto slash = path.find('/'); slash != std::string::npos; slash = path.find('/', slash + 1)) {
       const auto [group, added] = groups_.insert(path.substr(0, slash));
       if (!added) continue;
-      const Handle created(H5Gcreate2(file_, group->c_str(), links_, timeless(H5P_GROUP_CREATE), H5P_DEFAULT));
+      const Handle created(
+          H5Gcreate2(file_, group->c_str(), links_, without_timestamps(H5P_GROUP_CREATE), H5P_DEFAULT));
     }
     return path;
   }

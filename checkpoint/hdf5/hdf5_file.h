@@ -1,3 +1,8 @@
+// This folder writes HDF5 files, so that users can open a checkpoint with h5py. We never read through HDF5.
+//
+// Chunks arrive already compressed, and are stored with direct chunk writes. A file driver of our own (driver.h) sends
+// the library's output to a File, and notes the address of each chunk for the manifest. The library is loaded on first
+// use (symbols.h), and called under one lock (library.h).
 #pragma once
 
 #include <cstdint>
@@ -26,13 +31,13 @@ class Hdf5File {
   std::uint64_t write_plain(const Catalog& catalog, const Part& part, Bytes bytes);
   /// Stores the result of encode_chunk(), in a dataset with the shuffle and zstd filters.
   std::uint64_t write_encoded(const Catalog& catalog, const Part& part, Bytes frame);
-  /// Stores bytes that no reader will take for values.
+  /// Stores the pieces of an incremental file, in an opaque dataset that h5py users cannot mistake for a tensor.
   std::uint64_t write_opaque(Bytes bytes);
 
   /// Adds the values that have no parts: empty ones, and tied ones as links.
   void write_partless(const Contents& contents);
 
-  /// Does not sync.
+  /// Completes the file, but does not sync it.
   void close();
 
  private:

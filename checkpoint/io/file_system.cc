@@ -53,7 +53,7 @@ class RealFile final : public File {
   }
 
  private:
-  // Keeps the disk busy while the rest is encoded, and dirty pages, which count against a memory limit, few.
+  // Starting writeback early keeps the disk busy during encoding, and limits the dirty pages, which count as memory.
   // Any error is left for sync() to report.
   void start_writeback(std::uint64_t end) {
     constexpr std::uint64_t stride = 8 << 20;
@@ -95,7 +95,7 @@ class RealFileSystem final : public FileSystem {
   void make_folder(const std::filesystem::path& folder) override {
     if (::mkdir(folder.c_str(), 0700) == 0) return;
     if (errno != EEXIST) throw_errno("create", folder.native());
-    open_descriptor(folder, O_PATH | O_DIRECTORY);  // A file of that name will not do.
+    open_descriptor(folder, O_PATH | O_DIRECTORY);  // This throws if what exists is a file.
   }
 
   void rename(const std::filesystem::path& from, const std::filesystem::path& to) override {

@@ -1,5 +1,8 @@
-// The one seam to the disk. Checkpoints (HDF5 included) and the journal go through it, so a test can fail the Nth call
-// or drop unsynced writes. Every failure is a std::system_error whose message names the path.
+// This folder wraps the operating system: files, descriptors, threads and buffers. It knows nothing of checkpoints.
+//
+// FileSystem is the only way to the disk for checkpoints, HDF5 included, and for the journal. A test can therefore
+// substitute one that fails the Nth call, or that drops unsynced writes as a power cut would. Every failure is a
+// std::system_error whose message names the path.
 #pragma once
 
 #include <cstddef>

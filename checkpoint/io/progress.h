@@ -9,7 +9,7 @@
 
 namespace supervise::checkpoint {
 
-/// Reports bytes done and bytes in all, on the calling thread. The same figures may come again, as a sign of life.
+/// Reports bytes done and bytes in all, on the calling thread. The same figures may come again, as a heartbeat.
 using Progress = std::function<void(std::uint64_t, std::uint64_t)>;
 
 /// Counts the work of any thread, and reports it on the thread that made the meter.
@@ -24,7 +24,7 @@ class Meter {
   }
   void finish() { add(total_); }
 
-  /// For a side job that shows life but does not count towards the total.
+  /// Returns a meter for extra work that is not part of the total. It makes this one repeat its figures.
   [[nodiscard]] Meter keepalive() {
     return {[this](std::uint64_t, std::uint64_t) { add(0); }, 0};
   }

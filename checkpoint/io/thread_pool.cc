@@ -13,12 +13,12 @@
 namespace supervise::checkpoint {
 namespace {
 
-// Enough to outrun a disk, and few enough that their buffers stay small.
+// This many threads encode faster than a disk writes, and their buffers still take little memory.
 constexpr int max_lanes = 8;
 constexpr int max_lanes_on_node = 16;
 
-/// Stays awake at first. The next task is usually microseconds away, and in a virtual machine a thread that is woken
-/// often lands on its waker's core, where the two then take turns.
+/// Spins for a millisecond before it sleeps. The next task is usually microseconds away, and in a virtual machine a
+/// thread that is woken often lands on its waker's core, where the two then cannot run in parallel.
 template <typename Ready>
 void await(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, Ready ready) {
   const auto spin_until = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
@@ -56,7 +56,7 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::start_threads(std::size_t wanted) {
   if (threads_.size() + 1 >= wanted) return;
-  // The trainer's signals belong to the trainer's threads. Faults stay open, for its crash handler.
+  // New threads inherit this mask, so signals go to the trainer's threads. Faults stay unblocked for its crash handler.
   sigset_t blocked;
   sigset_t before;
   ::sigfillset(&blocked);

@@ -14,14 +14,15 @@ namespace supervise::checkpoint {
 /// This moves it once, and leaves it free to move again.
 void send_to_another_core(std::thread& thread);
 
-/// Shares numbered tasks between the caller and a few threads. A pool lasts for one save or load, so a trainer that
+/// Divides numbered tasks between the caller and a few threads. A pool lasts for one save or load, so a trainer that
 /// forks later has no thread of ours.
 class ThreadPool {
  public:
-  /// Takes a task's number and its lane. A lane runs one task at a time, so it can index scratch memory.
+  /// Takes a task's number and its lane. A lane is the index of the thread that runs it, and so can select scratch
+  /// memory.
   using Task = std::function<void(std::size_t, std::size_t)>;
 
-  /// `processes` is how many processes do the same work at the same time, on the same cores.
+  /// `processes` is how many processes on this node do the same work at the same time. Each gets its part of the cores.
   explicit ThreadPool(int processes = 1);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;

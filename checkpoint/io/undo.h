@@ -4,7 +4,7 @@
 
 namespace supervise::checkpoint {
 
-/// Runs `body`. If it fails, `undo` gives back the room that it took, which matters most on a full disk.
+/// Runs `body`. If it throws, runs `undo` to delete what it wrote, which matters most on a full disk, and rethrows.
 template <typename Body, typename Undo>
 void or_undo(Body body, Undo undo) {
   try {

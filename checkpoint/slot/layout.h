@@ -1,4 +1,5 @@
-// A slot holds a header, the bytes of each value that falls to its rank, and a table that describes the of_rank.
+// A slot holds a Header, then the bytes of each value in the rank's payload, and then a table with the SnapshotInfo and
+// the RankCatalog. A reader computes each value's offset from that table.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ inline constexpr std::uint64_t alignment = 64;
 inline constexpr std::uint64_t first_value = alignment;
 
 struct Header {
-  std::uint64_t fill = 0;  ///< Counts the slot's fills, and is 0 while one is under way.
+  std::uint64_t fill = 0;  ///< Counts the slot's fills. It is 0 during a fill, which marks the slot invalid.
   std::uint64_t table_offset = 0;
   std::uint64_t table_size = 0;
 };

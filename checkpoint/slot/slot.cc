@@ -114,7 +114,8 @@ class Slot::Mapping {
   void allocate() {
     ::madvise(data(), size_, MADV_DONTDUMP);
     ::madvise(data(), size_, MADV_HUGEPAGE);
-    // In steps, because a signal undoes the call that it interrupts. Unlike a page fault, it reports a lack of memory.
+    // These calls report a lack of memory as an error, where a page fault would kill us. They work in steps, because a
+    // signal undoes the whole of the call that it interrupts.
     constexpr std::uint64_t step = 16 << 20;
     for (std::uint64_t at = 0; at < size_; at += step) {
       const std::uint64_t size = std::min(step, size_ - at);

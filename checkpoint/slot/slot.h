@@ -1,7 +1,12 @@
-// Snapshot slots: shared memory that outlives the rank that filled it.
+// This folder keeps snapshots in slots: shared memory that outlives the rank that filled it.
 //
-// A rank creates the memfd for its share, maps it, and seals it against every other writer. It then passes the
-// descriptor to the supervisor. So no descendant, stray process or later attempt can change a slot.
+// A rank creates a memfd, maps it, and seals it so that no other process can ever write to it. To take a snapshot, it
+// marks the slot invalid, copies its payload in, and marks the slot valid (layout.h). A rank that dies during the copy
+// therefore leaves a slot that no reader accepts. Large GPU tensors may be copied while training goes on
+// (async_copy.h).
+//
+// The rank passes the slot's descriptor to the supervisor, which hands it to the writer to be committed, and after a
+// failure to the new ranks to be loaded. They read it with pread (slot_snapshot.cc).
 #pragma once
 
 #include <cstdint>
@@ -28,13 +33,15 @@ class Slot {
   [[nodiscard]] std::uint64_t capacity() const;
   [[nodiscard]] int fd() const;
 
-  /// Lets GPUs copy straight into it. fill() does so if need be, but it takes about as long as allocating.
+  /// Page-locks the slot so that GPUs can copy straight into it. fill() does that if need be, but it is as slow as
+  /// allocating, so it is better done beforehand.
   void pin(int cuda_device);
 
-  /// Marks the slot invalid, copies the share, then marks it valid. The share must fit.
+  /// Marks the slot invalid, copies the payload, then marks it valid. The payload must fit.
   void fill(const Capture& capture, const SnapshotInfo& info);
 
-  /// The first half of fill(). It leaves the slot invalid, and leaves to `async`, if given, the tensors that it accepts.
+  /// The first half of fill(). It leaves the slot invalid, and leaves to `async`, if given, the tensors that it
+  /// accepts.
   void begin_fill(const Capture& capture, const SnapshotInfo& info, AsyncCopy* async);
   /// Marks the slot valid. With an AsyncCopy, call it only after that has finished and found nothing changed.
   void end_fill();
@@ -49,7 +56,7 @@ class Slot {
 /// Throws Damaged if one is torn or holds another snapshot, and RanksDisagree.
 std::unique_ptr<Snapshot> open_slots(std::vector<Descriptor> slots, SnapshotId id);
 
-/// Opens one rank's share of the snapshot. Throws Damaged.
+/// Opens one rank's payload of the snapshot. Throws Damaged.
 std::unique_ptr<RankPayload> open_share(Descriptor slot, const SnapshotInfo& info);
 
 /// Makes a slot read-only for good. Returns false if some process can still write to it.

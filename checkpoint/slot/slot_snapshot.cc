@@ -16,7 +16,7 @@ class SlotReader {
   struct Table {
     SnapshotInfo info;
     RankCatalog rank_catalog;
-    std::vector<std::uint64_t> offsets;  ///< Of each value of the share. 0 for one whose bytes are elsewhere.
+    std::vector<std::uint64_t> offsets;  ///< Where each value starts, or 0 if this slot does not hold its bytes.
   };
 
   [[nodiscard]] Table read_table() const {
@@ -43,7 +43,9 @@ class SlotReader {
     require(read_at(fd_.get(), offset, into, name_) == into.size(), "is cut short");
   }
 
-  void check_not_overwritten() const { require(read_header().fill == header_.fill, "was overwritten while it was read"); }
+  void check_not_overwritten() const {
+    require(read_header().fill == header_.fill, "was overwritten while it was read");
+  }
 
   void require(bool holds, std::string_view problem) const {
     if (!holds) throw Damaged(fmt::format("{} {}", name_, problem));
@@ -121,7 +123,7 @@ class SlotSnapshot final : public Snapshot {
   SnapshotInfo info_;
   Catalog catalog_;
   std::vector<SlotReader> slots_;
-  std::vector<std::uint64_t> offsets_;  ///< Of each value, in the slot of its rank.
+  std::vector<std::uint64_t> offsets_;  ///< Where each value starts in the slot of its rank.
 };
 
 }  // namespace

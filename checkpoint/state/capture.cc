@@ -24,7 +24,7 @@ void check_names_differ(const Catalog& catalog) {
   }
 }
 
-/// Of all its bytes if it is no tensor or a small one, and otherwise of stretches spread from its start to its end.
+/// Hashes a value so that ranks can compare it. Of a large tensor, only a few evenly spaced stretches are hashed.
 Hash digest_of(const Value& value, const Strided& memory) {
   constexpr std::size_t stretch = 64;
   constexpr std::size_t stretches = 16;
@@ -77,7 +77,7 @@ class Capture::Recorder final : public StateWriter {
     capture_.place_view(position, std::move(view));
   }
 
-  /// Returns its position. It has no memory yet.
+  /// Adds a value to the catalog and returns its position. place_view() records its memory later.
   std::size_t add_value(std::string_view name, Kind kind, TensorInfo info, Scope scope, Values values) {
     Value value{.name = std::string(name),
                 .info = std::move(info),
@@ -145,6 +145,7 @@ void Capture::fetch(std::size_t value) {
   if (const auto waiting = unfetched_.extract(value)) place_view(value, waiting.mapped()());
 }
 
+/// Finds the tensors that are the same memory as an earlier one, such as tied embeddings, so that each is stored once.
 void Capture::find_tied() {
   auto& values = rank_catalog_.catalog.values;
   Index index(values.size());
@@ -160,14 +161,15 @@ void Capture::find_tied() {
   }
 }
 
-/// Largest first, each to the rank that has least so far.
+/// Assigns the replicated tensors to ranks: the largest first, each to the rank that has the fewest bytes so far.
 void Capture::partition(int ranks) {
   auto& values = rank_catalog_.catalog.values;
   std::vector<Value*> replicated;
   for (Value& value : values) {
     if (value.replicated() && value.kind == Kind::tensor && !value.tied) replicated.push_back(&value);
   }
-  std::stable_sort(replicated.begin(), replicated.end(), [](const Value* a, const Value* b) { return a->bytes > b->bytes; });
+  std::stable_sort(replicated.begin(), replicated.end(),
+                   [](const Value* a, const Value* b) { return a->bytes > b->bytes; });
   using Load = std::pair<std::uint64_t, int>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   for (int rank = 0; rank < ranks; ++rank) loads.emplace(0, rank);
@@ -182,10 +184,11 @@ void Capture::partition(int ranks) {
   }
 }
 
+/// Records a digest of each replicated value, from which CatalogMerger can tell that the ranks have drifted apart.
 void Capture::take_digests() {
-  // Each look at a GPU is a round trip, so only a few of its tensors, spread over the state, are sampled.
+  // Each read from a GPU is a round trip, so only a few of its tensors, spread over the state, are sampled.
   constexpr std::size_t device_samples = 4;
-  // A tensor that is given on demand has to be copied whole for that, so a large one never is.
+  // A tensor that is given on demand has to be fetched whole to be sampled, so a large one is not sampled.
   constexpr std::uint64_t max_fetched_bytes = 1 << 20;
   const auto& values = rank_catalog_.catalog.values;
   const auto too_large = [&](const Value& value) {

@@ -12,14 +12,14 @@
 
 namespace supervise::checkpoint {
 
-/// One rank's share of a snapshot, as views of the trainer's memory: its own values, and those replicated tensors that
-/// fall to it. Every rank deals the replicated tensors out in the same way, whole and balanced by size.
+/// One rank's payload as views of the trainer's memory. Every rank computes the same partition of the replicated
+/// tensors, whole and balanced by size, so the ranks need not communicate.
 class Capture final : public RankPayload {
  public:
-  /// Runs every `save`, and copies no tensor but those of its share that were given on demand.
+  /// Runs every `save`. It copies no tensor, but fetches those given on demand that it holds or samples.
   Capture(Place place, const std::vector<Tracked>& tracked);
 
-  /// The size of a slot that holds this share.
+  /// The size of a slot that holds this payload.
   [[nodiscard]] std::uint64_t slot_bytes() const;
   /// False if any value is Scope::per_rank.
   [[nodiscard]] bool resizable() const;
@@ -40,7 +40,7 @@ class Capture final : public RankPayload {
   void partition(int ranks);
   void take_digests();
   void place_view(std::size_t value, TensorView view);
-  /// Does nothing for a value whose memory is known.
+  /// Calls the `fetch` function of a tensor that was given on demand, unless it has been called already.
   void fetch(std::size_t value);
 
   int local_ranks_;

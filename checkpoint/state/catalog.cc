@@ -59,8 +59,9 @@ Value read_value(WireReader& in, const Catalog& so_far, int ranks) {
              "describes an impossible value");
   if (value.tied) {
     const Value& original = so_far.values[*value.tied];
-    in.require(!original.tied && original.info == value.info && original.rank == value.rank && original.scope == value.scope,
-               "ties values that differ");
+    in.require(
+        !original.tied && original.info == value.info && original.rank == value.rank && original.scope == value.scope,
+        "ties values that differ");
   }
   return value;
 }

@@ -32,7 +32,7 @@ struct Value {
   std::uint32_t tracked = 0;               ///< An index into Catalog::tracked.
   std::uint32_t position = 0;              ///< How many values its rank saved before it.
   std::optional<std::uint32_t> tied = {};  ///< An earlier value that is the same tensor, and stores the bytes.
-  int rank = 0;                            ///< Whose it is or, if it is replicated, who copied it.
+  int rank = 0;                            ///< The rank whose payload holds its bytes.
   Kind kind = Kind::tensor;
   Scope scope = Scope::replicated;
   Values values = Values::any;
@@ -63,18 +63,18 @@ struct Catalog {
   bool operator==(const Catalog&) const = default;
 };
 
-/// Nothing if a dimension is negative, or the size absurd.
+/// Returns nothing if a dimension is negative, or the size absurd.
 std::optional<std::uint64_t> byte_count(const TensorInfo& info);
 /// The shape as HDF5 holds it: flat, if there are more dimensions than HDF5 allows.
 std::vector<std::int64_t> stored_shape(const TensorInfo& info);
 Grid choose_grid(const TensorInfo& info, std::uint64_t bytes);
 
-/// Such as "float32 [3, 4]" or "an integer".
+/// Returns text such as "float32 [3, 4]" or "an integer".
 std::string describe_type(Kind kind, const TensorInfo& info);
 
 void write_catalog(WireWriter& out, const Catalog& catalog);
 Catalog read_catalog(WireReader& in, int ranks);
-/// No less than write_catalog() writes.
+/// Returns an upper bound on the bytes that write_catalog() writes.
 std::uint64_t catalog_bound(const Catalog& catalog);
 
 }  // namespace supervise::checkpoint

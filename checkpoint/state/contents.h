@@ -16,7 +16,7 @@ class Contents {
   virtual ~Contents() = default;
 
   [[nodiscard]] virtual const Catalog& catalog() const = 0;
-  /// False for a value that another rank's share holds.
+  /// Returns false for a value whose bytes are in another rank's payload.
   [[nodiscard]] virtual bool has(const Value& /*value*/) const { return true; }
   /// Fills `into`, which is `part.size` long. Several threads may read at once.
   virtual void read(const Part& part, std::span<std::byte> into) const = 0;

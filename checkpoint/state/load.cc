@@ -35,7 +35,7 @@ std::vector<std::vector<std::size_t>> saved_by(const Catalog& catalog, int rank)
   return groups;
 }
 
-/// Serves one tracked name's `load`.
+/// The StateReader that the `load` of one tracked name is given.
 class Reader final : public StateReader {
  public:
   Reader(const Snapshot& snapshot, Place place, ThreadPool& pool, Uploader& uploader, std::string tracked,
@@ -164,7 +164,7 @@ class Reader final : public StateReader {
   std::vector<Buffer> buffers_;
 };
 
-/// Finds what can be found before any `load` has changed the trainer's state.
+/// Throws the mismatches that the catalog alone shows, before any `load` has changed the trainer's state.
 void check_match(const Snapshot& snapshot, Place place, const std::vector<Tracked>& tracked) {
   const Catalog& catalog = snapshot.catalog();
   for (const Tracked& each : tracked) {

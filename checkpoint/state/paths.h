@@ -11,7 +11,7 @@ namespace supervise::checkpoint {
 /// "model/weight", or "ranks/1/model/weight" for one rank's own value. It is valid UTF-8, and no two values share it.
 std::string path_of(const Catalog& catalog, const Value& value);
 
-/// In quotes, on one line, and shortened if it is very long.
+/// Returns the name in quotes, on one line, and shortened if it is very long.
 std::string quote(std::string_view name);
 
 }  // namespace supervise::checkpoint

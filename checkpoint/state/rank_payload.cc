@@ -63,8 +63,8 @@ RankCatalog read_rank_catalog(WireReader& in, int ranks) {
 std::vector<std::size_t> CatalogMerger::add(RankCatalog of_rank) {
   std::vector<std::size_t> places(of_rank.catalog.values.size());
   if (of_rank.rank == 0) {
-    joint_ = std::move(of_rank);
-    replicated_ = replicated_in(joint_.catalog);
+    merged_ = std::move(of_rank);
+    replicated_ = replicated_in(merged_.catalog);
     std::iota(places.begin(), places.end(), 0);
     return places;
   }
@@ -72,16 +72,16 @@ std::vector<std::size_t> CatalogMerger::add(RankCatalog of_rank) {
   auto next_replicated = replicated_.begin();
   for (std::size_t i = 0; i < places.size(); ++i) {
     Value& value = of_rank.catalog.values[i];
-    places[i] = value.replicated() ? *next_replicated++ : joint_.catalog.values.size();
+    places[i] = value.replicated() ? *next_replicated++ : merged_.catalog.values.size();
     if (value.replicated()) continue;
     if (value.tied) value.tied = static_cast<std::uint32_t>(places[*value.tied]);
-    joint_.catalog.values.push_back(std::move(value));
+    merged_.catalog.values.push_back(std::move(value));
   }
   return places;
 }
 
 void CatalogMerger::check_replicated(const RankCatalog& of_rank, const std::vector<std::size_t>& theirs) const {
-  const Catalog& first = joint_.catalog;
+  const Catalog& first = merged_.catalog;
   const Catalog& other = of_rank.catalog;
   const auto disagree = [&](std::string_view subject, std::string_view on_first, std::string_view on_other) {
     return RanksDisagree(fmt::format("{} {} on rank 0, but {} on rank {}", subject, on_first, on_other, of_rank.rank));
@@ -103,14 +103,15 @@ void CatalogMerger::check_replicated(const RankCatalog& of_rank, const std::vect
       throw disagree(first.label(*a) + " is tied to", tied_label(first, *a), tied_label(other, *b));
     }
   }
-  // Only now, since one value of another size moves many others to another rank.
+  // Owners and digests are compared last. One tensor of another size changes the partition of many others, and the
+  // message should name that tensor.
   for (std::size_t i = 0; i < theirs.size(); ++i) {
     const Value& a = first.values[replicated_[i]];
     const Value& b = other.values[theirs[i]];
-    const bool sampled = joint_.digests[i] != no_digest && of_rank.digests[i] != no_digest;
-    if ((sampled && joint_.digests[i] != of_rank.digests[i]) || a.rank != b.rank) {
-      throw RanksDisagree(
-          fmt::format("{} is saved as replicated, but differs between rank 0 and rank {}", first.label(a), of_rank.rank));
+    const bool sampled = merged_.digests[i] != no_digest && of_rank.digests[i] != no_digest;
+    if ((sampled && merged_.digests[i] != of_rank.digests[i]) || a.rank != b.rank) {
+      throw RanksDisagree(fmt::format("{} is saved as replicated, but differs between rank 0 and rank {}",
+                                      first.label(a), of_rank.rank));
     }
   }
 }

@@ -9,17 +9,17 @@
 
 namespace supervise::checkpoint {
 
-/// For a value that was not sampled.
+/// The digest of a value that was not sampled.
 inline constexpr Hash no_digest{};
 
-/// Everything that one rank saved. It holds the bytes of the values whose `rank` is its own.
+/// Lists every value that one rank saved. The rank's payload has the bytes of only those whose `rank` is its own.
 struct RankCatalog {
   int rank = 0;
   Catalog catalog;
   std::vector<Hash> digests;  ///< A fingerprint of each replicated value, if there are other ranks to compare with.
 };
 
-/// One rank's share with its bytes: in the trainer's memory, or in a slot.
+/// One rank's part of a snapshot, in the trainer's memory or in a slot. Messages and file names call it a share.
 class RankPayload : public Contents {
  public:
   [[nodiscard]] virtual const RankCatalog& rank_catalog() const = 0;
@@ -33,18 +33,19 @@ SnapshotInfo read_info(WireReader& in);
 void write_rank_catalog(WireWriter& out, const RankCatalog& of_rank);
 RankCatalog read_rank_catalog(WireReader& in, int ranks);
 
-/// Joins the shares of all ranks, given in rank order, into one catalog: rank 0's values, then each other rank's own.
+/// Merges the catalogs of all ranks, given in rank order: rank 0's values, then each other rank's own. It also checks
+/// that all ranks agree on the replicated values.
 class CatalogMerger {
  public:
-  /// Returns where each of the share's values is in the joint catalog. Throws RanksDisagree.
+  /// Returns where each of the rank's values is in the merged catalog. Throws RanksDisagree.
   std::vector<std::size_t> add(RankCatalog of_rank);
 
-  [[nodiscard]] Catalog& catalog() { return joint_.catalog; }
+  [[nodiscard]] Catalog& catalog() { return merged_.catalog; }
 
  private:
   void check_replicated(const RankCatalog& of_rank, const std::vector<std::size_t>& theirs) const;
 
-  RankCatalog joint_;
+  RankCatalog merged_;
   std::vector<std::size_t> replicated_;
 };
 

@@ -1,3 +1,13 @@
+// This folder turns a trainer's state into named values, and back.
+//
+// To save, each rank builds a Capture, which runs the `save` function of every tracked State and records where each
+// value's bytes are. A Catalog lists the values. A replicated tensor is the same on all ranks, so it is stored once:
+// the ranks partition those tensors among themselves. A rank's own values and its part of the replicated ones are its
+// RankPayload. The payloads of all ranks at one step make up a Snapshot.
+//
+// Captures, slots and checkpoints all implement Contents, which reads one chunk of one value at a time. So the code
+// that encodes, checks, exports or loads values does not know where they are. load() runs the `load` function of every
+// tracked State against a Snapshot.
 #pragma once
 
 #include <compare>

@@ -3,7 +3,7 @@
 namespace supervise::checkpoint {
 namespace {
 
-// No chunk is larger.
+// The largest chunk must fit in one half of the buffer.
 constexpr std::size_t half_bytes = 16 << 20;
 
 }  // namespace

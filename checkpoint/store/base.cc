@@ -8,7 +8,7 @@
 namespace supervise::checkpoint {
 namespace {
 
-// Differences grow as their base ages, and one damaged file can cost a whole turn.
+// Turns are short because differences grow as their base ages, and one damaged file can ruin a whole turn.
 constexpr int turn_length = 4;
 // A checkpoint needs the files of at most this many, itself included.
 constexpr std::size_t max_generations = 8;
@@ -26,7 +26,8 @@ std::optional<Summary> try_summary(const Folder& folder, SnapshotId id) {
   }
 }
 
-/// Nothing until there are two chains.
+/// Chooses the newest checkpoint until its chain's turn is over, and then the newest of the other chain.
+/// Returns nothing while there is only one chain, so that the new checkpoint is full and starts the second.
 std::optional<Choice> choose(const Folder& folder, SnapshotId id) {
   const Listing listing = folder.list();
   std::optional<Summary> newest;
@@ -42,7 +43,8 @@ std::optional<Choice> choose(const Folder& folder, SnapshotId id) {
   return std::nullopt;
 }
 
-/// For each file, whether it is of a generation that stays: those that the base uses most do.
+/// Returns whether each of the base's files may still be referred to. To stay within max_generations, it gives up the
+/// files of the checkpoints that contribute the fewest bytes.
 std::vector<bool> files_within_bound(const Manifest& base) {
   std::vector<SnapshotId> owners;
   owners.reserve(base.summary.files.size());
@@ -129,7 +131,8 @@ const Chunk* Base::find(const Part& part) const {
   return usable_[chunk.whole.file] && (!chunk.delta || usable_[chunk.delta->file]) ? &chunk : nullptr;
 }
 
-/// Whether so little is unchanged that it is better written again, for a file that stands alone and frees the old ones.
+/// Estimates from a sample whether under 1/16 of the state is unchanged. A full checkpoint then costs little more, and
+/// lets retention delete the old files.
 bool Base::mostly_changed(const Contents& contents) const {
   constexpr std::uint64_t samples = 128;
   const std::uint64_t total = contents.raw_bytes();

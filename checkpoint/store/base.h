@@ -1,8 +1,11 @@
 // Which earlier checkpoint a new one builds on.
 //
-// Two chains that share no file take turns of a few checkpoints each. A turn's first checkpoint stores changed chunks
-// whole, and takes unchanged ones from its chain's last turn; if there are hardly any, it is full. The others store
-// differences from those whole chunks. So a frozen backbone is stored twice in all, and a chunk is two pieces at most.
+// An incremental checkpoint refers to the files of earlier ones, which makes a chain. One damaged file could ruin a
+// whole chain, so there are two chains that have no file in common, and they take turns of a few checkpoints each.
+//
+// The first checkpoint of a turn stores changed chunks whole, and refers to its chain's last turn for unchanged ones.
+// If hardly any are unchanged, it stores everything and is full. The other checkpoints of the turn store differences
+// from those whole chunks. So a frozen backbone is stored twice in all, and reading a chunk takes at most two pieces.
 #pragma once
 
 #include "checkpoint/store/chunk_reader.h"
@@ -15,7 +18,8 @@ class Base {
  public:
   /// No base: the checkpoint will be full.
   Base() = default;
-  /// Whatever is damaged or unreadable is left out. Ranks that write shares come to the same chain on their own.
+  /// Whatever is damaged or unreadable is left out. The choice depends only on the manifests, so ranks that write
+  /// their own payloads all choose the same chain.
   Base(const Folder& folder, const Contents& contents, SnapshotId id, FileCheck& check);
 
   [[nodiscard]] bool empty() const { return chunks_.empty(); }
@@ -25,7 +29,7 @@ class Base {
   /// The base must not be empty.
   [[nodiscard]] const ChunkReader& reader() const { return *reader_; }
 
-  /// The same chunk of the same value, as it was then.
+  /// Returns the base's chunk for the same part of the same value, or null if it has none that can be used.
   [[nodiscard]] const Chunk* find(const Part& part) const;
 
  private:
@@ -34,8 +38,8 @@ class Base {
 
   int turn_ = 0;
   std::unique_ptr<ChunkReader> reader_;
-  std::vector<bool> usable_;  ///< For each file.
-  ChunkTable chunks_;         ///< By the new catalog's values.
+  std::vector<bool> usable_;  ///< Whether each of the base's files may be referred to.
+  ChunkTable chunks_;         ///< The base's chunks, indexed by the values of the new catalog.
 };
 
 }  // namespace supervise::checkpoint

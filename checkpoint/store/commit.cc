@@ -72,7 +72,8 @@ Manifest merge_rank_manifests(const Folder& folder, const SnapshotInfo& info) {
   CatalogMerger merger;
   std::map<DataFile, std::uint32_t> file_indices;
   for (int rank = 0; rank < info.ranks; ++rank) {
-    auto [summary, of_rank, chunks] = decode_rank_manifest(folder.read(names::rank_manifest(info.id, rank)), info, rank);
+    auto [summary, of_rank, chunks] =
+        decode_rank_manifest(folder.read(names::rank_manifest(info.id, rank)), info, rank);
     merged.summary.raw_bytes += summary.raw_bytes;
     merged.summary.full &= summary.full;
     merged.summary.turn = std::max(merged.summary.turn, summary.turn);
@@ -133,7 +134,9 @@ void Store::write_snapshot(const Snapshot& snapshot, const Progress& progress) {
   discard_unfinished(info.id);
   Meter meter(progress, snapshot.raw_bytes());
   FileCheck check(folder_, meter);
-  const auto same_values = [&](const ChunkTable& chunks) { return matches_hashes(snapshot, chunks, meter.keepalive()); };
+  const auto same_values = [&](const ChunkTable& chunks) {
+    return matches_hashes(snapshot, chunks, meter.keepalive());
+  };
   const auto write = [&] {
     const std::string marker = names::pending(info.id);
     folder_.create_marker(marker);

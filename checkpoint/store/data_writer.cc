@@ -19,10 +19,10 @@ constexpr std::uint32_t own_file = 0;
 // Of each kind of chunk, the first and then one in so many is decoded again before it is written.
 constexpr std::uint64_t chunks_per_check = 64;
 
-/// Encodes one batch at a time, into memory of its own.
-class Lane {
+/// One thread's encoder. It compresses a batch into its own buffer, and writes that out when the batch's turn comes.
+class BatchEncoder {
  public:
-  Lane(const Contents& contents, const Base& base, ChunkTable& table)
+  BatchEncoder(const Contents& contents, const Base& base, ChunkTable& table)
       : contents_(contents), catalog_(contents.catalog()), base_(base), table_(table) {}
 
   void encode(const Batch& batch) {
@@ -64,13 +64,13 @@ class Lane {
     }
     const ChunkFormat format{value.info.dtype, value.grid.chunk_bytes};
     if (old != nullptr && old->encoded && base_.allows_deltas()) {
-      const Chunk anchor{old->whole};
+      const Chunk without_delta{old->whole};
       const std::span before = before_.take(part.size);
-      base_.reader().read(anchor, value, before);
+      base_.reader().read(without_delta, value, before);
       if (delta_pays(bytes, before, format.dtype)) {
         const std::size_t size = encode_delta(bytes, before, format, out);
         if (deltas_++ % chunks_per_check == 0) check_decodes(out.first(size), format, before, value);
-        return {inherited(anchor).whole, new_piece(size, hash)};
+        return {inherited(without_delta).whole, new_piece(size, hash)};
       }
     }
     const std::size_t size = encode_chunk(bytes, format, out);
@@ -78,7 +78,8 @@ class Lane {
     return {new_piece(size, hash)};
   }
 
-  /// The hashes are of the values, so without this a faulty encoder would show only at a restore.
+  /// Decodes a frame again and compares it. The hashes are taken before encoding, so without this check a faulty
+  /// encoder would be noticed only at a restore.
   void check_decodes(Bytes frame, ChunkFormat format, Bytes encoded, const Value& value) {
     const std::span decoded = decoded_.take(encoded.size());
     if (!decode_chunk(frame, format, decoded) || std::memcmp(decoded.data(), encoded.data(), encoded.size()) != 0) {
@@ -87,6 +88,7 @@ class Lane {
     }
   }
 
+  /// Renumbers the files of a base's chunk, since the new file goes before them in the manifest.
   static Chunk inherited(Chunk chunk) {
     for_each_piece(chunk, [](Piece& piece) { ++piece.file; });
     return chunk;
@@ -111,7 +113,8 @@ class Lane {
   std::size_t used_ = 0;
 };
 
-ChunkTable write_chunks(File& file, const Contents& contents, const SnapshotInfo& info, const Base& base, Meter& meter) {
+ChunkTable write_chunks(File& file, const Contents& contents, const SnapshotInfo& info, const Base& base,
+                        Meter& meter) {
   const auto& values = contents.catalog().values;
   ChunkTable table(values.size());
   for (std::size_t i = 0; i < values.size(); ++i) table[i].resize(contents.has(values[i]) ? values[i].chunks() : 0);
@@ -119,15 +122,15 @@ ChunkTable write_chunks(File& file, const Contents& contents, const SnapshotInfo
   Hdf5File hdf5(file, info, base.empty() ? values.size() : 0);
 
   ThreadPool pool(contents.local_processes());
-  std::vector<Lane> lanes;
-  while (lanes.size() < pool.lanes()) lanes.emplace_back(contents, base, table);
+  std::vector<BatchEncoder> encoders;
+  while (encoders.size() < pool.lanes()) encoders.emplace_back(contents, base, table);
   pool.run_in_order(
       batches.size(),
       [&](std::size_t batch, std::size_t lane) {
-        lanes[lane].encode(batches[batch]);
+        encoders[lane].encode(batches[batch]);
         meter.add(bytes_in(batches[batch]));
       },
-      [&](std::size_t batch, std::size_t lane) { lanes[lane].write(batches[batch], hdf5); });
+      [&](std::size_t batch, std::size_t lane) { encoders[lane].write(batches[batch], hdf5); });
   if (base.empty()) hdf5.write_partless(contents);
   hdf5.close();
   return table;

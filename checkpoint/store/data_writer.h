@@ -11,7 +11,7 @@ struct Written {
   ChunkTable chunks;
 };
 
-/// Writes and syncs the data file of a whole snapshot, or of one rank's share. Throws NotFinite.
+/// Writes and syncs the data file of a whole snapshot, or of one rank's payload. Throws NotFinite.
 Written write_data(Folder& folder, const Contents& contents, const SnapshotInfo& info, std::optional<int> rank,
                    const Base& base, Meter& meter);
 

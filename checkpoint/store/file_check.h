@@ -8,7 +8,7 @@
 
 namespace supervise::checkpoint {
 
-/// The hash of the hashes of each MiB, so that threads can share the work.
+/// Hashes each MiB, and then those hashes, so that several threads can work on one file.
 Hash hash_of_file(File& file, std::uint64_t size, Meter& meter);
 
 /// Throws Damaged if the file is missing or has another size.
@@ -18,13 +18,13 @@ void check_data(const Folder& folder, const DataFile& file, Meter& meter);
 
 enum class Health { sound, damaged, unreadable };
 
-/// Checks each file once. It serves one operation: a file may be damaged at any time.
+/// Checks files and remembers the results. Use one for a single operation only, since a file may be damaged later.
 class FileCheck {
  public:
   FileCheck(const Folder& folder, Meter& meter) : folder_(folder), keepalive_(meter.keepalive()) {}
 
   Health health(const DataFile& file);
-  /// That of its first file that is not sound.
+  /// Returns the health of the checkpoint's first file that is not sound, if it has one.
   Health health(const Summary& checkpoint);
 
  private:

@@ -90,7 +90,7 @@ std::unique_ptr<File> Folder::open(const std::string& name) const {
 }
 
 std::string Folder::read(const std::string& name) const {
-  // Enough for ten million values. Anything larger is some other file, and would only exhaust memory.
+  // This is enough for ten million values. Anything larger is some other file, and would only exhaust memory.
   constexpr std::uint64_t max_size = 1 << 30;
   const auto file = open(name);
   const std::uint64_t size = file->size();
@@ -146,7 +146,7 @@ void Folder::discard(const std::vector<Entry>& entries, const std::set<std::stri
     const auto marker = file_system_->open(path_ / name, Access::update);
     if (marker->size() == 0) continue;
     sync();
-    marker->truncate(0);  // It is a whole manifest, of which only the name still matters.
+    marker->truncate(0);  // A retired marker still holds the manifest's bytes, but only its name matters now.
   }
 }
 

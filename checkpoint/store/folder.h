@@ -1,6 +1,8 @@
 // The files in RUN_DIR/checkpoints. Each name starts with the id of the snapshot that it was written for.
 //
-// A data file is never there without a manifest or a marker, so one that is has lost its manifest.
+// A marker is created before a snapshot's first data file, and is deleted after its last or replaced by the manifest.
+// So data with a marker is garbage from an unfinished commit or deletion, while data with neither is a checkpoint that
+// has lost its manifest, and counts as damaged.
 #pragma once
 
 #include <algorithm>
@@ -24,11 +26,11 @@ std::string manifest(SnapshotId id);
 std::string pending(SnapshotId id);
 /// What a manifest is renamed to, to mark files that belong to no checkpoint any more.
 std::string retired(SnapshotId id);
-/// Marks a rank's share that is under way, and then describes it.
+/// Marks a rank's payload that is being written, and then holds its RankManifest.
 std::string rank_manifest(SnapshotId id, int rank);
 std::string data(SnapshotId id, std::optional<int> rank, bool full);
 
-/// Nothing for a name that is not a data file's.
+/// Returns nothing for a name that is not a data file's.
 std::optional<SnapshotId> owner_of_data(std::string_view name);
 /// The file's path from the run directory.
 std::string shown(std::string_view name);
@@ -59,10 +61,10 @@ class Folder {
 
   /// Creates an empty marker, durably, and the folder if need be.
   void create_marker(const std::string& name);
-  /// Replaces what an earlier try left under that name.
+  /// Creates a data file, in place of any that an earlier try left under that name.
   [[nodiscard]] std::unique_ptr<File> create(const std::string& name);
-  /// Sets a marker's contents, and creates it if need be. Then it syncs the marker and the folder, so that the data files
-  /// that the marker names are durable before it can be renamed to a manifest.
+  /// Sets a marker's contents, and creates it if need be. Then it syncs the marker and the folder, so that the data
+  /// files that the marker names are durable before it can be renamed to a manifest.
   void fill_marker(const std::string& name, const std::string& bytes);
   void rename(const std::string& from, const std::string& to);
   void sync();

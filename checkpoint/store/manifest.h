@@ -25,9 +25,10 @@ struct Piece {
   std::uint32_t file = 0;  ///< An index into Summary::files.
   std::uint32_t size = 0;
   std::uint64_t address = 0;
-  Hash hash = {};  ///< Of the chunk's values once this piece has been read.
+  Hash hash = {};  ///< The hash of the chunk's values once this piece has been applied.
 };
 
+/// Where one chunk of a value is stored: whole, or as an earlier whole chunk and a difference from it.
 struct Chunk {
   Piece whole;
   std::optional<Piece> delta = {};
@@ -58,7 +59,7 @@ struct Manifest {
   ChunkTable chunks;
 };
 
-/// What one rank wrote. Only the values that it holds have chunks.
+/// Describes the payload that one rank wrote. Only the values in that payload have chunks.
 struct RankManifest {
   Summary summary;
   RankCatalog rank_catalog;

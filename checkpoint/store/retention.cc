@@ -10,7 +10,8 @@ namespace {
 /// The committed checkpoints, as far as their manifests can be read.
 struct Survey {
   std::vector<Summary> known;  ///< Oldest first.
-  /// The newest one that may be sound but cannot be read. It may need any older file.
+  /// The newest checkpoint whose manifest is of a later version or gave an I/O error. It may be sound and may refer to
+  /// any older file, so nothing up to it is deleted.
   std::optional<SnapshotId> newest_unreadable;
 
   [[nodiscard]] bool may_be_needed(SnapshotId id) const { return newest_unreadable && id <= *newest_unreadable; }
@@ -75,6 +76,7 @@ class Selection {
     }
   }
 
+  /// Keeps the newest two sound checkpoints that have no file in common, so that one damaged file never costs the run.
   void keep_independent_pair() {
     bool any_sound = false;
     for (std::size_t newer = all_.size(); newer-- > 0;) {
@@ -86,7 +88,7 @@ class Selection {
         return;
       }
     }
-    // What is left of damaged checkpoints is then all that the user has.
+    // If none is sound, keep them all: the user may still recover something from them.
     if (!any_sound) keep_.assign(keep_.size(), true);
   }
 
@@ -97,7 +99,8 @@ class Selection {
     }
   }
 
-  /// A base stays a checkpoint, unless it would keep older files alive too: that could go on without end.
+  /// A checkpoint whose data is needed anyway costs only its manifest, so it is kept. That does not apply if it needs
+  /// further files itself, since each checkpoint could then keep the one before it for ever.
   void keep_bases() {
     for (std::size_t i = 0; i < all_.size(); ++i) {
       bool is_base = false;
@@ -143,12 +146,13 @@ void Store::prune(const Retention& retention, const Progress& progress) {
   if (found.known.empty()) return;
   Meter meter(progress, 0);
   FileCheck check(folder_, meter);
-  // Reading the files is slow, and only a deletion calls for it.
+  // Checking the files is slow, so first assume that all are sound, and check only if something would then be deleted.
   const Selection if_all_sound(found, retention, [](const Summary&) { return Health::sound; });
-  const Selection chosen =
-      if_all_sound.keeps_all() ? if_all_sound : Selection(found, retention, [&](const Summary& each) { return check.health(each); });
+  const Selection chosen = if_all_sound.keeps_all()
+                               ? if_all_sound
+                               : Selection(found, retention, [&](const Summary& each) { return check.health(each); });
 
-  // What makes a checkpoint dispensable must be durable first: its writer may have been killed before its last sync.
+  // The newest checkpoint must be durable before we delete an older one, and its writer may have died before its sync.
   if (!chosen.keeps_all()) folder_.sync();
   for (std::size_t i = 0; i < found.known.size(); ++i) {
     const SnapshotId id = found.known[i].info.id;

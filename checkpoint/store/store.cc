@@ -131,7 +131,7 @@ std::vector<Damage> Store::verify(const Progress& progress) const {
       sound[file] = sound[file] || findings.passes(id, file.name, [&] { check_data(folder_, file, meter); });
       all_sound &= sound[file];
     }
-    // Sound files show that nothing has changed since the commit. Decoding shows that the commit was right.
+    // The files' hashes show only that nothing has changed since the commit. Decoding also shows that it was correct.
     const auto decode = [&] { for_each_part(StoredSnapshot(folder_, id), meter, [](const Part&, Bytes) {}); };
     if (all_sound) findings.passes(id, names::manifest(id), decode);
   }

@@ -1,3 +1,12 @@
+// This folder keeps a run's checkpoints on disk. docs/format.md describes the files.
+//
+// A checkpoint is a manifest and the data files that it names. The manifest (manifest.h) lists every value, with the
+// file, address and hash of each of its chunks. A chunk that has not changed may stay in the data file of an earlier
+// checkpoint, the base (base.h), and one that has changed a little may be stored as a difference from it.
+//
+// A checkpoint exists from the moment that its manifest is renamed into place (commit.cc), and no file changes after
+// that. Deleting one starts by renaming its manifest away (retention.cc). So a crash at any point leaves only whole
+// checkpoints, and files that a marker shows to be garbage (folder.h).
 #pragma once
 
 #include <cstdint>
@@ -24,7 +33,7 @@ struct Checkpoint {
   std::vector<std::string> files;  ///< All that it needs, its own first, relative to the run directory.
 };
 
-/// Whatever it says, two checkpoints that share no file are kept too.
+/// Says which checkpoints to keep. Two that have no file in common are always kept as well.
 struct Retention {
   int last = 3;
   std::int64_t every = 0;        ///< Keeps the first checkpoint at or after each multiple of this many steps.

@@ -1,4 +1,5 @@
-// The Sampler's arithmetic. Checkpoints hold only a position, so the order can never change.
+// The Sampler's arithmetic. A checkpoint holds only a position in the order of samples, so a later version that changed
+// this order would resume old runs on the wrong data.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@ namespace supervise::supervisor {
 /// The sample at a position of the endless sequence of epochs.
 std::int64_t sample_at(const SamplerOptions& options, std::int64_t position);
 
-/// One rank's share of the global batch that begins at `position`.
+/// Returns one rank's part of the global batch that begins at `position`, cut into micro-batches.
 Batch partition_batch(const SamplerOptions& options, std::int64_t position, checkpoint::Place place);
 
 }  // namespace supervise::supervisor

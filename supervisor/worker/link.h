@@ -1,3 +1,12 @@
+// This folder is the code that runs inside a trainer.
+//
+// Worker (worker.cc) checks the trainer's calls, counts its steps, watches its loss, and passes the rest on to a Link.
+// Under a supervisor, the Link receives orders through a Mailbox, copies snapshots into RankSlots by way of Overlap,
+// and leaves the disk to the writer process. With no supervisor, the Link owns the run directory and commits
+// checkpoints on the training thread.
+//
+// step() makes no system call unless a snapshot is due. It only updates the Pulse, in a page of memory that the
+// supervisor reads.
 #pragma once
 
 #include <cstdint>
@@ -34,11 +43,11 @@ class Link {
 
   /// Returns the knob's adapted value, or its own.
   virtual std::optional<std::int64_t> declare(const Knob& knob) = 0;
-  /// Also sets the step in the pulse.
+  /// Loads the newest snapshot, if there is one. Returns its step, and also sets that in the pulse.
   virtual std::int64_t restore() = 0;
-  /// The pulse holds the new step. `sound` tells whether its loss was finite, and may wait for a GPU to do so.
-  virtual void stepped(const std::function<bool()>& sound) = 0;
-  /// Any thread may call this one.
+  /// The pulse holds the new step. `loss_is_finite` may have to wait for a GPU, so call it only when a snapshot is due.
+  virtual void stepped(const std::function<bool()>& loss_is_finite) = 0;
+  /// Waits until no snapshot reads the trainer's memory. Unlike the other calls, this may come from any thread.
   virtual void fence() {}
   virtual void before_evaluation() = 0;
   virtual void report(const from_rank::Metric& metric) = 0;

@@ -20,7 +20,7 @@ struct Letter {
 };
 
 /// A rank's connection to the supervisor. Its thread listens while the rank trains, passes stop signals on, and ends
-/// the process if the supervisor is gone. So no wait for a letter outlasts the supervisor, whose own waits are bounded.
+/// the process if the supervisor is gone. That is why next() needs no timeout.
 class Mailbox {
  public:
   /// Sees each message first, on the mailbox's thread. Returns true if it has dealt with it.

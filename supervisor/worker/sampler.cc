@@ -16,7 +16,7 @@ Sampler::Sampler(Worker& worker, const SamplerOptions& options) : worker_(&worke
         "Sampler: samples ({}) and global_batch ({}) must be positive, and micro_batch ({}) must not be negative",
         options.samples, options.global_batch, options.micro_batch));
   }
-  // More than a rank's share would be a knob that does nothing when it is halved.
+  // The micro-batch is capped at a rank's part of the global batch, or a remedy that halves it might change nothing.
   const std::int64_t local_batch = (options.global_batch + worker.ranks() - 1) / worker.ranks();
   const std::int64_t wanted = options.micro_batch == 0 ? local_batch : std::min(options.micro_batch, local_batch);
   SizeOptions knob{.floor = std::min(options.micro_batch_floor, wanted), .changes_results = options.changes_results};

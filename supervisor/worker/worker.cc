@@ -36,7 +36,7 @@ int from_environment(const char* name, int otherwise) {
 
 checkpoint::Place find_place(const WorkerOptions& options) {
   checkpoint::Place place{options.rank ? *options.rank : from_environment("RANK", 0),
-                                options.ranks ? *options.ranks : from_environment("WORLD_SIZE", 1)};
+                          options.ranks ? *options.ranks : from_environment("WORLD_SIZE", 1)};
   if (place.rank < 0 || place.rank >= place.ranks) {
     throw Error(fmt::format("there is no rank {} among {}", place.rank, place.ranks), "check RANK and WORLD_SIZE");
   }
@@ -129,7 +129,7 @@ class Worker::Impl {
     offer(*knob);
   }
 
-  /// For a knob that remedies only lower: if the user has since asked for less, that wins.
+  /// Declares a knob that remedies can only lower. If the user now asks for less than the adapted value, that wins.
   std::int64_t declare_size(Knob knob, const SizeOptions& options) {
     knob.floor = options.floor;
     set_caveat(knob, options.changes_results);
@@ -141,7 +141,8 @@ class Worker::Impl {
     return std::clamp(declare(knob.name.c_str(), knob).value_or(*knob.value), knob.floor, *knob.value);
   }
 
-  /// Knobs are declared before the model is tracked, so those that this concerns are declared again.
+  /// Notes that a smaller batch would change the results. Batch knobs are usually declared before the model is tracked,
+  /// so they are offered again with this caveat.
   void couples_samples(const std::string& reason) {
     if (!coupling_.empty() || reason.empty()) return;
     coupling_ = reason;
@@ -168,7 +169,7 @@ class Worker::Impl {
     return link->restore() - trainee.first_step;
   }
 
-  /// With neither a loss nor a way to read one, the step counts as sound.
+  /// With neither a loss nor a way to read one, the loss counts as finite.
   void step(std::optional<double> loss, std::function<double()> read_loss = {}) {
     expect(Usage::training, "step");
     if (trainee.superseded) {
@@ -188,7 +189,6 @@ class Worker::Impl {
     link->stepped([this] { return loss_is_finite(); });
   }
 
-  /// Whether the last step's loss was finite.
   bool loss_is_finite() {
     read_deferred_loss();
     return bad_losses_ == 0;
@@ -200,7 +200,8 @@ class Worker::Impl {
 
  private:
   std::optional<std::int64_t> offer(Knob knob) {
-    // Another rank may have gone on to the next stage, for whose knob the supervisor would take this one.
+    // Another rank may already be in the next stage, and the supervisor would then take this knob for one of that
+    // stage.
     if (trainee.superseded && usage != Usage::setting_up) return knob.value;
     if (knob.role == Role::batch && !knob.changes_results) set_caveat(knob, coupling_);
     // What one stage needed may change the results of the next, so each has knobs of its own.
@@ -226,7 +227,7 @@ class Worker::Impl {
   std::optional<supervisor::TrackingGaps> gaps_;
   std::function<double()> deferred_loss_;
   std::int64_t bad_losses_ = 0;
-  std::uint64_t steps_taken_ = 0;  ///< By this Worker.
+  std::uint64_t steps_taken_ = 0;  ///< Counts only this Worker's steps, not the restored ones.
 
  public:
   DerivedFromStep derived;
@@ -238,7 +239,7 @@ class Worker::Impl {
 Worker::Worker(const WorkerOptions& options) : impl_(std::make_unique<Impl>(options)) {}
 
 Worker::~Worker() {
-  // A forked child has neither the link's thread nor its slots, so it must not take them apart.
+  // A forked child has neither the link's thread nor its slots, so it leaks them rather than destroy them.
   if (process_with_worker != ::getpid()) [[maybe_unused]]
     const Impl* parents = impl_.release();
 }

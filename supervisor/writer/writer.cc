@@ -30,10 +30,11 @@ class Writer {
   from_writer::Done run(const WriterJob& job, const Files& slots) {
     from_writer::Done done;
     try {
-      std::visit(Overloaded{[&](const job::Commit& commit) { 
-// A Commit that carries slots stands for both steps.
-if (!slots.empty()) write_data(commit.info, slots);
-done = this->commit(commit); },
+      std::visit(Overloaded{[&](const job::Commit& commit) {
+                              // A Commit that carries slots stands for both steps.
+                              if (!slots.empty()) write_data(commit.info, slots);
+                              done = this->commit(commit);
+                            },
                             [&](const job::WriteShares& write) { write_data(write.info, slots); },
                             [&](const job::List&) { done.listed = list(); },
                             [&](const job::Discard&) { store_.discard_unfinished(); },
@@ -64,7 +65,7 @@ done = this->commit(commit); },
                     job.keep_every,
                     {job.keep_steps.begin(), job.keep_steps.end()},
                     {job.keep_ids.begin(), job.keep_ids.end()}},
-on_progress_);
+                   on_progress_);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the commit stands, and the next one prunes.
     }
     return {.committed = saved.info, .raw_bytes = saved.raw_bytes, .stored_bytes = saved.stored_bytes};
@@ -105,7 +106,7 @@ on_progress_);
 
 int run_writer(const std::filesystem::path& run_dir, const std::optional<std::filesystem::path>& fence) {
   ::prctl(PR_SET_NAME, "supervise-write");
-  // A scheduler signals every process of the job, just when the last checkpoint is needed.
+  // A scheduler sends its stop signal to every process of the job, and we must survive it to write the last checkpoint.
   for (const int signal : stop_requests) std::signal(signal, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   Channel channel{Descriptor(STDIN_FILENO)};

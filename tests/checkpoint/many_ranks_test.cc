@@ -24,7 +24,8 @@ class ManyRanks : public ::testing::Test {
       const auto save = [&](StateWriter& out) {
         out.integer("rank", rank, Scope::per_rank);
         for (int i = 0; i < replicated; ++i) {
-          out.tensor(std::to_string(i), {&numbers[static_cast<std::size_t>(i)], DType::float32, {1}}, Scope::replicated);
+          out.tensor(std::to_string(i), {&numbers[static_cast<std::size_t>(i)], DType::float32, {1}},
+                     Scope::replicated);
         }
       };
       store.write_share(Capture({rank, ranks}, {{"state", {save, {}}}}), info);
@@ -128,7 +129,8 @@ TEST_F(ManyRanks, ThreadsAreDividedByTheRanksOfTheNodeAlone) {
     // The writer process takes the slots in turn, so it has the cores to itself.
     Slot slot(capture.slot_bytes());
     slot.fill(capture, info);
-    EXPECT_TRUE(starts_threads([&](const auto& look) { write(*open_share(Descriptor(::dup(slot.fd())), info), look); }));
+    EXPECT_TRUE(
+        starts_threads([&](const auto& look) { write(*open_share(Descriptor(::dup(slot.fd())), info), look); }));
   }
 }
 

@@ -62,12 +62,12 @@ void strike(std::string_view hazard, supervise::Worker& worker, std::int64_t ste
 int main(int argc, char** argv) try {
   const std::string_view hazard = argc > 1 ? argv[1] : "none";
   supervise::Worker worker;
-  worker.track("model", supervise::State{[](supervise::StateWriter& out) {
-                                           out.tensor("weights", view<supervise::TensorView>(), supervise::Scope::replicated);
-                                         },
-                                         [](supervise::StateReader& in) {
-                                           in.tensor("weights", view<supervise::MutableTensorView>());
-                                         }});
+  worker.track(
+      "model",
+      supervise::State{[](supervise::StateWriter& out) {
+                         out.tensor("weights", view<supervise::TensorView>(), supervise::Scope::replicated);
+                       },
+                       [](supervise::StateReader& in) { in.tensor("weights", view<supervise::MutableTensorView>()); }});
   for (std::int64_t step = worker.restore() + 1; !worker.stopping(); ++step) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));  // This stands for the forward and backward pass.
     if (hazard != "no_fence") worker.fence();

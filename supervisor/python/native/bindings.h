@@ -16,8 +16,8 @@ void bind_state(nb::module_& module);
 void bind_load(nb::module_& module);
 
 /// A reference that may be copied and dropped without the GIL.
-using Shared = std::shared_ptr<nb::object>;
-Shared share(nb::object object);
+using SharedReference = std::shared_ptr<nb::object>;
+SharedReference share_reference(nb::object object);
 
 /// A name that a C++ trainer gave need not be UTF-8. Python gets it as it would a file's name.
 nb::object to_python(std::string_view name);

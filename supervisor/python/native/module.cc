@@ -105,7 +105,7 @@ void bind_worker(nb::module_& module) {
           "loss"_a.none(), Unlocked())
       .def("step_deferred",
            [](const Handle& self, nb::object read_loss) {
-             const auto read = [held = share(std::move(read_loss))] {
+             const auto read = [held = share_reference(std::move(read_loss))] {
                const nb::gil_scoped_acquire gil;
                return nb::cast<double>((*held)());
              };

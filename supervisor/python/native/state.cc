@@ -39,7 +39,7 @@ View view_of(const nb::tuple& memory) {
 struct Writer {
   StateWriter* out;
   /// One list holds all the tensors, so that letting go of them takes the GIL once.
-  Shared owners = share(nb::list());
+  SharedReference owners = share_reference(nb::list());
 
   void tensor(std::string_view name, const nb::tuple& memory, Scope scope, bool finite) const {
     auto view = view_of<TensorView>(memory);
@@ -50,7 +50,7 @@ struct Writer {
 
   void tensor_on_demand(std::string_view name, std::string_view dtype, std::vector<std::int64_t> shape,
                         nb::object fetch, Scope scope, bool finite) const {
-    const auto fetch_view = [held = share(std::move(fetch)), list = owners] {
+    const auto fetch_view = [held = share_reference(std::move(fetch)), list = owners] {
       const nb::gil_scoped_acquire gil;
       const auto memory = nb::cast<nb::tuple>((*held)());
       nb::borrow<nb::list>(*list).append(memory);
@@ -107,7 +107,7 @@ struct Reader {
 
 }  // namespace
 
-Shared share(nb::object object) {
+SharedReference share_reference(nb::object object) {
   return {new nb::object(std::move(object)), [](const nb::object* held) {
             const nb::gil_scoped_acquire gil;
             delete held;
@@ -130,11 +130,11 @@ void read_with(StateReader& in, nb::handle load) {
 }
 
 State state_of(nb::object save, nb::object load) {
-  return {[save = share(std::move(save))](StateWriter& out) {
+  return {[save = share_reference(std::move(save))](StateWriter& out) {
             const nb::gil_scoped_acquire gil;
             (*save)(Writer{&out});
           },
-          [load = share(std::move(load))](StateReader& in) {
+          [load = share_reference(std::move(load))](StateReader& in) {
             const nb::gil_scoped_acquire gil;
             read_with(in, *load);
           }};
