@@ -61,7 +61,7 @@ class Writer {
                     job.keep_every,
                     {job.keep_steps.begin(), job.keep_steps.end()},
                     {job.keep_ids.begin(), job.keep_ids.end()}},
-on_progress_);
+                   on_progress_);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the commit stands, and the next one prunes.
     }
     return {.committed = saved.info, .raw_bytes = saved.raw_bytes, .stored_bytes = saved.stored_bytes};
@@ -102,7 +102,7 @@ on_progress_);
 
 int run_writer(const std::filesystem::path& run_dir, const std::optional<std::filesystem::path>& fence) {
   ::prctl(PR_SET_NAME, "supervise-write");
-  // A scheduler signals every process of the job, just when the last checkpoint is needed.
+  // A scheduler sends its stop signal to every process of the job, and we must survive it to write the last checkpoint.
   for (const int signal : stop_requests) std::signal(signal, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   Channel channel{Descriptor(STDIN_FILENO)};
