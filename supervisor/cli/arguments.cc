@@ -17,49 +17,54 @@
 namespace supervise::cli {
 namespace {
 
-constexpr const char* description =
-    R"(Runs a training job. When it dies, says why, adapts it, and resumes it from its last good step.
+Help help_of(const CLI::App& app) {
+  Help help{.description = app.get_description(), .usage = {app.get_name() + " [OPTIONS]"}};
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_positional()) {
+      help.usage.term += ' ' + option->get_type_name();
+      help.usage.text += option->get_description();
+    } else if (!option->get_group().empty()) {
+      help.options.push_back({policies::split(option->get_name(false, true), ','),
+                              option->get_expected_max() > 0 ? option->get_type_name() : "",
+                              option->get_description()});
+    }
+  }
+  return help;
+}
 
-  supervise [OPTIONS] -- COMMAND...
-  supervise drill -- COMMAND  rehearse kills and remedies on a short job
-  supervise explain LOG       why a job died, from its saved output
-  supervise status [DIR]      where a run stands, or which runs there are
-  supervise report DIR OUT    its story, as one HTML page
-  supervise ls DIR            its checkpoints
-  supervise verify DIR        check them for damage
-  supervise export DIR OUT    write one as a plain .h5 or .safetensors file
-  supervise reset DIR         undo a stopped run's adapted knobs, and keep its checkpoints
-)";
+Error usage_error(const std::string& problem, const CLI::App& app) {
+  return Error(problem, fmt::format("see `{} --help`", app.get_name()));
+}
 
-constexpr const char* drill_help =
-    R"(Runs a short job undisturbed, with kills, and under each remedy, and tells what is kept.
-
-  supervise drill [OPTIONS] -- COMMAND...
-
-It runs on one node. It also takes the other options of `supervise --help`.
-
-Options:
-  -h,--help                    print this help
-  -n RANKS                     ranks, with torchrun's environment: N, gpu, cpu or auto
-  --run-dir DIR                put its runs in a new folder here, which is removed if they agree (.supervise)
-  --checkpoint-every WHEN      steps, or a time such as 2s (about 14 times in the job)
-  --knob SPEC                  for a trainer with no Worker, its resume flag: resume=FLAG
-  --no-adapt                   rehearse no remedy
-  --keep-recipe                rehearse only the remedies that are meant to keep the recipe
-  --config FILE                read options and knobs from a TOML file
-
-Exit codes:
-  0         it resumes exactly, and no remedy was seen to change the results unannounced
-  1         it does not, or a remedy that is meant to keep the recipe changes it
-  2         cannot tell: the trainer is not deterministic, leaves nothing to compare, or ended before a kill
-  125       supervise itself could not go on
-)";
+/// A drill takes all the options of a run. Its help shows those that matter, and words some of them differently.
+Help drill_help(Help run) {
+  run.option("-n").text = "ranks, with torchrun's environment: N, gpu, cpu or auto";
+  run.option("--run-dir").text = "put its runs in a new folder here, which is removed if they agree (.supervise)";
+  run.option("--checkpoint-every").text = "steps, or a time such as 2s (about 14 times in the job)";
+  run.option("--knob").text = "for a trainer with no Worker, its resume flag: resume=FLAG";
+  run.option("--no-adapt").text = "rehearse no remedy";
+  run.option("--keep-recipe").text = "rehearse only the remedies that are meant to keep the recipe";
+  run.option("--config").text = "read options and knobs from a TOML file";
+  Help help{
+      .description = "Runs a short job undisturbed, with kills, and under each remedy, and tells what is kept.",
+      .usage = {"supervise drill [OPTIONS] -- COMMAND..."},
+      .note = "It runs on one node. It also takes the other options of `supervise --help`.",
+      .exit_codes = {
+          {"0", "it resumes exactly, and no remedy was seen to change the results unannounced"},
+          {"1", "it does not, or a remedy that is meant to keep the recipe changes it"},
+          {"2", "cannot tell: the trainer is not deterministic, leaves nothing to compare, or ended before a kill"},
+          {"125", "supervise itself could not go on"}}};
+  for (const char* name :
+       {"-h", "-n", "--run-dir", "--checkpoint-every", "--knob", "--no-adapt", "--keep-recipe", "--config"})
+    help.options.push_back(run.option(name));
+  return help;
+}
 
 Request parse_drill(const Words& words) {
-  Request request = parse_supervise(words, "");
+  Request request = parse_supervise(words);
   auto* job = std::get_if<Supervise>(&request);
-  if (job == nullptr) return Print{drill_help};
-  return job->dry_run ? request : Drill{std::move(*job)};
+  if (job != nullptr) return job->dry_run ? request : Drill{std::move(*job)};
+  return drill_help(std::get<Help>(parse_supervise({"--help"})));
 }
 
 policies::Ending parse_signal(const std::string& text) {
@@ -80,11 +85,8 @@ policies::Ending parse_exit(const std::string& text) {
 
 Request parse_explain(const Words& words) {
   Explain request{.log = "-"};
-  CLI::App app(
-      "Says why a job died, from its saved output.\n\n  supervise explain [OPTIONS] LOG      LOG is a file, or - for "
-      "standard input\n",
-      "supervise explain");
-  app.add_option("LOG", request.log);
+  CLI::App app("Says why a job died, from its saved output.", "supervise explain");
+  app.add_option("LOG", request.log, "LOG is a file, or - for standard input")->type_name("LOG");
   app.add_flag("--json", request.json, "print JSON");
   auto* code = add_parsed(app, "--exit", request.ending, parse_exit, "the job's exit code, if known")->type_name("N");
   add_parsed(app, "--signal", request.ending, parse_signal, "the signal that ended it, if known")
@@ -100,17 +102,18 @@ Request parse_explain(const Words& words) {
   return request;
 }
 
-/// For the commands that take a run directory.
+/// Parses a subcommand that takes a run directory. The fields of its request determine which options it has.
 template <typename Inspection>
 Request parse_inspection(const std::string& name, const char* purpose, const Words& words, const char* out = "") {
   Inspection request;
-  CLI::App app(fmt::format("{}\n\n  supervise {} [OPTIONS] DIR{}\n", purpose, name, out), "supervise " + name);
+  CLI::App app(purpose, "supervise " + name);
   request.run_dir = ".";
-  add_parsed(app, "DIR", request.run_dir, parse_path, "")->required(requires { request.out; });
+  add_parsed(app, "DIR", request.run_dir, parse_path, "")->type_name("DIR")->required(requires { request.out; });
   if constexpr (requires { request.json; }) app.add_flag("--json", request.json, "print JSON");
   if constexpr (requires { request.watch; })
     app.add_flag("--watch", request.watch, "keep showing it until the run ends");
-  if constexpr (requires { request.out; }) add_parsed(app, "OUT", request.out, parse_path, "")->required();
+  if constexpr (requires { request.out; })
+    add_parsed(app, "OUT", request.out, parse_path, "")->type_name(out)->required();
   if constexpr (requires { request.step; }) {
     add_parsed(app, "--step", request.step, parse_integer<std::int64_t>, "export this step rather than the newest")
         ->type_name("N");
@@ -119,14 +122,26 @@ Request parse_inspection(const std::string& name, const char* purpose, const Wor
   return request;
 }
 
-/// A command that does not exist may be one of ours, mistyped or misplaced.
-void catch_slip(const Words& words, const Words& command) try {
+std::vector<Help::Subcommand> subcommands() {
+  return {{"drill", "-- COMMAND", "rehearse kills and remedies on a short job"},
+          {"explain", "LOG", "why a job died, from its saved output"},
+          {"status", "[DIR]", "where a run stands, or which runs there are"},
+          {"report", "DIR OUT", "its story, as one HTML page"},
+          {"ls", "DIR", "its checkpoints"},
+          {"verify", "DIR", "check them for damage"},
+          {"export", "DIR OUT", "write one as a plain .h5 or .safetensors file"},
+          {"reset", "DIR", "undo a stopped run's adapted knobs, and keep its checkpoints"}};
+}
+
+/// Throws with a hint if the command does not exist and looks like one of our subcommands, mistyped or misplaced.
+void reject_mistyped_subcommand(const Words& words, const Words& command) try {
   std::ignore = supervisor::find_program(command.front());
 } catch (const supervisor::CannotRun& error) {
   const std::string& name = command.front();
   const bool after_dashes = words.size() > command.size() && words[words.size() - command.size() - 1] == "--";
   if (after_dashes || name.find_first_of("./") != name.npos || std::filesystem::is_regular_file(name)) return;
-  const Words choices{"help", "version", "drill", "explain", "status", "report", "ls", "verify", "export", "reset"};
+  Words choices{"help", "version"};
+  for (const Help::Subcommand& subcommand : subcommands()) choices.push_back(subcommand.name);
   const std::string suggestion = policies::suggest(name, choices);
   const auto ours =
       std::ranges::find_if(choices, [&](const std::string& one) { return suggestion.ends_with(one + "'?"); });
@@ -141,6 +156,37 @@ void catch_slip(const Words& words, const Words& command) try {
 
 }  // namespace
 
+Error unknown_option(const std::string& word, const CLI::App& app) {
+  Words known;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+  }
+  const std::string name = word.substr(0, word.find('='));
+  const std::string suggestion = policies::suggest(name, known);
+  return suggestion.starts_with("did you mean") ? Error("unknown option " + name, suggestion)
+                                                : usage_error("unknown option " + name, app);
+}
+
+std::optional<Help> parse(CLI::App& app, Words words) {
+  app.set_help_flag("-h,--help", "print this help");
+  std::ranges::reverse(words);
+  try {
+    app.parse(words);
+    return std::nullopt;
+  } catch (const CLI::CallForHelp&) {
+    return help_of(app);
+  } catch (const CLI::ParseError& error) {
+    const Words extra = app.remaining();
+    if (!extra.empty() && extra.front().starts_with('-')) throw unknown_option(extra.front(), app);
+    throw usage_error(error.what(), app);
+  }
+}
+
+std::filesystem::path parse_path(const std::string& text) {
+  if (text.empty()) throw Error("the path is empty", "is a shell variable unset?");
+  return text;
+}
+
 Request parse_arguments(const Words& words) {
   const std::string first = words.empty() ? "" : words.front();
   const Words rest(words.begin() + (words.empty() ? 0 : 1), words.end());
@@ -152,14 +198,14 @@ Request parse_arguments(const Words& words) {
     return parse_inspection<Verify>(first, "Reads every checkpoint, and exits with 1 on any damage.", rest);
   if (first == "export")
     return parse_inspection<Export>(first, "Writes a checkpoint as one file that needs none of our code.", rest,
-                                    " OUT.h5|OUT.safetensors");
+                                    "OUT.h5|OUT.safetensors");
   if (first == "report")
-    return parse_inspection<Report>(first, "Writes one page about a run, to attach to a bug report.", rest,
-                                    " OUT.html");
+    return parse_inspection<Report>(first, "Writes one page about a run, to attach to a bug report.", rest, "OUT.html");
   if (first == "reset")
     return parse_inspection<Reset>(first, "Undoes a stopped run's adapted knobs, and keeps its checkpoints.", rest);
-  Request request = parse_supervise(words, description);
-  if (const auto* job = std::get_if<Supervise>(&request)) catch_slip(words, job->command);
+  Request request = parse_supervise(words);
+  if (auto* help = std::get_if<Help>(&request)) help->subcommands = subcommands();
+  if (const auto* job = std::get_if<Supervise>(&request)) reject_mistyped_subcommand(words, job->command);
   return request;
 }
 

@@ -9,6 +9,7 @@
 
 #include "policies/diagnosis/evidence.h"
 #include "supervise/options.h"
+#include "supervisor/cli/help.h"
 
 namespace supervise::cli {
 
@@ -63,7 +64,7 @@ struct Reset {
   std::filesystem::path run_dir;
 };
 
-using Request = std::variant<Print, Supervise, Drill, Explain, Status, List, Verify, Export, Report, Reset>;
+using Request = std::variant<Help, Print, Supervise, Drill, Explain, Status, List, Verify, Export, Report, Reset>;
 
 /// `words` leaves out the program's name. Throws Error.
 Request parse_arguments(const std::vector<std::string>& words);

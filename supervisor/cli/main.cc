@@ -20,6 +20,8 @@ int execute(const Print& request) {
   return 0;
 }
 
+int execute(const Help& help) { return execute(Print{help.text()}); }
+
 void warn_of_two_launchers(const Supervise& request) {
   const auto& words = request.command;
   const bool as_module = words.size() > 2 && words[1] == "-m" &&
@@ -31,7 +33,8 @@ void warn_of_two_launchers(const Supervise& request) {
       stderr);
 }
 
-/// For --dry-run, which shows the command as it is given. Empty unless the real run would change it.
+/// --dry-run shows the command as it is given. If a real run would resume with adapted knobs, this returns a note on
+/// them.
 std::string describe_kept_knobs(const std::vector<std::string>& command, const Options& options) {
   using namespace supervisor;
   const auto run_dir = options.run_dir.empty() ? default_run_dir(command) : options.run_dir;

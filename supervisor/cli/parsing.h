@@ -1,4 +1,5 @@
-// What the parsers of all commands share.
+// What the parsers of all commands share. arguments.cc has the definitions, since each file that includes CLI11 takes
+// long to compile.
 #pragma once
 
 #include <fmt/format.h>
@@ -18,7 +19,7 @@ namespace supervise::cli {
 using Words = std::vector<std::string>;
 
 /// Returns the help, if it was asked for. Throws Error.
-std::optional<Print> parse(CLI::App& app, Words words);
+std::optional<Help> parse(CLI::App& app, Words words);
 Error unknown_option(const std::string& word, const CLI::App& app);
 std::filesystem::path parse_path(const std::string& text);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "policies/presets/preset.h"
 #include "supervisor/cli/parsing.h"
 #include "supervisor/cli/torchrun.h"
 #include "supervisor/config/config_file.h"
@@ -11,15 +12,18 @@
 namespace supervise::cli {
 namespace {
 
-constexpr const char* exit_codes = R"(
-Exit codes:
-  0         finished
-  75        stopped, with its state saved: run the same command again
-  125       supervise itself could not go on
-  126, 127  the command cannot be run, or was not found
-  130       interrupted by Ctrl-C
-  other     gave up: the trainer's own code, or 128 + its signal
-)";
+/// Adds to a run's help what CLI11 does not know.
+Help completed(Help help) {
+  help.usage.term += " -- COMMAND...";
+  help.option("--preset").choices = policies::preset_names();
+  help.exit_codes = {{"0", "finished"},
+                     {"75", "stopped, with its state saved: run the same command again"},
+                     {"125", "supervise itself could not go on"},
+                     {"126, 127", "the command cannot be run, or was not found"},
+                     {"130", "interrupted by Ctrl-C"},
+                     {"other", "gave up: the trainer's own code, or 128 + its signal"}};
+  return help;
+}
 
 void add_run_options(CLI::App& app, Supervise& request) {
   using namespace supervisor;
@@ -92,11 +96,11 @@ struct CommandLine {
 CommandLine split(const Words& words, const CLI::App& app, const TorchrunFlags& torchrun) {
   CommandLine line;
   auto word = words.begin();
-  const auto goes_on = [&] { return word != words.end() && *word != "--"; };
-  while (goes_on() && word->starts_with('-')) {
+  const auto has_more = [&] { return word != words.end() && *word != "--"; };
+  while (has_more() && word->starts_with('-')) {
     const std::string text = *word++;
     const std::size_t end = text.starts_with("--") ? text.find('=') : 2;
-    const std::string name = torchrun.spelled_out(text.substr(0, end));
+    const std::string name = torchrun.canonical_name(text.substr(0, end));
     const std::string attached = end < text.size() ? text.substr(end) : "";
     const CLI::Option* flag = app.get_option_no_throw(name);
     if (flag == nullptr) throw unknown_option(text, app);
@@ -107,7 +111,7 @@ CommandLine split(const Words& words, const CLI::App& app, const TorchrunFlags& 
     } else {
       line.flags.push_back(name + attached);
     }
-    if (takes_value && attached.empty() && goes_on()) line.flags.push_back(*word++);
+    if (takes_value && attached.empty() && has_more()) line.flags.push_back(*word++);
   }
   line.dashes = word != words.end() && *word == "--";
   line.command.assign(word + (line.dashes ? 1 : 0), words.end());
@@ -115,10 +119,11 @@ CommandLine split(const Words& words, const CLI::App& app, const TorchrunFlags& 
 }
 
 /// Reads the flags on top of `base`.
-Request parse_flags(const Words& words, const char* description, Options base, std::filesystem::path& config) {
+Request parse_flags(const Words& words, Options base, std::filesystem::path& config) {
   Supervise request{.options = std::move(base)};
-  CLI::App app(description, "supervise");
-  app.footer(exit_codes)->option_defaults()->take_last();
+  CLI::App app("Runs a training job. When it dies, says why, adapts it, and resumes it from its last good step.",
+               "supervise");
+  app.option_defaults()->take_last();
   add_run_options(app, request);
   add_parsed(app, "--config", config, parse_path, "read options, knobs and signatures from a TOML file")
       ->type_name("FILE");
@@ -127,7 +132,7 @@ Request parse_flags(const Words& words, const char* description, Options base, s
   TorchrunFlags torchrun(app, request.options);
 
   const CommandLine line = split(words, app, torchrun);
-  if (auto help = parse(app, line.flags)) return *help;
+  if (auto help = parse(app, line.flags)) return completed(*help);
   if (version) return Print{"supervise " SUPERVISE_VERSION "\n"};
   request.command = line.command;
   if (request.command.empty())
@@ -138,13 +143,13 @@ Request parse_flags(const Words& words, const char* description, Options base, s
 
 }  // namespace
 
-Request parse_supervise(const Words& words, const char* description) {
+Request parse_supervise(const Words& words) {
   std::filesystem::path config;
-  Request request = parse_flags(words, description, {}, config);
+  Request request = parse_flags(words, {}, config);
   if (config.empty() || !std::holds_alternative<Supervise>(request)) return request;
   Options from_file;
   supervisor::read_config(config, from_file);
-  return parse_flags(words, description, std::move(from_file), config);
+  return parse_flags(words, std::move(from_file), config);
 }
 
 }  // namespace supervise::cli

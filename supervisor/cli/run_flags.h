@@ -7,7 +7,7 @@
 
 namespace supervise::cli {
 
-/// Reads `supervise [OPTIONS] -- COMMAND`. `description` heads its help. Throws Error.
-Request parse_supervise(const std::vector<std::string>& words, const char* description);
+/// Reads `supervise [OPTIONS] -- COMMAND`. Throws Error.
+Request parse_supervise(const std::vector<std::string>& words);
 
 }  // namespace supervise::cli

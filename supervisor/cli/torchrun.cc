@@ -22,7 +22,7 @@ constexpr const char* plain_hint = "leave it out; docs/clusters.md lists how thi
 
 struct Unsupported {
   const char* names;
-  const char* usual;  ///< torchrun's default, which is accepted. Null for a switch.
+  const char* default_value;  ///< torchrun's default, which is accepted. Null for a switch.
   const char* hint;
 };
 
@@ -48,12 +48,12 @@ constexpr std::array unsupported{
 
 int parse_nodes(const std::string& text) {
   const std::size_t colon = text.find(':');
-  const int least = parse_integer<int>(text.substr(0, colon));
-  if (colon != std::string::npos && parse_integer<int>(text.substr(colon + 1)) != least) {
+  const int min_nodes = parse_integer<int>(text.substr(0, colon));
+  if (colon != std::string::npos && parse_integer<int>(text.substr(colon + 1)) != min_nodes) {
     throw Error(fmt::format("a range of nodes such as {} is not supported", text),
                 "give one number; a stopped run can be resumed on another");
   }
-  return least;
+  return min_nodes;
 }
 
 bool is_dynamic(const std::string& backend) {
@@ -89,7 +89,7 @@ Cluster with_settings(Cluster cluster, const std::string& settings) {
   return cluster;
 }
 
-/// Then PET_* is meant for the command.
+/// If the command runs torchrun itself, the PET_* variables are meant for it and not for us.
 bool runs_torchrun(const Words& command) {
   return std::ranges::any_of(command, [](const std::string& argument) {
     return std::ranges::any_of(policies::split(argument, ' '), [](const std::string& word) {
@@ -163,7 +163,8 @@ void TorchrunFlags::add_others() {
   const auto read_settings = [this](const std::string& text) { return with_settings(options_.cluster, text); };
   add_parsed(app_, "--rdzv-conf", options_.cluster, read_settings, "")->group("");
   add_parsed(app_, "--shutdown-timeout", options_.stop_timeout, supervisor::parse_duration, "")->group("");
-  // A death is seen at once, and torchrun itself uses the start method only for functions.
+  // These two are accepted and ignored: we see a rank's death without polling, and torchrun itself uses the start
+  // method only for functions.
   for (const char* name : {"--monitor-interval", "--start-method"})
     app_.add_option_function<std::string>(name, [](const std::string&) {})->group("");
   for (const Unsupported& flag : unsupported) {
@@ -171,15 +172,15 @@ void TorchrunFlags::add_others() {
       throw Error(fmt::format("torchrun's {} is not supported", policies::split(flag.names, ',').back()), flag.hint);
     };
     const auto check = [&flag, refuse](const std::string& value) {
-      if (value != flag.usual) refuse();
+      if (value != flag.default_value) refuse();
     };
-    (flag.usual == nullptr ? app_.add_flag_callback(flag.names, refuse)
-                           : app_.add_option_function<std::string>(flag.names, check))
+    (flag.default_value == nullptr ? app_.add_flag_callback(flag.names, refuse)
+                                   : app_.add_option_function<std::string>(flag.names, check))
         ->group("");
   }
 }
 
-std::string TorchrunFlags::spelled_out(std::string name) const {
+std::string TorchrunFlags::canonical_name(std::string name) const {
   if (!name.starts_with("--")) return name;
   std::string dashed = name;
   std::ranges::replace(dashed, '_', '-');
@@ -228,7 +229,7 @@ void TorchrunFlags::read_variables(const Words& command) {
   }
 }
 
-void TorchrunFlags::settle_placement() {
+void TorchrunFlags::resolve_placement() {
   Cluster& cluster = options_.cluster;
   if (standalone_) {
     if (app_.count("--nnodes") > 0 && cluster.nodes != 1)
@@ -236,7 +237,8 @@ void TorchrunFlags::settle_placement() {
     cluster = {.nodes = 1, .requeue = cluster.requeue};
     return;
   }
-  // Scripts rely on torchrun's ignoring it: `srun torchrun --node-rank $SLURM_PROCID` gives every node a 0.
+  // With c10d, torchrun ignores --node-rank. Scripts rely on that: `srun torchrun --node-rank $SLURM_PROCID` gives
+  // every node a 0.
   if (dynamic_) cluster.node_rank.reset();
   const std::string endpoint(policies::trimmed(endpoint_));
   if (endpoint.empty()) return;
@@ -247,7 +249,7 @@ void TorchrunFlags::settle_placement() {
 void TorchrunFlags::finish(Words& command, bool dashes) {
   const bool flagged = any_given();
   if (!runs_torchrun(command)) read_variables(command);
-  settle_placement();
+  resolve_placement();
   if (module_ && no_python_) throw Error("-m and --no-python contradict each other", "leave one of them out");
   const bool is_script = command.front().ends_with(".py") && !no_python_ && (!dashes || flagged);
   if (module_) command.insert(command.begin(), "-m");

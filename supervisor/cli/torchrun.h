@@ -16,7 +16,7 @@ class TorchrunFlags {
   TorchrunFlags& operator=(const TorchrunFlags&) = delete;
 
   /// The flag that `name` stands for, with dashes for underscores and written out if argparse would take it so.
-  [[nodiscard]] std::string spelled_out(std::string name) const;
+  [[nodiscard]] std::string canonical_name(std::string name) const;
 
   /// After the flags are parsed: reads PET_* for those that were not given, settles the options that depend on several,
   /// and puts Python before a script. `dashes` tells whether `--` stood before the command. Throws Error.
@@ -26,7 +26,7 @@ class TorchrunFlags {
   void add_placement();
   void add_others();
   void read_variables(const Words& command);
-  void settle_placement();
+  void resolve_placement();
   [[nodiscard]] bool any_given() const;
 
   CLI::App& app_;

@@ -1,16 +1,22 @@
-# What `cmake --install` and CPack deliver. See docs/install.md.
+# What `cmake --install` and CPack deliver: the command, the libraries with their CMake package, and the manual.
+#
+# dependencies.cmake lists the third-party libraries once, for this build and for the installed package. The man page and
+# the shell completions are made at build time: manual.cc asks the command line's parser for the options of each
+# subcommand, and fills them into the templates supervise.*.in. See docs/install.md.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# The man page and the completions are made from what the command says of itself.
-add_executable(supervise_manual completions.cc help.cc main.cc man_page.cc)
+add_executable(supervise_manual manual.cc)
 supervise_defaults(supervise_manual)
 target_compile_options(supervise_manual PRIVATE -O0)
-target_link_libraries(supervise_manual PRIVATE fmt::fmt PkgConfig::RE2)
+target_link_libraries(supervise_manual PRIVATE supervise_arguments)
 set_target_properties(supervise_manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(manual supervise.1 supervise.bash supervise.zsh supervise.fish)
-add_custom_command(OUTPUT ${manual} COMMAND supervise_manual $<TARGET_FILE:supervise> DEPENDS supervise supervise_manual VERBATIM)
-add_custom_target(supervise_docs ALL DEPENDS ${manual})
+list(TRANSFORM manual APPEND .in OUTPUT_VARIABLE templates)
+add_custom_command(OUTPUT ${manual} COMMAND supervise_manual ${CMAKE_CURRENT_SOURCE_DIR}
+                   DEPENDS supervise_manual ${templates} VERBATIM)
+# Building this target is enough for an installation.
+add_custom_target(supervise_docs ALL DEPENDS ${manual} supervise)
 
 set(made ${CMAKE_CURRENT_BINARY_DIR})
 set(data ${CMAKE_INSTALL_DATADIR})

@@ -1,0 +1,39 @@
+// What a command says about itself. `--help`, the man page and the shell completions are all rendered from it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace supervise::cli {
+
+struct Help {
+  struct Row {
+    std::string term;
+    std::string text;
+  };
+  struct Subcommand {
+    std::string name;
+    std::string operands;  ///< As in "DIR OUT".
+    std::string summary;
+  };
+  struct Option {
+    std::vector<std::string> names;  ///< With their dashes.
+    std::string value;               ///< As in "DIR". Empty if the option takes none.
+    std::string text;
+    std::vector<std::string> choices;  ///< The values that a shell may offer.
+  };
+
+  /// Throws std::logic_error if no option has that name.
+  Option& option(const std::string& name);
+  /// Renders the output of `--help`.
+  [[nodiscard]] std::string text() const;
+
+  std::string description;
+  Row usage;
+  std::string note;
+  std::vector<Subcommand> subcommands;
+  std::vector<Option> options;
+  std::vector<Row> exit_codes;
+};
+
+}  // namespace supervise::cli
