@@ -10,6 +10,7 @@
 #include "policies/diagnosis/wording.h"
 #include "supervise/error.h"
 #include "supervisor/base/json_fields.h"
+#include "supervisor/base/units.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/cli/progress_bar.h"
 #include "supervisor/cli/runs.h"
@@ -28,20 +29,21 @@ void explain_absence(const fs::path& run_dir) {
     fmt::print(stderr, "supervise: {} has no checkpoint\n  hint: {}\n", run_dir.string(), only_with_a_worker);
 }
 
+/// Starts over if a checkpoint is deleted meanwhile, since a newer one has then taken its place.
 std::vector<checkpoint::Checkpoint> describe_all(const checkpoint::Store& store) {
   for (;;) {
-    std::vector<checkpoint::Checkpoint> sound;
+    std::vector<checkpoint::Checkpoint> intact;
     bool changed = false;
     for (const checkpoint::SnapshotId id : store.ids()) {
       try {
-        sound.push_back(store.describe(id));
+        intact.push_back(store.describe(id));
       } catch (const checkpoint::Gone&) {
         changed = !std::ranges::binary_search(store.ids(), id);
       } catch (const checkpoint::Damaged& damage) {
         fmt::print(stderr, "supervise: passing over a damaged checkpoint: {}\n", damage.what());
       }
     }
-    if (!changed) return sound;
+    if (!changed) return intact;
   }
 }
 
@@ -99,7 +101,7 @@ int execute(const Verify& request) {
     damage.push_back({"checkpoints", fmt::format("the checkpoint of step {} is missing", newest->step)});
   }
   for (const auto& [file, problem] : damage) fmt::print("{}: {}\n", file, problem);
-  if (damage.empty()) fmt::print("ok: {} checkpoint{}, no damage\n", ids.size(), ids.size() == 1 ? "" : "s");
+  if (damage.empty()) fmt::print("ok: {}, no damage\n", supervisor::counted(std::ssize(ids), "checkpoint"));
   if (damage.empty() && ids.empty()) explain_absence(request.run_dir);
   return damage.empty() ? 0 : 1;
 }

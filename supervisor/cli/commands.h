@@ -1,4 +1,4 @@
-// Each prints data on stdout and talk on stderr, returns the exit code, and may throw.
+// The subcommands. Each prints its results on stdout and messages on stderr, returns the exit code, and may throw.
 #pragma once
 
 #include "supervisor/cli/arguments.h"

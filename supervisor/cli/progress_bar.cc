@@ -29,11 +29,12 @@ void ProgressBar::draw(std::uint64_t done, std::uint64_t total) {
   const Time now = Clock::now();
   if (total == 0 || (drawn_ && now - *drawn_ < 100ms)) return;
   drawn_ = now;
-  const double share = static_cast<double>(done) / static_cast<double>(total);
+  const double fraction = static_cast<double>(done) / static_cast<double>(total);
   std::string line =
-      fmt::format("{} [{:{}}] {:3.0f}% of {}", verb_, std::string(static_cast<std::size_t>(share * cells), '='), cells,
-                  100 * share, policies::size_in_words(total));
-  if (done > 0 && now - start_ > 1s) line += fmt::format(", {} left", time_in_words((now - start_) * (1 / share - 1)));
+      fmt::format("{} [{:{}}] {:3.0f}% of {}", verb_, std::string(static_cast<std::size_t>(fraction * cells), '='),
+                  cells, 100 * fraction, policies::size_in_words(total));
+  if (done > 0 && now - start_ > 1s)
+    line += fmt::format(", {} left", time_in_words((now - start_) * (1 / fraction - 1)));
   // A line that wraps could not be drawn over.
   if (winsize size{}; ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0)
     line = line.substr(0, size.ws_col - 1);

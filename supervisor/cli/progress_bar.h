@@ -15,7 +15,7 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  /// It must not outlive the bar.
+  /// Returns a callback that redraws the bar, and that must not outlive it.
   [[nodiscard]] checkpoint::Progress listener();
 
  private:

@@ -12,7 +12,7 @@ namespace supervise::cli {
 
 int execute(const Report& request) {
   require_run(request.run_dir);
-  // So that a slip cannot overwrite a journal or a checkpoint.
+  // The extension is required, so that swapped or mistyped arguments cannot overwrite a journal or a checkpoint.
   if (const std::string extension = policies::lower_case(request.out.extension().string());
       extension != ".html" && extension != ".htm") {
     throw Error(request.out.string() + " must end in .html", "write `supervise report DIR OUT.html`");

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t most_named = 5;
+constexpr std::size_t max_named = 5;
 
 }  // namespace
 
@@ -37,14 +37,14 @@ std::vector<fs::path> runs_under(const fs::path& folder) {
 void require_run(const fs::path& run_dir) {
   if (fs::exists(run_dir / supervisor::journal_name)) return;
   std::vector<fs::path> runs = runs_under(run_dir);
-  // A run may have lost its journal, but many a project has a folder of this name too.
+  // A folder with checkpoints/ may be a run that has lost its journal. If it holds other runs, it is rather a project.
   if (runs.empty() && fs::exists(run_dir / "checkpoints")) return;
   if (runs.empty()) runs = runs_under(".");
   const std::string problem = run_dir.string() + (fs::exists(run_dir) ? " is not a run directory" : " does not exist");
   if (runs.empty()) throw Error(problem, "name the --run-dir of a run, or one of the folders in .supervise/");
-  std::vector<std::string> names(std::min(runs.size(), most_named));
+  std::vector<std::string> names(std::min(runs.size(), max_named));
   for (std::size_t i = 0; i < names.size(); ++i) names[i] = policies::shell_quote(runs[i].string());
-  if (runs.size() > most_named) names.push_back(fmt::format("or one of {} older ones", runs.size() - most_named));
+  if (runs.size() > max_named) names.push_back(fmt::format("or one of {} older ones", runs.size() - max_named));
   throw Error(problem, fmt::format("name a run: {}", fmt::join(names, ", ")));
 }
 

@@ -43,7 +43,7 @@ std::string status_json(const Standing& standing) {
          '\n';
 }
 
-/// Shows one look after another: drawn over the last on a terminal, and otherwise a line at a time.
+/// Shows each update of the status. On a terminal it redraws the table in place, and elsewhere it appends a line.
 class Display {
  public:
   explicit Display(const Status& request) : request_(request) {}

@@ -15,7 +15,7 @@ namespace {
 using namespace supervisor;
 using Parts = std::vector<std::string>;
 
-constexpr std::size_t most_failures = 5;
+constexpr std::size_t max_failures = 5;
 
 std::string joined(Parts parts, std::string_view joint = ", ") {
   std::erase(parts, "");
@@ -104,8 +104,8 @@ std::string status_table(const Standing& standing, const Painter& paint) {
   for (const std::string& change : history.result_changes())
     row("caution", "can change results: " + change, Colour::yellow);
   const std::size_t count = history.failures.size();
-  if (count > most_failures) row("in all", fmt::format("{}; the last {}:", describe_failures(history), most_failures));
-  for (std::size_t i = count - std::min(count, most_failures); i < count; ++i) {
+  if (count > max_failures) row("in all", fmt::format("{}; the last {}:", describe_failures(history), max_failures));
+  for (std::size_t i = count - std::min(count, max_failures); i < count; ++i) {
     const Diagnosis& diagnosis = history.failures[i].diagnosis;
     const std::string text = describe(diagnosis);
     row("failure", fmt::format("{}: {}", to_string(diagnosis.cause), text.substr(0, text.find('\n'))));

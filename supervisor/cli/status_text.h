@@ -1,4 +1,4 @@
-// Where a run stands, for people.
+// Formats the status of a run for people to read.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ namespace supervise::cli {
 std::string status_table(const supervisor::Standing& standing, const supervisor::Painter& paint);
 /// One line, for a log.
 std::string status_line(const supervisor::Standing& standing);
-/// One line that tells it from other runs.
+/// The state and the command, for a list of runs.
 std::string status_in_a_list(const supervisor::Standing& standing);
 
 }  // namespace supervise::cli

@@ -24,8 +24,8 @@ using Node = const toml::node&;
 /// The keys that a table may have, and what to do with the value of each.
 using Readers = std::map<std::string, std::function<void(Node)>>;
 
-/// An error that has found its line.
-struct Mistake {
+/// An error with its line in the file. It is not an Error, so the enclosing tables pass it on unchanged.
+struct LineError {
   toml::source_index line;
   Error error;
 };
@@ -50,14 +50,14 @@ void read_table(Node node, const Readers& readers) {
     const std::string name = policies::plain_name(key.str());
     const auto reader = readers.find(name);
     if (reader == readers.end()) {
-      throw Mistake{line, Error(fmt::format("unknown key '{}'", key.str()), hint_for_key(name, names))};
+      throw LineError{line, Error(fmt::format("unknown key '{}'", key.str()), hint_for_key(name, names))};
     }
-    if (std::ranges::count(seen, name) > 0) throw Mistake{line, Error(name + " is set twice", "remove one of them")};
+    if (std::ranges::count(seen, name) > 0) throw LineError{line, Error(name + " is set twice", "remove one of them")};
     seen.push_back(name);
     try {
       reader->second(value);
     } catch (const Error& error) {
-      throw Mistake{line, Error(fmt::format("{}: {}", key.str(), error.what()), error.hint())};
+      throw LineError{line, Error(fmt::format("{}: {}", key.str(), error.what()), error.hint())};
     }
   }
 }
@@ -69,7 +69,7 @@ void read_each(Node node, const std::function<void(Node)>& read) {
     try {
       read(element);
     } catch (const Error& error) {
-      throw Mistake{element.source().begin.line, error};
+      throw LineError{element.source().begin.line, error};
     }
   }
 }
@@ -82,42 +82,42 @@ std::string text(Node node) {
   throw Error("it must be a single value", "write a number, or text in quotes");
 }
 
-std::string word(Node node) {
+std::string as_keyword(Node node) {
   std::string value = policies::plain_name(text(node));
   std::ranges::replace(value, '_', '-');
   return value;
 }
 
-int whole(Node node, int least, int most = std::numeric_limits<int>::max()) {
+int as_integer(Node node, int min, int max = std::numeric_limits<int>::max()) {
   const auto number = policies::parse_integer(policies::trimmed(text(node)));
-  if (number >= least && number <= most) return static_cast<int>(*number);
+  if (number >= min && number <= max) return static_cast<int>(*number);
   throw Error(fmt::format("'{}' is not allowed", text(node)),
-              most == std::numeric_limits<int>::max() ? fmt::format("give a whole number, {} or more", least)
-                                                      : fmt::format("give a whole number from {} to {}", least, most));
+              max == std::numeric_limits<int>::max() ? fmt::format("give a whole number, {} or more", min)
+                                                     : fmt::format("give a whole number from {} to {}", min, max));
 }
 
 int ranks(Node node) {
-  return policies::parse_integer(policies::trimmed(text(node))) ? whole(node, 1) : parse_ranks(text(node));
+  return policies::parse_integer(policies::trimmed(text(node))) ? as_integer(node, 1) : parse_ranks(text(node));
 }
 
-std::chrono::milliseconds timeout(Node node) {
+std::chrono::milliseconds as_timeout(Node node) {
   const auto duration = parse_duration(text(node));
   if (duration.count() == 0) throw Error("it must be more than 0", "give a number and a unit, such as 30s or 5m");
   return duration;
 }
 
-bool truth(Node node) {
-  if (word(node) == "true" || word(node) == "false") return word(node) == "true";
+bool as_boolean(Node node) {
+  if (as_keyword(node) == "true" || as_keyword(node) == "false") return as_keyword(node) == "true";
   throw Error(fmt::format("'{}' is not allowed", text(node)), "write true or false");
 }
 
-/// A cause or a phase, whose values run from 0 to `last`.
+/// Reads a cause or a phase by name. The enum's values run from 0 to `last`.
 template <typename Enum>
-Enum named(Node node, Enum last) {
+Enum as_enum(Node node, Enum last) {
   std::vector<std::string> names;
   for (int i = 0; i <= static_cast<int>(last); ++i) {
     names.emplace_back(to_string(static_cast<Enum>(i)));
-    if (names.back() == word(node)) return static_cast<Enum>(i);
+    if (names.back() == as_keyword(node)) return static_cast<Enum>(i);
   }
   throw Error(fmt::format("'{}' is unknown", text(node)), policies::suggest(text(node), names));
 }
@@ -127,12 +127,12 @@ std::string presets(Node node) {
   known.emplace_back("none");
   std::string names;
   read_each(node, [&](Node value) {
-    for (const auto& name : policies::split(word(value), ',')) {
+    for (const auto& name : policies::split(as_keyword(value), ',')) {
       if (std::ranges::count(known, policies::trimmed(name)) == 0) {
         throw Error(fmt::format("there is no preset named '{}'", name), policies::suggest(name, known));
       }
     }
-    names += (names.empty() ? "" : ",") + word(value);
+    names += (names.empty() ? "" : ",") + as_keyword(value);
   });
   return names;
 }
@@ -152,14 +152,14 @@ std::string spec_from_table(Node node) {
   for (const char* name : {"role", "flag", "env", "file", "key"}) {
     readers[name] = [&, name](Node value) { parts[name] = policies::escape_for_knob_spec(text(value)); };
   }
-  // Tried alone, so that a mistake in it is placed on its own line.
+  // The role is also checked by itself, so that an error in it names the role's own line.
   readers["role"] = [&, keep = readers["role"]](Node value) {
     keep(value);
     check_knob(parts["role"] + "=--flag");
   };
   for (const auto& name : policies::knob_settings()) {
     readers[policies::plain_name(name)] = [&](Node values) {
-      if (name == "first" || name == "floor" || name == "value") whole(values, 0);
+      if (name == "first" || name == "floor" || name == "value") as_integer(values, 0);
       read_each(values,
                 [&](Node value) { settings += "," + name + "=" + policies::escape_for_knob_spec(text(value)); });
     };
@@ -193,8 +193,8 @@ Signature signature(Node node) {
     }
   };
   read_table(node, {{"pattern", read_pattern},
-                    {"cause", [&](Node value) { cause = named(value, Cause::disk_full); }},
-                    {"phase", [&](Node value) { found.phase = named(value, Phase::save); }},
+                    {"cause", [&](Node value) { cause = as_enum(value, Cause::disk_full); }},
+                    {"phase", [&](Node value) { found.phase = as_enum(value, Phase::save); }},
                     {"advice", [&](Node value) { found.advice = text(value); }}});
   if (found.pattern.empty() || !cause) {
     throw Error("a signature needs a pattern and a cause",
@@ -207,20 +207,20 @@ Signature signature(Node node) {
 Readers cluster_readers(Cluster& cluster) {
   constexpr int last_port = 65535;
   return {
-      {"nodes", [&](Node value) { cluster.nodes = whole(value, 1); }},
-      {"node_rank", [&](Node value) { cluster.node_rank = whole(value, 0); }},
+      {"nodes", [&](Node value) { cluster.nodes = as_integer(value, 1); }},
+      {"node_rank", [&](Node value) { cluster.node_rank = as_integer(value, 0); }},
       {"master_addr", [&](Node value) { cluster.master_addr = policies::trimmed(text(value)); }},
-      {"master_port", [&](Node value) { cluster.master_port = whole(value, 1, last_port); }},
+      {"master_port", [&](Node value) { cluster.master_port = as_integer(value, 1, last_port); }},
       {"id", [&](Node value) { cluster.id = text(value); }},
-      {"join_timeout", [&](Node value) { cluster.join_timeout = timeout(value); }},
-      {"node_timeout", [&](Node value) { cluster.node_timeout = timeout(value); }},
-      {"requeue", [&](Node value) { cluster.requeue = truth(value); }},
+      {"join_timeout", [&](Node value) { cluster.join_timeout = as_timeout(value); }},
+      {"node_timeout", [&](Node value) { cluster.node_timeout = as_timeout(value); }},
+      {"requeue", [&](Node value) { cluster.requeue = as_boolean(value); }},
   };
 }
 
 Readers option_readers(Options& options) {
-  const Readers keep{{"last", [&](Node value) { options.keep.last = whole(value, 1); }},
-                     {"every", [&](Node value) { options.keep.every = whole(value, 0); }},
+  const Readers keep{{"last", [&](Node value) { options.keep.last = as_integer(value, 1); }},
+                     {"every", [&](Node value) { options.keep.every = as_integer(value, 0); }},
                      {"lowest", [&](Node value) { options.keep.lowest = text(value); }},
                      {"highest", [&](Node value) { options.keep.highest = text(value); }}};
   const auto knobs = [&](Node values) { read_each(values, [&](Node value) { options.knobs.push_back(knob(value)); }); };
@@ -230,13 +230,13 @@ Readers option_readers(Options& options) {
   return {
       {"ranks", [&](Node value) { options.ranks = ranks(value); }},
       {"run_dir", [&](Node value) { options.run_dir = text(value); }},
-      {"fresh", [&](Node value) { options.fresh = truth(value); }},
-      {"max_restarts", [&](Node value) { options.max_restarts = whole(value, 0); }},
-      {"adapt", [&](Node value) { options.adapt = truth(value); }},
-      {"keep_recipe", [&](Node value) { options.keep_recipe = truth(value); }},
-      {"memory_guard", [&](Node value) { options.memory_guard = truth(value); }},
+      {"fresh", [&](Node value) { options.fresh = as_boolean(value); }},
+      {"max_restarts", [&](Node value) { options.max_restarts = as_integer(value, 0); }},
+      {"adapt", [&](Node value) { options.adapt = as_boolean(value); }},
+      {"keep_recipe", [&](Node value) { options.keep_recipe = as_boolean(value); }},
+      {"memory_guard", [&](Node value) { options.memory_guard = as_boolean(value); }},
       {"memory_limit", [&](Node value) { options.memory_limit = parse_size(text(value)); }},
-      {"hang_timeout", [&](Node value) { options.hang_timeout = timeout(value); }},
+      {"hang_timeout", [&](Node value) { options.hang_timeout = as_timeout(value); }},
       {"stop_timeout", [&](Node value) { options.stop_timeout = parse_duration(text(value)); }},
       {"checkpoint_every", [&](Node value) { options.checkpoint_every = parse_interval(text(value)); }},
       {"keep", [keep](Node value) { value.is_table() ? read_table(value, keep) : keep.at("last")(value); }},
@@ -245,7 +245,7 @@ Readers option_readers(Options& options) {
       {"knobs", knobs},
       {"signature", signatures},
       {"signatures", signatures},
-      {"standby", [&](Node value) { options.standby = truth(value); }},
+      {"standby", [&](Node value) { options.standby = as_boolean(value); }},
       {"cluster", [&](Node value) { read_table(value, cluster_readers(options.cluster)); }},
       {"on_event", [&](Node value) { options.on_event = text(value); }},
       {"prometheus", [&](Node value) { options.prometheus = text(value); }},
@@ -262,8 +262,8 @@ void read_config(const std::filesystem::path& file, Options& into) {
   } catch (const toml::parse_error& error) {
     throw Error(fmt::format("{}:{}: {}", file.string(), error.source().begin.line, error.description()),
                 R"(the file must be TOML in UTF-8: lines such as key = "value", with text in straight quotes)");
-  } catch (const Mistake& mistake) {
-    throw Error(fmt::format("{}:{}: {}", file.string(), mistake.line, mistake.error.what()), mistake.error.hint());
+  } catch (const LineError& failure) {
+    throw Error(fmt::format("{}:{}: {}", file.string(), failure.line, failure.error.what()), failure.error.hint());
   }
   into = std::move(options);
 }

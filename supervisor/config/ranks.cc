@@ -37,18 +37,18 @@ int ask_driver() {
 
 /// Only the driver knows what CUDA_VISIBLE_DEVICES leaves. It starts threads and stays loaded, so a child asks it.
 int count_gpus() {
-  constexpr unsigned patience_in_seconds = 120;
+  constexpr unsigned timeout_seconds = 120;
   int count = driver_failed;
   if (std::array<int, 2> ends{}; ::pipe(ends.data()) == 0) {
     const Descriptor answer(ends[0]);
-    Descriptor far_end(ends[1]);
+    Descriptor child_end(ends[1]);
     const pid_t child = ::fork();
     if (child == 0) {
-      ::alarm(patience_in_seconds);
+      ::alarm(timeout_seconds);
       count = ask_driver();
-      ::_exit(::write(far_end.get(), &count, sizeof count) < 0 ? 1 : 0);
+      ::_exit(::write(child_end.get(), &count, sizeof count) < 0 ? 1 : 0);
     }
-    far_end.reset();
+    child_end.reset();
     if (TEMP_FAILURE_RETRY(::read(answer.get(), &count, sizeof count)) != sizeof count) count = driver_failed;
     if (child > 0) ::waitpid(child, nullptr, 0);
   }

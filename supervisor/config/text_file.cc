@@ -21,7 +21,7 @@ std::string from_utf16(std::string_view bytes, const std::filesystem::path& file
     units += static_cast<char16_t>(static_cast<unsigned char>(bytes[i + high]) << 8U |
                                    static_cast<unsigned char>(bytes[i + 1 - high]));
   }
-  // The standard library's one conversion that is not deprecated.
+  // std::filesystem has the standard library's only conversion from UTF-16 that is not deprecated.
   return std::filesystem::path(units).string();
 } catch (const std::filesystem::filesystem_error&) {
   throw Error(fmt::format("cannot read {} as UTF-16", file.string()), "save it as UTF-8");
@@ -29,7 +29,7 @@ std::string from_utf16(std::string_view bytes, const std::filesystem::path& file
 
 }  // namespace
 
-std::string read_text_file(const std::filesystem::path& file, std::size_t most) {
+std::string read_text_file(const std::filesystem::path& file, std::size_t max_bytes) {
   const auto unreadable = [&] {
     return Error(fmt::format("cannot read {}: {}", file.string(), std::generic_category().message(errno)),
                  "check the path, which is taken from the working directory");
@@ -41,8 +41,8 @@ std::string read_text_file(const std::filesystem::path& file, std::size_t most) 
   while (std::feof(stream.get()) == 0) {
     text.append(piece.data(), std::fread(piece.data(), 1, piece.size(), stream.get()));
     if (std::ferror(stream.get()) != 0) throw unreadable();
-    if (text.size() > most) {
-      throw Error(fmt::format("{} holds more than {} MiB", file.string(), most >> 20U), "is it the right file?");
+    if (text.size() > max_bytes) {
+      throw Error(fmt::format("{} holds more than {} MiB", file.string(), max_bytes >> 20U), "is it the right file?");
     }
   }
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return from_utf16(text, file);

@@ -16,8 +16,8 @@ namespace supervise::supervisor {
 namespace {
 
 /// Leaves room to add durations to a clock's nanoseconds.
-constexpr double longest_milliseconds = 1e12;
-constexpr double largest_size = 0x1p62;
+constexpr double max_milliseconds = 1e12;
+constexpr double max_size = 0x1p62;
 
 struct Quantity {
   double number = 0;
@@ -60,7 +60,7 @@ std::optional<std::chrono::milliseconds> duration_in(std::string_view text) {
     if (unit == units.end()) return std::nullopt;
     total += quantity->number * unit->second;
   }
-  if (total > longest_milliseconds) return std::nullopt;
+  if (total > max_milliseconds) return std::nullopt;
   return std::chrono::milliseconds(std::max<long long>(std::llround(total), total > 0 ? 1 : 0));
 }
 
@@ -71,7 +71,7 @@ std::uint64_t parse_size(std::string_view text) {
   const auto quantity = take_quantity(rest);
   const auto unit = quantity && rest.empty() ? bytes_in(quantity->unit) : std::nullopt;
   const double bytes = unit ? quantity->number * *unit : 0;
-  if (bytes < 1 || bytes > largest_size) {
+  if (bytes < 1 || bytes > max_size) {
     throw Error(fmt::format("'{}' is not a size", text), "give a positive number and a unit, such as 512M or 1.5GiB");
   }
   return static_cast<std::uint64_t>(bytes);

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
-#include <span>
-#include <tuple>
+#include <numeric>
 
 #include "checkpoint/state/dtype.h"
 
@@ -49,7 +47,8 @@ std::string show(const std::byte* element, DType dtype) {
   }
 }
 
-/// The first entry that differs, such as `["lr",0.01], not ["lr",0.007]`. Empty if none is near the start of its name.
+/// Quotes the first JSON entry that differs, such as `["lr",0.01], not ["lr",0.007]`. Returns an empty string if the
+/// difference is too far from the entry's name to be quoted with it.
 std::string first_other_entry(const StoredValue& expected, const StoredValue& found) {
   const auto text_of = [](const StoredValue& side) {
     const std::vector<std::byte> bytes = side.read(0);
@@ -57,14 +56,14 @@ std::string first_other_entry(const StoredValue& expected, const StoredValue& fo
     std::memcpy(text.data(), bytes.data(), bytes.size());
     return text;
   };
-  constexpr std::size_t widest = 80;
+  constexpr std::size_t max_width = 80;
   const std::string right = text_of(expected);
   const std::string other = text_of(found);
   const auto at = static_cast<std::size_t>(std::ranges::mismatch(right, other).in1 - right.begin());
   const std::size_t begin = right.rfind("[\"", at);
-  if (at >= std::min(right.size(), other.size()) || begin == right.npos || at - begin > widest / 2) return "";
+  if (at >= std::min(right.size(), other.size()) || begin == right.npos || at - begin > max_width / 2) return "";
   const auto entry = [&](const std::string& text) {
-    return text.substr(begin, std::min(text.find(']', at) - begin, widest)) + ']';
+    return text.substr(begin, std::min(text.find(']', at) - begin, max_width)) + ']';
   };
   return fmt::format("{}, not {}", entry(other), entry(right));
 }
@@ -104,10 +103,11 @@ std::string how_they_differ(const StoredValue& expected, const StoredValue& foun
   return fmt::format("{} of {} elements; element {} is {}", count, value.bytes / width, first, example);
 }
 
-/// By tracked state, and then as its `save` gave them: the catalog's own order depends on which rank copied what.
+/// Orders the values by tracked object, and then as its `save` wrote them. The catalog's own order depends on which
+/// rank copied what.
 std::vector<std::size_t> in_saved_order(const Catalog& catalog) {
   std::vector<std::size_t> order(catalog.values.size());
-  for (std::size_t i = 0; i < order.size(); ++i) order[i] = i;
+  std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t index) {
     const Value& value = catalog.values[index];
     return std::tuple(value.tracked, value.position, value.rank);

@@ -15,7 +15,7 @@ struct StoredValue {
   std::size_t index = 0;
 
   [[nodiscard]] const checkpoint::Value& value() const { return contents.catalog().values[index]; }
-  /// Values of one type and shape are cut into chunks alike.
+  /// Two values of the same type and shape have the same chunks, so they can be compared chunk by chunk.
   [[nodiscard]] std::uint64_t chunks() const {
     return contents.catalog().values[value().tied.value_or(index)].chunks();
   }
@@ -31,10 +31,10 @@ bool is_structure(const checkpoint::Value& value);
 std::string label_of(const checkpoint::Catalog& catalog, const checkpoint::Value& value);
 
 struct Difference {
-  std::string value;  ///< Its label.
+  std::string value;  ///< As label_of() names it.
   std::string how;
-  bool generator = false;  ///< One of the global ones, which a Python Worker tracks whether they are used or not.
-  bool decisive = true;    ///< It is a result of training, as weights are, and not a generator's state or a clock.
+  bool generator = false;  ///< It is a global random generator, which a Python Worker tracks even if unused.
+  bool is_result = true;   ///< It is a result of training, as weights are, and not a generator's state or a clock.
 };
 
 /// Whether any value is a floating-point tensor.

@@ -22,8 +22,8 @@ using checkpoint::Value;
 
 /// Squared distances, summed over the values of one tracked object or file.
 struct Distances {
-  double moved = 0;
-  double apart = 0;
+  double moved = 0;  ///< From the start to the expected weights.
+  double error = 0;  ///< From the expected weights to those found.
   bool half_precision = false;
 
   void add(const Numbers& start, const Numbers& expected, const Numbers& found, DType dtype) {
@@ -31,7 +31,7 @@ struct Distances {
     for (std::size_t i = 0; i < expected.size(); ++i) {
       if (!std::isfinite(start[i]) || !std::isfinite(expected[i])) continue;  // Such as the -inf of a mask.
       moved += std::pow(expected[i] - start[i], 2);
-      apart += std::isfinite(found[i]) ? std::pow(found[i] - expected[i], 2) : HUGE_VAL;
+      error += std::isfinite(found[i]) ? std::pow(found[i] - expected[i], 2) : HUGE_VAL;
       half_precision |= found[i] != expected[i] && (dtype == DType::float16 || dtype == DType::bfloat16);
     }
   }
@@ -41,8 +41,8 @@ std::optional<Drift> largest(const std::map<std::string, Distances>& groups) {
   std::optional<Drift> worst;
   bool half_precision = false;
   for (const auto& [name, distances] : groups) {
-    if (distances.moved == 0 && distances.apart == 0) continue;
-    const double ratio = distances.moved == 0 ? HUGE_VAL : std::sqrt(distances.apart / distances.moved);
+    if (distances.moved == 0 && distances.error == 0) continue;
+    const double ratio = distances.moved == 0 ? HUGE_VAL : std::sqrt(distances.error / distances.moved);
     if (!worst || ratio > worst->ratio) worst = {ratio, name};
     half_precision |= distances.half_precision;
   }
@@ -186,7 +186,8 @@ std::optional<Drift> measure_drift(const checkpoint::Snapshot& start, const chec
       }
     }
   }
-  // Beside tensors, single numbers are tallies such as a summed loss, which may depend on the number of micro-batches.
+  // In a state that has tensors, the scalars are counters such as a summed loss. Those may depend on the number of
+  // micro-batches, so they are ignored.
   return largest(tensors.empty() ? scalars : tensors);
 }
 

@@ -27,7 +27,7 @@ using namespace supervisor;
 
 constexpr std::size_t max_named = 8;
 
-/// Also the exit code.
+/// The values are the drill's exit codes.
 enum class Result { exact = 0, wrong = 1, unknown = 2 };
 
 struct Verdict {
@@ -40,7 +40,7 @@ struct Verdict {
 
 std::vector<Difference> differences(const TrialResult& expected, const TrialResult& found) {
   std::vector<Difference> all = compare(*expected.final_state(), *found.final_state());
-  // It shows state that is not tracked at all, such as a forgotten model.
+  // The loss reveals state that is not tracked at all, such as a forgotten model.
   if (const auto right = expected.final_loss(), loss = found.final_loss(); right && loss && loss != right)
     all.insert(all.begin(), {"the last loss", fmt::format("{}, not {}", *loss, *right)});
   const std::int64_t right = expected.history.durable_step();
@@ -49,34 +49,34 @@ std::vector<Difference> differences(const TrialResult& expected, const TrialResu
   return all;
 }
 
-void name_first(const std::vector<Difference>& all, Lines& lines) {
+void list_first(const std::vector<Difference>& all, Lines& lines) {
   for (std::size_t i = 0; i < std::min(all.size(), max_named); ++i) lines.push_back(all[i].value + ": " + all[i].how);
   if (all.size() > max_named) lines.push_back(fmt::format("and {} more", all.size() - max_named));
 }
 
 Verdict resumes_wrongly(const std::vector<Difference>& wrong, Lines lines) {
-  name_first(wrong, lines);
+  list_first(wrong, lines);
   lines.emplace_back(
       "hint: track all that a step depends on, and load all that is saved: the optimizer, the schedule, random "
       "generators and the place in the data");
   return {Result::wrong, "two undisturbed runs agree, but after kills the job ends in another state", lines};
 }
 
-Verdict not_deterministic(const std::vector<Difference>& unsteady, const std::vector<Difference>& wrong) {
+Verdict not_deterministic(const std::vector<Difference>& nondeterministic, const std::vector<Difference>& wrong) {
   Lines lines;
-  name_first(unsteady, lines);
+  list_first(nondeterministic, lines);
   if (!wrong.empty()) lines.emplace_back("these differ only after kills, and so may not be restored:");
-  name_first(wrong, lines);
+  list_first(wrong, lines);
   lines.emplace_back("hint: seed every generator, and use deterministic kernels (torch.use_deterministic_algorithms)");
   return {Result::unknown, "the trainer is not deterministic: two undisturbed runs already differ", lines};
 }
 
-void drop(const std::vector<Difference>& these, std::vector<Difference>& from) {
+void remove_all_of(const std::vector<Difference>& these, std::vector<Difference>& from) {
   std::erase_if(from,
                 [&](const Difference& one) { return std::ranges::count(these, one.value, &Difference::value) > 0; });
 }
 
-void set_aside(const std::vector<Difference>& these, std::string_view why, Lines& lines) {
+void note_ignored(const std::vector<Difference>& these, std::string_view why, Lines& lines) {
   Lines names;
   for (std::size_t i = 0; i < std::min(these.size(), max_named); ++i) names.push_back(these[i].value);
   if (these.size() > max_named) names.push_back(fmt::format("and {} more", these.size() - max_named));
@@ -102,15 +102,15 @@ Verdict with_remedies(Verdict verdict) {
   return verdict;
 }
 
-void tell(const std::string& text) { fmt::print(stderr, "supervise: {}\n", text); }
+void print_progress(const std::string& text) { fmt::print(stderr, "supervise: {}\n", text); }
 
 class Drill {
  public:
   Drill(const std::vector<std::string>& command, Options options, fs::path folder)
       : command_(command), options_(std::move(options)), folder_(std::move(folder)) {
-    // These are no real failures to tell anyone of.
     options_.fresh = false;
-    options_.standby = false;  // A kill must hit a rank.
+    options_.standby = false;  // A kill could hit a standby instead of a rank.
+    // The drill's failures are not real, so nobody is notified of them.
     options_.on_event.clear();
     options_.prometheus.clear();
     options_.cluster = {.nodes = 1, .requeue = false};
@@ -123,7 +123,7 @@ class Drill {
     baseline_->exact = verdict.result == Result::exact;
     const auto& failures = baseline_->resumed.history.failures;
     for (const Remedy& remedy : remedies_for(failures.front().knobs, options_)) {
-      tell(fmt::format("running it again, with a kill and then the remedy {}", remedy.description));
+      print_progress(fmt::format("running it again, with a kill and then the remedy {}", remedy.description));
       verdict.rehearsals.push_back(rehearse(command_, options_for("remedy-" + remedy.name, 2), *baseline_, remedy));
     }
     return with_remedies(std::move(verdict));
@@ -131,9 +131,10 @@ class Drill {
 
  private:
   Verdict check_resume() {
-    tell(fmt::format("running the job undisturbed, with its output in {}/undisturbed.log", folder_.string()));
+    print_progress(fmt::format("running the job undisturbed, with its output in {}/undisturbed.log", folder_.string()));
     const TrialResult first = run_undisturbed("undisturbed");
-    if (first.exit_code != 0) return {Result::unknown, "the job does not finish even undisturbed", first.trouble()};
+    if (first.exit_code != 0)
+      return {Result::unknown, "the job does not finish even undisturbed", first.why_unfinished()};
     if (!first.history.linked) return drill_wrapped(first);
     if (first.history.newest && !first.final_state()->catalog().values.empty()) return drill_linked(first);
     return {Result::unknown,
@@ -154,11 +155,11 @@ class Drill {
     return TrialResult(trial);
   }
 
-  /// For a trial with kills that did not finish.
-  static Verdict unfinished(const TrialResult& killed, bool struck) {
-    if (struck && killed.exit_code != exit_code::stopped)
-      return {Result::wrong, "after a kill, the job does not finish", killed.trouble()};
-    return {Result::unknown, "the second run ended early, and not because of a kill", killed.trouble()};
+  /// The verdict when the trial with kills did not finish.
+  static Verdict unfinished(const TrialResult& killed, bool was_killed) {
+    if (was_killed && killed.exit_code != exit_code::stopped)
+      return {Result::wrong, "after a kill, the job does not finish", killed.why_unfinished()};
+    return {Result::unknown, "the second run ended early, and not because of a kill", killed.why_unfinished()};
   }
 
   [[nodiscard]] Verdict drill_linked(const TrialResult& first) {
@@ -169,17 +170,17 @@ class Drill {
               fmt::format("a job of {} has no middle to resume in", counted(steps, "step")),
               {"hint: let it train for a few dozen steps"}};
     }
-    tell(fmt::format("it took {}; running it again, with kills", counted(steps, "step")));
+    print_progress(fmt::format("it took {}; running it again, with kills", counted(steps, "step")));
     Options options = options_for("killed", 2);
     if (std::holds_alternative<Automatic>(options.checkpoint_every))
       options.checkpoint_every = Steps{interval_for(steps)};
-    options.keep.last = std::max(options.keep.last, 3);  // They show whether it draws random numbers in every step.
+    options.keep.last = std::max(options.keep.last, 3);  // A rehearsal compares these checkpoints' generators.
     Trial trial(command_, options, halts.front());
-    const int sent = disturb_linked(trial, halts);
+    const int sent = inject_kills(trial, halts);
     const TrialResult killed(trial);
     if (killed.exit_code != 0) return unfinished(killed, sent > 0);
 
-    // To resume at the very end proves nothing.
+    // Only a restore in the middle of training proves anything.
     Lines places;
     for (const event::Restored& restored : killed.restores) {
       if (restored.step > 0 && restored.step < steps)
@@ -201,23 +202,24 @@ class Drill {
 
   [[nodiscard]] Verdict judge(const TrialResult& first, const TrialResult& killed, Lines lines) {
     std::vector<Difference> wrong = differences(first, killed);
-    std::vector<Difference> unsteady;
+    std::vector<Difference> nondeterministic;
     if (!wrong.empty()) {
-      const TrialResult second = repeat();
-      if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
-      unsteady = differences(first, second);
-      for (const Difference& one : unsteady) baseline_->unsteady.insert(one.value);
-      drop(unsteady, wrong);
+      const TrialResult second = run_undisturbed_again();
+      if (second.exit_code != 0)
+        return {Result::unknown, "a second undisturbed run did not finish", second.why_unfinished()};
+      nondeterministic = differences(first, second);
+      for (const Difference& one : nondeterministic) baseline_->nondeterministic.insert(one.value);
+      remove_all_of(nondeterministic, wrong);
     }
     // A generator that was never seeded, or a clock, does no harm if it has no effect on the results.
     const auto state = first.final_state();
-    const bool results_agree =
-        (first.final_loss() || has_weights(state->catalog())) && std::ranges::none_of(unsteady, &Difference::decisive);
-    if (!results_agree && !std::ranges::all_of(unsteady, &Difference::generator))
-      return not_deterministic(unsteady, wrong);
-    set_aside(unsteady, "they differ even between undisturbed runs, with no effect on the rest", lines);
+    const bool results_agree = (first.final_loss() || has_weights(state->catalog())) &&
+                               std::ranges::none_of(nondeterministic, &Difference::is_result);
+    if (!results_agree && !std::ranges::all_of(nondeterministic, &Difference::generator))
+      return not_deterministic(nondeterministic, wrong);
+    note_ignored(nondeterministic, "they differ even between undisturbed runs, with no effect on the rest", lines);
     if (!wrong.empty()) return resumes_wrongly(wrong, lines);
-    const auto compared = std::ssize(state->catalog().values) - std::ssize(unsteady);
+    const auto compared = std::ssize(state->catalog().values) - std::ssize(nondeterministic);
     lines.push_back(
         fmt::format("compared: {} in {}", counted(compared, "value"), fmt::join(state->catalog().tracked, ", ")));
     return {Result::exact,
@@ -226,13 +228,13 @@ class Drill {
             lines};
   }
 
-  /// That the resumed run differs says nothing unless undisturbed ones agree.
-  [[nodiscard]] TrialResult repeat() const {
-    tell("the results differ; running it undisturbed again, to see if it repeats itself");
+  /// A difference after kills means something only if two undisturbed runs agree.
+  [[nodiscard]] TrialResult run_undisturbed_again() const {
+    print_progress("the results differ; running it undisturbed again, to see if it repeats itself");
     return run_undisturbed("repeated");
   }
 
-  static Verdict trips_over(const OwnCheckpoint& left) {
+  static Verdict resumed_by_itself(const OwnCheckpoint& left) {
     return {Result::unknown,
             fmt::format(
                 "a later run saved nothing: the trainer seems to resume by itself from {}, which an earlier one left",
@@ -258,13 +260,13 @@ class Drill {
     }
     const OutputDigests expected(left->path, first.last_line());
     const SavedOutput first_output(left->path, folder_ / "undisturbed.end");
-    tell("running it again, with a kill once it has saved");
+    print_progress("running it again, with a kill once it has saved");
     Trial trial(command_, options_for("killed", 2));
     const auto saved = kill_after_save(trial, wrapped, options_.ranks);
     const TrialResult killed(trial);
     if (killed.exit_code != 0) return unfinished(killed, saved.has_value());
     const auto last = last_saved(wrapped, killed.run_dir, options_.ranks);
-    if (!last) return trips_over(*left);
+    if (!last) return resumed_by_itself(*left);
     const auto resumed = killed.history.own_checkpoint;
     if (!saved || !resumed || last->order <= *resumed) {
       return {Result::unknown,
@@ -285,17 +287,18 @@ class Drill {
     const OutputDigests found(last.path, killed.last_line());
     std::vector<Difference> wrong = expected.differences(found);
     std::vector<Difference> pickles = wrong;
-    std::erase_if(pickles, [](const Difference& one) { return one.decisive; });
-    drop(pickles, wrong);
-    set_aside(pickles, "a pickle's bytes can differ where its values do not", lines);
+    std::erase_if(pickles, [](const Difference& one) { return one.is_result; });
+    remove_all_of(pickles, wrong);
+    note_ignored(pickles, "a pickle's bytes can differ where its values do not", lines);
     if (!wrong.empty()) {
-      const TrialResult second = repeat();
-      if (second.exit_code != 0) return {Result::unknown, "a second undisturbed run did not finish", second.trouble()};
+      const TrialResult second = run_undisturbed_again();
+      if (second.exit_code != 0)
+        return {Result::unknown, "a second undisturbed run did not finish", second.why_unfinished()};
       const auto again = last_saved(wrapped, second.run_dir, options_.ranks);
-      if (!again) return trips_over(last);
-      const std::vector<Difference> unsteady = expected.differences({again->path, second.last_line()});
-      set_aside(unsteady, "they differ between undisturbed runs", lines);
-      drop(unsteady, wrong);
+      if (!again) return resumed_by_itself(last);
+      const std::vector<Difference> nondeterministic = expected.differences({again->path, second.last_line()});
+      note_ignored(nondeterministic, "they differ between undisturbed runs", lines);
+      remove_all_of(nondeterministic, wrong);
     }
     if (!wrong.empty()) return resumes_wrongly(wrong, lines);
     const Lines same = expected.agreements(found);
@@ -308,10 +311,10 @@ class Drill {
   const std::vector<std::string>& command_;
   Options options_;
   fs::path folder_;
-  std::optional<Baseline> baseline_;  ///< Once a kill has been followed by a resume, and the job has finished.
+  std::optional<Baseline> baseline_;  ///< Set once the job has resumed after a kill and finished.
 };
 
-/// A new folder, so that no run of the user's is ever touched.
+/// Makes a new folder, so that no run of the user's is ever touched.
 fs::path make_folder(const fs::path& given) {
   const fs::path parent = given.empty() ? ".supervise" : given;
   std::error_code ignored;
@@ -352,7 +355,11 @@ int run_drill(const std::vector<std::string>& command, const Options& options) {
   const fs::path folder = make_folder(options.run_dir);
   try {
     const Verdict verdict = Drill(command, options, folder).run();
-    verdict.result == Result::exact ? void(fs::remove_all(folder)) : tell("the runs are kept in " + folder.string());
+    if (verdict.result == Result::exact) {
+      fs::remove_all(folder);
+    } else {
+      print_progress("the runs are kept in " + folder.string());
+    }
     print(verdict);
     return static_cast<int>(verdict.result);
   } catch (const Interrupted& stop) {

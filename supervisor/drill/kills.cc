@@ -41,14 +41,14 @@ std::vector<std::int64_t> halts_for(std::int64_t steps) {
   return halts;
 }
 
-int disturb_linked(Trial& trial, std::span<const std::int64_t> halts) {
+int inject_kills(Trial& trial, std::span<const std::int64_t> halts) {
   JournalWatch journal(trial.run_dir());
-  std::int64_t struck_attempt = 0;
+  std::int64_t killed_attempt = 0;
   std::size_t sent = 0;
   while (sent < halts.size() && trial.runs_after(2ms)) {
     const History& history = journal.history();
     const auto& saved = history.newest;
-    if (!saved || !history.attempt_open || history.attempt == struck_attempt || saved->id.attempt != history.attempt)
+    if (!saved || !history.attempt_open || history.attempt == killed_attempt || saved->id.attempt != history.attempt)
       continue;
     if (saved->step <= (sent == 0 ? 0 : halts[sent - 1])) continue;
     trial.halt_at(sent + 1 < halts.size() ? std::optional(halts[sent + 1]) : std::nullopt);
@@ -57,7 +57,7 @@ int disturb_linked(Trial& trial, std::span<const std::int64_t> halts) {
     } else if (!trial.kill_rank(sent / 2)) {
       continue;
     }
-    struck_attempt = history.attempt;
+    killed_attempt = history.attempt;
     ++sent;
   }
   trial.wait();

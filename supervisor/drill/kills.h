@@ -1,4 +1,5 @@
-// When a drill strikes.
+// When a drill sends its kills. A linked trainer is told a step at which to save and wait, called a halt, so that even
+// a fast job cannot finish before its kill.
 #pragma once
 
 #include <cstdint>
@@ -15,12 +16,12 @@ namespace supervise::drill {
 /// where a trainer that forgets something may still resume correctly.
 std::int64_t interval_for(std::int64_t steps);
 
-/// For each kill, the step that the job cannot pass without it. There are three, or fewer in a job of very few steps.
+/// Chooses a halt for each kill. There are three, or fewer in a job of very few steps.
 std::vector<std::int64_t> halts_for(std::int64_t steps);
 
-/// Kills a rank, the whole job, and another rank, each once a step beyond the halt before is on disk. The trial must
+/// Kills a rank, the whole job, and another rank, each once a step past the previous halt is on disk. The trial must
 /// have begun with the first halt. Returns how many kills were sent, when the trial has ended.
-int disturb_linked(Trial& trial, std::span<const std::int64_t> halts);
+int inject_kills(Trial& trial, std::span<const std::int64_t> halts);
 
 /// Kills a rank once the step at which the trial halts is on disk, and returns that checkpoint. The trace starts anew,
 /// so that it holds only what the restarted ranks do.

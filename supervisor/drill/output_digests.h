@@ -11,13 +11,13 @@
 
 namespace supervise::drill {
 
-/// It holds digests, since the next run writes over the files.
+/// Only digests are kept, since the next run writes over the files.
 class OutputDigests {
  public:
   /// Of a checkpoint that has safetensors files, only those count. Throws Error.
   OutputDigests(std::filesystem::path checkpoint, std::string last_line);
 
-  /// A difference is decisive unless it is in a pickle, whose bytes vary even where its values do not.
+  /// A difference in a pickle does not count as a result, since its bytes vary even where its values do not.
   [[nodiscard]] std::vector<Difference> differences(const OutputDigests& found) const;
   /// What agrees and shows that training went the same way, in words.
   [[nodiscard]] std::vector<std::string> agreements(const OutputDigests& found) const;
@@ -32,7 +32,7 @@ class OutputDigests {
   static File read(const std::filesystem::path& path);
 
   std::filesystem::path checkpoint_;
-  std::map<std::string, File> files_;  ///< By their path within it.
+  std::map<std::string, File> files_;  ///< By their path within the checkpoint.
   bool only_tensors_ = false;
   std::string last_line_;
 };

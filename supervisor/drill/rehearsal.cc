@@ -37,7 +37,7 @@ Policy applying(const Remedy& remedy) {
 }
 
 Rehearsal unfinished(const Remedy& remedy, const TrialResult& run) {
-  Rehearsal rehearsal{remedy, Finding::doubtful, run.trouble(), false};
+  Rehearsal rehearsal{remedy, Finding::doubtful, run.why_unfinished(), false};
   rehearsal.lines.insert(rehearsal.lines.begin(), "samples, learning rates and weights: not known (it did not finish)");
   return rehearsal;
 }
@@ -84,6 +84,7 @@ TrainingRecord record_of(const TrialResult& run) {
   return record;
 }
 
+/// Finds out whether training draws random numbers in every update.
 /// Dropout advances a generator between any two checkpoints of a run. Shuffling does so only once in an epoch.
 Randomness randomness_of(const TrialResult& run) {
   const checkpoint::Store store(run.run_dir);
@@ -92,7 +93,7 @@ Randomness randomness_of(const TrialResult& run) {
   for (const checkpoint::SnapshotId id : store.ids()) {
     auto later = store.open(id);
     if (earlier && earlier->info().step < later->info().step) {
-      const auto is_generator = [](const Difference& one) { return !one.decisive && names_generator(one.value); };
+      const auto is_generator = [](const Difference& one) { return !one.is_result && names_generator(one.value); };
       if (std::ranges::none_of(compare(*earlier, *later), is_generator)) return Randomness::none;
       randomness = Randomness::some;
     }
@@ -114,8 +115,9 @@ Rehearsal rehearse_linked(const std::vector<std::string>& command, Options optio
 
   std::optional<Check> weights;
   if (baseline.exact) {
-    const auto drift = measure_drift(*checkpoint::Store(run.run_dir).open(start->id),
-                                     *baseline.undisturbed.final_state(), *run.final_state(), baseline.unsteady);
+    const auto drift =
+        measure_drift(*checkpoint::Store(run.run_dir).open(start->id), *baseline.undisturbed.final_state(),
+                      *run.final_state(), baseline.nondeterministic);
     weights = check_weights(drift, randomness_of(baseline.resumed));
   }
   return conclude(remedy, {record_of(baseline.undisturbed), record_of(baseline.resumed), record_of(run)}, start->step,

@@ -13,7 +13,7 @@
 namespace supervise::drill {
 
 struct Remedy {
-  std::string name;  ///< Of its role, such as "eval-batch".
+  std::string name;  ///< The role of its knob, such as "eval-batch".
   std::vector<Change> changes;
   std::string description;  ///< Such as "--batch-size: 32 -> 16, --accumulate: 1 -> 2".
   std::string caveat;       ///< Why it can change results. Empty if a run would say that it keeps them.
@@ -42,8 +42,9 @@ struct SavedOutput {
 struct Baseline {
   TrialResult undisturbed;
   TrialResult resumed;
-  bool exact = false;              ///< They end on the same weights, so that other weights are the remedy's doing.
-  std::set<std::string> unsteady;  ///< The labels of values that differ between undisturbed runs, such as a clock.
+  bool exact = false;  ///< Both end on the same weights, so the remedy causes any difference.
+  std::set<std::string>
+      nondeterministic;            ///< The labels of values that differ between undisturbed runs, such as a clock.
   std::vector<SavedOutput> saved;  ///< For a wrapped trainer, one for each of the two.
 };
 

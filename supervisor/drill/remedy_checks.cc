@@ -15,12 +15,13 @@ namespace {
 
 using supervisor::counted;
 
-// Shares of the distance that training moved the weights. docs/drill.md has measured figures on both sides of them.
+// These limits are fractions of the distance that training moved the weights. docs/drill.md has the measurements.
 constexpr double max_rounding = 0.001;
 constexpr double max_mixed_precision = 0.03;
 constexpr double max_doubtful = 0.2;
 
-constexpr const char* drawn_differently = "the trainer draws random numbers, as dropout does, which can explain that";
+constexpr const char* explained_by_randomness =
+    "the trainer draws random numbers, as dropout does, which can explain that";
 
 bool same_rates(const std::vector<double>& a, const std::vector<double>& b) {
   // A schedule that is computed from a count of micro-batches may round differently.
@@ -104,7 +105,7 @@ Check check_weights(const std::optional<Drift>& drift, Randomness randomness) {
           ? fmt::format("{} is off by {:.3g}% of the way that training moved it", drift->where, drift->ratio * 100)
           : fmt::format("{} differs, though training does not move it", drift->where);
   if (drift->ratio <= max_rounding) return {Finding::kept, "to within rounding: " + distance};
-  if (randomness == Randomness::some) return {Finding::unknown, distance + "; " + drawn_differently};
+  if (randomness == Randomness::some) return {Finding::unknown, distance + "; " + explained_by_randomness};
   const std::string rounding = distance + "; 16-bit arithmetic can explain that";
   if (drift->ratio <= (drift->half_precision ? max_doubtful : max_mixed_precision)) return {Finding::unknown, rounding};
   // An update that is smaller than the spacing of 16-bit weights is rounded to a whole step or to none.
@@ -124,7 +125,7 @@ Check check_last_line(const std::string& expected, const std::string& found, Ran
   const auto near = [](double x, double y) { return std::abs(x - y) <= 0.01 * std::abs(x); };
   const std::string detail = fmt::format("{}; the last line of output is '{}', not '{}'", unread, found, expected);
   if (std::ranges::equal(right_numbers, other_numbers, near)) return {Finding::unknown, detail};
-  if (randomness == Randomness::some) return {Finding::unknown, detail + "; " + drawn_differently};
+  if (randomness == Randomness::some) return {Finding::unknown, detail + "; " + explained_by_randomness};
   return {Finding::doubtful, detail};
 }
 

@@ -13,7 +13,7 @@
 
 namespace supervise::drill {
 
-/// The drill was told to stop.
+/// Thrown when the drill receives SIGINT or SIGTERM.
 struct Interrupted {
   int signal = 0;
 };
@@ -40,7 +40,7 @@ class Trial {
 
   /// Workers that start from now on save this step and wait there, so that no kill can come too late.
   void halt_at(std::optional<std::int64_t> step) const;
-  /// Sends SIGKILL to one of the processes that the supervisor started, counting round. Returns false if there is none.
+  /// Sends SIGKILL to the rank at index `which`, modulo their number. Returns false if there is none.
   bool kill_rank(std::size_t which);
   /// Sends SIGKILL to the supervisor, and runs the same command again, as a scheduler would.
   void kill_job();
@@ -51,8 +51,8 @@ class Trial {
 
   std::vector<std::string> command_;
   Options options_;
-  const supervisor::SignalsBlocked blocked_;  // Those that matter are waited for instead.
-  pid_t pid_ = 0;                             ///< Until it has been reaped.
+  const supervisor::SignalsBlocked blocked_;  // runs_after() waits for signals with sigtimedwait().
+  pid_t pid_ = 0;                             ///< The supervisor's, or 0 once it has been reaped.
   int exit_code_ = 0;
 };
 

@@ -19,7 +19,7 @@ TrialResult::TrialResult(Trial& trial) : run_dir(trial.run_dir()), trace(trial.t
   history = read_journal(run_dir, checkpoint::real_file_system(), note_restore).history;
 }
 
-Lines TrialResult::trouble() const {
+Lines TrialResult::why_unfinished() const {
   Lines lines;
   const std::string reason = history.ended ? history.ended->reason : "";
   if (history.failures.empty() || exit_code == exit_code::own_error) {

@@ -18,8 +18,7 @@ struct TrialResult {
   /// Waits for the trial to end.
   explicit TrialResult(Trial& trial);
 
-  /// Why it did not finish.
-  [[nodiscard]] Lines trouble() const;
+  [[nodiscard]] Lines why_unfinished() const;
   [[nodiscard]] std::unique_ptr<checkpoint::Snapshot> final_state() const;
   [[nodiscard]] std::optional<double> final_loss() const;
   [[nodiscard]] std::string last_line() const;

@@ -9,14 +9,14 @@
 namespace supervise::report {
 namespace {
 
-constexpr double largest = 1e300;
+constexpr double max_value = 1e300;
 
 struct Multiple {
   double size = 1;
   const char* suffix = "";
 };
 
-/// The largest in which `high` is still a number worth dividing.
+/// Chooses the largest multiple of the unit, such as GiB, that fits into `high` at least three times.
 Multiple multiple_for(Unit unit, double high) {
   const auto choose = [high](std::initializer_list<Multiple> all) {
     return *std::find_if(all.begin(), all.end() - 1, [high](const Multiple& one) { return high >= 3 * one.size; });
@@ -34,7 +34,7 @@ Multiple multiple_for(Unit unit, double high) {
   return {};
 }
 
-/// 1, 2 or 5 times a power of ten.
+/// Rounds to 1, 2 or 5 times a power of ten.
 double round_step(double rough) {
   const double power = std::pow(10, std::floor(std::log10(rough)));
   return power * (rough > 7 * power ? 10 : rough > 3 * power ? 5 : rough > 1.4 * power ? 2 : 1);
@@ -48,19 +48,20 @@ Axis::Axis(Unit unit, Range values, Range pixels)
       values_{scaled(values.low), scaled(values.high)},
       pixels_(pixels) {
   const double size = std::max(std::abs(values_.low), std::abs(values_.high));
-  if (values_.high - values_.low <= size * 1e-9 + 1 / largest) values_.high = values_.low + std::max(1.0, size / 10);
+  if (values_.high - values_.low <= size * 1e-9 + 1 / max_value) values_.high = values_.low + std::max(1.0, size / 10);
   if (unit != Unit::real) return;
   const double margin = (values_.high - values_.low) / 20;
   values_ = {values_.low - margin, values_.high + margin};
 }
 
 double Axis::scaled(double value) const {
-  return logarithmic_ ? std::log10(std::clamp(value, 1 / largest, largest)) : std::clamp(value, -largest, largest);
+  return logarithmic_ ? std::log10(std::clamp(value, 1 / max_value, max_value))
+                      : std::clamp(value, -max_value, max_value);
 }
 
 double Axis::operator()(double value) const {
-  const double share = (scaled(value) - values_.low) / (values_.high - values_.low);
-  return std::lerp(pixels_.low, pixels_.high, std::clamp(share, 0.0, 1.0));
+  const double fraction = (scaled(value) - values_.low) / (values_.high - values_.low);
+  return std::lerp(pixels_.low, pixels_.high, std::clamp(fraction, 0.0, 1.0));
 }
 
 std::vector<Axis::Tick> Axis::ticks(int count) const {

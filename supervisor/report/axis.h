@@ -24,7 +24,7 @@ class Axis {
 
   /// A value outside the range goes to its edge.
   [[nodiscard]] double operator()(double value) const;
-  /// About `count` of them.
+  /// Returns about `count` ticks, at round values.
   [[nodiscard]] std::vector<Tick> ticks(int count) const;
 
  private:

@@ -5,7 +5,7 @@
 #include "supervisor/loop/narration.h"
 #include "supervisor/observe/log_tail.h"
 #include "supervisor/report/html.h"
-#include "supervisor/report/subject.h"
+#include "supervisor/report/sections.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::report {
@@ -16,9 +16,9 @@ using namespace supervisor;
 // Of a long list, the first few and the last are shown.
 constexpr std::size_t first_shown = 10;
 constexpr std::size_t last_shown = 30;
-constexpr std::size_t most_lines = 100;
+constexpr std::size_t max_lines = 100;
 
-std::string quote_tail(const Subject& run, std::int64_t attempt, bool unfolded) {
+std::string quote_tail(const RunData& run, std::int64_t attempt, bool unfolded) {
   const auto tail = read_log_tail(attempt_folder(run.run_dir, attempt));
   if (!tail) {
     return note(fmt::format("No output was kept with its secrets masked. The raw logs, if any, are in {}.",
@@ -34,7 +34,7 @@ std::string quote_tail(const Subject& run, std::int64_t attempt, bool unfolded) 
 
 std::string row(std::string_view label, const std::vector<std::string>& lines) {
   std::string html;
-  for (std::size_t i = 0; i < std::min(lines.size(), most_lines); ++i) {
+  for (std::size_t i = 0; i < std::min(lines.size(), max_lines); ++i) {
     if (!lines[i].empty()) html += "<dd>" + text(lines[i]) + "</dd>";
   }
   return html.empty() ? "" : fmt::format("<dt>{}</dt>{}\n", label, html);
@@ -53,7 +53,7 @@ std::vector<std::string> response(const History& history, const PastFailure& fai
   return lines;
 }
 
-std::string describe_failure(const Subject& run, const AttemptRecord& attempt, bool unfolded) {
+std::string describe_failure(const RunData& run, const AttemptRecord& attempt, bool unfolded) {
   const PastFailure& failure = attempt.failure->failure;
   const Diagnosis& diagnosis = failure.diagnosis;
   const std::string told = describe(diagnosis);
@@ -69,7 +69,7 @@ std::string describe_failure(const Subject& run, const AttemptRecord& attempt, b
 
 }  // namespace
 
-std::string list_failures(const Subject& run) {
+std::string list_failures(const RunData& run) {
   std::vector<const AttemptRecord*> failed;
   for (const AttemptRecord& attempt : run.record.attempts) {
     if (attempt.failure) failed.push_back(&attempt);
@@ -85,7 +85,7 @@ std::string list_failures(const Subject& run) {
   return html;
 }
 
-std::string quote_last_output(const Subject& run) {
+std::string quote_last_output(const RunData& run) {
   const auto& attempts = run.record.attempts;
   if (attempts.empty() || attempts.back().failure) return "";
   return quote_tail(run, attempts.back().started.attempt, run.standing.state != RunState::finished);

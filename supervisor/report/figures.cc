@@ -9,7 +9,7 @@
 #include "supervisor/report/html.h"
 #include "supervisor/report/plot.h"
 #include "supervisor/report/printed_loss.h"
-#include "supervisor/report/subject.h"
+#include "supervisor/report/sections.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::report {
@@ -18,18 +18,18 @@ namespace {
 using namespace supervisor;
 using policies::size_in_words;
 
-constexpr std::size_t most_ranks = 8;  // As many as style.css has colours for.
+constexpr std::size_t max_ranks = 8;  // As many as style.css has colours for.
 constexpr std::size_t log_budget = std::size_t{8} << 20;
 
 Point point(auto x, auto y) { return {static_cast<double>(x), static_cast<double>(y)}; }
 
-/// A value of each sample over the run's time. Those that are 0 were not known.
+/// Fills the series with one value from each sample, over the run's time. A value of 0 is unknown, and is left out.
 Series over_time(Series series, const RunRecord& record, const auto& value_of) {
   for (const AttemptRecord& attempt : record.attempts) {
-    auto& stretch = series.stretches.emplace_back();
+    auto& segment = series.segments.emplace_back();
     for (const Sample& sample : attempt.samples) {
       if (const std::uint64_t value = value_of(sample))
-        stretch.push_back(point((attempt.begin + sample.elapsed).count(), value));
+        segment.push_back(point((attempt.begin + sample.elapsed).count(), value));
     }
   }
   return series;
@@ -37,7 +37,7 @@ Series over_time(Series series, const RunRecord& record, const auto& value_of) {
 
 struct Peaks {
   std::uint64_t pool = 0;
-  std::optional<std::uint64_t> limit;  ///< The last.
+  std::optional<std::uint64_t> limit;  ///< The most recent limit.
   std::vector<std::uint64_t> ranks;
 
   void see(const Sample& sample) {
@@ -52,13 +52,13 @@ struct Peaks {
     std::vector<std::size_t> order(ranks.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater{}, [this](std::size_t rank) { return ranks[rank]; });
-    order.resize(std::min(order.size(), most_ranks));
+    order.resize(std::min(order.size(), max_ranks));
     std::ranges::sort(order);
     return order;
   }
 };
 
-Plot reported_loss(const Subject& run) {
+Plot reported_loss(const RunData& run) {
   Series highest{"highest", "faint"};
   Series lost{"done again", "lost wide"};
   Series kept{"loss", "training"};
@@ -66,30 +66,30 @@ Plot reported_loss(const Subject& run) {
   for (std::size_t i = 0; const AttemptRecord& attempt : run.record.attempts) {
     if (i > 0 && attempt.ready) plot.restarts.push_back(static_cast<double>(attempt.first_step()));
     const Seconds kept_until = run.spent.stages[i++].kept - attempt.begin;
-    for (Series* series : {&highest, &lost, &kept}) series->stretches.emplace_back();
+    for (Series* series : {&highest, &lost, &kept}) series->segments.emplace_back();
     bool merged = false;
     for (const Sample& sample : attempt.samples) {
       if (!sample.step || !sample.loss) continue;
-      (sample.elapsed <= kept_until ? kept : lost).stretches.back().push_back(point(*sample.step, *sample.loss));
-      highest.stretches.back().push_back(point(*sample.step, sample.highest_loss.value_or(*sample.loss)));
+      (sample.elapsed <= kept_until ? kept : lost).segments.back().push_back(point(*sample.step, *sample.loss));
+      highest.segments.back().push_back(point(*sample.step, sample.highest_loss.value_or(*sample.loss)));
       merged |= sample.highest_loss > sample.loss;
     }
-    if (!merged) highest.stretches.pop_back();
+    if (!merged) highest.segments.pop_back();
   }
   plot.series = {std::move(highest), std::move(lost), std::move(kept)};
   return plot;
 }
 
-Plot loss_in_logs(const Subject& run) {
+Plot loss_in_logs(const RunData& run) {
   const auto& attempts = run.record.attempts;
   Series loss{"loss", "training"};
   Plot plot{.x_title = "as rank 0 printed it, in order"};
   double count = 0;
   for (const AttemptRecord& attempt : attempts) {
-    if (!loss.stretches.empty()) plot.restarts.push_back(count + 0.5);
-    auto& stretch = loss.stretches.emplace_back();
+    if (!loss.segments.empty()) plot.restarts.push_back(count + 0.5);
+    auto& segment = loss.segments.emplace_back();
     const auto log = log_file(attempt_folder(run.run_dir, attempt.started.attempt), 0);
-    for (const double value : printed_loss(log, log_budget / attempts.size())) stretch.push_back({++count, value});
+    for (const double value : printed_loss(log, log_budget / attempts.size())) segment.push_back({++count, value});
   }
   plot.series.push_back(std::move(loss));
   return plot;
@@ -97,7 +97,7 @@ Plot loss_in_logs(const Subject& run) {
 
 }  // namespace
 
-std::string draw_memory(const Subject& run) {
+std::string draw_memory(const RunData& run) {
   const RunRecord& record = run.record;
   Peaks peaks;
   Series deaths{"out of memory", "failure", Shape::dots};
@@ -106,7 +106,7 @@ std::string draw_memory(const Subject& run) {
     const Diagnosis* diagnosis = attempt.failure ? &attempt.failure->failure.diagnosis : nullptr;
     if (diagnosis == nullptr || diagnosis->cause != Cause::host_memory || !diagnosis->memory.used) continue;
     // The spike that kills is often too short to be in a sample.
-    deaths.stretches.push_back({point(attempt.end.count(), *diagnosis->memory.used)});
+    deaths.segments.push_back({point(attempt.end.count(), *diagnosis->memory.used)});
     peaks.pool = std::max(peaks.pool, *diagnosis->memory.used);
   }
   if (peaks.pool == 0) return "";
@@ -120,7 +120,7 @@ std::string draw_memory(const Subject& run) {
     const std::string name = record.attempts.back().started.ranks ? fmt::format("rank {}", rank) : "trainer";
     plot.series.push_back(over_time({name, fmt::format("rank{}", colour++)}, record, held));
   }
-  // A limit far above would flatten the rest.
+  // A limit far above the peak is left out, since it would flatten the other curves.
   if (peaks.limit && *peaks.limit / 8 <= peaks.pool) {
     plot.series.push_back(
         over_time({"limit", "limit"}, record, [](const Sample& sample) { return sample.memory_limit.value_or(0); }));
@@ -128,15 +128,15 @@ std::string draw_memory(const Subject& run) {
   plot.series.push_back(std::move(deaths));
   plot.x_title = "peak " + size_in_words(peaks.pool) + (peaks.limit ? " of " + size_in_words(*peaks.limit) : "");
   const std::size_t ranks = peaks.ranks.size();
-  return draw(plot) + (ranks > most_ranks ? note(fmt::format("The largest {} of {} ranks.", most_ranks, ranks)) : "");
+  return draw(plot) + (ranks > max_ranks ? note(fmt::format("The largest {} of {} ranks.", max_ranks, ranks)) : "");
 }
 
-std::string draw_loss(const Subject& run) {
+std::string draw_loss(const RunData& run) {
   const std::string reported = draw(reported_loss(run));
   return reported.empty() ? draw(loss_in_logs(run)) : reported;
 }
 
-std::string draw_checkpoints(const Subject& run) {
+std::string draw_checkpoints(const RunData& run) {
   const auto& checkpoints = run.record.checkpoints;
   if (checkpoints.empty()) return "";
   std::vector<Point> raw;

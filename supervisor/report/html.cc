@@ -10,12 +10,12 @@
 namespace supervise::report {
 
 std::string text(std::string_view untrusted) {
-  constexpr std::size_t longest = 4000;
+  constexpr std::size_t max_length = 4000;
   static const supervisor::Redactor redactor(std::vector<std::string>{});
   std::string plain = redactor(std::string(untrusted));
   std::ranges::replace_if(plain, [](char c) { return c == '\n' || c == '\t'; }, ' ');
-  std::string html(std::min({plain.find_first_not_of(' '), plain.size(), longest}), ' ');
-  for (const char c : policies::printable(plain, longest)) {
+  std::string html(std::min({plain.find_first_not_of(' '), plain.size(), max_length}), ' ');
+  for (const char c : policies::printable(plain, max_length)) {
     if (std::string_view("<>&\"'").find(c) == std::string_view::npos) {
       html += c;
     } else {

@@ -15,13 +15,13 @@ namespace {
 
 constexpr double width = 500;
 constexpr double height = 200;
-constexpr Axis::Range across{58, width - 18};
-constexpr Axis::Range upwards{height - 22, 8};
+constexpr Axis::Range x_pixels{58, width - 18};
+constexpr Axis::Range y_pixels{height - 22, 8};
 
 std::string step_to(char verb, Point point) { return fmt::format("{}{:.1f} {:.1f}", verb, point.x, point.y); }
 
 /// Keeps the highest and the lowest point of each column of pixels, so that no spike is lost.
-std::vector<Point> thin(const std::vector<Point>& points) {
+std::vector<Point> downsample(const std::vector<Point>& points) {
   std::vector<Point> kept;
   for (auto first = points.begin(); first != points.end();) {
     const auto last = std::find_if(first, points.end(), [&](Point point) { return std::abs(point.x - first->x) >= 1; });
@@ -36,9 +36,9 @@ std::vector<Point> thin(const std::vector<Point>& points) {
 std::string trace_line(const std::vector<Point>& points, Shape shape) {
   if (points.empty()) return "";
   // A lone point is a line of no length, which its round caps make a dot.
-  std::string path = step_to('M', {points.front().x, shape == Shape::area ? upwards.low : points.front().y});
-  for (const Point point : thin(points)) path += step_to('L', point);
-  return shape == Shape::area ? path + fmt::format("V{}Z", upwards.low) : path;
+  std::string path = step_to('M', {points.front().x, shape == Shape::area ? y_pixels.low : points.front().y});
+  for (const Point point : downsample(points)) path += step_to('L', point);
+  return shape == Shape::area ? path + fmt::format("V{}Z", y_pixels.low) : path;
 }
 
 std::string trace_marks(const std::vector<Point>& points, Shape shape) {
@@ -49,24 +49,24 @@ std::string trace_marks(const std::vector<Point>& points, Shape shape) {
   }
   std::string path;
   for (const auto& [column, top] : tallest) {
-    path += step_to('M', {static_cast<double>(column), std::min(top, upwards.low - 1)});
-    path += shape == Shape::bars ? fmt::format("V{}", upwards.low) : "h0";
+    path += step_to('M', {static_cast<double>(column), std::min(top, y_pixels.low - 1)});
+    path += shape == Shape::bars ? fmt::format("V{}", y_pixels.low) : "h0";
   }
   return path;
 }
 
 std::string draw_series(const Series& series, const Axis& x, const Axis& y) {
   const bool marks = series.shape == Shape::bars || series.shape == Shape::dots;
-  // More gaps than columns could not be seen.
-  const bool joined = marks || static_cast<double>(series.stretches.size()) > width / 2;
-  std::vector<std::vector<Point>> stretches(1);
-  for (const auto& stretch : series.stretches) {
-    for (const Point point : stretch) stretches.back().push_back({x(point.x), y(point.y)});
-    if (!joined) stretches.emplace_back();
+  // Segments are joined when there are too many for the gaps between them to be visible.
+  const bool joined = marks || static_cast<double>(series.segments.size()) > width / 2;
+  std::vector<std::vector<Point>> segments(1);
+  for (const auto& segment : series.segments) {
+    for (const Point point : segment) segments.back().push_back({x(point.x), y(point.y)});
+    if (!joined) segments.emplace_back();
   }
-  if (joined) std::ranges::stable_sort(stretches.front(), {}, &Point::x);
+  if (joined) std::ranges::stable_sort(segments.front(), {}, &Point::x);
   std::string path;
-  for (const auto& stretch : stretches) path += (marks ? trace_marks : trace_line)(stretch, series.shape);
+  for (const auto& segment : segments) path += (marks ? trace_marks : trace_line)(segment, series.shape);
   constexpr std::array shapes{"line", "area", "bars", "dots"};
   return path.empty() ? ""
                       : fmt::format("<path class=\"{} {}\" d=\"{}\"/>\n",
@@ -77,8 +77,8 @@ std::string draw_series(const Series& series, const Axis& x, const Axis& y) {
 std::optional<std::pair<Point, Point>> extent(const Plot& plot) {
   std::optional<std::pair<Point, Point>> corners;
   for (const Series& series : plot.series) {
-    for (const auto& stretch : series.stretches) {
-      for (const Point point : stretch) {
+    for (const auto& segment : series.segments) {
+      for (const Point point : segment) {
         const auto [low, high] = corners.value_or(std::pair(point, point));
         corners = {{std::min(low.x, point.x), std::min(low.y, point.y)},
                    {std::max(high.x, point.x), std::max(high.y, point.y)}};
@@ -103,20 +103,20 @@ std::string draw(const Plot& plot) {
   const auto corners = extent(plot);
   if (!corners) return "";
   const auto [low, high] = *corners;
-  const Axis x(plot.x_unit, {0, std::max(high.x, plot.x_end.value_or(0))}, across);
+  const Axis x(plot.x_unit, {0, std::max(high.x, plot.x_end.value_or(0))}, x_pixels);
   const Axis y(plot.y_unit, plot.y_unit == Unit::real ? Axis::Range{low.y, high.y} : Axis::Range{0, high.y * 1.08},
-               upwards);
+               y_pixels);
 
-  std::string svg = draw_x_ticks(x, 5, upwards.low, upwards.low);
+  std::string svg = draw_x_ticks(x, 5, y_pixels.low, y_pixels.low);
   for (const auto& [pixel, label] : y.ticks(4)) {
     svg += fmt::format(R"(<path class="grid" d="M{0} {1:.1f}H{2}"/><text class="y" x="{3}" y="{1:.1f}">{4}</text>)",
-                       across.low, pixel, across.high, across.low - 6, label);
+                       x_pixels.low, pixel, x_pixels.high, x_pixels.low - 6, label);
   }
-  svg += fmt::format("<path class=\"grid\" d=\"M{} {}H{}\"/>\n", across.low, upwards.low, across.high);
+  svg += fmt::format("<path class=\"grid\" d=\"M{} {}H{}\"/>\n", x_pixels.low, y_pixels.low, x_pixels.high);
   std::set<long> columns;
   for (const double restart : plot.restarts) columns.insert(std::lround(x(restart)));
   for (const long column : columns)
-    svg += fmt::format(R"(<path class="rule restart" d="M{} {}V{}"/>)", column, upwards.high, upwards.low);
+    svg += fmt::format(R"(<path class="rule restart" d="M{} {}V{}"/>)", column, y_pixels.high, y_pixels.low);
 
   std::string legend;
   for (const Series& series : plot.series) {

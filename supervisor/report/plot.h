@@ -20,7 +20,7 @@ struct Series {
   std::string name;   ///< For the legend.
   std::string style;  ///< A class of style.css.
   Shape shape = Shape::line;
-  std::vector<std::vector<Point>> stretches = {};  ///< A line has a gap between any two.
+  std::vector<std::vector<Point>> segments = {};  ///< A line has a gap between any two.
 };
 
 struct Plot {
@@ -32,7 +32,7 @@ struct Plot {
   std::vector<double> restarts = {};
 };
 
-/// With its legend. Empty if it has no point.
+/// Returns the chart and its legend, or an empty string if it has no points.
 std::string draw(const Plot& plot);
 
 /// The labels below a chart, and a grid line for each from `top` to `bottom`.

@@ -8,7 +8,7 @@
 #include "supervisor/loop/narration.h"
 #include "supervisor/observe/summary.h"
 #include "supervisor/report/html.h"
-#include "supervisor/report/subject.h"
+#include "supervisor/report/sections.h"
 
 namespace supervise::report {
 namespace {
@@ -33,9 +33,9 @@ constexpr std::string_view layout = R"(<!doctype html>
 </body></html>
 )";
 
-Subject read_subject(const std::filesystem::path& run_dir) {
+RunData read_run_data(const std::filesystem::path& run_dir) {
   RecordReader reader(run_dir);
-  Subject run{run_dir};
+  RunData run{run_dir};
   run.standing = read_standing(run_dir, std::ref(reader));
   run.record = reader.finish();
   run.spent = account_for(run.record);
@@ -44,8 +44,8 @@ Subject read_subject(const std::filesystem::path& run_dir) {
 
 std::string to_the_second(WallTime time) { return timestamp(time).substr(0, 19).replace(10, 1, " ") + " UTC"; }
 
-/// From the manifests alone, which is quick. `supervise verify` reads every byte.
-std::vector<std::string> find_damage(const Subject& run) {
+/// Checks only the journal and the manifests, which is quick. `supervise verify` reads every byte.
+std::vector<std::string> find_damage(const RunData& run) {
   std::vector<std::string> damage;
   const auto& lines = run.standing.journal.damaged_lines;
   if (!lines.empty()) {
@@ -66,7 +66,7 @@ std::vector<std::string> find_damage(const Subject& run) {
   return damage;
 }
 
-std::string tiles(const Subject& run) {
+std::string tiles(const RunData& run) {
   const Standing& standing = run.standing;
   const History& history = standing.history();
   std::string html;
@@ -88,7 +88,7 @@ std::string tiles(const Subject& run) {
   return "<div class=\"tiles\">" + html + "</div>\n";
 }
 
-std::string heading(const Subject& run) {
+std::string heading(const RunData& run) {
   const History& history = run.standing.history();
   std::string html;
   if (const auto& started = history.started) {
@@ -107,7 +107,7 @@ std::string heading(const Subject& run) {
   const bool failed = run.standing.state == RunState::failed;
   callout(failed ? "failed" : "stopped", failed ? "Gave up:" : "Stopped:", run.standing.reason());
   for (const std::string& damage : find_damage(run)) callout("failed", "Damage:", damage);
-  // What was tried in vain is no advice.
+  // If the run failed, its adapted knobs did not help, so they are not recommended for next time.
   const std::string next_time = failed ? "" : describe_next_time(history);
   callout("running",
           next_time.empty() ? "Adapted:" : "Next time:", next_time.empty() ? describe_knobs(history) : next_time);
@@ -118,7 +118,7 @@ std::string heading(const Subject& run) {
 }  // namespace
 
 std::string make_report(const std::filesystem::path& run_dir) {
-  const Subject run = read_subject(run_dir);
+  const RunData run = read_run_data(run_dir);
   return fmt::format(layout, fmt::arg("name", text(std::filesystem::canonical(run_dir).filename().string())),
                      fmt::arg("state", to_string(run.standing.state)), fmt::arg("style", style),
                      fmt::arg("heading", heading(run)),

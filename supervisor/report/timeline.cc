@@ -6,7 +6,7 @@
 #include "supervisor/observe/summary.h"
 #include "supervisor/report/html.h"
 #include "supervisor/report/plot.h"
-#include "supervisor/report/subject.h"
+#include "supervisor/report/sections.h"
 
 namespace supervise::report {
 namespace {
@@ -26,9 +26,9 @@ std::string describe(const AttemptRecord& attempt) {
 }
 
 /// Draws from left to right, and leaves out what would be too small or too crowded to see.
-class Lane {
+class TimelineBar {
  public:
-  explicit Lane(const Axis& x) : x_(x) {}
+  explicit TimelineBar(const Axis& x) : x_(x) {}
 
   void extend(Seconds until, std::string_view style, const std::string& tip) {
     const double right = x_(until.count());
@@ -69,25 +69,25 @@ class Lane {
   std::string marks_;
 };
 
-const char* name_of_work(const Subject& run) { return run.standing.history().linked ? "training" : "running"; }
+const char* name_of_work(const RunData& run) { return run.standing.history().linked ? "training" : "running"; }
 
 }  // namespace
 
-std::string draw_timeline(const Subject& run) {
+std::string draw_timeline(const RunData& run) {
   const auto& attempts = run.record.attempts;
   if (attempts.empty()) return "";
   const Axis x(Unit::seconds, {0, run.record.length.count()}, {4, width - 18});
-  Lane lane(x);
+  TimelineBar bar(x);
   for (std::size_t i = 0; i < attempts.size(); ++i) {
     const AttemptRecord& attempt = attempts[i];
     const auto [ready, kept] = run.spent.stages[i];
     const std::string tip = describe(attempt);
-    lane.extend(ready, i > 0 && attempts[i - 1].failure ? "restarting" : "starting", tip);
-    lane.extend(kept, "training", tip);
-    lane.extend(attempt.end, "lost", tip);
-    lane.name(ready, attempt.end, fmt::format("attempt {}", attempt.started.attempt));
+    bar.extend(ready, i > 0 && attempts[i - 1].failure ? "restarting" : "starting", tip);
+    bar.extend(kept, "training", tip);
+    bar.extend(attempt.end, "lost", tip);
+    bar.name(ready, attempt.end, fmt::format("attempt {}", attempt.started.attempt));
     if (attempt.failure)
-      lane.flag(attempt.end, attempt.started.attempt, to_string(attempt.failure->failure.diagnosis.cause));
+      bar.flag(attempt.end, attempt.started.attempt, to_string(attempt.failure->failure.diagnosis.cause));
   }
   std::string legend = key("starting", "starting") + key("training", name_of_work(run));
   if (!run.standing.history().failures.empty())
@@ -96,28 +96,28 @@ std::string draw_timeline(const Subject& run) {
                                  ? ""
                                  : fmt::format("{} with no supervisor are left out", time_in_words(run.record.waited));
   return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\">\n{}{}</svg>\n<p class=\"legend\">{}<em>{}</em></p>\n",
-                     width, bottom + 22, draw_x_ticks(x, 10, bottom, bottom), lane.svg(), legend, waited);
+                     width, bottom + 22, draw_x_ticks(x, 10, bottom, bottom), bar.svg(), legend, waited);
 }
 
-std::string draw_time_spent(const Subject& run) {
-  struct Share {
+std::string draw_time_spent(const RunData& run) {
+  struct Activity {
     const char* style;
     const char* name;
     Seconds time;
   };
   const TimeSpent& spent = run.spent;
-  const std::array<Share, 6> shares{{{"training", name_of_work(run), spent.training},
-                                     {"evaluating", "evaluating", spent.evaluating},
-                                     {"saving", "saving", spent.saving},
-                                     {"starting", "starting", spent.starting},
-                                     {"restarting", "restarting", spent.restarting},
-                                     {"lost", "work lost", spent.lost}}};
+  const std::array<Activity, 6> activities{{{"training", name_of_work(run), spent.training},
+                                            {"evaluating", "evaluating", spent.evaluating},
+                                            {"saving", "saving", spent.saving},
+                                            {"starting", "starting", spent.starting},
+                                            {"restarting", "restarting", spent.restarting},
+                                            {"lost", "work lost", spent.lost}}};
   Seconds total{};
-  for (const Share& share : shares) total += share.time;
+  for (const Activity& activity : activities) total += activity.time;
   std::string rows;
-  for (const auto& [style, name, time] : shares) {
+  for (const auto& [style, name, time] : activities) {
     if (time <= Seconds{}) continue;
-    // The supervisor's own part of a restart would pass for the whole.
+    // If the trainer's start-up was not timed, this is only the supervisor's part of a restart, which would mislead.
     if (spent.untimed_restarts > 0 && std::string_view(style) == "restarting" && time < Seconds(1)) continue;
     rows += fmt::format(R"(<tr><th>{0}</th><td class="meter"><i class="{1}" style="width:{2:.1f}%"></i></td>)"
                         "<td>{3}</td><td>{2:.1f}%</td></tr>\n",
