@@ -4,6 +4,7 @@ project(supervise VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A fault-tolerant tr
 option(SUPERVISE_BUILD_TESTS "Build the tests, where GoogleTest is installed" ${PROJECT_IS_TOP_LEVEL})
 option(SUPERVISE_BUILD_EXAMPLES "Build the examples, where LibTorch is installed" ${PROJECT_IS_TOP_LEVEL})
 option(SUPERVISE_INSTALL "Add the rules for cmake --install and CPack" ${PROJECT_IS_TOP_LEVEL})
+option(SUPERVISE_UNITY "Compile several sources at once, which more than halves a full build" ON)
 option(SUPERVISE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -15,6 +16,9 @@ endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+# So that ccache can share the objects between checkouts.
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 
 macro(supervise_needs_package debian)
   find_package(${ARGN} REQUIRED)
@@ -38,13 +42,15 @@ function(supervise_defaults target)
   endif()
 endfunction()
 
-# Adds the static library supervise::<name>, whose public headers are in the calling folder's include/.
-function(supervise_library name)
+# Adds the static library supervise::<name>, whose public headers are in <folder>/include/.
+function(supervise_library name folder)
   add_library(supervise_${name} STATIC ${ARGN})
   add_library(supervise::${name} ALIAS supervise_${name})
   supervise_defaults(supervise_${name})
-  target_include_directories(supervise_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+  target_include_directories(supervise_${name} PUBLIC $<BUILD_INTERFACE:${folder}/include>)
   target_link_libraries(supervise_${name} PRIVATE fmt::fmt)
+  set_target_properties(supervise_${name} PROPERTIES UNITY_BUILD ${SUPERVISE_UNITY})
+  set_property(GLOBAL APPEND PROPERTY SUPERVISE_LIBRARIES ${name})
 endfunction()
 
 add_subdirectory(checkpoint)

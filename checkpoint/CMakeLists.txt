@@ -1,4 +1,4 @@
-supervise_library(checkpoint
+supervise_library(checkpoint ${CMAKE_CURRENT_SOURCE_DIR}
   codec/chunk_codec.cc
   codec/frame.cc
   codec/hash.cc
@@ -38,6 +38,8 @@ supervise_library(checkpoint
   store/manifest.cc
   store/retention.cc
   store/store.cc)
+# Highway includes this file once for each instruction set, and xxHash is inlined into the other.
+set_property(SOURCE codec/kernels.cc codec/hash.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(supervise_checkpoint PRIVATE codec/hash_avx2.cc)
   set_source_files_properties(codec/hash_avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-O3")

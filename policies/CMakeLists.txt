@@ -8,9 +8,9 @@ endforeach()
 
 # What reading a journal takes: the names of causes, phases and roles, and the arithmetic of knobs. A rank needs no
 # more, and so links no RE2.
-supervise_library(names decision/recipe.cc decision/remedies.cc diagnosis/names.cc knobs/role.cc)
+supervise_library(names ${CMAKE_CURRENT_SOURCE_DIR} decision/recipe.cc decision/remedies.cc diagnosis/names.cc knobs/role.cc)
 
-supervise_library(policies
+supervise_library(policies ${CMAKE_CURRENT_SOURCE_DIR}
   diagnosis/advice.cc
   diagnosis/batch_sizes.cc
   diagnosis/device_figures.cc

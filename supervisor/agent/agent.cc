@@ -129,7 +129,8 @@ void Agent::on(const order::Start& order) {
         .own_ranks = order.own_ranks,
         // Python is told not to buffer, and under a shell a terminal would reach tools that then start a pager.
         .line_buffered = is_compiled_trainer(edited.command.front()),
-        .open_files = order.open_files ? static_cast<rlim_t>(*order.open_files) : program_.process.open_files().rlim_cur,
+        .open_files =
+            order.open_files ? static_cast<rlim_t>(*order.open_files) : program_.process.open_files().rlim_cur,
         .inherited = program_.process.inherited(),
         .folder = folder};
     return [this, setup, python = PythonCommand::parse(edited.command)] { create_pool(setup, python); };
@@ -173,7 +174,8 @@ void Agent::on_spawned(const PythonCommand& python) {
   // Work and debuggers, which excuse silence, show only in samples.
   if (options.hang_timeout) pool_->watch().sample_at_least_every(*options.hang_timeout / 4);
   if (standby_) standby_->on_ranks_started();
-  if (!standby_ && start_.restarts > 0 && start_.assignment.index == 0) suggestion_.on_restart(python, pool_->any_rank());
+  if (!standby_ && start_.restarts > 0 && start_.assignment.index == 0)
+    suggestion_.on_restart(python, pool_->any_rank());
   server_->start();
 
   state_ = State::running;
@@ -359,7 +361,8 @@ void Agent::tick() {
 
   // A follower that is leaving has nothing on its disk that the run needs.
   const bool may_abandon_disk = exit_code_ && setup_.fence.empty();
-  if (!pool_lives() && background_.busy_for() > (may_abandon_disk ? program_.options.cluster.node_timeout : max_disk_wait)) {
+  if (!pool_lives() &&
+      background_.busy_for() > (may_abandon_disk ? program_.options.cluster.node_timeout : max_disk_wait)) {
     write_all(STDERR_FILENO, "supervise: the run directory's file system does not answer\n");
     std::_Exit(exit_code::stopped);
   }

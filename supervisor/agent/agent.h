@@ -47,9 +47,9 @@ class Agent {
   };
   struct Setup {
     std::filesystem::path run_dir;
-    std::string marker;                 ///< Given to every process that it starts. See processes/orphan_killer.h.
-    std::string fence = {};             ///< The owner's, on the head node. See run_dir/fence.h.
-    Duration heartbeat_interval = {};   ///< The least time between heartbeats.
+    std::string marker;                  ///< Given to every process that it starts. See processes/orphan_killer.h.
+    std::string fence = {};              ///< The owner's, on the head node. See run_dir/fence.h.
+    Duration heartbeat_interval = {};    ///< The least time between heartbeats.
     std::function<void(Report)> report;  ///< It is called on the event loop, and may call obey().
   };
 

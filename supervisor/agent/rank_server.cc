@@ -26,7 +26,8 @@ void RankServer::accept() {
   while (auto channel = listener_.accept()) {
     if (connections_.size() - ranks_.size() >= max_unknown) continue;
     Connection& connection = connections_.try_emplace(++last_number_, std::move(*channel)).first->second;
-    connection.readable = events_.when_readable(connection.channel.fd(), [this, number = last_number_] { read(number); });
+    connection.readable =
+        events_.when_readable(connection.channel.fd(), [this, number = last_number_] { read(number); });
   }
   if (is_short_of_descriptors()) handlers_.on_out_of_descriptors();
 }
@@ -87,7 +88,8 @@ void RankServer::send(std::optional<int> rank, const ToRank& message, const File
   const auto [first, last] = rank ? ranks_.equal_range(*rank) : std::pair(ranks_.begin(), ranks_.end());
   for (auto entry = first; entry != last; ++entry) {
     // Descriptors that are on their way count against the limit too.
-    if (!entry->second->channel.send(text, files) && errno == ETOOMANYREFS) events_.post(handlers_.on_out_of_descriptors);
+    if (!entry->second->channel.send(text, files) && errno == ETOOMANYREFS)
+      events_.post(handlers_.on_out_of_descriptors);
   }
 }
 

@@ -6,9 +6,9 @@
 #include <string>
 
 #include "supervisor/base/async/event_loop.h"
-#include "supervisor/protocol/reports.h"
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/heartbeat_page.h"
+#include "supervisor/protocol/reports.h"
 #include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {

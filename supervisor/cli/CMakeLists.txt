@@ -2,14 +2,14 @@
 # subcommand, and main.cc passes that to the matching execute().
 #
 # Each subcommand has a CLI11 app: arguments.cc has the small ones, run_flags.cc a run's, and torchrun.cc adds torchrun's
-# flags to that. `--help` gives a Help, which is read from the app's options, and from which ../package also makes the
+# flags to that. `--help` gives a Help, which is read from the app's options, and from which package/ also makes the
 # man page and the completions. Only those three files include CLI11, which is slow to compile.
 find_package(CLI11 REQUIRED)
 
 add_library(supervise_arguments STATIC arguments.cc help.cc run_flags.cc torchrun.cc)
 supervise_defaults(supervise_arguments)
-set_property(SOURCE run_flags.cc PROPERTY COMPILE_DEFINITIONS SUPERVISE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(supervise_arguments PUBLIC supervise::supervisor fmt::fmt PRIVATE supervise_wrap CLI11::CLI11)
+target_compile_definitions(supervise_arguments PRIVATE SUPERVISE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(supervise_arguments PUBLIC supervise::supervisor fmt::fmt PRIVATE CLI11::CLI11)
 
 add_executable(supervise
   checkpoints.cc
@@ -23,4 +23,14 @@ add_executable(supervise
   status_text.cc)
 supervise_defaults(supervise)
 target_link_libraries(supervise
-  PRIVATE supervise_arguments supervise_drill supervise_report supervise_wrap nlohmann_json::nlohmann_json)
+  PRIVATE supervise_arguments supervise_drill supervise_report nlohmann_json::nlohmann_json)
+set_target_properties(supervise supervise_arguments PROPERTIES UNITY_BUILD ${SUPERVISE_UNITY})
+add_executable(supervise::supervise ALIAS supervise)
+# The dependencies name some eighty libraries that nothing calls, and loading them would double the time to start.
+target_link_options(supervise PRIVATE LINKER:--as-needed,--gc-sections)
+
+add_subdirectory(drill)
+add_subdirectory(report)
+if(SUPERVISE_INSTALL AND NOT SKBUILD)
+  add_subdirectory(package)
+endif()

@@ -9,10 +9,10 @@
 #include "policies/diagnosis/wording.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/agent/processes/spawn.h"
+#include "supervisor/base/config/config_file.h"
 #include "supervisor/cli/parsing.h"
 #include "supervisor/cli/run_flags.h"
-#include "supervisor/base/config/config_file.h"
-#include "supervisor/agent/processes/spawn.h"
 
 namespace supervise::cli {
 namespace {

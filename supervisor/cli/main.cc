@@ -2,15 +2,15 @@
 
 #include <cstdio>
 
+#include "supervisor/agent/wrap/dry_run.h"
+#include "supervisor/agent/wrap/wrapped_command.h"
 #include "supervisor/base/system.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/cli/drill/drill.h"
-#include "supervisor/launch/entry.h"
 #include "supervisor/coordinator/knob_set.h"
 #include "supervisor/coordinator/narration.h"
+#include "supervisor/launch/entry.h"
 #include "supervisor/run_dir/run_directory.h"
-#include "supervisor/agent/wrap/dry_run.h"
-#include "supervisor/agent/wrap/wrapped_command.h"
 
 namespace supervise::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "policies/diagnosis/wording.h"
-#include "supervisor/base/units.h"
 #include "supervisor/agent/output/terminal.h"
+#include "supervisor/base/units.h"
 
 namespace supervise::cli {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "policies/presets/preset.h"
-#include "supervisor/cli/parsing.h"
-#include "supervisor/cli/torchrun.h"
 #include "supervisor/base/config/config_file.h"
 #include "supervisor/base/config/ranks.h"
 #include "supervisor/base/config/values.h"
+#include "supervisor/cli/parsing.h"
+#include "supervisor/cli/torchrun.h"
 
 namespace supervise::cli {
 namespace {

@@ -17,21 +17,21 @@ using namespace supervisor;
 constexpr Duration watch_period = 1s;
 constexpr Duration log_period = 10s;
 
-std::string status_json(const Standing& standing) {
-  const History& history = standing.history();
-  const Live live = standing.live.value_or(Live{});
+std::string status_json(const RunStatus& status) {
+  const History& history = status.history();
+  const Live live = status.live.value_or(Live{});
   const std::vector<std::string> result_changes = history.result_changes();
   json::Json failures = json::Json::array();
   for (const PastFailure& failure : history.failures) failures.push_back(json::encode(failure.diagnosis));
-  return json::dump({{"state", to_string(standing.state)},
-                     {"step", standing.step()},
+  return json::dump({{"state", to_string(status.state)},
+                     {"step", status.step()},
                      {"total_steps", json::encode(live.total_steps)},
                      {"staged_step", json::encode(live.staged_step)},
                      {"durable_step", history.newest ? json::Json(history.newest->step) : json::Json()},
-                     {"steps_per_second", json::encode(standing.steps_per_second)},
-                     {"seconds_left", json::encode(standing.time_left())},
+                     {"steps_per_second", json::encode(status.steps_per_second)},
+                     {"seconds_left", json::encode(status.time_left())},
                      {"loss", json::encode(live.loss)},
-                     {"memory", standing.live ? json::Json(live.memory) : json::Json()},
+                     {"memory", status.live ? json::Json(live.memory) : json::Json()},
                      {"memory_limit", json::encode(live.memory_limit)},
                      {"attempt", history.attempt},
                      {"restarts", history.restarts},
@@ -48,28 +48,28 @@ class Display {
  public:
   explicit Display(const Status& request) : request_(request) {}
 
-  void show(const Standing& standing) {
-    fmt::print("{}", text_for(standing));
+  void show(const RunStatus& status) {
+    fmt::print("{}", text_for(status));
     checked(std::fflush(stdout), "write to standard output");
   }
 
  private:
-  std::string text_for(const Standing& standing) {
-    if (request_.json) return status_json(standing);
-    const bool last = !request_.watch || standing.state != RunState::running;
-    if (!last && !can_redraw(STDOUT_FILENO)) return next_line(standing);
-    const std::string table = status_table(standing, Painter(STDOUT_FILENO));
+  std::string text_for(const RunStatus& status) {
+    if (request_.json) return status_json(status);
+    const bool last = !request_.watch || status.state != RunState::running;
+    if (!last && !can_redraw(STDOUT_FILENO)) return next_line(status);
+    const std::string table = status_table(status, Painter(STDOUT_FILENO));
     const auto drawn = std::exchange(lines_, std::ranges::count(table, '\n'));
     const std::string erase = drawn == 0 ? "" : fmt::format("\r\x1b[{}A\x1b[J", drawn);
     // Wrapping is off for a table that will be erased, so that its lines can be counted.
     return erase + (last ? table : "\x1b[?7l" + table + "\x1b[?7h");
   }
 
-  std::string next_line(const Standing& standing) {
-    const std::int64_t attempt = standing.history().attempt;
+  std::string next_line(const RunStatus& status) {
+    const std::int64_t attempt = status.history().attempt;
     if (std::exchange(attempt_, attempt) == attempt && Clock::now() < next_line_) return "";
     next_line_ = Clock::now() + log_period;
-    return fmt::format("{} {}\n", timestamp(), status_line(standing));
+    return fmt::format("{} {}\n", timestamp(), status_line(status));
   }
 
   const Status& request_;
@@ -84,7 +84,7 @@ void list(const std::vector<std::filesystem::path>& runs) {
   for (const auto& run : runs) {
     std::string words;
     try {
-      words = status_in_a_list(read_standing(run));
+      words = status_in_a_list(read_run_status(run));
     } catch (const std::runtime_error& error) {
       words = error.what();
     }
@@ -102,9 +102,9 @@ int execute(const Status& request) {
   require_run(request.run_dir);
   for (Display display(request);;) {
     const Time start = Clock::now();
-    const Standing standing = read_standing(request.run_dir);
-    display.show(standing);
-    if (!request.watch || standing.state != RunState::running) return 0;
+    const RunStatus status = read_run_status(request.run_dir);
+    display.show(status);
+    if (!request.watch || status.state != RunState::running) return 0;
     // A long journal is read less often.
     std::this_thread::sleep_for(std::max(watch_period, 10 * (Clock::now() - start)));
   }

@@ -32,43 +32,43 @@ std::string percent(auto part, auto whole) {
                    : "";
 }
 
-std::string state(const Standing& standing) {
-  const std::string name(to_string(standing.state));
-  const auto& live = standing.live;
-  if (!live) return joined({name, standing.reason()}, ": ");
+std::string state(const RunStatus& status) {
+  const std::string name(to_string(status.state));
+  const auto& live = status.live;
+  if (!live) return joined({name, status.reason()}, ": ");
   return fmt::format("{}{}, attempt {} for {}", name,
                      live->phase == Phase::unknown ? "" : fmt::format(" ({})", to_string(live->phase)), live->attempt,
                      time_in_words(live->elapsed));
 }
 
-std::string step(const Standing& standing) {
-  if (!standing.history().linked && standing.step() == 0) return "";
-  std::string text = std::to_string(standing.step());
-  const auto& live = standing.live;
+std::string step(const RunStatus& status) {
+  if (!status.history().linked && status.step() == 0) return "";
+  std::string text = std::to_string(status.step());
+  const auto& live = status.live;
   if (!live) return text;
   if (live->total_steps)
-    text += fmt::format(" of {}{}", *live->total_steps, percent(standing.step(), *live->total_steps));
+    text += fmt::format(" of {}{}", *live->total_steps, percent(status.step(), *live->total_steps));
   return joined({text, if_known("epoch {}", live->epoch), if_known("loss {:.4g}", live->loss)});
 }
 
-std::string speed(const Standing& standing) {
-  if (!standing.steps_per_second) return "";
-  const auto left = standing.time_left();
-  return joined({speed_in_words(*standing.steps_per_second), left ? "about " + time_in_words(*left) + " left" : ""});
+std::string speed(const RunStatus& status) {
+  if (!status.steps_per_second) return "";
+  const auto left = status.time_left();
+  return joined({speed_in_words(*status.steps_per_second), left ? "about " + time_in_words(*left) + " left" : ""});
 }
 
-std::string memory(const Standing& standing) {
+std::string memory(const RunStatus& status) {
   using policies::size_in_words;
-  const auto& live = standing.live;
+  const auto& live = status.live;
   if (!live || live->memory == 0) return "";
   std::string text = size_in_words(live->memory);
   if (const auto limit = live->memory_limit) text += " of " + size_in_words(*limit) + percent(live->memory, *limit);
   return live->slots == 0 ? text : fmt::format("{}, with {} in snapshots", text, size_in_words(live->slots));
 }
 
-std::string saved(const Standing& standing) {
-  const auto& durable = standing.history().newest;
-  return joined({standing.live ? if_known("step {} in memory", standing.live->staged_step) : "",
+std::string saved(const RunStatus& status) {
+  const auto& durable = status.history().newest;
+  return joined({status.live ? if_known("step {} in memory", status.live->staged_step) : "",
                  durable ? fmt::format("step {} on disk", durable->step) : ""});
 }
 
@@ -84,21 +84,21 @@ Colour colour_of(RunState state) {
 
 }  // namespace
 
-std::string status_table(const Standing& standing, const Painter& paint) {
-  const History& history = standing.history();
+std::string status_table(const RunStatus& status, const Painter& paint) {
+  const History& history = status.history();
   std::string table;
   const auto row = [&](std::string_view label, std::string value, Colour colour = Colour::none) {
     std::ranges::replace(value, '\n', ' ');
     if (!value.empty()) table += fmt::format("{:10}{}\n", label, paint(colour, policies::printable(value, 1000)));
   };
-  const auto& live = standing.live;
+  const auto& live = status.live;
   const bool tight = live && live->memory_limit && live->memory > *live->memory_limit / 10 * 9;
-  row("state", state(standing), colour_of(standing.state));
+  row("state", state(status), colour_of(status.state));
   row("command", command(history));
-  row("step", step(standing));
-  row("speed", speed(standing));
-  row("memory", memory(standing), tight ? Colour::yellow : Colour::none);
-  row("saved", saved(standing));
+  row("step", step(status));
+  row("speed", speed(status));
+  row("memory", memory(status), tight ? Colour::yellow : Colour::none);
+  row("saved", saved(status));
   row("restarts", std::to_string(history.restarts));
   row("knobs", describe_knobs(history));
   for (const std::string& change : history.result_changes())
@@ -110,21 +110,21 @@ std::string status_table(const Standing& standing, const Painter& paint) {
     const std::string text = describe(diagnosis);
     row("failure", fmt::format("{}: {}", to_string(diagnosis.cause), text.substr(0, text.find('\n'))));
   }
-  if (const auto& damaged = standing.journal.damaged_lines; !damaged.empty())
+  if (const auto& damaged = status.journal.damaged_lines; !damaged.empty())
     row("damage", fmt::format("line {} of {} was passed over", damaged.front(), journal_name), Colour::yellow);
   return table;
 }
 
-std::string status_in_a_list(const Standing& standing) {
-  return fmt::format("{:8}  {}", to_string(standing.state), policies::printable(command(standing.history()), 100));
+std::string status_in_a_list(const RunStatus& status) {
+  return fmt::format("{:8}  {}", to_string(status.state), policies::printable(command(status.history()), 100));
 }
 
-std::string status_line(const Standing& standing) {
+std::string status_line(const RunStatus& status) {
   const auto labelled = [](const char* label, const std::string& value) { return value.empty() ? "" : label + value; };
   return policies::printable(
-      joined({state(standing), labelled("step ", step(standing)), speed(standing),
-              labelled("memory ", memory(standing)), saved(standing), counted(standing.history().restarts, "restart"),
-              standing.history().result_changes().empty() ? "" : "a remedy can change results"},
+      joined({state(status), labelled("step ", step(status)), speed(status), labelled("memory ", memory(status)),
+              saved(status), counted(status.history().restarts, "restart"),
+              status.history().result_changes().empty() ? "" : "a remedy can change results"},
              "; "),
       1000);
 }

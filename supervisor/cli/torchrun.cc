@@ -6,10 +6,10 @@
 #include <filesystem>
 
 #include "policies/knobs/spelling.h"
-#include "supervisor/base/system.h"
+#include "supervisor/agent/processes/spawn.h"
 #include "supervisor/base/config/ranks.h"
 #include "supervisor/base/config/values.h"
-#include "supervisor/agent/processes/spawn.h"
+#include "supervisor/base/system.h"
 
 namespace supervise::cli {
 namespace {

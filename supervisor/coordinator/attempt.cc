@@ -89,7 +89,8 @@ void Attempt::on(int node, const report::Exited& exited) {
 
 void Attempt::on(int node, const report::Hello& hello) {
   if (!linked_) {
-    linked_.emplace(run_, committer_, own_ranks() ? std::clamp(hello.hello.ranks, 1, max_ranks) : members().world_size());
+    linked_.emplace(run_, committer_,
+                    own_ranks() ? std::clamp(hello.hello.ranks, 1, max_ranks) : members().world_size());
     if (state_ == State::ending) linked_->close();
   }
   run_.send(node, order::Answer{hello.connection, linked_->admit(node, hello.hello)});
@@ -157,7 +158,8 @@ void Attempt::on_node_lost(int node) {
   if (!was_needed || state_ == State::ending) return;
   failed_ = true;
   // No snapshot can be completed now. But a wrapped trainer may be able to save by itself.
-  const Duration grace = mode().time_to_save_alone(stop_deadline_ ? *stop_deadline_ - run_.now : run_.options.stop_timeout);
+  const Duration grace =
+      mode().time_to_save_alone(stop_deadline_ ? *stop_deadline_ - run_.now : run_.options.stop_timeout);
   if (!stop_deadline_ && grace > Duration{}) mode().stop(SIGTERM);
   end(grace);
 }

@@ -28,7 +28,11 @@ constexpr int timeouts_until_disk_is_lost = 10;
 }  // namespace
 
 Coordinator::Coordinator(Run run, KnobSet knobs)
-    : run_(std::move(run)), knobs_(std::move(knobs)), committer_(run_), slot_holds_(run_, committer_), announcer_(run_) {}
+    : run_(std::move(run)),
+      knobs_(std::move(knobs)),
+      committer_(run_),
+      slot_holds_(run_, committer_),
+      announcer_(run_) {}
 
 std::vector<AddressedOrder> Coordinator::start() {
   const History& history = run_.history;
@@ -183,12 +187,14 @@ void Coordinator::on(int /*node*/, const report::Started& /*started*/) {
 void Coordinator::on(int node, const report::Exited& exited) {
   if (state_ != State::running) return;
   // A scheduler signals every process of the job, and a shell around a Worker may be the first to show it.
-  if (is_stop_request(exited.ending.signal) && attempt_->has_worker_under(exited.rank)) begin_stop(exited.ending.signal);
+  if (is_stop_request(exited.ending.signal) && attempt_->has_worker_under(exited.rank))
+    begin_stop(exited.ending.signal);
   attempt_->on(node, exited);
 }
 
 void Coordinator::on(int node, const report::Hello& hello) {
-  if (state_ != State::running) return run_.send(node, order::Answer{hello.connection, to_rank::Refused{"this attempt is over"}});
+  if (state_ != State::running)
+    return run_.send(node, order::Answer{hello.connection, to_rank::Refused{"this attempt is over"}});
   attempt_->on(node, hello);
   announcer_.tell_linked_outlook();
 }
@@ -244,8 +250,8 @@ void Coordinator::begin_stop(int signal) {
 
 void Coordinator::on(int /*node*/, const report::Reconfigure& request) {
   const std::vector<Knob> knobs = knobs_.offered(run_.history);
-  const bool is_forbidden =
-      run_.options.keep_recipe && !policies::result_changes(knobs, policies::with_changes(knobs, request.changes)).empty();
+  const bool is_forbidden = run_.options.keep_recipe &&
+                            !policies::result_changes(knobs, policies::with_changes(knobs, request.changes)).empty();
   // Only a Worker can be stopped without losing a step.
   const bool can_pause = state_ == State::running && attempt_->linked() != nullptr && attempt_->linked()->unsaved();
   if (can_pause && !is_forbidden && attempt_->stop(SIGTERM)) {
@@ -274,7 +280,8 @@ void Coordinator::on(int node, const report::Ended& ended) {
 
 void Coordinator::on_pool_gone(AttemptResult result) {
   result_ = std::move(result);
-  if (const auto& saves = result_.wrapped.saves) run_.record(event::Saved{run_.history.attempt, result_.lasted, *saves});
+  if (const auto& saves = result_.wrapped.saves)
+    run_.record(event::Saved{run_.history.attempt, result_.lasted, *saves});
   announcer_.tell_wrapped_outlook();
   state_ = State::validating;
   unvalidated_.clear();

@@ -49,7 +49,8 @@ class Coordinator {
     starting,       ///< The attempt is being journalled, and then the nodes start their ranks.
     running,        ///< The Attempt has its own states.
     validating,     ///< The pool is gone, and the nodes are checking the newest snapshot in their slots.
-    freeing_slots,  ///< If the remedy is to do without slots, the last must be on disk before the ranks need its memory.
+    freeing_slots,  ///< If the remedy is to do without slots, the last must be on disk before the ranks need its
+                    ///< memory.
     draining,       ///< The run has ended, but a commit may still be under way.
     done,
   };

@@ -196,9 +196,9 @@ std::optional<Alarm> LinkedMode::advance() {
   if (!snapshots().closed()) stage_->restorer.advance();
   snapshots().advance();
   if (last_step_to_fit_ && unsaved() && snapshots().last_staged_step() >= last_step_to_fit_) {
-    workers_.raise(policies::Finding{
-        .cause = Cause::host_memory,
-        .evidence = "memory was climbing to its limit, so the pool was saved and ended in time"});
+    workers_.raise(
+        policies::Finding{.cause = Cause::host_memory,
+                          .evidence = "memory was climbing to its limit, so the pool was saved and ended in time"});
   }
   return std::exchange(workers_.alarm, std::nullopt);
 }

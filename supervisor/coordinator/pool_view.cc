@@ -72,9 +72,8 @@ AttemptResult PoolView::take_result() {
 
   const AttemptResult& head = results_.at(head_node);
   const policies::Evidence& blamed = culprit->second.evidence;
-  AttemptResult all{{.memory = blamed.memory, .finding = blamed.finding, .nodes = members_.size()},
-                    head.lasted,
-                    head.wrapped};
+  AttemptResult all{
+      {.memory = blamed.memory, .finding = blamed.finding, .nodes = members_.size()}, head.lasted, head.wrapped};
   for (auto& [node, one] : results_) {
     for (policies::RankEvidence& rank : one.evidence.ranks) rank.node = node;
     std::ranges::move(one.evidence.ranks, std::back_inserter(all.evidence.ranks));

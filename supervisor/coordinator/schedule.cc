@@ -41,15 +41,15 @@ Duration Schedule::snapshot_interval(bool has_slots) const {
   // The median, so that one stall does not put a hundred times its length at stake.
   std::vector<Duration> blocks(recent_blocks_.begin(), recent_blocks_.end());
   std::ranges::sort(blocks);
-  const Duration shortest = !has_slots && last_commit_
-                                ? min_commit_interval
-                                : std::clamp(last_cost_.ranks * interval_for_each_rank, min_snapshot_interval,
-                                             min_interval_of_many_ranks);
+  const Duration shortest = !has_slots && last_commit_ ? min_commit_interval
+                                                       : std::clamp(last_cost_.ranks * interval_for_each_rank,
+                                                                    min_snapshot_interval, min_interval_of_many_ranks);
   return std::max(shortest, snapshot_spacing * blocks[(blocks.size() - 1) / 2]);
 }
 
 Duration Schedule::commit_interval() const {
-  const auto sparing_cores = std::chrono::duration_cast<Duration>(crowded_commit_spacing * last_cost_.busy * commit_cost_);
+  const auto sparing_cores =
+      std::chrono::duration_cast<Duration>(crowded_commit_spacing * last_cost_.busy * commit_cost_);
   return std::max({min_commit_interval, commit_spacing * commit_cost_, std::min(sparing_cores, max_commit_interval)});
 }
 

@@ -17,7 +17,8 @@ struct Staged {
   std::map<int, std::uint64_t> bytes_by_node;
   bool known_finite = false;
 
-  /// Each slot holds only a part of the replicated state, so a rank needs them all, and it can read only its own node's.
+  /// Each slot holds only a part of the replicated state, so a rank needs them all, and it can read only its own
+  /// node's.
   [[nodiscard]] bool can_be_loaded_on(int node) const {
     return bytes_by_node.size() == 1 && bytes_by_node.contains(node);
   }

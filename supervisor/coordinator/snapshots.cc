@@ -38,9 +38,9 @@ void Snapshots::choose_slot_count() {
   const auto [node, count] = std::ranges::min(affordable_by_node_, {}, &std::pair<const int, int>::second);
   slot_count_ = count;
   if (count == max_slots_) return;
-  run_.say(Tone::note, fmt::format("memory is short for snapshots of {}{}: {}",
-                                   policies::size_in_words(bytes_by_node_.at(node)), run_.nodes.mention(" on ", node),
-                                   count == 1 ? "keeping one slot" : "ranks write them to disk"));
+  run_.say(Tone::note,
+           fmt::format("memory is short for snapshots of {}{}: {}", policies::size_in_words(bytes_by_node_.at(node)),
+                       run_.nodes.mention(" on ", node), count == 1 ? "keeping one slot" : "ranks write them to disk"));
 }
 
 void Snapshots::on_want(int rank, const from_rank::Want& want) {
@@ -255,8 +255,9 @@ void Snapshots::stage() {
 
   const bool to_disk = stopping_ || closing_ || info.step == kept_step_ ||
                        committer_.schedule.wants_durable(request.purpose == Purpose::periodic, run_.now);
-  committer_.table.put(*request.take.slot, {{info, workers_.node_of_rank, bytes_by_node_},
-                                            to_disk ? SnapshotTable::Status::queued : SnapshotTable::Status::in_memory});
+  committer_.table.put(*request.take.slot,
+                       {{info, workers_.node_of_rank, bytes_by_node_},
+                        to_disk ? SnapshotTable::Status::queued : SnapshotTable::Status::in_memory});
 }
 
 void Snapshots::on_commit_ended(const Committer::Outcome& outcome) {
@@ -272,7 +273,8 @@ void Snapshots::on_commit_ended(const Committer::Outcome& outcome) {
 }
 
 void Snapshots::raise(const Problem& problem, std::optional<int> rank) {
-  if (problem.trouble == Trouble::not_finite) return workers_.raise(policies::Finding{Cause::diverged, rank, problem.text});
+  if (problem.trouble == Trouble::not_finite)
+    return workers_.raise(policies::Finding{Cause::diverged, rank, problem.text});
   workers_.raise(Error("the ranks disagree: " + problem.text,
                        "average the gradients over the ranks before each update, and build the model from the same "
                        "seed on all; only state that is meant to differ should be tracked as per-rank"));

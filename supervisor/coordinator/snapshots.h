@@ -16,9 +16,9 @@ namespace supervise::supervisor {
 ///     idle --Take--> requested --every rank has sent Taken--> staged: it goes into the table, or to the writers
 ///       ^-------Cancel---/
 ///
-/// A periodic snapshot, or one to stop on, is requested for a future step, and each rank takes it when it gets there. If
-/// a rank is already past that step, the request is cancelled and a later step is named. A snapshot for evaluate() or
-/// finish() is of the step that the ranks ask for with Want.
+/// A periodic snapshot, or one to stop on, is requested for a future step, and each rank takes it when it gets there.
+/// If a rank is already past that step, the request is cancelled and a later step is named. A snapshot for evaluate()
+/// or finish() is of the step that the ranks ask for with Want.
 ///
 /// Nothing is requested until the ranks have measured their state, and every node has said how much memory is free.
 /// That decides whether there are two slots, one, or none; with none, the ranks write to the disk themselves.

@@ -13,9 +13,9 @@ namespace supervise::supervisor {
 
 /// Runs jobs on the nodes' writer processes, one job at a time, and sees that each ends.
 ///
-/// There is one way to commit, for one node as for many: each node that holds slots makes its data durable, and once all
-/// have answered, the head node publishes the manifest. Every other job is the head node's alone. A writer that dies or
-/// falls silent is replaced and given its task again, a few times; then the job fails.
+/// There is one way to commit, for one node as for many: each node that holds slots makes its data durable, and once
+/// all have answered, the head node publishes the manifest. Every other job is the head node's alone. A writer that
+/// dies or falls silent is replaced and given its task again, a few times; then the job fails.
 class Writers {
  public:
   /// It is empty until the job has ended. Whoever has lost interest simply lets go of it.

@@ -9,15 +9,15 @@
 
 #include "policies/diagnosis/diagnose.h"
 #include "supervise/run.h"
+#include "supervisor/agent/writer/writer.h"
+#include "supervisor/base/errors.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/redactor.h"
-#include "supervisor/launch/network/tcp.h"
 #include "supervisor/launch/follower_node.h"
 #include "supervisor/launch/head_node.h"
-#include "supervisor/base/errors.h"
+#include "supervisor/launch/network/tcp.h"
 #include "supervisor/launch/scheduler/kubernetes.h"
 #include "supervisor/launch/scheduler/placement.h"
-#include "supervisor/agent/writer/writer.h"
 
 namespace supervise {
 namespace supervisor {

@@ -6,8 +6,8 @@
 
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/redactor.h"
-#include "supervisor/launch/network/secret.h"
 #include "supervisor/coordinator/narration.h"
+#include "supervisor/launch/network/secret.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
@@ -32,7 +32,8 @@ std::string marker_prefix_of(const fs::path& run_dir, std::optional<int> node) {
 void relocate(order::Start& start, const fs::path& run_dir) {
   const std::string theirs = start.run_dir / "wrap/";
   for (Setting& setting : start.settings) {
-    if (setting.value && setting.value->starts_with(theirs)) setting.value->replace(0, theirs.size(), run_dir / "wrap/");
+    if (setting.value && setting.value->starts_with(theirs))
+      setting.value->replace(0, theirs.size(), run_dir / "wrap/");
   }
 }
 

@@ -6,12 +6,12 @@
 #include <csignal>
 #include <system_error>
 
+#include "supervisor/agent/wrap/files/stand_in.h"
+#include "supervisor/base/errors.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/redactor.h"
-#include "supervisor/launch/network/secret.h"
-#include "supervisor/base/errors.h"
 #include "supervisor/launch/monitoring/event_runner.h"
-#include "supervisor/agent/wrap/files/stand_in.h"
+#include "supervisor/launch/network/secret.h"
 
 namespace supervise::supervisor {
 namespace {

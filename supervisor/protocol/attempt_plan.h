@@ -73,8 +73,8 @@ struct AttemptPlan {
   std::optional<Baseline> baseline;
 };
 BOOST_DESCRIBE_STRUCT(AttemptPlan, (),
-                      (settings, resumes_from, resume, warnings, notes, outlook, time_to_link, unrecorded, newest, point,
-                       kept, baseline))
+                      (settings, resumes_from, resume, warnings, notes, outlook, time_to_link, unrecorded, newest,
+                       point, kept, baseline))
 
 /// What an attempt has left of the trainer's own checkpoints.
 struct WrappedResult {

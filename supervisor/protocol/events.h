@@ -15,8 +15,8 @@
 #include "supervise/policy.h"
 #include "supervisor/base/enum_names.h"
 #include "supervisor/protocol/membership.h"
-#include "supervisor/protocol/worker_messages.h"
 #include "supervisor/protocol/save_record.h"
+#include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {
 
@@ -202,7 +202,6 @@ struct Ended {
 /// Between two owners, the user has undone every adapted knob.
 struct Reset {
   static constexpr const char* kind = "reset";
-
 };
 
 /// One of several trainings that the program runs in turn, each with a Worker of its own. See run_dir/stages.h.
@@ -228,9 +227,9 @@ struct Stage {
 
 }  // namespace event
 
-using Event =
-    std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed, event::Metric,
-                 event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage, event::Saved, event::Reconfigured>;
+using Event = std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed,
+                           event::Metric, event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage,
+                           event::Saved, event::Reconfigured>;
 
 /// Where a running attempt stands. It is rewritten every second, and is not durable.
 struct Live {

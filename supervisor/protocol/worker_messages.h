@@ -69,7 +69,7 @@ struct Hello {
   std::string token;
   int rank = 0;
   int ranks = 1;
-  std::string stage;  ///< As in WorkerOptions.
+  std::string stage;                                              ///< As in WorkerOptions.
   std::vector<std::string> capabilities = {capability::overlap};  ///< A Worker that sends no list has this one.
 };
 BOOST_DESCRIBE_STRUCT(Hello, (), (version, token, rank, ranks, stage, capabilities))
@@ -244,7 +244,5 @@ BOOST_DESCRIBE_STRUCT(Refused, (), (problem, hint))
 using ToRank =
     std::variant<to_rank::Welcome, to_rank::Load, to_rank::Begin, to_rank::Prepare, to_rank::Release, to_rank::Take,
                  to_rank::Skip, to_rank::Cancel, to_rank::Stop, to_rank::Saved, to_rank::Refused>;
-
-
 
 }  // namespace supervise::supervisor

@@ -84,5 +84,4 @@ BOOST_DESCRIBE_STRUCT(Done, (), (problem, committed, raw_bytes, stored_bytes, li
 
 using FromWriter = std::variant<from_writer::Working, from_writer::Done>;
 
-
 }  // namespace supervise::supervisor

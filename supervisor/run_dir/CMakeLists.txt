@@ -1,9 +1,8 @@
-target_sources(supervise_worker PRIVATE
-  fence.cc
-  history.cc
-  journal.cc
-  own_files.cc
-  remedy_record.cc
-  run_directory.cc
-  run_lock.cc
-  save_record.cc)
+# The run directory, and what can be known from it. RunDirectory takes ownership with a lock (run_lock.h) and a fence
+# (fence.h), which stops an earlier owner from writing. The owner appends each event to the Journal, and a History is
+# the sum of those events, built alike by a live coordinator and by any later reader.
+#
+# history.h, stages.h and restore_plan.h are pure, so the coordinator may use them.
+supervise_folder(run_dir
+  USES protocol
+  LINKS nlohmann_json::nlohmann_json)

@@ -52,7 +52,6 @@ void check_readable(const event::Started& started) {
 
 }  // namespace
 
-
 Replay replay(std::string_view journal, const EventVisitor& visit) {
   Replay result;
   for (std::int64_t number = 1;; ++number) {

@@ -1,5 +1,5 @@
-// Where a trainer resumes from. The coordinator and a Worker with no supervisor make the same plan, and word its failure
-// alike. Planning reads nothing: the caller lists the checkpoints and loads them.
+// Where a trainer resumes from. The coordinator and a Worker with no supervisor make the same plan, and word its
+// failure alike. Planning reads nothing: the caller lists the checkpoints and loads them.
 #pragma once
 
 #include <optional>

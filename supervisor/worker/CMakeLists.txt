@@ -1,14 +1,4 @@
-target_sources(supervise_worker PRIVATE
-  core_use.cc
-  crash_stack.cc
-  dealing.cc
-  lone_link.cc
-  mailbox.cc
-  overlap.cc
-  rank_slots.cc
-  sampler.cc
-  stages.cc
-  stop_signals.cc
-  supervised_link.cc
-  tracking_gaps.cc
-  worker.cc)
+# The code that runs inside a trainer. link.h explains how it works.
+supervise_folder(worker
+  USES run_dir
+  LINKS ${CMAKE_DL_LIBS})

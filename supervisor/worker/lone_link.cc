@@ -9,8 +9,8 @@
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/run_dir/restore_plan.h"
 #include "supervisor/run_dir/run_directory.h"
-#include "supervisor/worker/link.h"
 #include "supervisor/run_dir/stages.h"
+#include "supervisor/worker/link.h"
 #include "supervisor/worker/stop_signals.h"
 
 namespace supervise::supervisor {

@@ -264,7 +264,9 @@ class SupervisedLink final : public Link {
         order.may_overlap &= !slots_.busy();
         return overlap_.fill(std::move(slot), std::move(share), order, blocked);
       }
-      checkpoint::Store(welcome_.run_dir).write_share(share, order.snapshot, [&](auto, auto) { trainee_.pulse().beat(); });
+      checkpoint::Store(welcome_.run_dir).write_share(share, order.snapshot, [&](auto, auto) {
+        trainee_.pulse().beat();
+      });
     } catch (const checkpoint::NotFinite&) {
       taken.problem = current_problem();
     } catch (const std::system_error&) {

@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <set>
 
-#include "supervisor/base/config/config_file.h"
 #include "supervisor/agent/wrap/files/document.h"
 #include "supervisor/agent/wrap/files/stand_in.h"
+#include "supervisor/base/config/config_file.h"
 #include "tests/wrap/scratch.h"
 
 namespace supervise::supervisor {

@@ -69,7 +69,8 @@ class Scratch : public testing::Test {
   /// The next attempt's command, with paths relative to the working directory.
   std::string restart() {
     ++request.attempt;
-    launch = wrapped->prepare(request);
+    const AttemptPlan plan = wrapped->plan(request);
+    launch = {plan, wrapped->apply(plan.settings, request.run_dir, request.attempt, {.nodes = request.nodes})};
     if (launch.unrecorded) request.saves.add(*launch.unrecorded);
     request.saves.begin_attempt(request.attempt, launch.baseline, launch.kept);
     std::string command = fmt::format("{}", fmt::join(launch.command, " "));

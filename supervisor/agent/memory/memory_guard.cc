@@ -89,7 +89,8 @@ bool MemoryGuard::has_killed() const {
 void MemoryGuard::explain(policies::Evidence& evidence, const SlotUsage& slots) const {
   const std::scoped_lock lock(mutex_);
   if (killed_at_) evidence.finding = {Cause::host_memory, std::nullopt, describe_kill(*killed_at_)};
-  if (killed_over_limit_) evidence.finding = {Cause::host_memory, killed_over_limit_, "the pool went over --memory-limit"};
+  if (killed_over_limit_)
+    evidence.finding = {Cause::host_memory, killed_over_limit_, "the pool went over --memory-limit"};
   // The kernel counts slots against the pool, but --memory-limit does not.
   if (!killed_over_limit_) evidence.memory.slots = slots.total();
 }

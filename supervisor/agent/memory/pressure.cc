@@ -40,7 +40,8 @@ std::vector<Relief> MemoryPressure::on_reading(const PoolReading& reading, const
   const auto outlook = load.training_step ? growth_.on_sample(sample, load.slots.mapped, *load.training_step, now)
                                           : GrowthWatch::Outlook::calm;
   if (outlook == GrowthWatch::Outlook::calm) return reliefs;
-  const bool own_limit_is_nearest = limits_.own && sample.headroom == static_cast<std::int64_t>(*limits_.own - sample.memory);
+  const bool own_limit_is_nearest =
+      limits_.own && sample.headroom == static_cast<std::int64_t>(*limits_.own - sample.memory);
   const bool ends = outlook == GrowthWatch::Outlook::last_chance && (limits_.guard || own_limit_is_nearest);
   reliefs.push_back(ends ? Relief::save_and_end : Relief::snapshot_soon);
   return reliefs;

@@ -7,8 +7,8 @@
 
 #include <mutex>
 
-#include "supervisor/base/wall_time.h"
 #include "supervisor/agent/output/terminal.h"
+#include "supervisor/base/wall_time.h"
 
 namespace supervise::supervisor {
 namespace {

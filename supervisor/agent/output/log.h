@@ -3,9 +3,9 @@
 #include <memory>
 #include <string>
 
+#include "supervisor/agent/output/console.h"
 #include "supervisor/base/redactor.h"
 #include "supervisor/protocol/tone.h"
-#include "supervisor/agent/output/console.h"
 
 namespace spdlog {
 class logger;  // NOLINT(readability-identifier-naming)

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "checkpoint/io/descriptor.h"
-#include "supervisor/base/system.h"
 #include "supervisor/agent/output/console.h"
 #include "supervisor/agent/output/rank_log.h"
+#include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
 

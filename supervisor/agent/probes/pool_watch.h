@@ -12,12 +12,12 @@
 #include <vector>
 
 #include "policies/diagnosis/evidence.h"
-#include "supervisor/base/system.h"
 #include "supervisor/agent/probes/climb.h"
 #include "supervisor/agent/probes/descendants.h"
 #include "supervisor/agent/probes/kernel_memory.h"
 #include "supervisor/agent/probes/pool_reading.h"
 #include "supervisor/agent/probes/process_table.h"
+#include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
 

@@ -11,8 +11,8 @@
 #include <filesystem>
 
 #include "checkpoint/io/descriptor.h"
-#include "supervisor/base/system.h"
 #include "supervisor/agent/probes/process_table.h"
+#include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
 namespace {

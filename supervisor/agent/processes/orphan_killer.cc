@@ -11,9 +11,9 @@
 #include <set>
 
 #include "supervise/error.h"
-#include "supervisor/base/system.h"
-#include "supervisor/agent/processes/helper.h"
 #include "supervisor/agent/probes/process_table.h"
+#include "supervisor/agent/processes/helper.h"
+#include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
 namespace {

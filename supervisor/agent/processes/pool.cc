@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <csignal>
 
-#include "supervisor/agent/processes/rank_environment.h"
 #include "supervisor/agent/probes/stack_symbols.h"
+#include "supervisor/agent/processes/rank_environment.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {

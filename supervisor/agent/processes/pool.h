@@ -8,13 +8,13 @@
 #include <vector>
 
 #include "supervisor/agent/memory/memory_guard.h"
-#include "supervisor/protocol/membership.h"
-#include "supervisor/protocol/reports.h"
 #include "supervisor/agent/output/relay.h"
-#include "supervisor/agent/processes/orphan_killer.h"
-#include "supervisor/agent/processes/spawn.h"
 #include "supervisor/agent/probes/pool_watch.h"
 #include "supervisor/agent/probes/process_table.h"
+#include "supervisor/agent/processes/orphan_killer.h"
+#include "supervisor/agent/processes/spawn.h"
+#include "supervisor/protocol/membership.h"
+#include "supervisor/protocol/reports.h"
 
 namespace supervise::supervisor {
 

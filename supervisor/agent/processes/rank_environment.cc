@@ -35,7 +35,8 @@ std::filesystem::path error_file(const std::filesystem::path& attempt_folder, in
   return attempt_folder / fmt::format("rank-{}.error.json", rank);
 }
 
-Environment pool_environment(Environment base, const Environment& settings, const order::Start& start, int max_restarts) {
+Environment pool_environment(Environment base, const Environment& settings, const order::Start& start,
+                             int max_restarts) {
   for (const auto& [name, value] : settings) base[name] = value;
   // Without the first, a SIGKILL loses Python's last lines; without the second, a crash has no location.
   base.emplace("PYTHONUNBUFFERED", "1");

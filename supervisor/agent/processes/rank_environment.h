@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "supervisor/protocol/orders.h"
 #include "supervisor/agent/processes/spawn.h"
+#include "supervisor/protocol/orders.h"
 
 namespace supervise::supervisor {
 
@@ -14,7 +14,8 @@ int fresh_port();
 std::filesystem::path error_file(const std::filesystem::path& attempt_folder, int rank);
 
 /// Adds what every process of the attempt gets to `base`: with -n, that includes torchrun's variables.
-Environment pool_environment(Environment base, const Environment& settings, const order::Start& start, int max_restarts);
+Environment pool_environment(Environment base, const Environment& settings, const order::Start& start,
+                             int max_restarts);
 
 /// Adds the variables that differ between ranks.
 Environment rank_environment(Environment pool, const NodeAssignment& assignment, int local_rank,

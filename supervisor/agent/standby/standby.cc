@@ -29,8 +29,7 @@ bool is_gone(pid_t group) { return ::kill(-group, 0) != 0 && ::kill(group, 0) !=
 
 }  // namespace
 
-Standby::Standby(EventLoop& events, Console& console, const Log& log)
-    : events_(events), console_(console), log_(log) {}
+Standby::Standby(EventLoop& events, Console& console, const Log& log) : events_(events), console_(console), log_(log) {}
 
 Standby::~Standby() {
   ranks_.clear();

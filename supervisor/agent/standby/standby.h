@@ -76,7 +76,7 @@ class Standby final : public RankStarter {
 
   std::optional<std::int64_t> memory_budget_;  ///< The bytes that all standbys may hold, by the last sample.
   std::uint64_t max_standby_memory_ = 0;
-  std::deque<Time> external_kills_;  ///< When something else, perhaps the kernel, killed a standby.
+  std::deque<Time> external_kills_;              ///< When something else, perhaps the kernel, killed a standby.
   std::atomic<bool> killed_for_memory_ = false;  ///< kill_for_memory() has been called.
 
   mutable std::mutex mutex_;

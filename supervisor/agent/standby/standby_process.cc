@@ -9,9 +9,9 @@
 #include <set>
 
 #include "supervise/error.h"
-#include "supervisor/base/numbers.h"
 #include "supervisor/agent/probes/process_memory.h"
 #include "supervisor/agent/probes/process_table.h"
+#include "supervisor/base/numbers.h"
 #include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {

@@ -4,10 +4,10 @@
 
 #include <optional>
 
-#include "supervisor/base/async/background.h"
-#include "supervisor/protocol/measurements.h"
 #include "supervisor/agent/output/log.h"
 #include "supervisor/agent/standby/python_command.h"
+#include "supervisor/base/async/background.h"
+#include "supervisor/protocol/measurements.h"
 
 namespace supervise::supervisor {
 

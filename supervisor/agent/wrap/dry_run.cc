@@ -9,8 +9,8 @@
 #include "policies/decision/memory.h"
 #include "policies/decision/recipe.h"
 #include "policies/knobs/shell.h"
-#include "supervisor/base/redactor.h"
 #include "supervisor/agent/wrap/wrapped_command.h"
+#include "supervisor/base/redactor.h"
 
 namespace supervise::supervisor {
 namespace {

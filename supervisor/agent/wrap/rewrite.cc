@@ -37,7 +37,8 @@ std::string as_hydra_value(const std::string& value) {
 
 class Editor {
  public:
-  Editor(const Trainer& trainer, Rewrite copies) : trainer_(trainer), copies_(std::move(copies)), line_(trainer.line()) {}
+  Editor(const Trainer& trainer, Rewrite copies)
+      : trainer_(trainer), copies_(std::move(copies)), line_(trainer.line()) {}
 
   void apply(const Setting& setting);
   Command finish();

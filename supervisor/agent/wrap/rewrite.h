@@ -41,10 +41,10 @@ class Rewrite {
   std::vector<Setting> settings_;
 };
 
-/// Edits the trainer's command, its environment and copies of its config files. `folder` and `dry` are as for a Rewrite.
-/// Throws Error.
-Command apply_settings(const Trainer& trainer, const std::vector<Setting>& settings, const std::filesystem::path& folder,
-                       bool dry);
+/// Edits the trainer's command, its environment and copies of its config files. `folder` and `dry` are as for a
+/// Rewrite. Throws Error.
+Command apply_settings(const Trainer& trainer, const std::vector<Setting>& settings,
+                       const std::filesystem::path& folder, bool dry);
 
 /// How the command or the environment spells the path of a file, or nothing if neither names it.
 std::optional<std::string> spelling_of(const Trainer& trainer, const std::filesystem::path& file);

@@ -8,8 +8,8 @@
 #include "policies/knobs/recognise.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
-#include "supervisor/base/config/text_file.h"
 #include "supervisor/agent/wrap/trainer.h"
+#include "supervisor/base/config/text_file.h"
 
 namespace supervise::supervisor {
 namespace {

@@ -8,9 +8,9 @@
 #include "policies/decision/recipe.h"
 #include "policies/decision/remedies.h"
 #include "policies/knobs/spelling.h"
+#include "supervisor/agent/wrap/binding.h"
 #include "supervisor/base/system.h"
 #include "supervisor/run_dir/journal.h"
-#include "supervisor/agent/wrap/binding.h"
 
 #include "supervisor/agent/wrap/frameworks/framework.h"
 #include "supervisor/agent/wrap/resume/outlook.h"
@@ -117,11 +117,8 @@ struct WrappedCommand::Parts {
     AttemptPlan plan;
     plan.warnings = knob_warnings;
     Rewrite rewrite(trainer, folder_for_copies(request.run_dir, request.attempt, {.nodes = request.nodes}), dry);
-    Preparation attempt{.trainer = trainer,
-                        .request = request,
-                        .ranks = ranks(request),
-                        .rewrite = rewrite,
-                        .warnings = plan.warnings};
+    Preparation attempt{
+        .trainer = trainer, .request = request, .ranks = ranks(request), .rewrite = rewrite, .warnings = plan.warnings};
     if (!trainer.line().editable()) {
       plan.warnings.emplace_back("the shell string is too involved to edit safely, so no option in it is a knob");
     }
@@ -203,7 +200,8 @@ Command WrappedCommand::apply(const std::vector<Setting>& settings, const fs::pa
 
 Launch WrappedCommand::preview(const LaunchRequest& request) const {
   const AttemptPlan plan = parts_->plan(request, true);
-  return {plan, apply_settings(parts_->trainer, plan.settings, folder_for_copies(request.run_dir, request.attempt, {}), true)};
+  return {plan, apply_settings(parts_->trainer, plan.settings, folder_for_copies(request.run_dir, request.attempt, {}),
+                               true)};
 }
 
 WrappedResult WrappedCommand::end_attempt(const LaunchRequest& request, const policies::Evidence& evidence) const {

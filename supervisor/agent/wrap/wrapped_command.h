@@ -38,8 +38,8 @@ class WrappedCommand {
   /// False if the trainer could not resume on fewer ranks.
   [[nodiscard]] bool allows_fewer_ranks() const;
 
-  /// On the head node: chooses where the attempt resumes, protects the trainer's checkpoints, and gives the settings for
-  /// all nodes. Throws Error.
+  /// On the head node: chooses where the attempt resumes, protects the trainer's checkpoints, and gives the settings
+  /// for all nodes. Throws Error.
   [[nodiscard]] AttemptPlan plan(const LaunchRequest& request) const;
   /// On every node: edits that node's own command and copies of its config files. Throws Error.
   [[nodiscard]] Command apply(const std::vector<Setting>& settings, const std::filesystem::path& run_dir,

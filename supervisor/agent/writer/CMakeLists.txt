@@ -1,1 +1,3 @@
-target_sources(supervise_supervisor PRIVATE writer.cc)
+# The writer process, which moves snapshots from slots to the disk. writer.h explains how it works.
+supervise_folder(writer
+  USES run_dir)

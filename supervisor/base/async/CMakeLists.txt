@@ -1,4 +1,4 @@
-target_sources(supervise_supervisor PRIVATE
-  background.cc
-  event_loop.cc
-  reaper.cc)
+# The supervisor's two threads of control. The EventLoop waits for sockets, timers and signals, and its handlers never
+# block. Work that may wait for a disk goes to the Background, which does it in order and posts the result back.
+supervise_folder(async
+  USES base)

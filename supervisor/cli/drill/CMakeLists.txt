@@ -5,18 +5,6 @@
 # line (output_digests.h). If they differ, a second undisturbed run shows whether the trainer is deterministic at all.
 # Then each remedy gets a rehearsal (rehearsal.h): one more run, which is killed and restarted under that remedy.
 # remedy_checks.h judges its samples and learning rates (training_record.h) and how far its weights drifted (drift.h).
-add_library(supervise_drill STATIC
-  compare.cc
-  drift.cc
-  drill.cc
-  kills.cc
-  output_digests.cc
-  rehearsal.cc
-  remedy_checks.cc
-  training_record.cc
-  trial.cc
-  trial_result.cc)
-supervise_defaults(supervise_drill)
-target_link_libraries(supervise_drill
-  PUBLIC supervise::supervisor
-  PRIVATE supervise_wrap fmt::fmt nlohmann_json::nlohmann_json PkgConfig::RE2)
+supervise_folder(drill
+  USES supervisor worker
+  LINKS nlohmann_json::nlohmann_json PkgConfig::RE2)

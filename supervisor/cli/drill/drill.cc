@@ -9,6 +9,8 @@
 #include <fstream>
 
 #include "policies/diagnosis/text/line_splitter.h"
+#include "supervisor/agent/output/terminal.h"
+#include "supervisor/agent/processes/spawn.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/units.h"
 #include "supervisor/cli/drill/compare.h"
@@ -16,8 +18,6 @@
 #include "supervisor/cli/drill/output_digests.h"
 #include "supervisor/cli/drill/rehearsal.h"
 #include "supervisor/launch/entry.h"
-#include "supervisor/agent/output/terminal.h"
-#include "supervisor/agent/processes/spawn.h"
 
 namespace supervise::drill {
 namespace {

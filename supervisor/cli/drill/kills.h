@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "checkpoint/state/snapshot.h"
-#include "supervisor/cli/drill/trial.h"
 #include "supervisor/agent/wrap/wrapped_command.h"
+#include "supervisor/cli/drill/trial.h"
 
 namespace supervise::drill {
 

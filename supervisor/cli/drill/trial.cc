@@ -8,9 +8,9 @@
 #include <cstdio>
 
 #include "checkpoint/io/descriptor.h"
+#include "supervisor/agent/probes/process_table.h"
 #include "supervisor/base/replace_file.h"
 #include "supervisor/launch/entry.h"
-#include "supervisor/agent/probes/process_table.h"
 #include "supervisor/protocol/worker_messages.h"
 #include "supervisor/worker/trace.h"
 

@@ -30,7 +30,8 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE
         PATTERN __pycache__ EXCLUDE PATTERN .supervise EXCLUDE)
 install(FILES dependencies.cmake DESTINATION ${CMAKE_INSTALL_DOCDIR}/supervisor/cli/package)
 
-set(libraries checkpoint names policies supervisor worker wrap)
+get_property(libraries GLOBAL PROPERTY SUPERVISE_LIBRARIES)
+list(REMOVE_ITEM libraries drill report)
 foreach(name IN LISTS libraries)
   set_target_properties(supervise_${name} PROPERTIES EXPORT_NAME ${name})
 endforeach()

@@ -2,10 +2,10 @@
 #include <fmt/format.h>
 
 #include "policies/decision/decide.h"
-#include "supervisor/coordinator/narration.h"
-#include "supervisor/launch/monitoring/log_tail.h"
 #include "supervisor/cli/report/html.h"
 #include "supervisor/cli/report/sections.h"
+#include "supervisor/coordinator/narration.h"
+#include "supervisor/launch/monitoring/log_tail.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::report {
@@ -63,7 +63,7 @@ std::string describe_failure(const RunData& run, const AttemptRecord& attempt, b
       "{4}</em></h3>\n<dl>{5}{6}{7}{8}</dl>\n{9}</article>\n",
       attempt.started.attempt, to_string(diagnosis.cause), text(told.substr(0, told.find('\n'))),
       time_in_words(attempt.failure->lasted), diagnosis.exit_code, row("Evidence", diagnosis.evidence),
-      row("Location", {diagnosis.location}), row("Response", response(run.standing.history(), failure, next)),
+      row("Location", {diagnosis.location}), row("Response", response(run.status.history(), failure, next)),
       row("Advice", {diagnosis.advice}), quote_tail(run, attempt.started.attempt, unfolded));
 }
 
@@ -88,7 +88,7 @@ std::string list_failures(const RunData& run) {
 std::string quote_last_output(const RunData& run) {
   const auto& attempts = run.record.attempts;
   if (attempts.empty() || attempts.back().failure) return "";
-  return quote_tail(run, attempts.back().started.attempt, run.standing.state != RunState::finished);
+  return quote_tail(run, attempts.back().started.attempt, run.status.state != RunState::finished);
 }
 
 }  // namespace supervise::report

@@ -112,7 +112,7 @@ std::string draw_memory(const RunData& run) {
   if (peaks.pool == 0) return "";
 
   Plot plot{.x_unit = Unit::seconds, .y_unit = Unit::bytes, .x_end = record.length.count()};
-  const bool several_nodes = run.standing.history().started && run.standing.history().started->nodes > 1;
+  const bool several_nodes = run.status.history().started && run.status.history().started->nodes > 1;
   plot.series.push_back(over_time({several_nodes ? "fullest node" : "all", "pool", Shape::area}, record,
                                   [](const Sample& sample) { return sample.memory; }));
   for (int colour = 0; const std::size_t rank : peaks.largest_ranks()) {

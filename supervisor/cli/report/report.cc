@@ -5,10 +5,10 @@
 
 #include "checkpoint/store/store.h"
 #include "policies/knobs/shell.h"
-#include "supervisor/coordinator/narration.h"
-#include "supervisor/launch/monitoring/summary.h"
 #include "supervisor/cli/report/html.h"
 #include "supervisor/cli/report/sections.h"
+#include "supervisor/coordinator/narration.h"
+#include "supervisor/launch/monitoring/summary.h"
 
 namespace supervise::report {
 namespace {
@@ -36,7 +36,7 @@ constexpr std::string_view layout = R"(<!doctype html>
 RunData read_run_data(const std::filesystem::path& run_dir) {
   RecordReader reader(run_dir);
   RunData run{run_dir};
-  run.standing = read_standing(run_dir, std::ref(reader));
+  run.status = read_run_status(run_dir, std::ref(reader));
   run.record = reader.finish();
   run.spent = account_for(run.record);
   return run;
@@ -47,12 +47,12 @@ std::string to_the_second(WallTime time) { return timestamp(time).substr(0, 19).
 /// Checks only the journal and the manifests, which is quick. `supervise verify` reads every byte.
 std::vector<std::string> find_damage(const RunData& run) {
   std::vector<std::string> damage;
-  const auto& lines = run.standing.journal.damaged_lines;
+  const auto& lines = run.status.journal.damaged_lines;
   if (!lines.empty()) {
     damage.push_back(fmt::format("{} has {}, the first being line {}", journal_name,
                                  counted(std::ssize(lines), "damaged line"), lines.front()));
   }
-  if (!run.standing.history().started) damage.push_back(fmt::format("{} has no record of a start", journal_name));
+  if (!run.status.history().started) damage.push_back(fmt::format("{} has no record of a start", journal_name));
   const checkpoint::Store store(run.run_dir);
   for (const checkpoint::SnapshotId id : store.ids()) {
     try {
@@ -67,18 +67,18 @@ std::vector<std::string> find_damage(const RunData& run) {
 }
 
 std::string tiles(const RunData& run) {
-  const Standing& standing = run.standing;
-  const History& history = standing.history();
+  const RunStatus& status = run.status;
+  const History& history = status.history();
   std::string html;
   const auto tile = [&](std::string_view label, const auto& value) {
     html += fmt::format("<div><b>{}</b>{}</div>", value, label);
   };
-  if (history.linked || standing.step() > 0) {
-    const auto total = standing.live ? standing.live->total_steps : std::nullopt;
-    tile(total ? fmt::format("of {} steps", *total) : "steps", standing.step());
+  if (history.linked || status.step() > 0) {
+    const auto total = status.live ? status.live->total_steps : std::nullopt;
+    tile(total ? fmt::format("of {} steps", *total) : "steps", status.step());
   }
   tile("in all", time_in_words(run.record.length));
-  if (const auto left = standing.time_left()) tile("left", time_in_words(*left));
+  if (const auto left = status.time_left()) tile("left", time_in_words(*left));
   tile(history.restarts == 1 ? "restart" : "restarts", history.restarts);
   if (history.restarts > 0 && run.spent.cost_is_telling())
     tile(run.spent.untimed_restarts > 0 ? "or more lost to failures" : "lost to failures",
@@ -89,7 +89,7 @@ std::string tiles(const RunData& run) {
 }
 
 std::string heading(const RunData& run) {
-  const History& history = run.standing.history();
+  const History& history = run.status.history();
   std::string html;
   if (const auto& started = history.started) {
     std::vector<std::string> words;
@@ -104,8 +104,8 @@ std::string heading(const RunData& run) {
   const auto callout = [&](std::string_view kind, std::string_view label, const std::string& words) {
     if (!words.empty()) html += fmt::format("<p class=\"callout {}\"><b>{}</b> {}</p>\n", kind, label, text(words));
   };
-  const bool failed = run.standing.state == RunState::failed;
-  callout(failed ? "failed" : "stopped", failed ? "Gave up:" : "Stopped:", run.standing.reason());
+  const bool failed = run.status.state == RunState::failed;
+  callout(failed ? "failed" : "stopped", failed ? "Gave up:" : "Stopped:", run.status.reason());
   for (const std::string& damage : find_damage(run)) callout("failed", "Damage:", damage);
   // If the run failed, its adapted knobs did not help, so they are not recommended for next time.
   const std::string next_time = failed ? "" : describe_next_time(history);
@@ -120,7 +120,7 @@ std::string heading(const RunData& run) {
 std::string make_report(const std::filesystem::path& run_dir) {
   const RunData run = read_run_data(run_dir);
   return fmt::format(layout, fmt::arg("name", text(std::filesystem::canonical(run_dir).filename().string())),
-                     fmt::arg("state", to_string(run.standing.state)), fmt::arg("style", style),
+                     fmt::arg("state", to_string(run.status.state)), fmt::arg("style", style),
                      fmt::arg("heading", heading(run)),
                      fmt::arg("timeline", section("timeline", "Attempts", draw_timeline(run))),
                      fmt::arg("memory", section("memory", "Host memory", draw_memory(run))),

@@ -4,14 +4,14 @@
 #include <filesystem>
 #include <string>
 
-#include "supervisor/launch/monitoring/standing.h"
+#include "supervisor/launch/monitoring/run_status.h"
 #include "supervisor/launch/monitoring/time_spent.h"
 
 namespace supervise::report {
 
 struct RunData {
   std::filesystem::path run_dir;
-  supervisor::Standing standing;
+  supervisor::RunStatus status;
   supervisor::RunRecord record;
   supervisor::TimeSpent spent;
 };

@@ -3,10 +3,10 @@
 
 #include <array>
 
-#include "supervisor/launch/monitoring/summary.h"
 #include "supervisor/cli/report/html.h"
 #include "supervisor/cli/report/plot.h"
 #include "supervisor/cli/report/sections.h"
+#include "supervisor/launch/monitoring/summary.h"
 
 namespace supervise::report {
 namespace {
@@ -69,7 +69,7 @@ class TimelineBar {
   std::string marks_;
 };
 
-const char* name_of_work(const RunData& run) { return run.standing.history().linked ? "training" : "running"; }
+const char* name_of_work(const RunData& run) { return run.status.history().linked ? "training" : "running"; }
 
 }  // namespace
 
@@ -90,7 +90,7 @@ std::string draw_timeline(const RunData& run) {
       bar.flag(attempt.end, attempt.started.attempt, to_string(attempt.failure->failure.diagnosis.cause));
   }
   std::string legend = key("starting", "starting") + key("training", name_of_work(run));
-  if (!run.standing.history().failures.empty())
+  if (!run.status.history().failures.empty())
     legend += key("lost", "work lost") + key("restarting", "restarting") + key("failure", "failure");
   const std::string waited = run.record.waited < Seconds(1)
                                  ? ""

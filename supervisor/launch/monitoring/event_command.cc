@@ -15,7 +15,7 @@
 #include "supervisor/base/wall_time.h"
 #include "supervisor/coordinator/narration.h"
 #include "supervisor/launch/monitoring/event_runner.h"
-#include "supervisor/launch/monitoring/standing.h"
+#include "supervisor/launch/monitoring/run_status.h"
 
 namespace supervise::supervisor {
 namespace {

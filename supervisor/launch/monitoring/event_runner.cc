@@ -12,11 +12,11 @@
 #include <array>
 #include <deque>
 
-#include "supervisor/base/system.h"
+#include "supervisor/agent/probes/process_table.h"
 #include "supervisor/agent/processes/ending.h"
 #include "supervisor/agent/processes/helper.h"
 #include "supervisor/agent/processes/spawn.h"
-#include "supervisor/agent/probes/process_table.h"
+#include "supervisor/base/system.h"
 
 namespace supervise::supervisor::event_runner {
 namespace {

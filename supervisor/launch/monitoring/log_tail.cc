@@ -5,10 +5,10 @@
 #include "policies/diagnosis/text/line_splitter.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/agent/output/rank_log.h"
 #include "supervisor/base/json_fields.h"
 #include "supervisor/base/replace_file.h"
 #include "supervisor/base/system.h"
-#include "supervisor/agent/output/rank_log.h"
 
 namespace supervise::supervisor {
 namespace {

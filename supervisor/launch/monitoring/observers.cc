@@ -101,7 +101,8 @@ struct Observers::Parts {
   std::string summary;  ///< The background's own, until the event loop has ended.
 };
 
-Observers::Observers(const Agent::Program& program, const std::filesystem::path& run_dir, Agent& agent, Descriptor runner)
+Observers::Observers(const Agent::Program& program, const std::filesystem::path& run_dir, Agent& agent,
+                     Descriptor runner)
     : parts_(std::make_unique<Parts>(program, run_dir, agent, std::move(runner))) {}
 
 Observers::~Observers() = default;

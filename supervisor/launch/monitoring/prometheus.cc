@@ -8,7 +8,7 @@
 
 #include "policies/diagnosis/text/line_splitter.h"
 #include "supervisor/base/replace_file.h"
-#include "supervisor/launch/monitoring/standing.h"
+#include "supervisor/launch/monitoring/run_status.h"
 #include "supervisor/launch/monitoring/summary.h"
 
 namespace supervise::supervisor {

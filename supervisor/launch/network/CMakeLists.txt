@@ -1,13 +1,6 @@
-target_sources(supervise_supervisor PRIVATE
-  agent.cc
-  cipher.cc
-  command_merge.cc
-  joint_writer.cc
-  leader.cc
-  merge.cc
-  messages.cc
-  node_link.cc
-  roster.cc
-  secret.cc
-  tcp.cc
-  uplink.cc)
+# The connections between nodes. The head node's Roster gathers the followers, and each follower's Uplink calls until it
+# is admitted. Both ends of a connection are a NodeLink, which notices silence, over a Cipher, which seals each message
+# with keys from the run's secret.
+supervise_folder(network
+  USES agent
+  LINKS PkgConfig::sodium)

@@ -109,7 +109,8 @@ void Roster::on_end(Position peer, NodeLink::End why) {
   (joined ? members_ : strangers_).erase(peer);
   if (!joined || by_node_.empty()) return;
   by_node_.at(static_cast<std::size_t>(*joined->node)) = nullptr;
-  handlers_.on_report(*joined->node, report::Lost{describe(why, options_.cluster.node_timeout), why == NodeLink::End::closed});
+  handlers_.on_report(*joined->node,
+                      report::Lost{describe(why, options_.cluster.node_timeout), why == NodeLink::End::closed});
 }
 
 std::string Roster::missing() const {
@@ -144,7 +145,8 @@ void Roster::check_deadline() {
 }
 
 void Roster::send(int node, const Order& order) {
-  if (NodeLink* link = by_node_.at(static_cast<std::size_t>(node))) link->send(encode(ToFollower(to_follower::Deliver{order})));
+  if (NodeLink* link = by_node_.at(static_cast<std::size_t>(node)))
+    link->send(encode(ToFollower(to_follower::Deliver{order})));
 }
 
 void Roster::stop_listening() {

@@ -6,14 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "supervisor/protocol/cluster_messages.h"
 #include "supervisor/launch/network/node_link.h"
+#include "supervisor/protocol/cluster_messages.h"
 
 namespace supervise::supervisor {
 
-/// The head node's connections to the other nodes. It gathers them once: a node that is lost later is not replaced. It goes on
-/// listening, so that a node that comes for the next run is told to wait rather than taking the port.
-/// Without -n it does not, since a launcher is likely to want the same port: the default is torchrun's.
+/// The head node's connections to the other nodes. It gathers them once: a node that is lost later is not replaced. It
+/// goes on listening, so that a node that comes for the next run is told to wait rather than taking the port. Without
+/// -n it does not, since a launcher is likely to want the same port: the default is torchrun's.
 class Roster {
  public:
   struct Handlers {

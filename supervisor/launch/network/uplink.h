@@ -5,14 +5,14 @@
 #include <optional>
 #include <string>
 
-#include "supervisor/protocol/cluster_messages.h"
-#include "supervisor/launch/network/node_link.h"
 #include "supervisor/agent/agent.h"
+#include "supervisor/launch/network/node_link.h"
+#include "supervisor/protocol/cluster_messages.h"
 
 namespace supervise::supervisor {
 
-/// A follower's connection to the head node. Until the run begins, it tries again and again, since the nodes start in any
-/// order. After that, a broken connection is the end.
+/// A follower's connection to the head node. Until the run begins, it tries again and again, since the nodes start in
+/// any order. After that, a broken connection is the end.
 class Uplink {
  public:
   struct Handlers {
@@ -49,7 +49,7 @@ class Uplink {
   /// What kept this node out while node 0 answered. It says more than the refused connections after node 0 has left.
   std::optional<std::string> obstacle_within_reach_;
   bool admitted_ = false;
-  bool may_lead_;  ///< No node number was given, and no head node has ever admitted this one.
+  bool may_lead_;                           ///< No node number was given, and no head node has ever admitted this one.
   std::optional<std::string> master_host_;  ///< Once the run has begun.
   std::optional<NodeLink> link_;
   EventLoop::Subscription retry_;

@@ -1,10 +1,5 @@
-target_sources(supervise_supervisor PRIVATE
-  host_list.cc
-  job_notes.cc
-  kubernetes.cc
-  placement.cc
-  requeue.cc
-  scheduler.cc
-  scontrol.cc
-  slurm_job.cc
-  time_limit.cc)
+# What Slurm and Kubernetes say and need. placement.h fills in the cluster options from their variables. While the run
+# lasts, a TimeLimit stops it in time to save. At its end the Scheduler writes Kubernetes's termination message, or asks
+# Slurm to requeue the job.
+supervise_folder(scheduler
+  USES agent coordinator)

@@ -8,11 +8,11 @@
 
 #include "supervise/error.h"
 #include "supervisor/base/units.h"
-#include "supervisor/run_dir/run_directory.h"
 #include "supervisor/launch/scheduler/host_list.h"
 #include "supervisor/launch/scheduler/kubernetes.h"
 #include "supervisor/launch/scheduler/scontrol.h"
 #include "supervisor/launch/scheduler/slurm_job.h"
+#include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
 namespace {

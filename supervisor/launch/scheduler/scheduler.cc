@@ -6,10 +6,10 @@
 #include "policies/knobs/shell.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/coordinator/narration.h"
-#include "supervisor/run_dir/journal.h"
 #include "supervisor/launch/scheduler/bounded.h"
 #include "supervisor/launch/scheduler/kubernetes.h"
 #include "supervisor/launch/scheduler/requeue.h"
+#include "supervisor/run_dir/journal.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -40,9 +40,10 @@ Scheduler::Scheduler(const Options& options, std::filesystem::path run_dir, Agen
   if (!slurm_) return;
   const auto& step = slurm_->step;
   if (slurm_->under_script && (!step || step->node == 0)) {
-    agent.say(Tone::warning, fmt::format("Slurm may signal only the script that runs supervise, so scancel or a requeue "
-                                        "would kill the run with no last save\n  hint: write {} in that script",
-                                        step ? "`exec supervise`" : "`srun supervise` or `exec supervise`"));
+    agent.say(Tone::warning,
+              fmt::format("Slurm may signal only the script that runs supervise, so scancel or a requeue "
+                          "would kill the run with no last save\n  hint: write {} in that script",
+                          step ? "`exec supervise`" : "`srun supervise` or `exec supervise`"));
   }
   const bool another_watches = step && step->node > 0 && options.cluster.nodes == step->nodes;
   if (!another_watches) time_limit_.emplace(*slurm_, options.stop_timeout, agent);
@@ -67,8 +68,8 @@ void Scheduler::conclude(const Outcome& outcome) {
   if (stopped && requeue(*slurm_, notes_of(*slurm_, run_dir_), options_, agent_)) return;
   // Each job has a default run directory of its own.
   agent_.say(Tone::note,
-            fmt::format("to go on, run the same command again{}; in a new job, give it --run-dir {}",
-                        options_.fresh ? " without --fresh" : "", policies::shell_quote(run_dir_.string())));
+             fmt::format("to go on, run the same command again{}; in a new job, give it --run-dir {}",
+                         options_.fresh ? " without --fresh" : "", policies::shell_quote(run_dir_.string())));
 }
 
 }  // namespace supervise::supervisor

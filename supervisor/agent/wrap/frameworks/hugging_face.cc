@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "policies/knobs/spelling.h"
-#include "supervisor/base/config/text_file.h"
 #include "supervisor/agent/wrap/frameworks/framework.h"
+#include "supervisor/base/config/text_file.h"
 
 namespace supervise::supervisor {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "policies/knobs/spelling.h"
+#include "supervisor/agent/wrap/resume/ownership.h"
 #include "supervisor/base/config/text_file.h"
 #include "supervisor/run_dir/journal.h"
-#include "supervisor/agent/wrap/resume/ownership.h"
 
 namespace supervise::supervisor {
 namespace {

@@ -1,4 +1,4 @@
-#include "supervisor/launch/monitoring/standing.h"
+#include "supervisor/launch/monitoring/run_status.h"
 
 #include <algorithm>
 
@@ -14,28 +14,28 @@ std::optional<std::int64_t> current_step(const History& history, const std::opti
   return history.linked ? std::optional<std::int64_t>(0) : std::nullopt;
 }
 
-std::optional<Seconds> Standing::time_left() const {
+std::optional<Seconds> RunStatus::time_left() const {
   if (!live || !live->total_steps || !steps_per_second || *live->total_steps < step()) return std::nullopt;
   return Seconds((static_cast<double>(*live->total_steps) - static_cast<double>(step())) / *steps_per_second);
 }
 
-std::string Standing::reason() const {
+std::string RunStatus::reason() const {
   if (history().ended) return history().ended->reason;
   return state == RunState::stopped && history().started ? "its supervisor was killed" : "";
 }
 
-Standing read_standing(const std::filesystem::path& run_dir, const EventVisitor& visit) {
+RunStatus read_run_status(const std::filesystem::path& run_dir, const EventVisitor& visit) {
   // In this order, a run that ends in between is not taken for one whose supervisor was killed.
   const bool owned = has_owner(run_dir);
-  Standing standing{read_journal(run_dir, checkpoint::real_file_system(), visit)};
-  const History& history = standing.history();
-  standing.state = history.ended                 ? history.ended->state
-                   : owned || has_owner(run_dir) ? RunState::running
-                                                 : RunState::stopped;
-  if (standing.state == RunState::running) standing.live = read_live(run_dir);
-  if (standing.live && standing.live->attempt != history.attempt) standing.live.reset();
-  if (standing.live) standing.steps_per_second = recent_speed(read_samples(attempt_folder(run_dir, history.attempt)));
-  return standing;
+  RunStatus status{read_journal(run_dir, checkpoint::real_file_system(), visit)};
+  const History& history = status.history();
+  status.state = history.ended                 ? history.ended->state
+                 : owned || has_owner(run_dir) ? RunState::running
+                                               : RunState::stopped;
+  if (status.state == RunState::running) status.live = read_live(run_dir);
+  if (status.live && status.live->attempt != history.attempt) status.live.reset();
+  if (status.live) status.steps_per_second = recent_speed(read_samples(attempt_folder(run_dir, history.attempt)));
+  return status;
 }
 
 }  // namespace supervise::supervisor

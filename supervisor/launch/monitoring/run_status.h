@@ -14,7 +14,7 @@ namespace supervise::supervisor {
 std::optional<std::int64_t> current_step(const History& history, const std::optional<Live>& live);
 
 /// Where a run stands, as another process finds it in the run directory.
-struct Standing {
+struct RunStatus {
   Replay journal;
   RunState state = RunState::stopped;
   std::optional<Live> live;  ///< While an attempt is running.
@@ -28,6 +28,6 @@ struct Standing {
 };
 
 /// Like has_owner(), it is not for the run's owner. Throws as read_journal() does.
-Standing read_standing(const std::filesystem::path& run_dir, const EventVisitor& visit = {});
+RunStatus read_run_status(const std::filesystem::path& run_dir, const EventVisitor& visit = {});
 
 }  // namespace supervise::supervisor
