@@ -31,8 +31,7 @@ Node::Node(const Program& program, Setup setup)
       log_(console_.err(), Redactor(program_.job.command)),
       reaper_(events_, [this](pid_t pid, policies::Ending ending) { on_reaped(pid, ending); }),
       signals_(events_.on_signals(program_.process.signals(), [this](int signal) { on_signal(signal); })) {
-  if (program_.options.standby)
-    standby_.emplace(events_, console_, log_, program_.options.memory_limit);
+  if (program_.options.standby) standby_.emplace(events_, console_, log_, program_.options.memory_limit);
 }
 
 int Node::run() {
