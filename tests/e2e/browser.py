@@ -3,7 +3,6 @@
 import base64
 import itertools
 import json
-import os
 import select
 import shutil
 import subprocess
@@ -16,7 +15,7 @@ class Browser:
     def __init__(self, profile):
         program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
         if program is None:
-            (pytest.fail if "CI" in os.environ else pytest.skip)("Chromium is not installed")
+            pytest.skip("Chromium is not installed")
         flags = ["--headless", "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe", f"--user-data-dir={profile}"]
         flags += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *flags]

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -152,9 +151,8 @@ def test_what_is_not_supported_is_refused_by_name(box, line, said):
     assert not (box.path / ".supervise").exists()
 
 
-@pytest.mark.skipif(not find_spec("torch"), reason="it reads torchrun's source")
 def test_every_flag_of_the_installed_torchrun_is_known_and_documented(box):
-    source = (Path(find_spec("torch").origin).parent / "distributed/run.py").read_text()
+    source = (Path(pytest.importorskip("torch").__file__).parent / "distributed/run.py").read_text()
     flags = re.findall(r'^ +"(--?[a-z_-]+)",$', source, re.MULTILINE)
     assert len(flags) > 40
     documented = page("clusters.md")

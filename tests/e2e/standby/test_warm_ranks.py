@@ -1,6 +1,5 @@
 """A rank that comes from a standby must be what a cold one would have been."""
 
-import importlib.util
 import os
 import re
 import resource
@@ -176,8 +175,8 @@ worker.finish()""")
     assert "standby" not in scene.finish().err
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_real_ddp_ranks_restart_with_torchs_lazy_imports_done(scene):
+    pytest.importorskip("torch")
     scene.trainer("""
 facts["dynamo"] = "torch._dynamo" in sys.modules
 import numpy.random, torch

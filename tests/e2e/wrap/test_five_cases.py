@@ -1,6 +1,5 @@
 """The five reported failures, as programs that know nothing of the supervisor."""
 
-import importlib.util
 import json
 import re
 import sys
@@ -62,8 +61,8 @@ def test_kills_at_batch_one_lead_to_fewer_ranks_and_a_plain_bug_stops_the_run(bo
     assert re.search(r"^\S+Z supervise: .*TypeError", job.err, re.MULTILINE)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 def test_a_crash_before_the_first_step_is_located_tried_on_one_rank_and_not_looped_on(box):
+    pytest.importorskip("torch")
     job = box.supervise("--", *program("torch_spawner.py"), "--world-size", 2, "--batch-size", 8).ends(None)
     assert job.process.returncode in (1, 139)
     assert attempts(job, r"batch (\d+) on (\d+) ranks") == [(8, 2), (8, 2), (8, 1)]

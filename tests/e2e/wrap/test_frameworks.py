@@ -15,7 +15,7 @@ QUIET = {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONDONTWRITEBYTE
 
 
 def needs(module):
-    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"{module} is not installed")
+    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"No module named '{module}'")
 
 
 def tear_and_kill(job, file):
@@ -67,8 +67,7 @@ trainer:
     "script",
     [
         pytest.param("lightning_script.py --batch-size 8", id="own flags"),
-        # LightningCLI refuses to start without this package.
-        pytest.param("lightning_cli.py fit --config fit.yaml", id="LightningCLI", marks=needs("typeshed_client")),
+        pytest.param("lightning_cli.py fit --config fit.yaml", id="LightningCLI"),
     ],
 )
 def test_lightning_takes_the_same_steps_to_the_same_weights(box, script):
