@@ -52,3 +52,6 @@ dependencies:
   - mypy=1.20
   - ruff=0.16
   - shellcheck=0.11
+  # LightningCLI refuses to start without a later version of this than conda-forge has.
+  - pip:
+      - typeshed-client==2.15.*
