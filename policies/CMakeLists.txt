@@ -8,9 +8,15 @@ endforeach()
 
 # What reading a journal takes: the names of causes, phases and roles, and the arithmetic of knobs. A rank needs no
 # more, and so links no RE2.
-supervise_library(names decision/recipe.cc decision/remedies.cc diagnosis/names.cc knobs/role.cc)
+supervise_library(names names.cc decision/recipe.cc decision/remedies.cc)
 
 supervise_library(policies
+  decision/advice.cc
+  decision/breakage.cc
+  decision/decide.cc
+  decision/default_policy.cc
+  decision/memory.cc
+  decision/streak.cc
   diagnosis/advice.cc
   diagnosis/batch_sizes.cc
   diagnosis/device_figures.cc
@@ -32,8 +38,12 @@ supervise_library(policies
   diagnosis/text/pattern.cc
   diagnosis/text/prefix.cc
   diagnosis/text/size_phrase.cc
-  diagnosis/text/table.cc)
+  diagnosis/text/table.cc
+  knobs/command_line.cc
+  knobs/knob_spec.cc
+  knobs/recognise.cc
+  knobs/shell.cc
+  knobs/spelling.cc
+  presets/presets.cc)
 target_include_directories(supervise_policies PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(supervise_policies PUBLIC supervise::names PRIVATE PkgConfig::RE2 nlohmann_json::nlohmann_json)
-
-add_subdirectory(decision)

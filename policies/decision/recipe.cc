@@ -55,7 +55,8 @@ std::vector<ResultChange> result_changes(const Knobs& before, const Knobs& after
     if (old == nullptr || old->value == knob.value) continue;
     std::string why;
     if (other_global_batch && is_factor_of_global_batch(knob.role)) {
-      why = keeps_global_batch(after) ? "the global batch changes" : "no accumulation knob keeps the global batch";
+      const bool accumulates = std::ranges::count(after, Role::accumulation, &Knob::role) > 0;
+      why = accumulates ? "the global batch changes" : "no accumulation knob keeps the global batch";
       if (knob.changes_results && !knob.caveat.empty()) why += "; " + knob.caveat;
     } else if (knob.changes_results) {
       why = knob.caveat.empty() ? usual_caveat(knob.role) : knob.caveat;

@@ -111,10 +111,6 @@ std::optional<Knobs> for_other_nodes(Knobs knobs, std::int64_t planned, std::int
   return knobs;
 }
 
-bool keeps_global_batch(const Knobs& knobs) {
-  return trainer_keeps_global_batch(knobs) || std::ranges::count(knobs, Role::accumulation, &Knob::role) > 0;
-}
-
 const Knob* find_knob(const Knobs& knobs, std::string_view name) {
   const auto found = std::ranges::find(knobs, name, &Knob::name);
   return found == knobs.end() ? nullptr : &*found;

@@ -18,9 +18,6 @@ std::optional<Knobs> step(Knobs knobs, Role role, std::int64_t factor = 2);
 /// grows, since it might not fit.
 std::optional<Knobs> for_other_nodes(Knobs knobs, std::int64_t planned, std::int64_t nodes);
 
-/// Whether the global batch survives a change of the batch or the ranks.
-bool keeps_global_batch(const Knobs& knobs);
-
 const Knob* find_knob(const Knobs& knobs, std::string_view name);
 
 /// Whether the knob's value takes at least as much memory as the other's.

@@ -2,12 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include <deque>
 #include <utility>
 
 #include "policies/diagnosis/advice.h"
 #include "policies/diagnosis/report.h"
-#include "policies/diagnosis/skimmer.h"
 #include "policies/diagnosis/verdict.h"
 
 namespace supervise::policies {
@@ -61,47 +59,33 @@ std::optional<Diagnosis> conclude(const LogReader& log, const std::optional<Verd
 
 }  // namespace
 
-struct Explainer::State {
-  explicit State(const std::vector<Signature>& extra) : signatures(extra) {}
-
-  void skim(std::string_view block) {
-    if (skimmer.has_news(block)) return log.feed(block);
-    // The edges show the phase, and hold the ends of what straddles two blocks.
-    log.feed(block.substr(0, edge_size));
-    log.flush();
-    log.feed(block.substr(block.size() - edge_size));
-  }
-
-  Signatures signatures;
-  LogReader log{signatures};
-  Skimmer skimmer{signatures};
-  std::deque<std::string> unread{1};
-};
-
-Explainer::Explainer(const std::vector<Signature>& extra) : state_(std::make_unique<State>(extra)) {}
-Explainer::~Explainer() = default;
+void Explainer::skim(std::string_view block) {
+  if (skimmer_.has_news(block)) return log_.feed(block);
+  // The edges show the phase, and hold the ends of what straddles two blocks.
+  log_.feed(block.substr(0, edge_size));
+  log_.flush();
+  log_.feed(block.substr(block.size() - edge_size));
+}
 
 void Explainer::feed(std::string_view bytes) {
-  auto& unread = state_->unread;
   while (!bytes.empty()) {
-    if (unread.back().size() == block_size) unread.emplace_back();
-    const auto piece = bytes.substr(0, block_size - unread.back().size());
-    unread.back().append(piece);
+    if (unread_.back().size() == block_size) unread_.emplace_back();
+    const auto piece = bytes.substr(0, block_size - unread_.back().size());
+    unread_.back().append(piece);
     bytes.remove_prefix(piece.size());
-    if (unread.size() > closely_read_blocks) {
-      state_->skim(unread.front());
-      unread.pop_front();
+    if (unread_.size() > closely_read_blocks) {
+      skim(unread_.front());
+      unread_.pop_front();
     }
   }
 }
 
 std::optional<Diagnosis> Explainer::finish(std::optional<Ending> ending) {
-  auto& log = state_->log;
-  for (const auto& block : std::exchange(state_->unread, std::deque<std::string>{1})) log.feed(block);
-  log.flush();
+  for (const auto& block : std::exchange(unread_, std::deque<std::string>{1})) log_.feed(block);
+  log_.flush();
   std::vector<Clue> witnessed;
-  if (ending && !ending->ok()) witnessed.push_back(clue_from(*ending, Process::started, log));
-  auto diagnosis = conclude(log, judge(log, std::move(witnessed)), ending && ending->ok());
+  if (ending && !ending->ok()) witnessed.push_back(clue_from(*ending, Process::started, log_));
+  auto diagnosis = conclude(log_, judge(log_, std::move(witnessed)), ending && ending->ok());
   if (diagnosis && ending) diagnosis->exit_code = ending->shell_code();
   return diagnosis;
 }

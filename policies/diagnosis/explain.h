@@ -1,11 +1,13 @@
 #pragma once
 
-#include <memory>
+#include <deque>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "policies/diagnosis/evidence.h"
+#include "policies/diagnosis/log_reader.h"
+#include "policies/diagnosis/skimmer.h"
 #include "supervise/diagnosis.h"
 
 namespace supervise::policies {
@@ -14,8 +16,7 @@ namespace supervise::policies {
 class Explainer {
  public:
   /// Throws std::invalid_argument if a pattern does not compile.
-  explicit Explainer(const std::vector<Signature>& extra = {});
-  ~Explainer();
+  explicit Explainer(const std::vector<Signature>& extra = {}) : signatures_(extra) {}
   Explainer(const Explainer&) = delete;
   Explainer& operator=(const Explainer&) = delete;
 
@@ -25,8 +26,13 @@ class Explainer {
   std::optional<Diagnosis> finish(std::optional<Ending> ending);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  /// Reads an early block in full if it shows a new failure, and otherwise only its first and last lines.
+  void skim(std::string_view block);
+
+  Signatures signatures_;
+  LogReader log_{signatures_};
+  Skimmer skimmer_{signatures_};
+  std::deque<std::string> unread_{1};  ///< The latest blocks, which are read in full if the log ends with them.
 };
 
 }  // namespace supervise::policies
