@@ -59,9 +59,11 @@ std::optional<std::string> read_file_key(const Trainer& trainer, KnobSpec& spec)
   auto value = document.get(target.name);
   const bool may_add = spec.value || spec.first || spec.role == Role::resume || spec.role == Role::local_eval;
   if (!value && !may_add) {
-    auto keys = document.keys();
-    std::erase(keys, "");
-    keys.resize(std::min<std::size_t>(keys.size(), 2000));
+    constexpr std::size_t max_keys_compared = 2000;
+    std::vector<std::string> keys;
+    for (const auto& entry : document.entries()) {
+      if (!entry.first.empty() && keys.size() < max_keys_compared) keys.push_back(entry.first);
+    }
     const std::string hint = policies::suggest(target.name, keys);
     throw Error(
         fmt::format("{} has no key {}", target.file, target.name),
@@ -159,10 +161,7 @@ Binding bind(const Trainer& trainer, KnobSpec spec, std::optional<std::int64_t> 
             .changes_results = spec.changes_results.value_or(spec.role == Role::cap || spec.role == Role::local_eval)};
   Binding binding{std::move(knob), std::move(spec), std::move(given)};
   if (binding.knob.role != Role::resume) read_value(trainer, binding, known_default);
-  if (binding.is_assumed && binding.spec.changes_results != false) {
-    binding.knob.changes_results = true;
-    binding.knob.caveat = "its default is only assumed to be 1";
-  }
+  if (binding.is_assumed) add_caveat(binding, "its default is only assumed to be 1");
   binding.follows_ranks = binding.knob.role == Role::ranks && binding.knob.value == trainer.supervised_ranks();
   return binding;
 }

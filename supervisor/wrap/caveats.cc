@@ -68,18 +68,17 @@ bool averages_micro_batch_means(const Trainer& trainer) {
              "|For(Sequence|Token|Image|Audio)Classification|ForQuestionAnswering|ForMultipleChoice");
 }
 
+}  // namespace
+
 void add_caveat(Binding& binding, std::string_view caveat) {
-  Knob& knob = binding.knob;
   if (binding.spec.changes_results == false) return;
+  Knob& knob = binding.knob;
   knob.changes_results = true;
   knob.caveat.append(knob.caveat.empty() ? "" : "; ").append(caveat);
 }
 
-}  // namespace
-
 void add_caveats(const Trainer& trainer, std::vector<Binding>& bindings) {
-  const bool accumulates =
-      std::ranges::any_of(bindings, [](const Binding& binding) { return binding.knob.role == Role::accumulation; });
+  const bool accumulates = has_role(bindings, Role::accumulation);
   for (auto& binding : bindings) {
     if (binding.knob.role == Role::batch && rate_follows_batch(trainer, accumulates)) {
       add_caveat(binding, "the script works out its learning rate from the batch");

@@ -7,8 +7,10 @@
 
 namespace supervise::supervisor {
 
-/// Sets changes_results and the caveat of each knob that the trainer's script, options or framework give a reason to,
-/// unless the user has said `changes-results=false`.
+/// Marks the knob as changing results, for this reason, unless the user has said `changes-results=false`.
+void add_caveat(Binding& binding, std::string_view caveat);
+
+/// Adds a caveat to each knob for which the trainer's script, options or framework give a reason.
 void add_caveats(const Trainer& trainer, std::vector<Binding>& bindings);
 
 /// Whether its DataLoader is likely to refuse to run with no workers.

@@ -7,6 +7,7 @@
 
 #include "policies/knobs/recognise.h"
 #include "policies/knobs/spelling.h"
+#include "supervisor/wrap/caveats.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -70,11 +71,6 @@ bool is_given_global_batch(const Trainer& trainer) {
                              [](const Option& option) { return policies::names_global_batch(option.name); });
 }
 
-void mark(Binding& binding, std::string caveat) {
-  binding.knob.changes_results = true;
-  binding.knob.caveat = std::move(caveat);
-}
-
 std::optional<Binding> declared_accumulation(const Trainer& trainer, const Declaration& declaration) {
   // `--update-freq` and `--gas` mean other things in some fields.
   const bool is_clear = has_any(declaration.long_flag(), {"accum", "grad"}) || has_any(declaration.text, {"accum"});
@@ -82,7 +78,7 @@ std::optional<Binding> declared_accumulation(const Trainer& trainer, const Decla
     return std::nullopt;
   }
   auto binding = try_bind(trainer, {Role::accumulation, {Target::Kind::option, declaration.long_flag()}});
-  if (binding && !trainer.reads(declaration)) mark(*binding, "the script declares it, but is not seen to use it");
+  if (binding && !trainer.reads(declaration)) add_caveat(*binding, "the script declares it, but is not seen to use it");
   return binding;
 }
 
@@ -137,7 +133,8 @@ std::vector<Binding> recognise_given(const Trainer& trainer) {
                   [](const Binding& binding) { return binding.knob.role == Role::ranks && !binding.follows_ranks; });
   } else if (!has_role(found, Role::accumulation)) {
     found.push_back(bind(trainer, {Role::accumulation, {Target::Kind::automatic}}));
-    if (!named_global) mark(found.back(), fmt::format("{} is only assumed to be the global batch", plain_batch->name));
+    if (!named_global)
+      add_caveat(found.back(), fmt::format("{} is only assumed to be the global batch", plain_batch->name));
   }
   return found;
 }

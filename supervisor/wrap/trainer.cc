@@ -11,17 +11,13 @@
 #include "policies/knobs/recognise.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/wrap/files/paths.h"
 
 namespace supervise::supervisor {
 namespace {
 
 namespace fs = std::filesystem;
 using policies::Preset;
-
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
 
 bool is_config_name(const fs::path& path) {
   return path.extension() == ".json" || path.extension() == ".yaml" || path.extension() == ".yml";

@@ -71,8 +71,6 @@ class Trainer {
   [[nodiscard]] const Declaration* declared(std::string_view flag) const;
   /// Whether the script itself is seen to use the option's value.
   [[nodiscard]] bool reads(const Declaration& declaration) const;
-  /// The call in the script that declares a flag, such as `"-b", "--batch-size", type=int`. Empty if there is none.
-  [[nodiscard]] std::string declaration(std::string_view flag) const;
   /// The flag as the script spells it, with dashes or with underscores. Nothing if it does not declare it.
   [[nodiscard]] std::optional<std::string> declared_flag(std::string_view name) const;
   /// Nothing if it is not a plain number, or if something that we cannot see may replace it.

@@ -9,6 +9,7 @@
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
 #include "supervisor/config/text_file.h"
+#include "supervisor/wrap/files/paths.h"
 #include "supervisor/wrap/trainer.h"
 
 namespace supervise::supervisor {
@@ -29,7 +30,7 @@ std::vector<fs::path> installed_trl_scripts(const Trainer& trainer) {
     }
   }
   std::error_code ignored;
-  const auto found = std::ranges::find_if(programs, [&](const fs::path& path) { return fs::exists(path, ignored); });
+  const auto found = std::ranges::find_if(programs, path_exists);
   if (found == programs.end()) return {};
   std::vector<fs::path> scripts;
   for (const auto& python : fs::directory_iterator(fs::canonical(*found, ignored).parent_path() / "../lib", ignored)) {
@@ -46,7 +47,7 @@ std::string read_source(const Trainer& trainer) {
   auto files = installed_trl_scripts(trainer);
   for (const auto& name : {script, module + ".py", module + "/__main__.py"}) files.push_back(trainer.locate(name));
   for (const auto& file : files) {
-    if (std::error_code ignored; !fs::is_regular_file(file, ignored)) continue;
+    if (!is_file(file)) continue;
     try {
       std::string text = read_text_file(file, std::size_t{1} << 20U);
       return text.find('\0') == std::string::npos ? text : "";
@@ -78,11 +79,6 @@ const Declaration* Trainer::declared(std::string_view flag) const {
   const auto found = std::ranges::find_if(
       declarations_, [&](const Declaration& each) { return std::ranges::count(each.flags, flag) > 0; });
   return found == declarations_.end() ? nullptr : &*found;
-}
-
-std::string Trainer::declaration(std::string_view flag) const {
-  const Declaration* const found = declared(flag);
-  return found == nullptr ? "" : found->text;
 }
 
 std::optional<std::string> Trainer::declared_flag(std::string_view name) const {

@@ -83,13 +83,6 @@ Document::Document(const std::filesystem::path& file, std::size_t max_bytes)
 
 std::optional<std::string> Document::get(const std::string& key) const { return value_of(entries_, key); }
 
-std::vector<std::string> Document::keys() const {
-  std::vector<std::string> keys;
-  keys.reserve(entries_.size());
-  for (const auto& entry : entries_) keys.push_back(entry.first);
-  return keys;
-}
-
 void Document::set(const std::string& key, const std::string& literal) try {
   const auto path = policies::split(key, '.');
   if (std::ssize(path) > max_document_depth) throw std::length_error("the key has too many parts");

@@ -35,7 +35,6 @@ class Document {
   [[nodiscard]] std::optional<std::string> get(const std::string& key) const;
   /// All its scalars.
   [[nodiscard]] const Entries& entries() const { return entries_; }
-  [[nodiscard]] std::vector<std::string> keys() const;
 
   /// Gives the key a value, written as in JSON, and adds the key if need be. The new text is parsed again; if it
   /// differs in anything but that key, this throws Error and the document stays as it was.

@@ -117,7 +117,7 @@ std::string nested(Path path, const std::string& literal) {
 }
 
 /// The text of a value, with the key at `path` in it set.
-std::string edit(std::string_view value, Path path, const std::string& literal) {
+std::string edit(const std::string& value, Path path, const std::string& literal) {
   Tokens tokens(value);
   const auto open = tokens.next();
   if (path.empty() || open == "null") return nested(path, literal);
@@ -134,18 +134,17 @@ std::string edit(std::string_view value, Path path, const std::string& literal) 
       if (parts > used) std::tie(found, used) = std::pair(member, parts);
     });
   }
-  std::string text(value);
-  if (used > 0) return text.replace(tokens.offset(found), found.size(), edit(found, path.subspan(used), literal));
+  std::string text = value;
+  if (used > 0)
+    return text.replace(tokens.offset(found), found.size(), edit(std::string(found), path.subspan(used), literal));
   if (open != "{") throw std::invalid_argument(fmt::format("what should hold '{}' is not an object", path[0]));
   return text.insert(tokens.offset(open) + 1, fmt::format("{}: {}{}", string_literal(path[0]),
                                                           nested(path.subspan(1), literal), is_empty ? "" : ", "));
 }
 
-std::string write(const std::string& text, Path path, const std::string& literal) { return edit(text, path, literal); }
-
 }  // namespace
 
-Document::Format json_format() { return {read, write}; }
+Document::Format json_format() { return {read, edit}; }
 
 std::string string_literal(const std::string& text) {
   return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -2,14 +2,14 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <fstream>
 #include <set>
 #include <vector>
 
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/base/replace_file.h"
 #include "supervisor/wrap/files/document.h"
+#include "supervisor/wrap/files/paths.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -20,11 +20,6 @@ constexpr std::size_t max_links_in_folder = 5000;
 constexpr std::size_t max_included_files = 200;
 constexpr std::size_t max_names_in_file = 5000;
 constexpr std::size_t max_bases = 4;
-
-/// Also true of the folder itself. Both paths are canonical.
-bool holds(const fs::path& folder, const fs::path& path) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
-}
 
 fs::path real_folder(const fs::path& file) { return fs::weakly_canonical(fs::absolute(file).parent_path()); }
 
@@ -90,27 +85,22 @@ class Linker {
     std::set<fs::path> bases{folder};
     for (const auto& name : names) {
       if (name.find_first_not_of("./") == std::string::npos && bases.size() < max_bases)
-        bases.insert(normal(folder / name));
+        bases.insert(normal_path(folder / name));
     }
     for (const auto& base : bases) {
       for (const auto& name : names) {
         for (const auto* extension : {"", ".yaml", ".yml", ".json", ".toml"}) {
-          link_with_includes(normal(base / (name + extension)));
+          link_with_includes(normal_path(base / (name + extension)));
         }
       }
     }
   }
 
  private:
-  static fs::path normal(const fs::path& path) {
-    const fs::path lexical = path.lexically_normal();
-    return lexical.has_filename() ? lexical : lexical.parent_path();
-  }
-
   [[nodiscard]] fs::path image(const fs::path& path) const { return root_ / path.relative_path(); }
 
   [[nodiscard]] bool is_project(const fs::path& folder) const {
-    return holds(folder, run_dir_) || holds(folder, fs::current_path());
+    return is_within(run_dir_, folder) || is_within(fs::current_path(), folder);
   }
 
   void link_entries(const fs::path& folder) {
@@ -121,7 +111,7 @@ class Linker {
   bool link(const fs::path& path) {
     std::error_code missing;
     const fs::path target = fs::canonical(path, missing);
-    if (missing || is_project(target) || holds(run_dir_, target)) return false;
+    if (missing || is_project(target) || is_within(target, run_dir_)) return false;
     if (!fs::exists(image(path))) {
       make_real(path.parent_path());
       fs::create_symlink(path, image(path));
@@ -133,9 +123,7 @@ class Linker {
 
   void link_with_includes(const fs::path& path) {
     if (!link(path)) return;
-    const std::string extension = policies::lower_case(path.extension().string());
-    const bool is_config = extension == ".yaml" || extension == ".yml" || extension == ".json" || extension == ".toml";
-    if (is_config && fs::is_regular_file(path) && included_.size() < max_included_files &&
+    if (has_config_extension(path) && fs::is_regular_file(path) && included_.size() < max_included_files &&
         included_.insert(path).second)
       link_named(path, path.parent_path());
   }
@@ -157,8 +145,11 @@ fs::path write_stand_in(const fs::path& original, const std::string& text, const
   Linker linker(mirror);
   linker.make_real(folder);
   fs::path copy = stand_in_path(original, mirror);
-  write_file(copy, text);
-  fs::permissions(copy, fs::perms::owner_read | fs::perms::owner_write);
+  try {
+    replace_file(copy, text, 0600);
+  } catch (const Error&) {
+    throw Error("cannot write " + copy.string(), "is the run directory's disk full or read-only?");
+  }
   linker.link_neighbours(folder);
   linker.link_named(copy, folder);
   return copy;
@@ -172,7 +163,7 @@ void remove_stand_in_links(const fs::path& run_dir) {
   std::error_code ignored;
   std::vector<fs::path> links;
   for (const auto& mirror : visible_entries(run_dir / "wrap")) {
-    if (!mirror.filename().string().starts_with("attempt-") || fs::is_symlink(mirror, ignored)) continue;
+    if (!mirror.filename().string().starts_with("attempt-") || is_link(mirror)) continue;
     for (fs::recursive_directory_iterator entry(mirror, ignored), end; entry != end; entry.increment(ignored)) {
       // One of ours stands at its target's own path under the mirror. Any other is the trainer's.
       const fs::path original = "/" / entry->path().lexically_relative(mirror);
@@ -180,17 +171,6 @@ void remove_stand_in_links(const fs::path& run_dir) {
     }
   }
   for (const auto& link : links) fs::remove(link, ignored);
-}
-
-void write_file(const fs::path& file, const std::string& text) {
-  std::error_code error;
-  fs::create_directories(file.parent_path(), error);
-  const fs::path partial = fs::path(file) += ".supervise-partial";
-  std::ofstream stream(partial, std::ios::binary);
-  stream << text;
-  stream.close();
-  if (stream) fs::rename(partial, file, error);
-  if (!stream || error) throw Error("cannot write " + file.string(), "is the run directory's disk full or read-only?");
 }
 
 }  // namespace supervise::supervisor

@@ -26,7 +26,4 @@ std::filesystem::path write_stand_in(const std::filesystem::path& original, cons
 /// Removes the links of every attempt's mirror, so that an archive of the run directory holds only what is its own.
 void remove_stand_in_links(const std::filesystem::path& run_dir);
 
-/// Replaces the file in one step, and makes its folder. Throws Error.
-void write_file(const std::filesystem::path& file, const std::string& text);
-
 }  // namespace supervise::supervisor

@@ -4,6 +4,7 @@
 
 #include "policies/knobs/spelling.h"
 #include "supervisor/config/text_file.h"
+#include "supervisor/wrap/files/paths.h"
 #include "supervisor/wrap/frameworks/framework.h"
 
 namespace supervise::supervisor {
@@ -39,8 +40,7 @@ std::optional<std::string> find_divergence(const fs::path& checkpoint) {
 std::optional<std::string> find_flaw(const fs::path& checkpoint) {
   for (const auto* index : {"model.safetensors.index.json", "pytorch_model.bin.index.json"}) {
     for (const auto& [key, shard] : entries_of(checkpoint / index)) {
-      std::error_code ignored;
-      if (key.starts_with("weight_map.") && !fs::exists(checkpoint / shard, ignored)) return "it has no " + shard;
+      if (key.starts_with("weight_map.") && !path_exists(checkpoint / shard)) return "it has no " + shard;
     }
   }
   return find_divergence(checkpoint);

@@ -59,23 +59,33 @@ void amend_knobs(const Trainer& trainer, std::vector<std::string>& specs) {
   }
 }
 
-/// LightningCLI refuses to start where it has saved its config before, which a new version_N folder avoids.
+bool has_fixed_version(const Trainer& trainer) {
+  return !settings_ending(trainer, "version").empty() || trainer.source_has("version=");
+}
+
+/// LightningCLI refuses to start where it has saved its config before, so that file is renamed. A config that the
+/// command names is the user's own, and stays.
+void set_config_aside(const fs::path& config, const Preparation& attempt) {
+  if (attempt.rewrite.dry() || spelling_of(attempt.trainer, config)) return;
+  std::error_code ignored;
+  fs::rename(config, config.parent_path() / fmt::format("config.attempt-{}.yaml", attempt.request.attempt - 1),
+             ignored);
+}
+
+/// Renames the configs that this run saved, unless the restart gets a new version_N folder anyway.
 void set_saved_configs_aside(const Preparation& attempt) {
   const Trainer& trainer = attempt.trainer;
-  const bool fixed_version = !settings_ending(trainer, "version").empty() || trainer.source_has("version=");
+  const bool fixed_version = has_fixed_version(trainer);
   std::vector<std::string> places;
   for (const auto& folder : log_folders(trainer)) places.push_back(trainer.locate(folder).string() + "/**/config.yaml");
   const auto began = attempt.request.saves.run_began;
   for (const auto& config : search(places, {.skipped = attempt.request.run_dir}).candidates) {
     std::string heading;
     std::getline(std::ifstream(config.path), heading);
-    const bool saved_by_this_run = config.modified > began && heading.starts_with("# ") &&
-                                   heading.find("lightning") != std::string::npos && !spelling_of(trainer, config.path);
-    if (!saved_by_this_run || (!fixed_version && config.path.parent_path().filename().string().starts_with("version_")))
-      continue;
-    std::error_code ignored;
-    fs::rename(config.path,
-               config.path.parent_path() / fmt::format("config.attempt-{}.yaml", attempt.request.attempt - 1), ignored);
+    const bool saved_by_this_run =
+        config.modified > began && heading.starts_with("# ") && heading.find("lightning") != std::string::npos;
+    const bool gets_new_folder = !fixed_version && config.folder().filename().string().starts_with("version_");
+    if (saved_by_this_run && !gets_new_folder) set_config_aside(config.path, attempt);
   }
 }
 
@@ -89,19 +99,14 @@ std::optional<policies::Finding> find_hidden_failure(const std::optional<fs::pat
 /// A logger that is given no version makes a new version_N folder at each start, and checkpoints go there too.
 void keep_version_folder(Preparation& attempt) {
   const Trainer& trainer = attempt.trainer;
-  if (!attempt.checkpoint || !settings_ending(trainer, "version").empty() || trainer.source_has("version=")) return;
+  if (!attempt.checkpoint || has_fixed_version(trainer)) return;
   const fs::path folder = attempt.checkpoint->path.parent_path().parent_path();
   const std::string name = folder.filename().string();
   if (!name.starts_with("version_")) return;
   // CSVLogger would delete its earlier rows, and only LightningCLI has an option for the version.
   if (trainer.setting("--trainer.logger.class_path").value_or("").ends_with("TensorBoardLogger")) {
     attempt.rewrite.set("--trainer.logger.init_args.version", name.substr(name.find('_') + 1));
-    // LightningCLI refuses to start where it has saved its config before.
-    std::error_code ignored;
-    const fs::path aside = folder / fmt::format("config.attempt-{}.yaml", attempt.request.attempt - 1);
-    if (!attempt.rewrite.dry() && !spelling_of(trainer, folder / "config.yaml"))
-      fs::rename(folder / "config.yaml", aside, ignored);
-    return;
+    return set_config_aside(folder / "config.yaml", attempt);
   }
   attempt.warnings.push_back(fmt::format(
       "Lightning gives this restart a new version_N folder and forgets its best score; the earlier logs and "

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "supervisor/wrap/files/paths.h"
+
 namespace supervise::supervisor {
 namespace {
 
@@ -13,10 +15,9 @@ fs::path folder_of(const OwnCheckpoint& checkpoint) {
 
 /// The folder that Hydra made for the start that saved the checkpoint, if the checkpoint is in it.
 std::optional<fs::path> hydra_folder(const OwnCheckpoint& checkpoint) {
-  std::error_code ignored;
   for (fs::path folder = folder_of(checkpoint); folder.has_relative_path(); folder = folder.parent_path()) {
-    if (fs::equivalent(folder, ".", ignored)) break;
-    if (fs::exists(folder / ".hydra/hydra.yaml", ignored)) return folder;
+    if (is_same_file(folder, ".")) break;
+    if (path_exists(folder / ".hydra/hydra.yaml")) return folder;
   }
   return std::nullopt;
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "supervisor/wrap/files/paths.h"
 #include "supervisor/wrap/frameworks/framework.h"
 #include "supervisor/wrap/resume/integrity.h"
 
@@ -26,9 +27,8 @@ bool lies_beside(const Candidate& candidate, const std::string& name, bool was_t
   for (std::ptrdiff_t level = 0; level < levels; ++level, folder = folder.parent_path()) {
     // Some trainers add a number or a date to a name that an earlier run has taken.
     if (was_taken && folder.filename().string().starts_with(name)) return false;
-    std::error_code ignored;
     const bool is_for_checkpoints = RE2::PartialMatch(folder.filename().string(), "(?i)checkpoint|ckpt|weights");
-    if (!is_for_checkpoints && fs::is_directory(folder.parent_path() / name, ignored)) return true;
+    if (!is_for_checkpoints && is_folder(folder.parent_path() / name)) return true;
   }
   return false;
 }
@@ -67,10 +67,6 @@ bool can_be_resumed_from(const Candidate& candidate, const Criteria& criteria) {
          (!resume.given() || candidate.path.extension() == resume.given()->extension());
 }
 
-bool contains(const fs::path& folder, const fs::path& other) {
-  return std::ranges::mismatch(folder, other).in1 == folder.end();
-}
-
 /// Whether one training can well have written both.
 bool are_of_one_training(const Candidate& one, const Candidate& other, const Resume& resume) {
   const fs::path name = one.path.filename();
@@ -86,7 +82,7 @@ bool are_of_one_training(const Candidate& one, const Candidate& other, const Res
   // Hydra and Lightning make a new folder at each start.
   if (one.saved->attempt != other.saved->attempt && shape_of(one.folder()) == shape_of(other.folder())) return true;
   // The runs of a sweep name their checkpoints alike.
-  const bool nested = contains(one.folder(), other.folder()) || contains(other.folder(), one.folder());
+  const bool nested = is_within(other.folder(), one.folder()) || is_within(one.folder(), other.folder());
   return shape_of(name) != shape_of(other_name) && (nested || !resume.places_are_guessed());
 }
 
@@ -139,7 +135,7 @@ Choice choose(std::vector<Candidate> own, const Criteria& criteria) {
 
   Choice choice;
   for (auto each = own.begin(); each != own.end() && !choice.checkpoint; ++each) {
-    const auto flaw = each->saved->doubt.empty() ? find_flaw(*each, own, criteria) : each->saved->doubt;
+    const auto flaw = each->is_ours() ? find_flaw(*each, own, criteria) : each->saved->doubt;
     if (flaw) {
       choice.passed_over.push_back({*each, *flaw});
     } else {
@@ -148,7 +144,7 @@ Choice choose(std::vector<Candidate> own, const Criteria& criteria) {
   }
   if (!choice.checkpoint) return choice;
   const auto rival = std::ranges::find_if(own, [&](const Candidate& each) {
-    return each.likeness >= choice.checkpoint->likeness && each.saved->doubt.empty() &&
+    return each.likeness >= choice.checkpoint->likeness && each.is_ours() &&
            !are_of_one_training(*choice.checkpoint, each, criteria.resume);
   });
   if (rival != own.end()) choice.rival = *rival;
@@ -156,7 +152,7 @@ Choice choose(std::vector<Candidate> own, const Criteria& criteria) {
 }
 
 std::string place_of(const Candidate& one, const Candidate& other) {
-  if (!contains(one.folder(), other.folder())) return one.folder().string();
+  if (!is_within(other.folder(), one.folder())) return one.folder().string();
   std::string pattern = escape_for_glob(one.path.filename().string());
   RE2::GlobalReplace(&pattern, RE2(R"(\d+)", RE2::Latin1), "[0-9]*");
   return (one.folder() / pattern).string();

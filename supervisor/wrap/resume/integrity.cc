@@ -11,6 +11,7 @@
 
 #include "policies/knobs/spelling.h"
 #include "supervisor/base/little_endian.h"
+#include "supervisor/wrap/files/paths.h"
 #include "supervisor/wrap/resume/files.h"
 #include "supervisor/wrap/resume/names.h"
 
@@ -173,8 +174,7 @@ std::optional<std::string> find_tear(const fs::path& checkpoint, const std::vect
   }
   // Once the user has said what makes one complete, there is no need to guess from the one before.
   const auto model = needs.empty() ? before : std::nullopt;
-  std::error_code ignored;
-  if (fs::is_directory(checkpoint, ignored)) return find_tear_in_folder(checkpoint, model);
+  if (is_folder(checkpoint)) return find_tear_in_folder(checkpoint, model);
   return is_cut_short(checkpoint, model) ? std::optional<std::string>("it is cut short") : std::nullopt;
 }
 

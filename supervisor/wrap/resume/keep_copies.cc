@@ -15,6 +15,7 @@
 #include "supervise/error.h"
 #include "supervisor/base/system.h"
 #include "supervisor/run_dir/run_directory.h"
+#include "supervisor/wrap/files/paths.h"
 #include "supervisor/wrap/resume/integrity.h"
 
 namespace supervise::supervisor {
@@ -79,8 +80,7 @@ void copy_checkpoint(const Candidate& checkpoint, const fs::path& folder) {
 const Candidate* best_of(const std::string& series, const std::vector<Candidate>& own, const Criteria& criteria) {
   const Candidate* whole = nullptr;
   for (const Candidate& each : own) {
-    std::error_code ignored;
-    if (each.series != series || fs::is_symlink(each.path, ignored)) continue;
+    if (each.series != series || is_link(each.path)) continue;
     if (!find_flaw(each, own, criteria)) return &each;
     if (whole == nullptr && !find_tear(each.path, {}, 1, std::nullopt)) whole = &each;
   }

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/wrap/files/paths.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -74,8 +75,7 @@ std::optional<SavedCheckpoint> evidence_for(const Candidate& candidate, const Wi
     if (candidate.is_folder && names_report(file.path.filename().string())) continue;
     has_new_state |= file.modified > window.after;
     // A trainer may link or copy an old file, such as its config, into each checkpoint.
-    std::error_code ignored;
-    const bool is_old = file.changed <= window.after && !fs::is_symlink(file.path, ignored);
+    const bool is_old = file.changed <= window.after && !is_link(file.path);
     const bool was_ours = earlier != nullptr && earlier->doubt.empty() && file.modified <= earlier->modified;
     if (is_old && !was_ours) saved.doubt = fmt::format("this run did not write its {}", file.path.filename().string());
   }
@@ -100,8 +100,7 @@ Baseline take_baseline(const Found& found, const SaveRecord& record, FileTime be
   for (const SavedCheckpoint& saved : record.own) baseline.newest = std::max(baseline.newest, saved.modified);
   for (const Candidate& candidate : found.candidates) {
     baseline.newest = std::max(baseline.newest, candidate.modified);
-    const bool is_ours = candidate.saved && candidate.saved->doubt.empty();
-    if (is_ours || baseline.foreign.size() == max_foreign) continue;
+    if (candidate.is_ours() || baseline.foreign.size() == max_foreign) continue;
     baseline.foreign.push_back(
         {.path = candidate.path, .digest = digest_of(candidate.files()), .modified = candidate.modified});
   }

@@ -62,8 +62,7 @@ std::string fidelity_of(const Preparation& attempt) {
 std::optional<fs::path> suspect_of(const Inventory& inventory, bool trainer_picks) {
   const Choice& choice = inventory.choice();
   for (const Choice::Flaw& flaw : choice.passed_over) {
-    if (trainer_picks && flaw.checkpoint.saved->doubt.empty() && inspect(flaw.checkpoint.path))
-      return flaw.checkpoint.saved->path;
+    if (trainer_picks && flaw.checkpoint.is_ours() && inspect(flaw.checkpoint.path)) return flaw.checkpoint.saved->path;
   }
   return choice.checkpoint && !choice.rival ? std::optional(choice.checkpoint->saved->path) : std::nullopt;
 }
@@ -86,7 +85,7 @@ void choose_checkpoint(const Inventory& inventory, Preparation& attempt) {
   const Choice& choice = inventory.choice();
   const LaunchRequest& request = attempt.request;
   attempt.found_earlier = std::ranges::any_of(inventory.found().candidates, [&](const Candidate& each) {
-    return !each.saved || !each.saved->doubt.empty() || inventory.is_rejected(each);
+    return !each.is_ours() || inventory.is_rejected(each);
   });
   if (resume.way() == Way::unknown) return;
 

@@ -11,6 +11,7 @@
 #include "policies/knobs/shell.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/wrap/files/paths.h"
 #include "supervisor/wrap/resume/search.h"
 
 namespace supervise::supervisor {
@@ -22,20 +23,16 @@ using policies::Target;
 /// A larger file that the command names is data.
 constexpr std::uint64_t max_config_size = 256 << 10;
 
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
-
 bool is_keyword(const std::string& value) {
   const std::string word = policies::lower_case(value);
   return word == "auto" || word == "latest" || word == "last" || word == "allow" || parse_truth(word) == true;
 }
 
 bool is_declared_a_switch(const Trainer& trainer, const std::string& flag) {
-  const std::string declared = trainer.declaration(flag);
-  return std::ranges::any_of(std::array{"store_true", "is_flag", "BooleanOptionalAction"},
-                             [&](const char* word) { return declared.find(word) != std::string::npos; });
+  const Declaration* const declared = trainer.declared(flag);
+  return declared != nullptr &&
+         std::ranges::any_of(std::array{"store_true", "is_flag", "BooleanOptionalAction"},
+                             [&](const char* word) { return declared->text.find(word) != std::string::npos; });
 }
 
 std::string leaf_of(const std::string& name) { return policies::plain_name(name.substr(name.rfind('.') + 1)); }
@@ -64,8 +61,7 @@ std::set<std::string> config_files(const Trainer& trainer, const Target& target)
   if (target.kind == Target::Kind::file) files.insert(target.file);
   for (const auto& argument : trainer.line().arguments()) {
     const fs::path path = value_in(argument);
-    const std::string extension = policies::lower_case(path.extension().string());
-    if (extension != ".yaml" && extension != ".yml" && extension != ".json" && extension != ".toml") continue;
+    if (!has_config_extension(path)) continue;
     const auto file = inspect(trainer.locate(path));
     if (file && file->is_regular && file->size <= max_config_size) files.insert(path);
   }
@@ -83,8 +79,8 @@ std::vector<std::string> places_in_configs(const Trainer& trainer, const Target&
         if (key == target.name || !policies::names_output_folder(key) || names_log_folder(key)) continue;
         const bool is_path = !value.empty() && !parse_truth(value) && value.find('{') == std::string::npos;
         // Under a key such as `model.checkpoint`, a file that exists is what the trainer starts from.
-        const bool is_input = inspect(trainer.locate(value)).value_or(FileInfo{}).is_regular &&
-                              leaf_of(key).find("save") == std::string::npos && !leaf_of(key).starts_with("out");
+        const bool is_input = is_file(trainer.locate(value)) && leaf_of(key).find("save") == std::string::npos &&
+                              !leaf_of(key).starts_with("out");
         if (is_path && !is_input && !overridden.contains(leaf_of(key)))
           places.push_back(as_place(key, trainer.locate(value)));
       }

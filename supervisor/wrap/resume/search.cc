@@ -8,6 +8,7 @@
 #include <queue>
 #include <set>
 
+#include "supervisor/wrap/files/paths.h"
 #include "supervisor/wrap/resume/integrity.h"
 
 namespace supervise::supervisor {
@@ -21,16 +22,14 @@ constexpr int min_entries_searched = 2'000;
 constexpr std::size_t max_entries_sampled = 200;
 
 bool is_run_directory(const fs::path& folder) {
-  std::error_code ignored;
-  return fs::exists(folder / "events.jsonl", ignored) && fs::is_directory(folder / "owners", ignored);
+  return path_exists(folder / "events.jsonl") && is_folder(folder / "owners");
 }
 
 bool is_skipped(const fs::path& folder, const fs::path& skipped) {
   static const std::set<std::string> names{"wandb", "site-packages", "node_modules", "venv", "__pycache__"};
   // The trainer may save into the run directory itself, beside these.
   static const std::set<std::string> ours{"attempts", "previous", "wrap"};
-  std::error_code ignored;
-  return names.contains(folder.filename()) || fs::equivalent(folder, skipped, ignored) || is_run_directory(folder) ||
+  return names.contains(folder.filename()) || is_same_file(folder, skipped) || is_run_directory(folder) ||
          (ours.contains(folder.filename()) && is_run_directory(folder.parent_path()));
 }
 
@@ -43,9 +42,9 @@ bool is_link_to_output(const fs::path& link) {
   return names.contains(link.filename()) && target.native().starts_with("../");
 }
 
-Likeness judge_by_name(const fs::path& path, bool is_folder) {
+Likeness judge_by_name(const fs::path& path, bool is_directory) {
   const std::string name = path.filename().string();
-  if (!is_folder) return likeness_of_file(name);
+  if (!is_directory) return likeness_of_file(name);
   if (!may_name_checkpoint_folder(name)) return Likeness::none;
   std::vector<std::string> entries;
   std::error_code error;
@@ -54,6 +53,18 @@ Likeness judge_by_name(const fs::path& path, bool is_folder) {
     entries.push_back(entry->path().filename().string());
   }
   return likeness_of_folder(name, entries);
+}
+
+Candidate describe_candidate(const fs::path& path) {
+  Candidate candidate{.path = normal_path(path), .is_folder = is_folder(path)};
+  for (const FileInfo& file : candidate.files()) {
+    candidate.modified = std::max(candidate.modified, file.modified);
+    candidate.size += file.size;
+  }
+  if (candidate.modified == 0) candidate.modified = inspect(path).value_or(FileInfo{}).modified;
+  candidate.counter = counter_in(candidate.path.filename().string());
+  candidate.series = (candidate.folder() / shape_of(candidate.path.filename())).string();
+  return candidate;
 }
 
 /// Makes one candidate of files whose names differ only in a rank.
@@ -87,16 +98,15 @@ class Search {
   }
 
   void add_place(const std::string& place) {
-    std::error_code ignored;
     if (const auto stars = place.find("/**/"); stars != std::string::npos)
       return walk(place.substr(0, stars), place.substr(stars + 4));
-    if (fs::is_directory(place, ignored)) return walk(place, "");
+    if (is_folder(place)) return walk(place, "");
     // A folder that exists is meant as it stands, though its name may have brackets in it.
     const fs::path folder = fs::path(place).parent_path();
-    const bool literal = !folder.empty() && fs::is_directory(folder, ignored);
+    const bool literal = !folder.empty() && is_folder(folder);
     for (const auto& path :
          glob(literal ? escape_for_glob(folder.string()) / fs::path(place).filename() : fs::path(place))) {
-      if (place.ends_with('/') && !fs::is_directory(path, ignored)) continue;
+      if (place.ends_with('/') && !is_folder(path)) continue;
       const auto extension = path.extension();
       if (extension != ".tmp" && extension != ".done" && extension != ".partial") add(path, Likeness::named, {});
     }
@@ -127,7 +137,7 @@ class Search {
     for (subfolders.emplace(first, fs::path()); !subfolders.empty();) {
       const fs::path subfolder = subfolders.top().second;
       subfolders.pop();
-      const fs::path folder = normal(root / subfolder);
+      const fs::path folder = normal_path(root / subfolder);
       const bool is_known = known_folders_.contains(folder);
       if (!is_known && out_of_time()) continue;
       std::error_code error;
@@ -135,10 +145,10 @@ class Search {
            entry.increment(error)) {
         const fs::path& path = entry->path();
         if (path.filename().string().starts_with('.')) continue;
-        const bool is_folder = entry->is_directory(error);
-        if (is_folder && is_skipped(path, skipped_)) continue;
-        if (pattern.empty() ? visit(*entry, is_folder, subfolder) : visit(path, pattern, subfolder)) continue;
-        if (!is_folder || (entry->is_symlink(error) && !(subfolder.empty() && is_link_to_output(path)))) continue;
+        const bool is_directory = entry->is_directory(error);
+        if (is_directory && is_skipped(path, skipped_)) continue;
+        if (pattern.empty() ? visit(*entry, is_directory, subfolder) : visit(path, pattern, subfolder)) continue;
+        if (!is_directory || (entry->is_symlink(error) && !(subfolder.empty() && is_link_to_output(path)))) continue;
         subfolders.emplace(inspect(path).value_or(FileInfo{}).modified, subfolder / path.filename());
       }
     }
@@ -151,13 +161,13 @@ class Search {
     return matches;
   }
 
-  bool visit(const fs::directory_entry& entry, bool is_folder, const fs::path& subfolder) {
+  bool visit(const fs::directory_entry& entry, bool is_directory, const fs::path& subfolder) {
     // torch.distributed.checkpoint writes a folder, whatever its name.
     if (entry.path().native().ends_with(".distcp")) {
       add(entry.path().parent_path(), Likeness::named, subfolder.parent_path());
       return true;
     }
-    Likeness likeness = judge_by_name(entry.path(), is_folder);
+    Likeness likeness = judge_by_name(entry.path(), is_directory);
     if (likeness == Likeness::none) return false;
     std::error_code ignored;
     if (entry.is_symlink(ignored)) likeness = std::min(likeness, Likeness::doubtful);
@@ -165,11 +175,6 @@ class Search {
       likeness = likeness == Likeness::tensors ? Likeness::part : std::min(likeness, Likeness::doubtful);
     add(entry.path(), likeness, subfolder);
     return true;
-  }
-
-  static fs::path normal(const fs::path& folder) {
-    const fs::path path = folder.lexically_normal();
-    return path.has_filename() ? path : path.parent_path();
   }
 
   fs::path skipped_;
@@ -208,20 +213,6 @@ std::vector<FileInfo> Candidate::files() const {
   std::vector<FileInfo> all;
   for (const fs::path& entry : entries()) std::ranges::move(files_in(entry), std::back_inserter(all));
   return all;
-}
-
-Candidate describe_candidate(const fs::path& path) {
-  std::error_code error;
-  Candidate candidate{.path = path.lexically_normal(), .is_folder = fs::is_directory(path, error)};
-  if (!candidate.path.has_filename()) candidate.path = candidate.path.parent_path();
-  for (const FileInfo& file : candidate.files()) {
-    candidate.modified = std::max(candidate.modified, file.modified);
-    candidate.size += file.size;
-  }
-  if (candidate.modified == 0) candidate.modified = inspect(path).value_or(FileInfo{}).modified;
-  candidate.counter = counter_in(candidate.path.filename().string());
-  candidate.series = (candidate.folder() / shape_of(candidate.path.filename())).string();
-  return candidate;
 }
 
 Found search(const std::vector<std::string>& places, const SearchOptions& options) {

@@ -28,12 +28,12 @@ struct Candidate {
   [[nodiscard]] std::filesystem::path folder() const { return path.parent_path(); }
   /// When it was written, which a copy or a `touch` does not change for a checkpoint of this run.
   [[nodiscard]] FileTime written() const { return saved ? saved->modified : modified; }
+  /// Whether the journal shows beyond doubt that this run wrote it.
+  [[nodiscard]] bool is_ours() const { return saved && saved->doubt.empty(); }
   /// `path` and `shards`.
   [[nodiscard]] std::vector<std::filesystem::path> entries() const;
   [[nodiscard]] std::vector<FileInfo> files() const;
 };
-
-Candidate describe_candidate(const std::filesystem::path& path);
 
 struct SearchOptions {
   std::filesystem::path skipped;  ///< A folder that is not entered.

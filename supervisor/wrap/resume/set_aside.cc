@@ -10,6 +10,7 @@
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/wrap/files/paths.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -84,7 +85,7 @@ bool move_earlier_run(const Inventory& earlier, const std::string& run_id, std::
   const Trainer& trainer = earlier.criteria().trainer;
   std::set<std::string> series;
   for (const Candidate& each : earlier.own()) {
-    if (each.saved->doubt.empty()) series.insert(each.series);
+    if (each.is_ours()) series.insert(each.series);
   }
   std::set<fs::path> emptied;
   for (const Candidate& each : earlier.found().candidates) {
@@ -124,11 +125,10 @@ void hide_for_attempt(const Inventory& inventory, const LaunchRequest& request, 
   // one without a word.
   const bool hides_torn = !inventory.record().rejected.empty() || (has_knob && inventory.criteria().trainer.uses("hf"));
   for (const Candidate& each : inventory.found().candidates) {
-    const bool is_ours = each.saved && each.saved->doubt.empty();
-    const bool is_torn = is_ours && std::ranges::any_of(choice.passed_over, [&](const Choice::Flaw& flaw) {
+    const bool is_torn = each.is_ours() && std::ranges::any_of(choice.passed_over, [&](const Choice::Flaw& flaw) {
                            return flaw.checkpoint.path == each.path;
                          });
-    const bool is_foreign = has_knob && !is_ours && outranks(each, choice.checkpoint);
+    const bool is_foreign = has_knob && !each.is_ours() && outranks(each, choice.checkpoint);
     if (!inventory.is_rejected(each) && !(is_torn && hides_torn) && !is_foreign) continue;
     const fs::path folder = aside(each.folder(), "hidden", request.run_id);
     const auto error = move_into(each, folder);
