@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from supervise._state.fencing import before_each_update
+
 
 class Trace:
     """Outside a drill, it does nothing."""
@@ -17,13 +19,7 @@ class Trace:
 
     def watch(self, optimizer: Any) -> Callable[[], None]:
         """Notes a torch optimizer's rates whenever it updates. Returns a function that undoes this."""
-        # Accelerate and Lightning wrap the optimizer that has the hooks.
-        while (inner := getattr(optimizer, "optimizer", optimizer)) is not optimizer:
-            optimizer = inner
-        if not self._path or not hasattr(optimizer, "_optimizer_step_pre_hooks"):
-            return lambda: None
-        remove: Callable[[], None] = optimizer.register_step_pre_hook(self._note_rates).remove
-        return remove
+        return before_each_update(optimizer, self._note_rates) if self._path else lambda: None
 
     def _note_rates(self, optimizer: Any, *_: object) -> None:
         rates = [float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]

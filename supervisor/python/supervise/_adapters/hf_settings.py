@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from supervise._adapters import settings
-from supervise._adapters.settings import Settings
+from supervise._adapters.settings import NEXT_EPOCH, Settings
 from supervise._state.tracking import unwrap
 from supervise._worker import Worker
 
@@ -17,7 +17,6 @@ WEIGHTS, SAMPLES = "the base model's weights", "training samples"
 UNSTABLE = ("local_rank", "logging_dir", "run_name", "resume_from_checkpoint")
 # Parts of the names of settings that do not bear on the weights.
 INCIDENTAL = ("log", "save", "eval", "hub", "report", "tqdm", "dataloader_", "_dir", "ddp_", "project", "trackio")
-NEXT_EPOCH = "the epoch under way may skip or repeat samples"
 NOTES = dict.fromkeys(("model", WEIGHTS), "not in effect: the snapshot's weights are used")
 NOTES |= dict.fromkeys((SAMPLES, "per_device_train_batch_size", "gradient_accumulation_steps"), NEXT_EPOCH)
 NOTES |= {"seed": f"the random generators are the snapshot's, and {NEXT_EPOCH}", "data_seed": NEXT_EPOCH}

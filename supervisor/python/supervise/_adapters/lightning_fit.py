@@ -24,7 +24,6 @@ from supervise._worker import Worker
 TESTED, OLDEST = "2.6", "2.5"
 TRAINER_SETTINGS = ["max_epochs", "max_steps", "min_epochs", "min_steps", "limit_train_batches", "precision"]
 TRAINER_SETTINGS += ["gradient_clip_val", "gradient_clip_algorithm", "val_check_interval", "check_val_every_n_epoch"]
-EPOCH_NOTE = "the epoch under way may skip or repeat samples"
 
 
 def attach(trainer: Any, worker: Worker | None) -> None:
@@ -178,7 +177,7 @@ class Fit:
         changed = settings.changes(saved.get("settings", self.settings), self.settings)
         then = saved.get("optimizer") or self.optimizer_settings.as_loaded()
         applied = self.optimizer_settings.apply(then, schedule_changed=bool(changed))
-        notes = dict.fromkeys(("batch_size", "accumulate_grad_batches", "training samples"), EPOCH_NOTE)
+        notes = dict.fromkeys(("batch_size", "accumulate_grad_batches", "training samples"), settings.NEXT_EPOCH)
         notes |= dict.fromkeys(applied, "takes effect now")
         # A text is often a path or a run's name, which may be new at each start.
         recipe = {name for name, (_, new) in changed.items() if not isinstance(new, str)} | applied.keys()

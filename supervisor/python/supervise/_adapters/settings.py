@@ -14,6 +14,7 @@ from supervise._worker import Worker
 Settings = dict[str, Any]
 
 MAX_TEXT, MAX_ITEMS, MAX_DEPTH = 200, 64, 6
+NEXT_EPOCH = "the epoch under way may skip or repeat samples"
 # Snapshots are copied around and messages are pasted, so these are neither stored nor shown.
 SECRET_ENDINGS = ("token", "key", "secret", "password", "credentials", "url", "uri")
 

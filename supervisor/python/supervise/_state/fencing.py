@@ -22,15 +22,21 @@ class _Fenced:
         return getattr(self.__wrapped__, name)
 
 
-def fence_updates(optimizer: Any, fence: Callable[[], None]) -> Callable[[], None]:
-    """Returns what undoes it. An optimizer that takes no hooks is left as it is, and its snapshots do not overlap."""
+def before_each_update(optimizer: Any, hook: Callable[..., Any]) -> Callable[[], None]:
+    """Registers a step pre-hook, and returns what removes it. An optimizer that takes no hooks is left as it is."""
     torch = sys.modules["torch"]
     # Wrappers, such as Accelerate's and Lightning's, hand step() on to the optimizer that has the hooks.
     while isinstance(inner := getattr(optimizer, "optimizer", None), torch.optim.Optimizer) and inner is not optimizer:
         optimizer = inner
     if not hasattr(optimizer, "_optimizer_step_pre_hooks"):
         return lambda: None
-    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+    remove: Callable[[], None] = optimizer.register_step_pre_hook(hook).remove
+    return remove
+
+
+def fence_updates(optimizer: Any, fence: Callable[[], None]) -> Callable[[], None]:
+    """Returns what undoes it. With an optimizer that takes no hooks, snapshots do not overlap with training."""
+    is_compiling = getattr(getattr(sys.modules["torch"], "compiler", None), "is_compiling", bool)
 
     def before_step(_: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> Arguments | None:
         if is_compiling():  # A call into the Worker would break the graph.
@@ -43,5 +49,4 @@ def fence_updates(optimizer: Any, fence: Callable[[], None]) -> Callable[[], Non
         fence()
         return None
 
-    remove: Callable[[], None] = optimizer.register_step_pre_hook(before_step).remove
-    return remove
+    return before_each_update(optimizer, before_step)
