@@ -12,11 +12,11 @@ supervise_library(names names.cc decision/recipe.cc decision/remedies.cc)
 
 supervise_library(policies
   decision/advice.cc
-  decision/breakage.cc
   decision/decide.cc
   decision/default_policy.cc
+  decision/history.cc
   decision/memory.cc
-  decision/streak.cc
+  decision/regression.cc
   diagnosis/advice.cc
   diagnosis/batch_sizes.cc
   diagnosis/device_figures.cc
@@ -24,14 +24,14 @@ supervise_library(policies
   diagnosis/explain.cc
   diagnosis/log_reader.cc
   diagnosis/memory.cc
-  diagnosis/own_account.cc
   diagnosis/position.cc
   diagnosis/report.cc
+  diagnosis/root_cause.cc
   diagnosis/signatures.cc
   diagnosis/skimmer.cc
   diagnosis/stack.cc
   diagnosis/stack_phase.cc
-  diagnosis/verdict.cc
+  diagnosis/supervisor_log.cc
   diagnosis/wording.cc
   diagnosis/text/excerpt.cc
   diagnosis/text/line_splitter.cc

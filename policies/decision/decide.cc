@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "policies/decision/history.h"
 #include "policies/decision/recipe.h"
-#include "policies/decision/streak.h"
 
 namespace supervise::policies {
 namespace {
 
-void check(const Change& change, const Situation& situation) {
+void validate_change(const Change& change, const Situation& situation) {
   const Knob* const knob = find_knob(situation.knobs, change.knob);
   if (knob == nullptr) throw std::invalid_argument(fmt::format("there is no knob named '{}'", change.knob));
   if (change.value == knob->value) return;
@@ -24,19 +24,19 @@ void check(const Change& change, const Situation& situation) {
   }
 }
 
-void check_recipe(const std::vector<Change>& changes, const Situation& situation) {
+void validate_recipe(const std::vector<Change>& changes, const Situation& situation) {
   if (!situation.keep_recipe) return;
   const auto risks = result_changes(situation.knobs, with_changes(situation.knobs, changes));
   if (!risks.empty()) throw std::invalid_argument("--keep-recipe forbids " + risks.front().text());
 }
 
-Decision ask(const Situation& situation, const Policy& own) {
+Decision ask_policy(const Situation& situation, const Policy& custom) {
   std::string fault;
   try {
-    auto decision = own ? own(situation) : std::nullopt;
+    auto decision = custom ? custom(situation) : std::nullopt;
     if (decision) {
-      for (const auto& change : decision->changes) check(change, situation);
-      check_recipe(decision->changes, situation);
+      for (const auto& change : decision->changes) validate_change(change, situation);
+      validate_recipe(decision->changes, situation);
       return *decision;
     }
   } catch (const std::exception& error) {
@@ -51,10 +51,10 @@ Decision ask(const Situation& situation, const Policy& own) {
 
 }  // namespace
 
-Decision decide(const Situation& situation, int max_restarts, const Policy& own) {
+Decision decide(const Situation& situation, int max_restarts, const Policy& custom) {
   Situation budgeted = situation;
-  budgeted.restarts_left = std::max(0, max_restarts - static_cast<int>(streak(situation).size()));
-  Decision decision = ask(budgeted, own);
+  budgeted.restarts_left = std::max(0, max_restarts - static_cast<int>(failures_without_progress(situation).size()));
+  Decision decision = ask_policy(budgeted, custom);
   if (decision.action != Action::restart || budgeted.restarts_left > 0) return decision;
   if (max_restarts <= 0) return {.action = Action::give_up, .reason = "--max-restarts allows no restart"};
   return {.action = Action::give_up,

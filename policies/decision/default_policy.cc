@@ -3,20 +3,20 @@
 #include <algorithm>
 #include <utility>
 
-#include "policies/decision/breakage.h"
+#include "policies/decision/history.h"
 #include "policies/decision/memory.h"
 #include "policies/decision/recipe.h"
+#include "policies/decision/regression.h"
 #include "policies/decision/remedies.h"
-#include "policies/decision/streak.h"
 #include "supervise/policy.h"
 
 namespace supervise {
 namespace {
 
-using policies::Breakage;
+using policies::FailedConfig;
 using policies::Knobs;
+using policies::Regression;
 using policies::Restrictions;
-using policies::Trial;
 
 /// With fewer failures than this behind it, a small --max-restarts is no reason to send every knob to its floor.
 constexpr std::size_t failures_before_last_chance = 6;
@@ -34,14 +34,16 @@ bool was_near_limit(const MemoryFacts& memory) {
 }
 
 /// The default response to each cause, within what the user and the run's history allow.
-class Responses {
+class DefaultPolicy {
  public:
-  Responses(const Situation& situation, std::vector<Breakage> breakages)
-      : situation_(situation), now_(situation.diagnosis), restrictions_{situation.keep_recipe, std::move(breakages)} {}
+  DefaultPolicy(const Situation& situation, std::vector<Regression> regressions)
+      : situation_(situation),
+        failure_(situation.diagnosis),
+        restrictions_{situation.keep_recipe, std::move(regressions)} {}
 
   [[nodiscard]] Decision decide() const {
     const Decision unchanged = restart("trying again unchanged");
-    switch (now_.cause) {
+    switch (failure_.cause) {
       case Cause::device_memory:
       case Cause::host_memory:
         return situation_.adapt ? on_memory() : unchanged;
@@ -57,7 +59,7 @@ class Responses {
       case Cause::port_in_use:
         return restart("trying again unchanged, on a fresh port");
       case Cause::bad_checkpoint:
-        if (!situation_.made_progress && policies::same_wall(situation_))
+        if (!situation_.made_progress && policies::repeats_last_failure(situation_))
           return give_up("the same error came after going back a checkpoint, so the checkpoints may not be its cause");
         return {.roll_back = true, .reason = "going back to the checkpoint before it"};
       case Cause::diverged:
@@ -81,20 +83,21 @@ class Responses {
   }
 
   [[nodiscard]] bool happened_before() const {
-    return std::ranges::any_of(policies::since_start(situation_),
-                               [&](const PastFailure& failure) { return failure.diagnosis.cause == now_.cause; });
+    return std::ranges::any_of(policies::failures_since_start(situation_),
+                               [&](const PastFailure& failure) { return failure.diagnosis.cause == failure_.cause; });
   }
 
   /// The streak's failures that call for the same remedies as the present one.
-  [[nodiscard]] std::vector<Trial> memory_trials() const {
-    return policies::trials(situation_, [&](const Diagnosis& past) {
+  [[nodiscard]] std::vector<FailedConfig> memory_failures() const {
+    return policies::failed_configs(situation_, [&](const Diagnosis& past) {
       return (is_memory(past.cause) || past.cause == Cause::killed) &&
-             (past.cause == Cause::device_memory) == (now_.cause == Cause::device_memory) &&
-             (past.phase == Phase::eval) == (now_.phase == Phase::eval);
+             (past.cause == Cause::device_memory) == (failure_.cause == Cause::device_memory) &&
+             (past.phase == Phase::eval) == (failure_.phase == Phase::eval);
     });
   }
 
-  [[nodiscard]] std::optional<Decision> climb(const std::vector<Trial>& failed, const std::string& why) const {
+  [[nodiscard]] std::optional<Decision> try_next_remedy(const std::vector<FailedConfig>& failed,
+                                                        const std::string& why) const {
     const bool last_chance = situation_.restarts_left == 1 && failed.size() >= failures_before_last_chance;
     const auto remedy = policies::next_memory_remedy(failed, restrictions_, last_chance);
     if (!remedy) return std::nullopt;
@@ -102,28 +105,28 @@ class Responses {
   }
 
   /// Why the memory search has nothing left to try, where that is not for a lack of knobs.
-  [[nodiscard]] std::optional<std::string> obstacle(const std::vector<Trial>& failed) const {
-    if (const auto forbidden = policies::next_memory_remedy(failed, {.breakages = restrictions_.breakages})) {
+  [[nodiscard]] std::optional<std::string> why_no_remedy(const std::vector<FailedConfig>& failed) const {
+    if (const auto forbidden = policies::next_memory_remedy(failed, {.regressions = restrictions_.regressions})) {
       const auto risks = policies::result_changes(failed.front().knobs, forbidden->knobs);
       if (!risks.empty()) return "--keep-recipe forbids the next remedy, " + risks.front().text();
     }
-    if (restrictions_.breakages.empty()) return std::nullopt;
-    const Breakage& last = restrictions_.breakages.back();
-    if (last.is_present) return "no other remedy is left";
+    if (restrictions_.regressions.empty()) return std::nullopt;
+    const Regression& last = restrictions_.regressions.back();
+    if (last.is_current) return "no other remedy is left";
     return fmt::format("no remedy is left, since {} brought an error of its own ({})", last.change, last.error);
   }
 
   [[nodiscard]] Decision on_memory() const {
-    const auto failed = memory_trials();
+    const auto failed = memory_failures();
     const bool repeated = failed.size() > 1;
     const auto last_step = repeated ? failed[failed.size() - 2].diagnosis.step : std::nullopt;
-    if (now_.memory.leak && (!repeated || (last_step && now_.step > last_step))) {
+    if (failure_.memory.leak && (!repeated || (last_step && failure_.step > last_step))) {
       return restart("memory grew steadily, as in a leak, which a restart clears");
     }
-    if (now_.transient && !repeated) return restart("other processes hold most of the GPU; trying again unchanged");
-    if (auto decision = climb(failed, repeated ? "still out of memory: " : "")) return *decision;
-    const auto why = obstacle(failed);
-    if (!repeated && !policies::same_wall(situation_))
+    if (failure_.transient && !repeated) return restart("other processes hold most of the GPU; trying again unchanged");
+    if (auto decision = try_next_remedy(failed, repeated ? "still out of memory: " : "")) return *decision;
+    const auto why = why_no_remedy(failed);
+    if (!repeated && !policies::repeats_last_failure(situation_))
       return restart(why.value_or("no knob can lower its memory") + "; trying once more");
     const bool adapted = failed.front().knobs != situation_.knobs;
     return give_up(why.value_or(adapted ? "it runs out of memory with every knob at its floor"
@@ -132,64 +135,64 @@ class Responses {
 
   /// One step of the memory search, for a death that may have been for memory or may have been somebody's `kill`.
   /// Ranks are too much to lose over such a guess.
-  [[nodiscard]] std::optional<Decision> presume_memory(bool keep_recipe) const {
+  [[nodiscard]] std::optional<Decision> try_memory_remedy_as_guess(bool keep_recipe) const {
     Restrictions restrictions = restrictions_;
     restrictions.keep_recipe |= keep_recipe;
     // Nor is a guess worth a lesser caveat.
     Knobs knobs = situation_.knobs;
     for (Knob& knob : knobs) knob.changes_results |= keep_recipe && !knob.caveat.empty();
-    const auto remedy = policies::next_memory_remedy({{now_, knobs}}, restrictions);
+    const auto remedy = policies::next_memory_remedy({{failure_, knobs}}, restrictions);
     if (!remedy || remedy->cuts_ranks) return std::nullopt;
     return restart_with(remedy->knobs, "in case it was memory, trying " + remedy->description);
   }
 
   [[nodiscard]] Decision on_first_unexplained_death() const {
-    const bool presumed_before = std::ranges::any_of(situation_.history, [](const PastFailure& failure) {
+    const bool guessed_before = std::ranges::any_of(situation_.history, [](const PastFailure& failure) {
       const Cause cause = failure.diagnosis.cause;
       return (cause == Cause::killed || cause == Cause::native_crash) && failure.decision.action == Action::restart &&
              !failure.decision.changes.empty();
     });
-    if (presumed_before && situation_.made_progress) return restart("it had made progress, so nothing more is changed");
-    return presume_memory(!was_near_limit(now_.memory)).value_or(restart("trying again unchanged"));
+    if (guessed_before && situation_.made_progress) return restart("it had made progress, so nothing more is changed");
+    return try_memory_remedy_as_guess(!was_near_limit(failure_.memory)).value_or(restart("trying again unchanged"));
   }
 
   [[nodiscard]] Decision on_kill() const {
-    const auto failed = memory_trials();
+    const auto failed = memory_failures();
     if (failed.size() == 1) return on_first_unexplained_death();
-    return climb(failed, "killed again with no progress: ").value_or(restart("trying again unchanged"));
+    return try_next_remedy(failed, "killed again with no progress: ").value_or(restart("trying again unchanged"));
   }
 
   [[nodiscard]] Decision on_crash() const {
     const auto crashes =
-        policies::trials(situation_, [](const Diagnosis& past) { return past.cause == Cause::native_crash; });
+        policies::failed_configs(situation_, [](const Diagnosis& past) { return past.cause == Cause::native_crash; });
     if (crashes.size() == 1) return on_first_unexplained_death();
-    const auto same =
-        std::ranges::count(crashes, now_.location, [](const Trial& trial) { return trial.diagnosis.location; });
+    const auto same = std::ranges::count(crashes, failure_.location,
+                                         [](const FailedConfig& failure) { return failure.diagnosis.location; });
     if (same == 1) return restart("it crashed in another place; trying again unchanged");
 
-    const Knobs& own = crashes.front().knobs;
-    const Knobs alone = restrictions_.exhaust(own, Role::ranks);
+    const Knobs& original = crashes.front().knobs;
+    const Knobs fewest_ranks = restrictions_.lower_to_floor(original, Role::ranks);
     // The first crash may have got no remedy, for fear of changing results. The second is evidence enough. But unless
     // the run is known to have got past its first step, the ranks are the better suspect.
-    const bool untried = std::cmp_equal(std::ranges::count(crashes, own, &Trial::knobs), crashes.size());
-    const bool under_way = now_.step > 0 || std::ranges::any_of(situation_.history, &PastFailure::made_progress);
-    if (untried && (under_way || alone == own)) {
-      if (auto decision = presume_memory(false)) return *decision;
+    const bool untried = std::cmp_equal(std::ranges::count(crashes, original, &FailedConfig::knobs), crashes.size());
+    const bool under_way = failure_.step > 0 || std::ranges::any_of(situation_.history, &PastFailure::made_progress);
+    if (untried && (under_way || fewest_ranks == original)) {
+      if (auto decision = try_memory_remedy_as_guess(false)) return *decision;
     }
-    if (std::ranges::count(crashes, alone, &Trial::knobs) == 0) {
-      return restart_with(alone, "the same crash again: trying as few ranks as possible");
+    if (std::ranges::count(crashes, fewest_ranks, &FailedConfig::knobs) == 0) {
+      return restart_with(fewest_ranks, "the same crash again: trying as few ranks as possible");
     }
     return give_up("it crashes in the same way each time");
   }
 
   [[nodiscard]] Decision on_error() const {
-    if (now_.transient) {
-      const auto retries = std::ranges::count_if(policies::streak(situation_),
+    if (failure_.transient) {
+      const auto retries = std::ranges::count_if(policies::failures_without_progress(situation_),
                                                  [](const PastFailure& past) { return past.diagnosis.transient; });
       if (retries < transient_retries) return restart("the error came from outside the program; trying again");
       return give_up("the error comes from outside the program, and has not passed yet");
     }
-    if (policies::same_wall(situation_)) return give_up("it failed in the same way again");
+    if (policies::repeats_last_failure(situation_)) return give_up("it failed in the same way again");
     if (situation_.made_progress) return restart("it had made progress, so the error may pass; trying once more");
     return give_up("it failed with an error before making any progress");
   }
@@ -200,7 +203,7 @@ class Responses {
   }
 
   [[nodiscard]] Decision on_exhausted_resource() const {
-    if (const auto knobs = allowed_step(Role::open_files); knobs && now_.cause == Cause::file_limit)
+    if (const auto knobs = allowed_step(Role::open_files); knobs && failure_.cause == Cause::file_limit)
       return restart_with(*knobs, "raising the limit on open files");
     if (const auto knobs = allowed_step(Role::loader_workers))
       return restart_with(*knobs, "trying fewer loader workers");
@@ -208,38 +211,38 @@ class Responses {
   }
 
   const Situation& situation_;
-  const Diagnosis& now_;
+  const Diagnosis& failure_;
   Restrictions restrictions_;
 };
 
 /// The last remedy has brought a new error. So the failure that it was for is decided again, without that remedy.
-Decision undo_remedy(const Situation& situation, std::vector<Breakage> breakages) {
-  const Breakage breakage = breakages.back();
+Decision undo_remedy(const Situation& situation, std::vector<Regression> regressions) {
+  const Regression regression = regressions.back();
   // One rank is the last remedy, and the plainest way to run: an error there is a bug that the kills had hidden.
   const auto is_one_rank = [](const Knob& knob) { return knob.role == Role::ranks && knob.value == 1; };
-  if (std::ranges::any_of(breakage.lowered, is_one_rank))
-    return give_up(fmt::format("on one rank ({}) it fails with an error of its own", breakage.change));
+  if (std::ranges::any_of(regression.lowered, is_one_rank))
+    return give_up(fmt::format("on one rank ({}) it fails with an error of its own", regression.change));
 
-  const PastFailure& remedied = situation.history[breakage.remedied];
+  const PastFailure& remedied = situation.history[regression.remedied];
   Situation again = situation;
   again.diagnosis = remedied.diagnosis;
   again.made_progress = remedied.made_progress;
   again.knobs = policies::with_changes(situation.knobs, policies::changes_between(situation.knobs, remedied.knobs));
-  again.history.resize(breakage.remedied);
-  Decision decision = Responses(again, std::move(breakages)).decide();
+  again.history.resize(regression.remedied);
+  Decision decision = DefaultPolicy(again, std::move(regressions)).decide();
   decision.changes = policies::changes_between(situation.knobs, policies::with_changes(again.knobs, decision.changes));
   decision.reason = fmt::format("the error came right after {}, so that is undone; as for the failure before ({}), {}",
-                                breakage.change, remedied.diagnosis.summary, decision.reason);
+                                regression.change, remedied.diagnosis.summary, decision.reason);
   return decision;
 }
 
 }  // namespace
 
 Decision default_policy(const Situation& situation) {
-  auto breakages = policies::find_breakages(situation);
-  if (situation.adapt && !breakages.empty() && breakages.back().is_present)
-    return undo_remedy(situation, std::move(breakages));
-  return Responses(situation, std::move(breakages)).decide();
+  auto regressions = policies::find_regressions(situation);
+  if (situation.adapt && !regressions.empty() && regressions.back().is_current)
+    return undo_remedy(situation, std::move(regressions));
+  return DefaultPolicy(situation, std::move(regressions)).decide();
 }
 
 }  // namespace supervise

@@ -14,9 +14,9 @@ namespace supervise::policies {
 namespace {
 
 /// Rungs of one ladder to try with no sign that they help. A kill at the limit looks the same however near it came.
-constexpr int blind_rungs = 3;
+constexpr int max_steps_without_evidence = 3;
 /// A request further past the limit than this is no measure of the batch.
-constexpr std::uint64_t largest_credible_factor = 16;
+constexpr std::uint64_t max_credible_factor = 16;
 
 /// Processes always hold memory, so cutting them is never in vain. Whether a batch or a cap matters is a guess.
 bool always_helps(Role role) { return role == Role::loader_workers || role == Role::ranks || role == Role::slots; }
@@ -30,7 +30,7 @@ bool may_evaluate_with_training_batch(const Knobs& knobs) {
 }
 
 /// `first` is the first failure, when the slots were still held.
-std::vector<Role> ladders(const Diagnosis& diagnosis, const Trial& first) {
+std::vector<Role> roles_to_try(const Diagnosis& diagnosis, const FailedConfig& first) {
   const MemoryFacts& memory = first.diagnosis.memory;
   std::vector roles{Role::batch, Role::cap};
   if (diagnosis.phase == Phase::eval) {
@@ -52,40 +52,40 @@ std::vector<Role> ladders(const Diagnosis& diagnosis, const Trial& first) {
 std::int64_t factor_from(const MemoryFacts& memory) {
   if (!memory.requested || memory.limit.value_or(0) == 0) return 2;
   const auto factor = *memory.requested / *memory.limit + 1;
-  return factor > largest_credible_factor ? 2 : static_cast<std::int64_t>(factor);
+  return factor > max_credible_factor ? 2 : static_cast<std::int64_t>(factor);
 }
 
 class Search {
  public:
-  Search(const std::vector<Trial>& failed, Restrictions restrictions)
+  Search(const std::vector<FailedConfig>& failed, Restrictions restrictions)
       : failed_(failed),
         start_(failed.front()),
         restrictions_(std::move(restrictions)),
-        roles_(ladders(failed.back().diagnosis, start_)) {}
+        roles_(roles_to_try(failed.back().diagnosis, start_)) {}
 
   /// Round 1, less what the evidence speaks against: a smaller eval batch does not shrink a gather, and a refused
   /// request was not made by the loader's workers.
-  [[nodiscard]] std::optional<Remedy> recipe_keeping_ones() const {
+  [[nodiscard]] std::optional<Remedy> next_that_keeps_recipe() const {
     if (failed_.back().diagnosis.memory.in_gather) return std::nullopt;
     Search cautious = *this;
     cautious.restrictions_.keep_recipe = true;
     std::erase(cautious.roles_, Role::ranks);
     if (start_.diagnosis.memory.requested) std::erase(cautious.roles_, Role::loader_workers);
-    return cautious.each_in_turn();
+    return cautious.next_by_role();
   }
 
-  [[nodiscard]] std::optional<Remedy> each_in_turn() const {
+  [[nodiscard]] std::optional<Remedy> next_by_role() const {
     Knobs kept = start_.knobs;
     for (const Role role : roles_) {
       auto requested = start_.diagnosis.memory.requested;
-      int blind = 0;
-      for (const auto& rung : rungs(kept, role)) {
-        const Trial* const trial = ruling_out(rung);
-        if (trial == nullptr) return remedy(rung, role);
-        const auto before = std::exchange(requested, trial->diagnosis.memory.requested);
+      int steps_without_evidence = 0;
+      for (const auto& candidate : steps_for(kept, role)) {
+        const FailedConfig* const failure = failure_that_rules_out(candidate);
+        if (failure == nullptr) return remedy(candidate, role);
+        const auto before = std::exchange(requested, failure->diagnosis.memory.requested);
         if (always_helps(role) || (requested && requested < before)) {
-          kept = rung;
-        } else if ((requested && requested == before) || ++blind == blind_rungs) {
+          kept = candidate;
+        } else if ((requested && requested == before) || ++steps_without_evidence == max_steps_without_evidence) {
           break;
         }
       }
@@ -93,12 +93,13 @@ class Search {
     return std::nullopt;
   }
 
-  [[nodiscard]] std::optional<Remedy> rest_of_each() const {
+  [[nodiscard]] std::optional<Remedy> next_skipped_step() const {
     // Slots cost the user least, so they stay dropped.
-    const Knobs from = roles_.front() == Role::slots ? restrictions_.exhaust(start_.knobs, Role::slots) : start_.knobs;
+    const Knobs from =
+        roles_.front() == Role::slots ? restrictions_.lower_to_floor(start_.knobs, Role::slots) : start_.knobs;
     for (const Role role : roles_) {
-      for (const auto& rung : rungs(from, role)) {
-        if (ruling_out(rung) == nullptr) return remedy(rung, role);
+      for (const auto& candidate : steps_for(from, role)) {
+        if (failure_that_rules_out(candidate) == nullptr) return remedy(candidate, role);
       }
     }
     return std::nullopt;
@@ -106,15 +107,15 @@ class Search {
 
   [[nodiscard]] std::optional<Remedy> all_at_once() const {
     Knobs knobs = start_.knobs;
-    for (const Role role : roles_) knobs = restrictions_.exhaust(std::move(knobs), role);
-    if (ruling_out(knobs) != nullptr) return std::nullopt;
+    for (const Role role : roles_) knobs = restrictions_.lower_to_floor(std::move(knobs), role);
+    if (failure_that_rules_out(knobs) != nullptr) return std::nullopt;
     return Remedy{std::move(knobs), "every remedy at once", true};
   }
 
  private:
   static Remedy remedy(const Knobs& knobs, Role role) { return {knobs, describe_remedy(role), role == Role::ranks}; }
 
-  [[nodiscard]] std::vector<Knobs> rungs(const Knobs& from, Role role) const {
+  [[nodiscard]] std::vector<Knobs> steps_for(const Knobs& from, Role role) const {
     std::vector<Knobs> found;
     const bool is_batch = role == Role::batch || role == Role::eval_batch;
     for (auto next = step(from, role, is_batch ? factor_from(start_.diagnosis.memory) : 2); next;
@@ -123,19 +124,19 @@ class Search {
     }
     // Restarts are few, and the ranks are still to come: half the workers, then as few as possible.
     if (role == Role::loader_workers && found.size() > 2) found.erase(found.begin() + 1, found.end() - 1);
-    std::erase_if(found, [&](const Knobs& rung) { return !restrictions_.allow(from, rung); });
+    std::erase_if(found, [&](const Knobs& candidate) { return !restrictions_.allow(from, candidate); });
     return found;
   }
 
   /// The first failure that shows that these knobs would fail too.
-  [[nodiscard]] const Trial* ruling_out(const Knobs& knobs) const {
+  [[nodiscard]] const FailedConfig* failure_that_rules_out(const Knobs& knobs) const {
     const auto found = std::ranges::find_if(
-        failed_, [&](const Trial& trial) { return std::ranges::equal(knobs, trial.knobs, needs_as_much); });
+        failed_, [&](const FailedConfig& failure) { return std::ranges::equal(knobs, failure.knobs, needs_as_much); });
     return found == failed_.end() ? nullptr : &*found;
   }
 
-  const std::vector<Trial>& failed_;
-  const Trial& start_;
+  const std::vector<FailedConfig>& failed_;
+  const FailedConfig& start_;
   Restrictions restrictions_;
   std::vector<Role> roles_;
 };
@@ -143,11 +144,13 @@ class Search {
 }  // namespace
 
 bool Restrictions::allow(const Knobs& from, const Knobs& to) const {
-  const auto breaks = [&](const Breakage& breakage) { return breakage.recurs_with(to) && !breakage.recurs_with(from); };
-  return (!keep_recipe || keeps_recipe(from, to)) && std::ranges::none_of(breakages, breaks);
+  const auto breaks = [&](const Regression& regression) {
+    return regression.recurs_with(to) && !regression.recurs_with(from);
+  };
+  return (!keep_recipe || keeps_recipe(from, to)) && std::ranges::none_of(regressions, breaks);
 }
 
-Knobs Restrictions::exhaust(Knobs knobs, Role role) const {
+Knobs Restrictions::lower_to_floor(Knobs knobs, Role role) const {
   for (auto next = step(knobs, role); next && allow(knobs, *next); next = step(knobs, role)) knobs = *next;
   return knobs;
 }
@@ -171,13 +174,13 @@ std::string describe_remedy(Role role) {
   }
 }
 
-std::optional<Remedy> next_memory_remedy(const std::vector<Trial>& failed, const Restrictions& restrictions,
+std::optional<Remedy> next_memory_remedy(const std::vector<FailedConfig>& failed, const Restrictions& restrictions,
                                          bool last_chance) {
   const Search search(failed, restrictions);
   if (!last_chance) {
-    if (auto remedy = search.recipe_keeping_ones()) return remedy;
-    if (auto remedy = search.each_in_turn()) return remedy;
-    if (auto remedy = search.rest_of_each()) return remedy;
+    if (auto remedy = search.next_that_keeps_recipe()) return remedy;
+    if (auto remedy = search.next_by_role()) return remedy;
+    if (auto remedy = search.next_skipped_step()) return remedy;
   }
   return search.all_at_once();
 }

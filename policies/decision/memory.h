@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "policies/decision/breakage.h"
-#include "policies/decision/streak.h"
+#include "policies/decision/history.h"
+#include "policies/decision/regression.h"
 
 namespace supervise::policies {
 
@@ -19,11 +19,11 @@ struct Remedy {
 /// What a policy must not propose.
 struct Restrictions {
   bool keep_recipe = false;  ///< Nothing that can change results.
-  std::vector<Breakage> breakages = {};
+  std::vector<Regression> regressions = {};
 
   [[nodiscard]] bool allow(const Knobs& from, const Knobs& to) const;
   /// The knobs after every step that the role has left and that is allowed.
-  [[nodiscard]] Knobs exhaust(Knobs knobs, Role role) const;
+  [[nodiscard]] Knobs lower_to_floor(Knobs knobs, Role role) const;
 };
 
 /// A step on the knobs of this role, in a few words.
@@ -31,7 +31,7 @@ std::string describe_remedy(Role role);
 
 /// What to try after these failures, oldest first, or nothing if no knob is left. It never proposes knobs that need
 /// as much memory as some that have failed, so the search ends. On the `last_chance` it tries everything at once.
-std::optional<Remedy> next_memory_remedy(const std::vector<Trial>& failed, const Restrictions& restrictions = {},
+std::optional<Remedy> next_memory_remedy(const std::vector<FailedConfig>& failed, const Restrictions& restrictions = {},
                                          bool last_chance = false);
 
 }  // namespace supervise::policies

@@ -32,7 +32,7 @@ std::optional<std::int64_t> nearest_divisor(std::int64_t total, std::int64_t val
 }
 
 /// Gives unset knobs their first value.
-void begin(Knobs& knobs, Role role) {
+void set_first_values(Knobs& knobs, Role role) {
   for (auto& knob : knobs) {
     if (knob.role == role && !knob.value && knob.first) knob.value = std::max(*knob.first, knob.floor);
   }
@@ -73,7 +73,7 @@ void divide_and_compensate(Knobs& knobs, Role role, std::int64_t factor) {
   }
 }
 
-void move(Knobs& knobs, Role role, std::int64_t factor) {
+void lower_one_step(Knobs& knobs, Role role, std::int64_t factor) {
   if (role == Role::batch || role == Role::ranks) return divide_and_compensate(knobs, role, factor);
   if (role == Role::eval_batch || role == Role::cap || role == Role::loader_workers) return divide(knobs, role, factor);
   for (auto& knob : knobs) {
@@ -88,8 +88,8 @@ void move(Knobs& knobs, Role role, std::int64_t factor) {
 
 std::optional<Knobs> step(Knobs knobs, Role role, std::int64_t factor) {
   const Knobs before = knobs;
-  begin(knobs, role);
-  if (knobs == before) move(knobs, role, std::max<std::int64_t>(factor, 2));
+  set_first_values(knobs, role);
+  if (knobs == before) lower_one_step(knobs, role, std::max<std::int64_t>(factor, 2));
   if (knobs == before) return std::nullopt;
   return knobs;
 }

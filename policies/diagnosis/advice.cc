@@ -152,9 +152,9 @@ std::string memory_advice(const Diagnosis& diagnosis, const BatchSizes& sizes) {
   return memory_advice(diagnosis, batch == 1 ? "The batch size" : "");
 }
 
-std::string device_memory_advice(const Diagnosis& diagnosis, const Circumstances& circumstances) {
-  std::string need_less = memory_advice(diagnosis, circumstances.batch_sizes);
-  const auto figures = DeviceFigures::read(circumstances.message);
+std::string device_memory_advice(const Diagnosis& diagnosis, const FailureContext& context) {
+  std::string need_less = memory_advice(diagnosis, context.batch_sizes);
+  const auto figures = DeviceFigures::read(context.message);
   if (!figures) {
     const bool said = diagnosis.phase == Phase::startup;
     return fmt::format("{}{}", need_less, said ? "" : " Check that no other process is using the device.");
@@ -179,25 +179,25 @@ std::string device_memory_advice(const Diagnosis& diagnosis, const Circumstances
   return need_less;
 }
 
-std::string kill_advice(const Diagnosis& diagnosis, const Circumstances& circumstances) {
+std::string kill_advice(const Diagnosis& diagnosis, const FailureContext& context) {
   return fmt::format(
       "The usual sender is an out-of-memory killer: look at dmesg, sacct or kubectl describe pod. If it was not one, "
       "run it again. If it was: {}",
-      memory_advice(diagnosis, circumstances.batch_sizes));
+      memory_advice(diagnosis, context.batch_sizes));
 }
 
 }  // namespace
 
-std::string advise(const Diagnosis& diagnosis, const Circumstances& circumstances) {
+std::string advise(const Diagnosis& diagnosis, const FailureContext& context) {
   if (diagnosis.kind == FailureKind::unsaved_exit) return "End the trainer with `return worker.finish();`.";
-  if (const Rule* rule = rule_for(diagnosis.cause, circumstances.message)) return std::string(rule->advice);
+  if (const Rule* rule = rule_for(diagnosis.cause, context.message)) return std::string(rule->advice);
   switch (diagnosis.cause) {
     case Cause::device_memory:
-      return device_memory_advice(diagnosis, circumstances);
+      return device_memory_advice(diagnosis, context);
     case Cause::host_memory:
-      return memory_advice(diagnosis, circumstances.batch_sizes);
+      return memory_advice(diagnosis, context.batch_sizes);
     case Cause::killed:
-      return kill_advice(diagnosis, circumstances);
+      return kill_advice(diagnosis, context);
     case Cause::native_crash:
       return "Run one rank in a debugger to see where it crashes: build C++ with -g and -fsanitize=address, or run "
              "Python with PYTHONFAULTHANDLER=1 and no loader workers. Check that compiled code was built for this "
@@ -243,9 +243,9 @@ std::string advise_at_batch_of_one(const Diagnosis& diagnosis, std::string_view 
   return advice;
 }
 
-bool is_transient(Cause cause, const Circumstances& circumstances) {
-  if (const Rule* rule = rule_for(cause, circumstances.message)) return rule->transient;
-  const auto figures = cause == Cause::device_memory ? DeviceFigures::read(circumstances.message) : std::nullopt;
+bool is_transient(Cause cause, const FailureContext& context) {
+  if (const Rule* rule = rule_for(cause, context.message)) return rule->transient;
+  const auto figures = cause == Cause::device_memory ? DeviceFigures::read(context.message) : std::nullopt;
   return figures && figures->is_mostly_taken();
 }
 

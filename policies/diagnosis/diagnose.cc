@@ -11,16 +11,16 @@
 
 #include "policies/diagnosis/memory.h"
 #include "policies/diagnosis/report.h"
-#include "policies/diagnosis/verdict.h"
+#include "policies/diagnosis/root_cause.h"
 #include "policies/diagnosis/wording.h"
 
 namespace supervise::policies {
 namespace {
 
 /// Deaths this close may be seen in either order: a large process takes a while to free its memory.
-constexpr std::chrono::seconds together{2};
+constexpr std::chrono::seconds simultaneous_within{2};
 /// A rank that lives this long after a descendant has died did not die of it.
-constexpr std::chrono::seconds survived{60};
+constexpr std::chrono::seconds max_delay_after_child{60};
 
 /// A trainer that has printed nothing for this long may well have got past the start-up that it last spoke of.
 constexpr std::chrono::minutes long_silence{5};
@@ -28,11 +28,11 @@ constexpr std::chrono::minutes long_silence{5};
 /// A rank, and what its own output and ending say.
 struct Suspect {
   const RankEvidence* rank = nullptr;
-  Verdict verdict;
+  RootCause root_cause;
 
   [[nodiscard]] bool failed() const { return rank->ending && !rank->ending->ok(); }
-  [[nodiscard]] Cause cause() const { return verdict.clue.meaning.cause; }
-  [[nodiscard]] Weight weight() const { return verdict.clue.meaning.weight; }
+  [[nodiscard]] Cause cause() const { return root_cause.clue.meaning.cause; }
+  [[nodiscard]] Weight weight() const { return root_cause.clue.meaning.weight; }
   [[nodiscard]] bool victim() const { return cause() == Cause::peer_lost || cause() == Cause::hang; }
 };
 
@@ -47,22 +47,23 @@ std::string recorded_error(const std::string& error_file) {
 }
 
 /// Trainers run helpers that exit with errors or lose a pipe, and launchers end survivors with SIGTERM.
-bool is_telling(const DescendantDeath& death, bool own_ranks) {
+bool is_significant(const DescendantDeath& death, bool own_ranks) {
   if (!death.ending || death.ending->ok()) return false;
   const int signal = signal_of(*death.ending);
   if (signal == 0) return own_ranks && death.own_rank;
   return std::ranges::count(std::array{SIGKILL, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}, signal) > 0;
 }
 
-std::vector<Clue> witnessed_endings(const Evidence& evidence, const RankEvidence& rank, const LogReader& log) {
+std::vector<Clue> clues_from_endings(const Evidence& evidence, const RankEvidence& rank, const LogReader& log) {
   auto deaths = evidence.descendants;
   std::erase_if(deaths, [&](const DescendantDeath& death) {
-    return death.rank != rank.rank || !is_telling(death, evidence.own_ranks) || death.ended + survived < rank.ended;
+    return death.rank != rank.rank || !is_significant(death, evidence.own_ranks) ||
+           death.ended + max_delay_after_child < rank.ended;
   });
   std::ranges::stable_sort(deaths, {}, &DescendantDeath::ended);
   std::vector<Clue> clues;
   for (const auto& death : deaths) {
-    if (death.ended > deaths.front().ended + together) break;  // The launcher is ending the survivors.
+    if (death.ended > deaths.front().ended + simultaneous_within) break;  // The launcher is ending the survivors.
     clues.push_back(clue_from(*death.ending, Process::descendant, log));
     clues.back().rank = death.own_rank;
   }
@@ -82,15 +83,15 @@ std::optional<Suspect> examine(const Evidence& evidence, const RankEvidence& ran
   log.flush();
   log.feed(recorded_error(rank.error_file));
   log.flush();
-  auto witnessed = witnessed_endings(evidence, rank, log);
+  auto endings = clues_from_endings(evidence, rank, log);
   if (finding != nullptr) {
     // A hang is only a symptom if the output shows what led to it.
-    const auto weight = finding->cause == Cause::hang ? Weight::death : Weight::own;
-    witnessed = {{.meaning = {finding->cause, weight}, .text = finding->evidence, .position = log.position()}};
+    const auto weight = finding->cause == Cause::hang ? Weight::death : Weight::user;
+    endings = {{.meaning = {finding->cause, weight}, .text = finding->evidence, .position = log.position()}};
   }
-  auto verdict = judge(log, std::move(witnessed));
-  if (!verdict) return std::nullopt;
-  return Suspect{&rank, std::move(*verdict)};
+  auto root_cause = find_root_cause(log, std::move(endings));
+  if (!root_cause) return std::nullopt;
+  return Suspect{&rank, std::move(*root_cause)};
 }
 
 /// The rank that a finding is about: the one it names, else the largest, which is the only one without -n.
@@ -107,14 +108,15 @@ std::pair<Blame, Elapsed> blame_of(const Suspect& suspect, const RankEvidence* f
   const auto ended = suspect.rank->ended;
   if (suspect.rank == found) return {suspect.cause() == Cause::hang ? Blame::found_stuck : Blame::found, ended};
   if (!suspect.failed()) {
-    const bool printed_error = !suspect.rank->ending && !suspect.verdict.outlived && suspect.weight() >= Weight::death;
+    const bool printed_error =
+        !suspect.rank->ending && !suspect.root_cause.outlived && suspect.weight() >= Weight::death;
     return {printed_error ? Blame::still_exiting : Blame::bystander, ended};
   }
   // Where the supervisor has stepped in, it may have aborted ranks for their stacks.
   if (suspect.victim() || (found != nullptr && suspect.weight() <= Weight::faint)) return {Blame::victim, ended};
   // No error in one rank can have caused these in another.
   const bool independent = suspect.cause() == Cause::killed || suspect.weight() >= Weight::proof;
-  return {Blame::failed, independent ? ended - together : ended};
+  return {Blame::failed, independent ? ended - simultaneous_within : ended};
 }
 
 std::uint64_t peak_of(const MemoryEvidence& memory) {
@@ -129,7 +131,7 @@ bool was_oom_killed(const Suspect& culprit, const MemoryEvidence& memory) {
   if (culprit.cause() != Cause::killed) return false;
   // Killers in user space move no count.
   const bool full =
-      memory.limit && static_cast<double>(peak_of(memory)) >= full_share * static_cast<double>(*memory.limit);
+      memory.limit && static_cast<double>(peak_of(memory)) >= full_fraction * static_cast<double>(*memory.limit);
   return memory.system_oom_kills > 0 || full;
 }
 
@@ -144,7 +146,7 @@ bool grew_over_many_steps(const Suspect& culprit, const MemoryEvidence& memory, 
   if (!lasted && !culprit.rank->heartbeat && peak < memory.limit.value_or(0) / 2) return false;
   constexpr int many = 10;
   if (culprit.rank->heartbeat) return culprit.rank->heartbeat->step >= many;
-  return culprit.verdict.clue.position.progress >= many || lasted;
+  return culprit.root_cause.clue.position.progress >= many || lasted;
 }
 
 /// A policy reads these to tell whether a death with no explanation was far from any limit.
@@ -182,25 +184,25 @@ void name_victims(const std::vector<Suspect>& suspects, const Suspect& culprit, 
 }
 
 /// Ranks move in step, and often only one of them prints its progress. `leader` is where that rank's output ended.
-void place_in_run(const Position& leader, Elapsed silence, Verdict& verdict) {
-  Position& position = verdict.clue.position;
-  const bool follows = !position.under_way() && (leader.under_way() || position.phase == Phase::unknown);
-  if (follows && leader.phase != Phase::unknown) position = leader;
+void inherit_position(const Position& furthest, Elapsed silence, RootCause& root_cause) {
+  Position& position = root_cause.clue.position;
+  const bool follows = !position.under_way() && (furthest.under_way() || position.phase == Phase::unknown);
+  if (follows && furthest.phase != Phase::unknown) position = furthest;
   const bool outdated = position.phase == Phase::startup && silence > long_silence;
   if (outdated) position.phase = Phase::unknown;
-  if (follows || outdated) verdict.phase = phase_of(verdict, position, position);
+  if (follows || outdated) root_cause.phase = phase_of(root_cause, position, position);
 }
 
 /// After a collective has timed out: the one rank that was still running and reported no timeout, if there is just one.
-const RankEvidence* only_latecomer(const Evidence& evidence, const std::vector<Suspect>& suspects) {
-  const RankEvidence* latecomer = nullptr;
+const RankEvidence* only_straggler(const Evidence& evidence, const std::vector<Suspect>& suspects) {
+  const RankEvidence* straggler = nullptr;
   for (const RankEvidence& rank : evidence.ranks) {
     const auto suspect = std::ranges::find(suspects, &rank, &Suspect::rank);
     if (suspect != suspects.end() && suspect->victim()) continue;
-    if (latecomer != nullptr || rank.ending) return nullptr;
-    latecomer = &rank;
+    if (straggler != nullptr || rank.ending) return nullptr;
+    straggler = &rank;
   }
-  return latecomer;
+  return straggler;
 }
 
 /// Without -n, only the output can name a rank, and `diagnosis` has that one.
@@ -210,9 +212,9 @@ void name_rank(const Evidence& evidence, const std::vector<Suspect>& suspects, c
     diagnosis.rank = evidence.finding->rank;
   } else if (evidence.own_ranks) {
     return;
-  } else if (evidence.ranks.size() > 1 && only_waited(culprit.verdict.clue)) {
-    const RankEvidence* const latecomer = only_latecomer(evidence, suspects);
-    if (!diagnosis.rank && latecomer != nullptr) diagnosis.rank = latecomer->rank;
+  } else if (evidence.ranks.size() > 1 && only_waited(culprit.root_cause.clue)) {
+    const RankEvidence* const straggler = only_straggler(evidence, suspects);
+    if (!diagnosis.rank && straggler != nullptr) diagnosis.rank = straggler->rank;
   } else if (evidence.ranks.size() > 1 && was_found && diagnosis.cause == Cause::hang) {
     diagnosis.evidence.emplace_back("no rank stands out as the one that the others wait for");
   } else {
@@ -238,7 +240,7 @@ void name_node(const Evidence& evidence, const RankEvidence& culprit, Diagnosis&
 /// Whether the Worker went away without finish(), and nothing but the exit code that stands for that shows a failure.
 bool is_unsaved_exit(const Suspect& culprit) {
   return culprit.rank->left_unsaved && culprit.cause() == Cause::program_error &&
-         culprit.verdict.clue.ending == Ending{.code = 1};
+         culprit.root_cause.clue.ending == Ending{.code = 1};
 }
 
 }  // namespace
@@ -248,12 +250,12 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
   const auto& finding = evidence.finding;
   const RankEvidence* found = finding && !evidence.ranks.empty() ? subject_of(*finding, evidence) : nullptr;
   std::vector<Suspect> suspects;
-  Position leader;
+  Position furthest;
   for (const auto& rank : evidence.ranks) {
     LogReader log(signatures);
     auto suspect = examine(evidence, rank, log, &rank == found ? &*finding : nullptr);
     const auto shown = [](const Position& position) { return std::pair(position.progress, position.activity); };
-    if (shown(log.position()) > shown(leader)) leader = log.position();
+    if (shown(log.position()) > shown(furthest)) furthest = log.position();
     if (suspect) suspects.push_back(std::move(*suspect));
   }
   if (suspects.empty()) {
@@ -264,11 +266,12 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
   Suspect& culprit =
       *std::ranges::min_element(suspects, {}, [&](const Suspect& suspect) { return blame_of(suspect, found); });
   const RankEvidence& rank = *culprit.rank;
-  if (&rank != found && was_oom_killed(culprit, evidence.memory)) culprit.verdict.clue.meaning = {Cause::host_memory};
-  place_in_run(leader, evidence.silence, culprit.verdict);
+  if (&rank != found && was_oom_killed(culprit, evidence.memory))
+    culprit.root_cause.clue.meaning = {Cause::host_memory};
+  inherit_position(furthest, evidence.silence, culprit.root_cause);
   if (!evidence.own_ranks)
-    culprit.verdict.clue.rank = only_waited(culprit.verdict.clue) ? std::optional(rank.rank) : std::nullopt;
-  auto diagnosis = describe(culprit.verdict);
+    culprit.root_cause.clue.rank = only_waited(culprit.root_cause.clue) ? std::optional(rank.rank) : std::nullopt;
+  auto diagnosis = describe(culprit.root_cause);
   name_rank(evidence, suspects, culprit, &rank == found, diagnosis);
   if (culprit.failed()) diagnosis.exit_code = rank.ending->shell_code();
   if (rank.heartbeat) {
@@ -287,7 +290,7 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
     diagnosis.summary = "it ended without saving its last step";
     diagnosis.evidence.clear();
   }
-  add_advice(culprit.verdict, diagnosis);
+  add_advice(culprit.root_cause, diagnosis);
   return diagnosis;
 }
 

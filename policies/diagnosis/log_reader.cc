@@ -8,10 +8,10 @@ namespace supervise::policies {
 namespace {
 
 constexpr std::size_t context_size = 4096;
-constexpr std::size_t longest_clue = 1000;
-constexpr int lines_in_a_message = 12;
-constexpr int most_stacks = 64;
-constexpr std::ptrdiff_t most_alike = 6;
+constexpr std::size_t max_clue_size = 1000;
+constexpr int max_continuation_lines = 12;
+constexpr int max_stacks = 64;
+constexpr std::ptrdiff_t max_similar_clues = 6;
 
 bool is_warning(std::string_view text) {
   static const Pattern level(
@@ -52,7 +52,7 @@ std::string_view LogReader::recent() const {
 }
 
 void LogReader::read_line(std::string_view raw) {
-  if (const auto meaning = signatures_.own_meaning(raw)) {
+  if (const auto meaning = signatures_.user_meaning(raw)) {
     add(*meaning, without_prefix(raw));
     return;
   }
@@ -64,13 +64,13 @@ void LogReader::read_line(std::string_view raw) {
 }
 
 void LogReader::read(Line line) {
-  own_account_.read(line.text, position().progress);
+  supervisor_log_.read(line.text, position().progress);
   read_wrapped_frame(line);
   auto& stack = stack_of(line);
   line.text = stack.without_margin(line.text);
   if (line.text.empty()) return;
   remember(line.text);
-  auto meaning = signatures_.own_meaning(line.text);
+  auto meaning = signatures_.user_meaning(line.text);
   const bool is_part_of_stack = !meaning && stack.read(line.text);
   extend_messages(line, is_part_of_stack);
   if (is_part_of_stack) {
@@ -78,15 +78,15 @@ void LogReader::read(Line line) {
     return;
   }
   batch_sizes_.read(line.text);
-  last_line_ = excerpt(line.text, {}, longest_clue);
+  last_line_ = excerpt(line.text, {}, max_clue_size);
   if (!meaning) meaning = Signatures::built_in_meaning(line.text, recent());
   if ((!meaning || meaning->weight == Weight::mention) && stack.is_exception(line.text)) meaning = Meaning{};
   const bool ordinary = (!meaning || meaning->weight <= Weight::faint) && !is_exception(line.text);
-  if (ordinary && position_.read(line.text)) move_on();
+  if (ordinary && position_.read(line.text)) close_stacks();
   if (!meaning) return;
   if (meaning->weight == Weight::recovery) {
     position_.recover();
-    move_on();
+    close_stacks();
   } else if (meaning->weight != Weight::harmless) {
     add(*meaning, line);
   } else if (is_exception(line.text)) {
@@ -96,7 +96,7 @@ void LogReader::read(Line line) {
 
 // Only the first piece of a broken line has the prefix with its rank.
 void LogReader::read_wrapped_frame(const Line& line) {
-  constexpr std::size_t longest_frame = 400;
+  constexpr std::size_t max_frame_size = 400;
   const std::string_view text = trimmed(line.text);
   if (text == "File" || text.starts_with("File \"")) {
     frame_start_ = is_python_frame(text) ? "" : text;
@@ -105,30 +105,30 @@ void LogReader::read_wrapped_frame(const Line& line) {
     frame_start_ += text;
     const bool whole = is_python_frame(frame_start_);
     if (whole) stack_of({.rank = frame_rank_}).read(frame_start_);
-    if (whole || frame_start_.size() > longest_frame) frame_start_.clear();
+    if (whole || frame_start_.size() > max_frame_size) frame_start_.clear();
   }
 }
 
 void LogReader::extend_messages(const Line& line, bool is_part_of_stack) {
   for (Clue& clue : clues_) {
-    if (clue.room_in_sequel == 0 || (line.rank && clue.rank && line.rank != clue.rank)) continue;
+    if (clue.continuation_lines_left == 0 || (line.rank && clue.rank && line.rank != clue.rank)) continue;
     if (is_part_of_stack || is_exception(line.text) || clue.position.activity != position().activity) {
-      clue.room_in_sequel = 0;
+      clue.continuation_lines_left = 0;
     } else {
-      --clue.room_in_sequel;
-      clue.sequel.append("\n").append(line.text.substr(0, longest_clue / 2));
+      --clue.continuation_lines_left;
+      clue.continuation.append("\n").append(line.text.substr(0, max_clue_size / 2));
     }
   }
 }
 
-StackReader& LogReader::stack_of(const Line& line) { return stacks_[line.rank ? *line.rank % most_stacks : -1]; }
+StackReader& LogReader::stack_of(const Line& line) { return stacks_[line.rank ? *line.rank % max_stacks : -1]; }
 
 void LogReader::remember(std::string_view text) {
   if (recent_.size() > 4 * context_size) recent_.erase(0, recent_.size() - context_size);
   recent_.append(text).push_back('\n');
 }
 
-void LogReader::move_on() {
+void LogReader::close_stacks() {
   last_stack_.reset();
   for (auto& [rank, stack] : stacks_) {
     if (!stack.awaits_exception()) stack.close();
@@ -138,10 +138,10 @@ void LogReader::move_on() {
 void LogReader::add(const Meaning& meaning, const Line& line) {
   Clue clue{meaning, std::string(trimmed(line.text)), line.rank, stack_of(line).claim(), position()};
   if (!clue.rank) clue.rank = rank_named_in(clue.text);
-  clue.text = clue.shortened(longest_clue);
-  clue.room_in_sequel = lines_in_a_message;
-  if (clue.text.starts_with("what():")) take_over_from_terminate(clue);
-  if (meaning.weight != Weight::own) {
+  clue.text = clue.shortened(max_clue_size);
+  clue.continuation_lines_left = max_continuation_lines;
+  if (clue.text.starts_with("what():")) merge_with_terminate_line(clue);
+  if (meaning.weight != Weight::user) {
     clue.warning = is_warning(line.text);
     if (clue.stack->ignored && is_exception(line.text)) clue.meaning.weight = std::min(meaning.weight, Weight::echo);
   }
@@ -159,9 +159,9 @@ void LogReader::add(const Meaning& meaning, const Line& line) {
 
 // C++ names an uncaught exception's type on one line, and gives its message on the next. The message says more, but the
 // type may be what names the cause.
-void LogReader::take_over_from_terminate(Clue& what) {
+void LogReader::merge_with_terminate_line(Clue& what) {
   for (Clue& type : clues_) {
-    if (type.stack != what.stack || type.meaning.weight == Weight::own ||
+    if (type.stack != what.stack || type.meaning.weight == Weight::user ||
         !type.text.starts_with("terminate called after"))
       continue;
     if (type.meaning.weight > what.meaning.weight) what.meaning = type.meaning;
@@ -175,7 +175,7 @@ void LogReader::keep(Clue clue) {
     return other.meaning.cause == clue.meaning.cause && other.meaning.weight == clue.meaning.weight &&
            other.warning == clue.warning;
   };
-  if (std::ranges::count_if(clues_, alike) >= most_alike) {
+  if (std::ranges::count_if(clues_, alike) >= max_similar_clues) {
     auto dropped = std::ranges::find_if(clues_, alike);
     if (dropped->position.activity == position().activity) {
       dropped = std::prev(std::find_if(clues_.rbegin(), clues_.rend(), alike).base());

@@ -9,10 +9,10 @@
 
 #include "policies/diagnosis/batch_sizes.h"
 #include "policies/diagnosis/evidence.h"
-#include "policies/diagnosis/own_account.h"
 #include "policies/diagnosis/position.h"
 #include "policies/diagnosis/signatures.h"
 #include "policies/diagnosis/stack.h"
+#include "policies/diagnosis/supervisor_log.h"
 #include "policies/diagnosis/text/line_splitter.h"
 #include "policies/diagnosis/text/prefix.h"
 
@@ -25,9 +25,9 @@ struct Clue {
   std::optional<int> rank = {};
   std::shared_ptr<const Stack> stack = {};  ///< May be null.
   Position position = {};
-  bool warning = false;     ///< It was logged as a warning, so it counts only if it was the program's last word.
-  std::string sequel = {};  ///< The lines that followed it, each after a newline, for a message may have several.
-  int room_in_sequel = 0;   ///< How many more lines may belong to it.
+  bool warning = false;           ///< It was logged as a warning, so it counts only if it was the program's last word.
+  std::string continuation = {};  ///< The lines that followed it, each after a newline, for a message may have several.
+  int continuation_lines_left = 0;    ///< How many more lines may belong to it.
   std::optional<Ending> ending = {};  ///< Set if the clue is how a process ended, rather than a line of output.
 
   /// The text, shortened around the words that gave it its meaning.
@@ -48,7 +48,9 @@ class LogReader {
   [[nodiscard]] const Position& position() const { return position_.now(); }
   [[nodiscard]] const BatchSizes& batch_sizes() const { return batch_sizes_; }
   /// What a supervisor whose own messages are in the log gave as the reason for the run's end.
-  [[nodiscard]] std::optional<Diagnosis> own_account() const { return own_account_.diagnosis(position().progress); }
+  [[nodiscard]] std::optional<Diagnosis> supervisor_diagnosis() const {
+    return supervisor_log_.diagnosis(position().progress);
+  }
   /// The last few kilobytes, without prefixes.
   [[nodiscard]] std::string_view recent() const;
   [[nodiscard]] const std::string& last_line() const { return last_line_; }
@@ -61,10 +63,10 @@ class LogReader {
   void read_wrapped_frame(const Line& line);
   void remember(std::string_view text);
   void extend_messages(const Line& line, bool is_part_of_stack);
-  void move_on();
+  void close_stacks();
   StackReader& stack_of(const Line& line);
   void add(const Meaning& meaning, const Line& line);
-  void take_over_from_terminate(Clue& what);
+  void merge_with_terminate_line(Clue& what);
   void keep(Clue clue);
 
   const Signatures& signatures_;
@@ -73,7 +75,7 @@ class LogReader {
   std::shared_ptr<const Stack> last_stack_;
   std::vector<Clue> clues_;
   PositionReader position_;
-  OwnAccount own_account_;
+  SupervisorLogReader supervisor_log_;
   BatchSizes batch_sizes_;
   std::string frame_start_;  ///< Of a frame that a terminal has broken into several lines.
   std::optional<int> frame_rank_;

@@ -47,7 +47,7 @@ MemoryFacts memory_facts(const Clue& clue) {
   static const SizePhrase used(R"(this process has @|@ already allocated|MPS allocated: @|anon-rss:@|\bUsed @)");
   static const SizePhrase limit(R"(total capac\w+ of @|@ total capacity|max allowed: @|Device limit *: @|\bof @ hbm)");
   if (clue.meaning.cause != Cause::device_memory && clue.meaning.cause != Cause::host_memory) return {};
-  const std::string message = clue.text + clue.sequel;
+  const std::string message = clue.text + clue.continuation;
   return {.used = used.find(message),
           .limit = limit.find(message),
           .requested = requested.find(message),
@@ -59,22 +59,24 @@ bool shows_full_memory(std::string_view output) {
                                R"(([\d.]+) ?(?:[MG]i?B?)? ?(?:/|of|\(?limit[:=]?) ?([\d.]+) ?[MG])");
   const auto found = reading.groups(output);
   if (found.empty()) return false;
-  const double share = number_at(found[1]) / number_at(found[2]);
-  return share >= full_share && share < 1.1;  // More than that means that the two have different units.
+  const double fraction = number_at(found[1]) / number_at(found[2]);
+  return fraction >= full_fraction && fraction < 1.1;  // More than that means that the two have different units.
 }
 
 bool is_leak(const std::vector<MemorySample>& history) {
   if (grows_steadily(history)) return true;
   // In a short attempt, start-up may have taken much of the time. But filling one large tensor is steady too, if brief
   // or fast.
-  constexpr std::chrono::duration<double> shortest{2};
-  constexpr double fastest = 300e6;
+  constexpr std::chrono::duration<double> min_duration{2};
+  constexpr double max_bytes_per_second = 300e6;
   for (const int tenths : {3, 5, 7}) {
     if (history.empty()) break;
     const auto first = std::ranges::lower_bound(history, history.back().time * tenths / 10, {}, &MemorySample::time);
     const std::chrono::duration<double> length = history.back().time - first->time;
     const double growth = static_cast<double>(history.back().bytes) - static_cast<double>(first->bytes);
-    if (length >= shortest && growth <= fastest * length.count() && grows_steadily({first, history.end()})) return true;
+    if (length >= min_duration && growth <= max_bytes_per_second * length.count() &&
+        grows_steadily({first, history.end()}))
+      return true;
   }
   return false;
 }

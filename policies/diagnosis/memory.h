@@ -8,7 +8,7 @@
 namespace supervise::policies {
 
 /// A SIGKILL is put down to memory once this share of the limit is in use.
-constexpr double full_share = 0.95;
+constexpr double full_fraction = 0.95;
 
 /// The sizes that the message of a memory failure gives, and whether its stack is in a gather.
 MemoryFacts memory_facts(const Clue& clue);

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "policies/diagnosis/verdict.h"
+#include "policies/diagnosis/root_cause.h"
 #include "supervise/diagnosis.h"
 
 namespace supervise::policies {
 
 /// The verdict in words, with all that the output tells.
-Diagnosis describe(const Verdict& verdict);
+Diagnosis describe(const RootCause& root_cause);
 
 /// Sets the advice, from the diagnosis as it now stands. The advice of the user's own signature comes first.
-void add_advice(const Verdict& verdict, Diagnosis& diagnosis);
+void add_advice(const RootCause& root_cause, Diagnosis& diagnosis);
 
 /// Whether the failure is a timeout while waiting for other ranks, so that the rank that reports it is not the stuck
 /// one.

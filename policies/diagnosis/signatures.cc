@@ -27,19 +27,19 @@ const Table& built_in_signatures() {
   return table;
 }
 
-Signatures::Signatures(const std::vector<Signature>& own) {
-  for (const auto& signature : own) {
+Signatures::Signatures(const std::vector<Signature>& user) {
+  for (const auto& signature : user) {
     auto pattern = std::make_unique<Pattern>(signature.pattern, Pattern::Dialect::plain);
     if (const auto error = pattern->error(); !error.empty()) {
       throw std::invalid_argument(fmt::format("the pattern '{}' is not valid RE2: {}", signature.pattern, error));
     }
     if (signature.pattern.empty()) throw std::invalid_argument("the pattern is empty, so it would match every line");
-    own_.emplace_back(std::move(pattern), Meaning{signature.cause, Weight::own, signature.phase, signature.advice});
+    user_.emplace_back(std::move(pattern), Meaning{signature.cause, Weight::user, signature.phase, signature.advice});
   }
 }
 
-std::optional<Meaning> Signatures::own_meaning(std::string_view line) const {
-  for (const auto& [pattern, meaning] : own_) {
+std::optional<Meaning> Signatures::user_meaning(std::string_view line) const {
+  for (const auto& [pattern, meaning] : user_) {
     if (pattern->found_in(line)) return meaning;
   }
   return std::nullopt;

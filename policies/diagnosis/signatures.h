@@ -24,7 +24,7 @@ enum class Weight {
   death,     ///< A launcher or shell saw a SIGKILL.
   error,     ///< An exception or crash, or a message that can have other causes.
   proof,     ///< It names the cause.
-  own,       ///< The user's own signature.
+  user,      ///< The user's own signature.
 };
 
 /// What a line of output means.
@@ -42,15 +42,15 @@ const Table& built_in_signatures();
 class Signatures {
  public:
   /// Throws std::invalid_argument if a pattern does not compile.
-  explicit Signatures(const std::vector<Signature>& own);
+  explicit Signatures(const std::vector<Signature>& user);
 
-  [[nodiscard]] bool no_own() const { return own_.empty(); }
-  [[nodiscard]] std::optional<Meaning> own_meaning(std::string_view line) const;
+  [[nodiscard]] bool has_no_user_signatures() const { return user_.empty(); }
+  [[nodiscard]] std::optional<Meaning> user_meaning(std::string_view line) const;
   /// `context` is the output that led up to the line, and the line itself.
   [[nodiscard]] static std::optional<Meaning> built_in_meaning(std::string_view line, std::string_view context);
 
  private:
-  std::vector<std::pair<std::unique_ptr<Pattern>, Meaning>> own_;
+  std::vector<std::pair<std::unique_ptr<Pattern>, Meaning>> user_;
 };
 
 }  // namespace supervise::policies

@@ -19,15 +19,16 @@ std::uint64_t hash_of_shape(std::string_view line) {
 
 }  // namespace
 
-bool Skimmer::has_news(std::string_view block) {
+bool Skimmer::has_new_failure(std::string_view block) {
   ++block_;
-  bool news = false;
-  splitter_.feed(block, [&](std::string_view line) { news = is_news(line) || news; });
-  return news;
+  bool found = false;
+  splitter_.feed(block, [&](std::string_view line) { found = is_new_failure(line) || found; });
+  return found;
 }
 
-bool Skimmer::is_news(std::string_view raw) {
-  if (!signatures_.no_own() && (signatures_.own_meaning(raw) || signatures_.own_meaning(without_prefix(raw).text))) {
+bool Skimmer::is_new_failure(std::string_view raw) {
+  if (!signatures_.has_no_user_signatures() &&
+      (signatures_.user_meaning(raw) || signatures_.user_meaning(without_prefix(raw).text))) {
     return true;
   }
   const auto hash = hash_of_shape(raw);

@@ -16,7 +16,7 @@ class Skimmer {
   explicit Skimmer(const Signatures& signatures) : signatures_(signatures) {}
 
   /// True if the next block shows a failure that the block before it did not.
-  bool has_news(std::string_view block);
+  bool has_new_failure(std::string_view block);
 
  private:
   struct Shape {
@@ -25,7 +25,7 @@ class Skimmer {
     bool failure = false;
   };
 
-  bool is_news(std::string_view line);
+  bool is_new_failure(std::string_view line);
 
   const Signatures& signatures_;
   LineSplitter splitter_;

@@ -12,8 +12,8 @@
 namespace supervise::policies {
 namespace {
 
-constexpr std::size_t most_frames = 200;
-constexpr std::size_t longest_field = 240;
+constexpr std::size_t max_frames = 200;
+constexpr std::size_t max_field_size = 240;
 
 const Table& markers() {
   static const Table table(R"(
@@ -43,7 +43,7 @@ const Pattern& python_frame() {
   return frame;
 }
 
-std::string field(std::string_view text) { return printable(text, longest_field); }
+std::string field(std::string_view text) { return printable(text, max_field_size); }
 
 }  // namespace
 
@@ -53,7 +53,7 @@ std::string Frame::place() const {
   return fmt::format("{}:{} in {}", name, line, function);
 }
 
-bool Stack::is_of_observer() const {
+bool Stack::is_of_launcher_or_watchdog() const {
   static const Pattern launcher(
       R"(torch/distributed/(run\.py|launch\.py|launcher/|elastic/agent/))"
       R"(|accelerate/commands/|deepspeed/launcher/|torchtune/_cli/|bin/(torchrun|accelerate)$)");
@@ -168,7 +168,7 @@ bool StackReader::read_frame(std::string_view line) {
   static const Pattern binary(R"re(^ *Binary file "([^"]+)", at ([^+ ]*))re");
   static const Pattern backtrace(R"((\S+)\((\w*)(\+0x[\da-f]+)\) ?\[0x[\da-f]+\]$)");
   if (const auto parts = python_frame().groups(line); !parts.empty()) {
-    if (const auto indent = line.find("  File \""); indent > 0 && indent < longest_field)
+    if (const auto indent = line.find("  File \""); indent > 0 && indent < max_field_size)
       margin_ = line.substr(0, indent);
     // The fault handler leaves out the comma, and lists the innermost frame first.
     add({field(parts[1]), field(parts[2]), field(parts[4])}, parts[3].empty());
@@ -189,7 +189,7 @@ bool StackReader::read_frame(std::string_view line) {
 void StackReader::add(Frame frame, bool innermost_first) {
   awaits_exception_ = !innermost_first;
   auto& frames = other_thread_ && innermost_first && !frame.native() ? stack_->main_thread : stack_->frames;
-  if (frames.size() >= most_frames) {
+  if (frames.size() >= max_frames) {
     if (innermost_first || cursor_ == 0) return;
     frames.erase(frames.begin() + static_cast<std::ptrdiff_t>(--cursor_));
   }

@@ -28,7 +28,7 @@ struct Stack {
   bool ignored = false;            ///< Python printed it and went on, as for an exception in a destructor.
 
   /// Whether it is the stack of a launcher or of NCCL's watchdog, which only report what happened elsewhere.
-  [[nodiscard]] bool is_of_observer() const;
+  [[nodiscard]] bool is_of_launcher_or_watchdog() const;
   /// Null if no frame shows a place.
   [[nodiscard]] const Frame* innermost() const;
   /// The innermost frame outside installed packages and shared libraries, or null.

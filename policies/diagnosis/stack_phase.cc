@@ -48,7 +48,7 @@ StackPhase phase_shown_by(const Stack* stack, std::string_view message) {
     }
   }
   // Every launcher has a main() and something that it calls to train.
-  if (stack != nullptr && stack->is_of_observer()) shown.weak = Phase::unknown;
+  if (stack != nullptr && stack->is_of_launcher_or_watchdog()) shown.weak = Phase::unknown;
   note(fmt::format("says {}", message), shown);
   return shown;
 }

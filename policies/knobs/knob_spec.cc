@@ -10,7 +10,7 @@
 namespace supervise::policies {
 namespace {
 
-constexpr std::int64_t largest_value = 1'000'000'000'000;
+constexpr std::int64_t max_value = 1'000'000'000'000;
 
 [[noreturn]] void refuse(const std::string& why) { throw std::invalid_argument(why); }
 
@@ -59,8 +59,8 @@ Target read_target(std::string_view text) {
 
 std::int64_t read_number(std::string_view setting, std::string_view text) {
   const auto number = parse_integer(text);
-  if (!number || *number < 0 || *number > largest_value) {
-    refuse(fmt::format("{} must be a whole number from 0 to {}, not '{}'", setting, largest_value, text));
+  if (!number || *number < 0 || *number > max_value) {
+    refuse(fmt::format("{} must be a whole number from 0 to {}, not '{}'", setting, max_value, text));
   }
   return *number;
 }

@@ -9,7 +9,7 @@
 namespace supervise::policies {
 
 /// Shows which framework a trainer uses, if all of its parts that are not empty hold.
-struct Sign {
+struct Marker {
   std::string_view script = {};  ///< The name of the script, module or program has this in it.
   std::string_view source = {};  ///< The script's text has these in it, which & separates.
   std::string_view option = {};  ///< This option is given.
@@ -25,7 +25,7 @@ struct Fidelity {
 
 struct Preset {
   std::string_view name;
-  std::vector<Sign> signs = {};
+  std::vector<Marker> markers = {};
   /// If a script that shows a sign has none of these in it, it does not take the framework's options.
   std::vector<std::string_view> parsers = {};
   /// As --knob takes them. One whose option is not given is used only if it has a `first`, or a `value` that nothing
@@ -41,7 +41,7 @@ struct Preset {
   Fidelity fidelity = {};
   Fidelity fidelity_after_change = {};  ///< Once the batch or the ranks have changed, if that differs.
   bool fixed_ranks = false;             ///< Its checkpoints do not load on another number of ranks.
-  bool accompanies = false;             ///< It applies together with another preset.
+  bool is_add_on = false;               ///< It applies together with another preset.
   bool joins_values = false;            ///< It takes `--x=8`, and not `--x 8`.
 };
 

@@ -8,7 +8,7 @@ constexpr Fidelity same_samples{.text = "same samples", .is_promise = true};
 Preset hugging_face() {
   return {
       .name = "hf",
-      .signs = {{.source = "transformers&TrainingArguments&Trainer("}, {.source = "TrlParser&Trainer("}},
+      .markers = {{.source = "transformers&TrainingArguments&Trainer("}, {.source = "TrlParser&Trainer("}},
       .parsers = {"HfArgumentParser", "TrlParser"},
       .knobs = {"batch=--per_device_train_batch_size,value=8", "accumulation=--gradient_accumulation_steps,value=1",
                 "eval-batch=--per_device_eval_batch_size,value=8",
@@ -32,10 +32,10 @@ Preset hugging_face() {
 Preset lightning() {
   return {
       .name = "lightning",
-      .signs = {{.source = "LightningCLI("},
-                {.source = "(LightningCLI)"},
-                {.source = "lightning&Trainer(&.fit("},
-                {.source = "lightning&hydra.main&.fit("}},
+      .markers = {{.source = "LightningCLI("},
+                  {.source = "(LightningCLI)"},
+                  {.source = "lightning&Trainer(&.fit("},
+                  {.source = "lightning&hydra.main&.fit("}},
       .parsers = {"LightningCLI"},
       .knobs = {"batch=--data.batch_size", "batch=--data.init_args.batch_size", "batch=--model.batch_size",
                 "batch=--model.init_args.batch_size", "accumulation=--trainer.accumulate_grad_batches,value=1",
@@ -52,9 +52,9 @@ Preset lightning() {
 Preset fairseq_hydra() {
   return {
       .name = "fairseq",
-      .signs = {{.script = "fairseq-hydra-train"},
-                {.script = "fairseq_cli/hydra_train"},
-                {.script = "fairseq_cli.hydra_train"}},
+      .markers = {{.script = "fairseq-hydra-train"},
+                  {.script = "fairseq_cli/hydra_train"},
+                  {.script = "fairseq_cli.hydra_train"}},
       // A batch of tokens must hold the longest sample.
       .knobs =
           {"batch=dataset.batch_size",
@@ -77,7 +77,7 @@ Preset fairseq_hydra() {
 Preset fairseq() {
   return {
       .name = "fairseq",
-      .signs = {{.script = "fairseq-train"}, {.script = "fairseq_cli"}, {.source = "fairseq_cli.train"}},
+      .markers = {{.script = "fairseq-train"}, {.script = "fairseq_cli"}, {.source = "fairseq_cli.train"}},
       .knobs = {"batch=--batch-size", "batch=--max-sentences",
                 "batch=--max-tokens,floor={--max-sample-size|--tokens-per-sample|--max-source-positions|1024}",
                 "accumulation=--update-freq,value=1",
@@ -96,31 +96,31 @@ Preset fairseq() {
 Preset deepspeed() {
   return {
       .name = "deepspeed",
-      .signs = {{.option = "--deepspeed_config"}, {.option = "--deepspeed"}},
+      .markers = {{.option = "--deepspeed_config"}, {.option = "--deepspeed"}},
       .knobs = {"batch={--deepspeed_config|--deepspeed}:train_micro_batch_size_per_gpu",
                 "accumulation={--deepspeed_config|--deepspeed}:gradient_accumulation_steps"},
       .tracker = "latest",
       .fixed_ranks = true,
-      .accompanies = true,
+      .is_add_on = true,
   };
 }
 
 Preset hydra() {
   return {
       .name = "hydra",
-      .signs = {{.source = "hydra.main"}, {.script = "fairseq-hydra-train"}, {.script = "hydra_train"}},
-      .accompanies = true,
+      .markers = {{.source = "hydra.main"}, {.script = "fairseq-hydra-train"}, {.script = "hydra_train"}},
+      .is_add_on = true,
   };
 }
 
 /// Its accumulation and resume options are found as any script's are.
-Preset timm() { return {.name = "timm", .signs = {{.source = "timm&--experiment&--resume"}}}; }
+Preset timm() { return {.name = "timm", .markers = {{.source = "timm&--experiment&--resume"}}}; }
 
 /// Its accumulation counts over all ranks.
 Preset nanogpt() {
   return {
       .name = "nanogpt",
-      .signs = {{.source = "configurator.py&gradient_accumulation_steps"}},
+      .markers = {{.source = "configurator.py&gradient_accumulation_steps"}},
       .knobs = {"resume=--init_from,on=resume"},
       .fidelity = {"nanoGPT saves no generator, so it draws other samples from here"},
       .fixed_ranks = true,
@@ -131,7 +131,7 @@ Preset nanogpt() {
 Preset megatron() {
   return {
       .name = "megatron",
-      .signs = {{.source = "from megatron", .option = "--micro-batch-size"}},
+      .markers = {{.source = "from megatron", .option = "--micro-batch-size"}},
       .knobs = {"batch=--micro-batch-size", "loader-workers=--num-workers,value=2",
                 "resume=--load,on={--save},from={--save}/iter_[0-9]*"},
       .dropped_on_resume = {"--finetune", "--no-load-optim", "--no-load-rng", "--ckpt-step"},
@@ -143,7 +143,7 @@ Preset megatron() {
 Preset jerex() {
   return {
       .name = "jerex",
-      .signs = {{.script = "jerex_train"}},
+      .markers = {{.script = "jerex_train"}},
       // The caps only cut the same work into chunks. Its maintainer recommends the first values for spans and
       // relation pairs. There is no knob for loader workers, since its train() never passes on sampling_processes.
       .knobs = {"batch=training.batch_size,value=1", "accumulation=training.accumulate_grad_batches,value=1",
@@ -161,7 +161,7 @@ Preset jerex() {
 Preset bpr() {
   return {
       .name = "bpr",
-      .signs = {{.source = "from bpr.biencoder"}},
+      .markers = {{.source = "from bpr.biencoder"}},
       .knobs = {"batch=--train_batch_size,value=16", "accumulation=--accumulate_grad_batches,value=1",
                 "eval-batch=--eval_batch_size,value=16", "eval-batch=--eval_rank_batch_size,value=2",
                 "local-eval=--eval_rank_local_gpu,switch", "loader-workers=--num_dataloader_workers,value=4",

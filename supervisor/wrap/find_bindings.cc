@@ -28,7 +28,7 @@ const Binding* same_target(const Bindings& bindings, const Target& target) {
 }
 
 /// Throws Error unless the config files can be copied with every one of these knobs changed.
-void rehearse_edits(const Trainer& trainer, const Bindings& bindings) {
+void validate_edits(const Trainer& trainer, const Bindings& bindings) {
   Rewrite rewrite(trainer, "wrap/rehearsal", true);
   for (const auto& binding : bindings) {
     if (binding.knob.role == Role::resume) {
@@ -46,25 +46,26 @@ class Finder {
   Finder(const Trainer& trainer, std::vector<std::string>& warnings) : trainer_(trainer), warnings_(warnings) {}
 
   Bindings find(const std::vector<std::string>& specs) {
-    const Bindings unasked = find_unasked();
-    const Bindings own = find_own(specs, unasked);
-    rehearse_edits(trainer_, own);
+    const Bindings detected = detect_knobs();
+    const Bindings from_user = bind_user_specs(specs, detected);
+    validate_edits(trainer_, from_user);
 
-    Bindings all = own;
+    Bindings all = from_user;
     bool lost_factor = false;
-    for (const auto& binding : unasked) {
+    for (const auto& binding : detected) {
       const Role role = binding.knob.role;
       // The user's word on a factor of the global batch is final, but for DeepSpeed's file, which has to agree with it.
       const bool replaced = (role == Role::batch || role == Role::accumulation || role == Role::ranks) &&
-                            has_role(own, role) && binding.spec.target.kind != Target::Kind::file &&
+                            has_role(from_user, role) && binding.spec.target.kind != Target::Kind::file &&
                             !binding.follows_ranks;
-      if (replaced || same_target(own, binding.spec.target) != nullptr || (role == Role::resume && has_role(all, role)))
+      if (replaced || same_target(from_user, binding.spec.target) != nullptr ||
+          (role == Role::resume && has_role(all, role)))
         continue;
       if (!add_if_editable(all, binding) && (role == Role::batch || role == Role::accumulation)) lost_factor = true;
     }
     // The factors of the global batch move together or not at all.
     std::erase_if(all, [&](const Binding& binding) {
-      return lost_factor && binding.knob.role == Role::batch && same_target(own, binding.spec.target) == nullptr;
+      return lost_factor && binding.knob.role == Role::batch && same_target(from_user, binding.spec.target) == nullptr;
     });
     add_caveats(trainer_, all);
     warn_of_unknown_values(all);
@@ -75,7 +76,7 @@ class Finder {
   bool add_if_editable(Bindings& bindings, const Binding& binding) {
     bindings.push_back(binding);
     try {
-      if (binding.spec.target.kind == Target::Kind::file || trainer_.sole_file()) rehearse_edits(trainer_, bindings);
+      if (binding.spec.target.kind == Target::Kind::file || trainer_.sole_file()) validate_edits(trainer_, bindings);
       return true;
     } catch (const Error& error) {
       warnings_.push_back(fmt::format("{} is no knob: {}; {}", binding.knob.name, error.what(), error.hint()));
@@ -153,7 +154,7 @@ class Finder {
                                       fmt::join(names, ", "), to_string(role)));
   }
 
-  Bindings find_unasked() {
+  Bindings detect_knobs() {
     Bindings found;
     for (const auto* preset : trainer_.presets()) {
       for (auto& binding : of_preset(*preset)) {
@@ -203,10 +204,10 @@ class Finder {
   }
 
   /// Nothing for an option whose declared default may have been replaced. That is no mistake of the user's.
-  std::optional<Binding> bind_own(const std::string& text, const Bindings& unasked) try {
+  std::optional<Binding> bind_user_spec(const std::string& text, const Bindings& detected) try {
     KnobSpec spec = policies::parse_knob_spec(text);
     std::optional<std::int64_t> known_default;
-    if (const Binding* known = same_target(unasked, spec.target); known != nullptr && known->knob.role == spec.role) {
+    if (const Binding* known = same_target(detected, spec.target); known != nullptr && known->knob.role == spec.role) {
       if (!known->given && !known->is_assumed) known_default = known->knob.value;
       if (!spec.value) spec.value = known->spec.value;
       if (!spec.first) spec.first = known->spec.first;
@@ -230,22 +231,22 @@ class Finder {
     throw Error(fmt::format("knob '{}': {}", text, error.what()), error.hint());
   }
 
-  Bindings find_own(const std::vector<std::string>& specs, const Bindings& unasked) {
-    Bindings own;
+  Bindings bind_user_specs(const std::vector<std::string>& specs, const Bindings& detected) {
+    Bindings from_user;
     for (const auto& text : specs) {
-      auto binding = bind_own(text, unasked);
+      auto binding = bind_user_spec(text, detected);
       if (!binding) continue;
       // A flag overrides the config file, which came before it.
-      std::erase_if(own, [&](const Binding& earlier) {
+      std::erase_if(from_user, [&](const Binding& earlier) {
         return earlier.knob.name == binding->knob.name ||
                (earlier.knob.role == Role::resume && binding->knob.role == Role::resume);
       });
-      own.push_back(std::move(*binding));
+      from_user.push_back(std::move(*binding));
     }
     for (const auto& [role, warning] : unclear_) {
-      if (!has_role(own, role)) warnings_.push_back(warning);
+      if (!has_role(from_user, role)) warnings_.push_back(warning);
     }
-    return own;
+    return from_user;
   }
 
   const Trainer& trainer_;

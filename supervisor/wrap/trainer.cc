@@ -56,18 +56,19 @@ Trainer::Trainer(std::vector<std::string> command, const Options& options)
   }
   // These come after the config files, which may be what shows them.
   for (const auto& preset : policies::presets()) {
-    if (preset.accompanies && shows(preset) && !uses(preset.name)) presets_.push_back(&preset);
+    if (preset.is_add_on && has_marker_of(preset) && !uses(preset.name)) presets_.push_back(&preset);
   }
   if (std::ranges::any_of(presets_, &Preset::joins_values)) line_.join_values();
 }
 
 bool Trainer::uses(std::string_view preset) const { return std::ranges::count(presets_, preset, &Preset::name) > 0; }
 
-bool Trainer::shows(const Preset& preset) const {
-  return std::ranges::any_of(preset.signs, [&](const policies::Sign& sign) {
-    return line_.script().find(sign.script) != std::string::npos &&
-           std::ranges::all_of(policies::split(sign.source, '&'), [&](const auto& text) { return source_has(text); }) &&
-           (sign.option.empty() || setting(sign.option));
+bool Trainer::has_marker_of(const Preset& preset) const {
+  return std::ranges::any_of(preset.markers, [&](const policies::Marker& marker) {
+    return line_.script().find(marker.script) != std::string::npos &&
+           std::ranges::all_of(policies::split(marker.source, '&'),
+                               [&](const auto& text) { return source_has(text); }) &&
+           (marker.option.empty() || setting(marker.option));
   });
 }
 
@@ -86,7 +87,7 @@ void Trainer::choose_presets(const std::string& names) {
       });
       if (preset.name != name) continue;
       found = &preset;
-      if (shows(preset) || own_options) break;
+      if (has_marker_of(preset) || own_options) break;
     }
     if (found == nullptr) {
       throw Error(fmt::format("there is no preset named '{}'", given),
@@ -95,7 +96,7 @@ void Trainer::choose_presets(const std::string& names) {
     choose(*found);
   }
   for (const auto& preset : policies::presets()) {
-    if (presets_.empty() && shows(preset)) choose(preset);
+    if (presets_.empty() && has_marker_of(preset)) choose(preset);
   }
 }
 

@@ -83,7 +83,7 @@ class Trainer {
   [[nodiscard]] bool may_know(const policies::Preset& preset, std::string_view option) const;
 
  private:
-  [[nodiscard]] bool shows(const policies::Preset& preset) const;
+  [[nodiscard]] bool has_marker_of(const policies::Preset& preset) const;
   [[nodiscard]] bool has_parser_of(const policies::Preset& preset) const;
   /// Whether the script gives what matches the pattern a value that is not made from `name`.
   [[nodiscard]] bool assigns(const std::string& pattern, const std::string& name) const;

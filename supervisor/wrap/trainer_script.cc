@@ -134,7 +134,7 @@ std::optional<std::int64_t> Trainer::declared_default(std::string_view flag) con
 }
 
 bool Trainer::keeps_default(const policies::Preset& preset, std::string_view option) const {
-  const bool uses_parser = preset.parsers.empty() ? shows(preset) : has_parser_of(preset);
+  const bool uses_parser = preset.parsers.empty() ? has_marker_of(preset) : has_parser_of(preset);
   const std::string name = policies::plain_name(option.substr(option.rfind('.') + 1));
   const std::string pattern = RE2::QuoteMeta(name);
   return uses_parser && !hidden_settings() && !assigns(R"(\b)" + pattern, name) &&
@@ -176,7 +176,7 @@ bool Trainer::may_know(const policies::Preset& preset, std::string_view option) 
   if (has_parser_of(preset)) return true;
   if (option.starts_with('-') && line_.has_only_assignments()) return false;
   const bool parses_its_own = source_has("add_argument(") && source_has("parse_args(");
-  if (shows(preset) ? preset.parsers.empty() : !parses_its_own) return true;
+  if (has_marker_of(preset) ? preset.parsers.empty() : !parses_its_own) return true;
   // It has to be there as a flag or a string: as a keyword argument it is only the framework's own name for it.
   const std::string source = policies::plain_name(source_);
   const std::string name = policies::plain_name(option);

@@ -346,7 +346,7 @@ TEST_F(Resuming, EveryCutOfAKnownFormatIsATear) {
            {"a.h5", hdf5}}) {
     for (std::size_t size = 0; size <= bytes.size(); ++size) {
       write(name, bytes.substr(0, size));
-      EXPECT_EQ(find_tear(name, {}, 1, {}).has_value(), size < bytes.size()) << name << " at " << size;
+      EXPECT_EQ(find_damage(name, {}, 1, {}).has_value(), size < bytes.size()) << name << " at " << size;
     }
   }
 }
@@ -355,15 +355,15 @@ TEST_F(Resuming, ALargeVocabularyIsCheckedAndAHugeFileIsNotRead) {
   std::string text = R"({"vocab": {"first": 0)";
   for (int word = 0; word < 150'000; ++word) text += fmt::format(R"(, "word{}": {})", word * 7919LL % 1'000'003, word);
   write("tokenizer.json", text + "}}");
-  EXPECT_FALSE(find_tear("tokenizer.json", {}, 1, {}));
+  EXPECT_FALSE(find_damage("tokenizer.json", {}, 1, {}));
   write("tokenizer.json", text + "}");
-  EXPECT_TRUE(find_tear("tokenizer.json", {}, 1, {}));
+  EXPECT_TRUE(find_damage("tokenizer.json", {}, 1, {}));
 
   fs::resize_file("tokenizer.json", std::uint64_t{1} << 36);
-  EXPECT_TRUE(find_tear("tokenizer.json", {}, 1, {}));
+  EXPECT_TRUE(find_damage("tokenizer.json", {}, 1, {}));
   write("a.safetensors", std::string("\0\0\0\0\10\0\0\0{", 9));
   fs::resize_file("a.safetensors", std::uint64_t{1} << 36);
-  EXPECT_TRUE(find_tear("a.safetensors", {}, 1, {}));
+  EXPECT_TRUE(find_damage("a.safetensors", {}, 1, {}));
 }
 
 TEST_F(Resuming, AnUnknownFormatIsTornIfMuchShorterThanTheOneBefore) {

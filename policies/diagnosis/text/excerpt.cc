@@ -16,10 +16,10 @@ std::string_view first_words(std::string_view text, std::size_t width) {
 /// Where the run of plain words that leads up to `at` begins. Going further back might take in a secret without its
 /// name.
 std::size_t start_of_phrase(std::string_view text, std::size_t at) {
-  constexpr std::size_t longest_lead = 60;
+  constexpr std::size_t max_lead_size = 60;
   const auto is_plain = [](char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0 || c == ' ' || c == ':'; };
   std::size_t start = at;
-  for (std::size_t back = 1; back <= std::min(at, longest_lead) && is_plain(text[at - back]); ++back) {
+  for (std::size_t back = 1; back <= std::min(at, max_lead_size) && is_plain(text[at - back]); ++back) {
     if (text[at - back] == ' ') start = at - back + 1;
   }
   return start;

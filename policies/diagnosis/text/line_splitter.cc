@@ -7,7 +7,7 @@
 namespace supervise::policies {
 namespace {
 
-constexpr std::size_t longest_line = 8192;
+constexpr std::size_t max_line_size = 8192;
 constexpr std::size_t overlap = 512;  // Longer than any message that a signature spans.
 
 bool is_control(char byte) { return static_cast<unsigned char>(byte) < 0x20 || byte == 0x7f; }
@@ -35,12 +35,12 @@ void LineSplitter::feed(std::string_view bytes, const Sink& sink) {
       take_special(bytes.front(), sink);
       bytes.remove_prefix(1);
     } else {
-      const auto room = bytes.substr(0, longest_line - line_.size());
+      const auto room = bytes.substr(0, max_line_size - line_.size());
       const auto plain = static_cast<std::size_t>(std::ranges::find_if(room, is_control) - room.begin());
       line_.append(room.substr(0, plain));
       bytes.remove_prefix(plain);
     }
-    if (line_.size() >= longest_line) {
+    if (line_.size() >= max_line_size) {
       sink(line_);
       line_.erase(0, line_.size() - overlap);
     }

@@ -47,7 +47,7 @@ class Sampler:
             worker._native, samples, global_batch, micro_batch or 0, self._seed, shuffle, *knob
         )
         worker._native.track_sampler(name, self._native)
-        worker._gaps.data_is_covered = True
+        worker._coverage.data_is_covered = True
 
     @property
     def epoch(self) -> int:

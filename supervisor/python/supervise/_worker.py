@@ -17,7 +17,7 @@ from supervise import _native
 from supervise._state import tracking
 from supervise._state.arrays import is_tensor
 from supervise._state.fencing import fence_updates
-from supervise._state.gaps import Gaps
+from supervise._state.coverage import CoverageChecker
 from supervise._state.tracking import Layout
 from supervise._trace import Trace
 
@@ -126,7 +126,7 @@ class Worker:
             rank, ranks, run_dir or "", steps, milliseconds, retention, stage.encode(errors="backslashreplace").decode()
         )
         self._rank, self._ranks, self._superseded = self._native.rank, self._native.ranks, self._native.superseded
-        self._gaps, self._trace = Gaps(self._native), Trace(self._rank)
+        self._coverage, self._trace = CoverageChecker(self._native), Trace(self._rank)
         self._interrupt = _Interrupt()
         self._restored = False
         self._unhook: list[Callable[[], None]] = []
@@ -201,8 +201,8 @@ class Worker:
 
     def derived_from_step(self, *, data: bool = False, learning_rate: bool = False) -> None:
         """Says that the trainer computes these from the step, so that the Worker does not call inexact() for them."""
-        self._gaps.data_is_covered |= data
-        self._gaps.schedule_is_covered |= learning_rate
+        self._coverage.data_is_covered |= data
+        self._coverage.schedule_is_covered |= learning_rate
 
     def track(self, name: str, state: object, layout: Layout) -> None:
         """Adds state to every snapshot: anything with state_dict() and load_state_dict(), a random generator, a dict,
@@ -212,7 +212,7 @@ class Worker:
         A torch optimizer is also made to call fence().
         """
         self._add(tracked := tracking.tracked(name, state, layout))
-        self._gaps.add(tracked, state)
+        self._coverage.add(tracked, state)
         if isinstance(tracked, tracking.Optimizer):
             self._unhook.append(self._trace.watch(state))
             self._unhook.append(fence_updates(state, _weakly(self.fence)))
@@ -239,7 +239,7 @@ class Worker:
         unless a snapshot is due, so that training does not wait for the device in every step.
         """
         self._trace.end_step()
-        self._gaps.on_step()
+        self._coverage.on_step()
         if is_tensor(loss) and getattr(loss, "is_cuda", False):
             self._native.step_deferred(_start_reading(loss))
         else:
@@ -293,5 +293,5 @@ class Worker:
         self._interrupt.remove()
         while self._unhook:
             self._unhook.pop()()
-        self._gaps.clear()
+        self._coverage.clear()
         self._native.close()

@@ -15,12 +15,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool lies_under(const Candidate& candidate, const std::string& name) {
+bool is_under_run_folder(const Candidate& candidate, const std::string& name) {
   return std::ranges::count(candidate.subfolder, fs::path(name)) > 0;
 }
 
 /// Whether one of the folders above it has a sibling with the run's name, as `runs/B` has with `--name A`.
-bool lies_beside(const Candidate& candidate, const std::string& name, bool was_taken, bool place_is_guessed) {
+bool is_under_sibling_run(const Candidate& candidate, const std::string& name, bool was_taken, bool place_is_guessed) {
   fs::path folder = candidate.folder();
   // In the working directory itself, any two folders may be siblings.
   const auto levels = std::ranges::distance(candidate.subfolder) - (place_is_guessed ? 1 : 0);
@@ -34,7 +34,7 @@ bool lies_beside(const Candidate& candidate, const std::string& name, bool was_t
 }
 
 /// Whether a tracker file beside it shows that its save never ended.
-bool is_past_tracker(const Candidate& candidate, std::string_view tracker) {
+bool is_newer_than_tracker(const Candidate& candidate, std::string_view tracker) {
   std::string newest;
   if (tracker.empty() || !candidate.is_folder || !candidate.counter) return false;
   // HF Trainer keeps DeepSpeed's tracker inside each checkpoint, and Megatron has none until its first save ends.
@@ -47,8 +47,8 @@ bool is_past_tracker(const Candidate& candidate, std::string_view tracker) {
 std::optional<std::string> find_flaw_in_shards(const Candidate& candidate, const Candidate* before,
                                                const Criteria& criteria) {
   for (const fs::path& shard : candidate.shards) {
-    if (const auto tear = find_tear(shard, criteria.resume.spec().needs, criteria.ranks, std::nullopt))
-      return fmt::format("of {}, {}", shard.filename().string(), *tear);
+    if (const auto damage = find_damage(shard, criteria.resume.spec().needs, criteria.ranks, std::nullopt))
+      return fmt::format("of {}, {}", shard.filename().string(), *damage);
   }
   if (before == nullptr || candidate.shards.size() >= before->shards.size()) return std::nullopt;
   const auto files = std::ssize(candidate.shards) + 1;
@@ -80,10 +80,11 @@ bool are_of_one_training(const Candidate& one, const Candidate& other, const Res
   }
   if (differ_by_stage(one.folder(), other.folder())) return true;
   // Hydra and Lightning make a new folder at each start.
-  if (one.saved->attempt != other.saved->attempt && shape_of(one.folder()) == shape_of(other.folder())) return true;
+  if (one.saved->attempt != other.saved->attempt && name_template(one.folder()) == name_template(other.folder()))
+    return true;
   // The runs of a sweep name their checkpoints alike.
   const bool nested = is_within(other.folder(), one.folder()) || is_within(one.folder(), other.folder());
-  return shape_of(name) != shape_of(other_name) && (nested || !resume.places_are_guessed());
+  return name_template(name) != name_template(other_name) && (nested || !resume.places_are_guessed());
 }
 
 }  // namespace
@@ -92,13 +93,14 @@ std::vector<Candidate> own_checkpoints(const std::vector<Candidate>& candidates,
   std::vector<Candidate> own;
   std::ranges::copy_if(candidates, std::back_inserter(own), [](const auto& each) { return each.saved.has_value(); });
   for (const std::string& name : resume.run_names()) {
-    const bool has_own_folder = std::ranges::any_of(
-        own, [&](const Candidate& each) { return each.likeness > Likeness::doubtful && lies_under(each, name); });
-    const bool was_taken =
-        std::ranges::any_of(candidates, [&](const Candidate& each) { return !each.saved && lies_under(each, name); });
+    const bool has_own_folder = std::ranges::any_of(own, [&](const Candidate& each) {
+      return each.likeness > Likeness::doubtful && is_under_run_folder(each, name);
+    });
+    const bool was_taken = std::ranges::any_of(
+        candidates, [&](const Candidate& each) { return !each.saved && is_under_run_folder(each, name); });
     std::erase_if(own, [&](const Candidate& each) {
-      return !lies_under(each, name) &&
-             (has_own_folder || lies_beside(each, name, was_taken, resume.places_are_guessed()));
+      return !is_under_run_folder(each, name) &&
+             (has_own_folder || is_under_sibling_run(each, name, was_taken, resume.places_are_guessed()));
     });
   }
   sort_best_first(own);
@@ -113,10 +115,10 @@ std::optional<std::string> find_flaw(const Candidate& candidate, const std::vect
   const Resume& resume = criteria.resume;
   const auto& needs = resume.spec().needs.empty() && candidate.is_folder ? resume.folder_needs() : resume.spec().needs;
   const auto model = before == nullptr ? std::nullopt : std::optional(before->path);
-  if (auto tear = find_tear(candidate.path, needs, criteria.ranks, model)) return tear;
+  if (auto damage = find_damage(candidate.path, needs, criteria.ranks, model)) return damage;
   if (auto flaw = find_flaw_in_shards(candidate, before, criteria)) return flaw;
   for (const auto* preset : criteria.trainer.presets()) {
-    if (is_past_tracker(candidate, preset->tracker)) return fmt::format("{} does not name it", preset->tracker);
+    if (is_newer_than_tracker(candidate, preset->tracker)) return fmt::format("{} does not name it", preset->tracker);
     if (auto flaw = framework(*preset).find_flaw(candidate.path)) return flaw;
   }
   return std::nullopt;
@@ -126,10 +128,11 @@ Choice choose(std::vector<Candidate> own, const Criteria& criteria) {
   std::erase_if(own, [&](const Candidate& each) { return !can_be_resumed_from(each, criteria); });
   if (own.empty()) return {};
   // When `last.pt` is torn, `model_2.pt` beside it will do, but not `best.pt`, a note in JSON or a download elsewhere.
-  const Likeness least = std::min(own.front().likeness, Likeness::tensors);
+  const Likeness min_likeness = std::min(own.front().likeness, Likeness::tensors);
   const Candidate best = own.front();
   std::erase_if(own, [&](const Candidate& each) {
-    const bool is_lesser = each.likeness < least || (each.likeness < best.likeness && each.folder() != best.folder());
+    const bool is_lesser =
+        each.likeness < min_likeness || (each.likeness < best.likeness && each.folder() != best.folder());
     return is_lesser || std::ranges::count(criteria.rejected, each.saved->path) > 0;
   });
 
@@ -143,11 +146,11 @@ Choice choose(std::vector<Candidate> own, const Criteria& criteria) {
     }
   }
   if (!choice.checkpoint) return choice;
-  const auto rival = std::ranges::find_if(own, [&](const Candidate& each) {
+  const auto ambiguous_with = std::ranges::find_if(own, [&](const Candidate& each) {
     return each.likeness >= choice.checkpoint->likeness && each.is_ours() &&
            !are_of_one_training(*choice.checkpoint, each, criteria.resume);
   });
-  if (rival != own.end()) choice.rival = *rival;
+  if (ambiguous_with != own.end()) choice.ambiguous_with = *ambiguous_with;
   return choice;
 }
 
@@ -159,10 +162,10 @@ std::string place_of(const Candidate& one, const Candidate& other) {
 }
 
 std::int64_t order_of(const Candidate& checkpoint, const std::vector<SavedCheckpoint>& progress, bool from_zero) {
-  const std::string shape = shape_of(checkpoint.path.filename());
+  const std::string shape = name_template(checkpoint.path.filename());
   const auto as_far = std::ranges::find_if(progress, [&](const SavedCheckpoint& earlier) {
     const auto counter = counter_in(earlier.path.filename().string());
-    if (!counter || !checkpoint.counter || shape_of(earlier.path.filename()) != shape)
+    if (!counter || !checkpoint.counter || name_template(earlier.path.filename()) != shape)
       return earlier.digest == checkpoint.saved->digest;
     // A later stage of the training may count from zero again, in a folder of its own.
     const bool comparable = from_zero || earlier.path.parent_path() == checkpoint.folder();

@@ -19,7 +19,7 @@ struct Choice {
   std::optional<Candidate> checkpoint;  ///< The newest complete one.
   std::vector<Flaw> passed_over;        ///< Those that are newer.
   /// One that was written at the same time as `checkpoint`, by what seems to be another training. Either may be ours.
-  std::optional<Candidate> rival;
+  std::optional<Candidate> ambiguous_with;
 };
 
 /// What a choice depends on, besides the checkpoints.

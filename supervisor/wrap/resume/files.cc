@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // PyTorch's files end with a checksum of each tensor, and most other formats with weights that every step changes.
-constexpr std::uint64_t digested_end = 4096;
+constexpr std::uint64_t digest_sample_size = 4096;
 constexpr std::size_t max_digested_files = 64;
 
 FileTime nanoseconds(const statx_timestamp& time) {
@@ -87,7 +87,8 @@ std::string digest_of(const std::vector<FileInfo>& files) {
     sample += fmt::format("{} ", files[i].size);
     if (i >= max_digested_files) continue;
     const FileReader file(files[i].path);
-    sample += file.read(0, digested_end) + file.read(file.size() / 2, digested_end) + file.tail(digested_end);
+    sample += file.read(0, digest_sample_size) + file.read(file.size() / 2, digest_sample_size) +
+              file.tail(digest_sample_size);
   }
   const checkpoint::Hash hash = checkpoint::hash_of(std::as_bytes(std::span(sample)));
   std::string digest;

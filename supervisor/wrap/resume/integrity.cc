@@ -24,9 +24,9 @@ using namespace std::string_view_literals;
 /// A larger JSON file is judged by its last bracket alone, and a larger safetensors header is refused unread.
 constexpr std::uint64_t max_json_size = 64 << 20;
 
-enum class Verdict { whole, torn, unknown };
+enum class Integrity { whole, torn, unknown };
 
-Verdict whole_if(bool condition) { return condition ? Verdict::whole : Verdict::torn; }
+Integrity whole_if(bool condition) { return condition ? Integrity::whole : Integrity::torn; }
 
 /// Python also writes NaN and Infinity. This builds no tree, so its time is linear in the text.
 bool is_json(std::string text) {
@@ -35,7 +35,7 @@ bool is_json(std::string text) {
   return nlohmann::json::accept(text, true);
 }
 
-Verdict check_json(const FileReader& file) {
+Integrity check_json(const FileReader& file) {
   if (file.size() > max_json_size) {
     const std::string tail = file.tail(64);
     return whole_if(policies::trimmed(tail).ends_with('}') || policies::trimmed(tail).ends_with(']'));
@@ -47,18 +47,18 @@ Verdict check_json(const FileReader& file) {
 }
 
 /// It ends with a directory record of 22 bytes and then a comment, whose length is the record's last field.
-Verdict check_zip(const FileReader& file) {
+Integrity check_zip(const FileReader& file) {
   const std::string tail = file.tail(22 + 65535);
   const auto at = tail.rfind("PK\5\6");
   return whole_if(at != std::string::npos && at + 22 <= tail.size() &&
                   at + 22 + from_little_endian(tail.substr(at + 20, 2)) == tail.size());
 }
 
-Verdict check_safetensors(const FileReader& file) {
+Integrity check_safetensors(const FileReader& file) {
   const auto header = from_little_endian(file.read(0, 8));
-  if (header > max_json_size) return Verdict::torn;
+  if (header > max_json_size) return Integrity::torn;
   const auto tensors = nlohmann::json::parse(file.read(8, header), nullptr, false);
-  if (!tensors.is_object()) return Verdict::torn;
+  if (!tensors.is_object()) return Integrity::torn;
   const nlohmann::json::json_pointer last_offset("/data_offsets/1");
   std::uint64_t end = 0;
   for (const nlohmann::json& tensor : tensors) {
@@ -69,18 +69,18 @@ Verdict check_safetensors(const FileReader& file) {
 }
 
 /// The superblock states where the file ends.
-Verdict check_hdf5(const FileReader& file) {
+Integrity check_hdf5(const FileReader& file) {
   const std::string block = file.read(0, 64);
-  if (block.size() < 64) return Verdict::torn;
+  if (block.size() < 64) return Integrity::torn;
   const std::size_t at = block[8] == 0 ? 40 : block[8] == 1 ? 44 : 28;
   return whole_if(from_little_endian(block.substr(at, 8)) <= file.size());
 }
 
-Verdict check_file(const fs::path& path) {
+Integrity check_file(const fs::path& path) {
   const FileReader file(path);
   const std::string head = file.read(0, 16);
   for (const auto magic : {"PK\3\4"sv, "\x89HDF"sv, "\x80\2"sv, "\x80\3"sv, "\x80\4"sv, "\x80\5"sv}) {
-    if (magic.starts_with(head)) return Verdict::torn;
+    if (magic.starts_with(head)) return Integrity::torn;
   }
   if (head.starts_with("PK\3\4")) return check_zip(file);
   if (head.starts_with("\x89HDF")) return check_hdf5(file);
@@ -89,12 +89,12 @@ Verdict check_file(const fs::path& path) {
   // A pickle ends with a full stop, but for PyTorch's old format, which has raw tensors after it.
   const bool is_pickle = head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5;
   if (is_pickle && !head.starts_with("\x80\x02\x8a\x0a")) return whole_if(file.tail(1) == ".");
-  return Verdict::unknown;
+  return Integrity::unknown;
 }
 
-bool is_cut_short(const fs::path& path, const std::optional<fs::path>& before) {
-  const Verdict verdict = check_file(path);
-  if (verdict != Verdict::unknown || !before) return verdict == Verdict::torn;
+bool is_truncated(const fs::path& path, const std::optional<fs::path>& before) {
+  const Integrity integrity = check_file(path);
+  if (integrity != Integrity::unknown || !before) return integrity == Integrity::torn;
   // Small files are text, whose length comes and goes.
   const auto earlier = FileReader(*before).size();
   return earlier > 1024 && FileReader(path).size() < earlier / 4 * 3;
@@ -141,7 +141,7 @@ std::optional<std::string> find_missing_index(const std::vector<fs::path>& files
   return std::nullopt;
 }
 
-std::optional<std::string> find_tear_in_folder(const fs::path& folder, const std::optional<fs::path>& before) {
+std::optional<std::string> find_damage_in_folder(const fs::path& folder, const std::optional<fs::path>& before) {
   const auto files = names_in(folder);
   if (files.empty()) return "it is empty";
   for (const auto& file : files) {
@@ -149,7 +149,7 @@ std::optional<std::string> find_tear_in_folder(const fs::path& folder, const std
       return fmt::format("it still has {}", file.string());
     }
     const auto earlier = before ? std::optional(*before / file) : std::nullopt;
-    if (holds_data(file) && is_cut_short(folder / file, earlier)) return fmt::format("{} is cut short", file.string());
+    if (holds_data(file) && is_truncated(folder / file, earlier)) return fmt::format("{} is cut short", file.string());
   }
   if (auto missing = find_missing_index(files)) return missing;
   if (!before) return std::nullopt;
@@ -157,9 +157,9 @@ std::optional<std::string> find_tear_in_folder(const fs::path& folder, const std
   if (files.size() >= earlier.size()) return std::nullopt;
   // Names may hold a step or a rank, so only their shapes are compared. Results may have been added to the older one.
   std::set<std::string> shapes;
-  for (const auto& file : files) shapes.insert(shape_of(file));
+  for (const auto& file : files) shapes.insert(name_template(file));
   for (const auto& file : earlier) {
-    if (!shapes.contains(shape_of(file)) && !names_report(file.filename().string()))
+    if (!shapes.contains(name_template(file)) && !names_report(file.filename().string()))
       return fmt::format("it has no {}", file.string());
   }
   return std::nullopt;
@@ -167,15 +167,15 @@ std::optional<std::string> find_tear_in_folder(const fs::path& folder, const std
 
 }  // namespace
 
-std::optional<std::string> find_tear(const fs::path& checkpoint, const std::vector<std::string>& needs,
-                                     std::int64_t ranks, const std::optional<fs::path>& before) {
+std::optional<std::string> find_damage(const fs::path& checkpoint, const std::vector<std::string>& needs,
+                                       std::int64_t ranks, const std::optional<fs::path>& before) {
   for (const auto& need : needs) {
     if (auto missing = find_missing(checkpoint, need, ranks)) return missing;
   }
   // Once the user has said what makes one complete, there is no need to guess from the one before.
-  const auto model = needs.empty() ? before : std::nullopt;
-  if (is_folder(checkpoint)) return find_tear_in_folder(checkpoint, model);
-  return is_cut_short(checkpoint, model) ? std::optional<std::string>("it is cut short") : std::nullopt;
+  const auto reference = needs.empty() ? before : std::nullopt;
+  if (is_folder(checkpoint)) return find_damage_in_folder(checkpoint, reference);
+  return is_truncated(checkpoint, reference) ? std::optional<std::string>("it is cut short") : std::nullopt;
 }
 
 std::vector<fs::path> glob(const std::string& pattern) {

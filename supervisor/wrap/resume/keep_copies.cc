@@ -82,7 +82,7 @@ const Candidate* best_of(const std::string& series, const std::vector<Candidate>
   for (const Candidate& each : own) {
     if (each.series != series || is_link(each.path)) continue;
     if (!find_flaw(each, own, criteria)) return &each;
-    if (whole == nullptr && !find_tear(each.path, {}, 1, std::nullopt)) whole = &each;
+    if (whole == nullptr && !find_damage(each.path, {}, 1, std::nullopt)) whole = &each;
   }
   return whole;
 }
@@ -106,29 +106,29 @@ std::vector<Candidate> worth_keeping(const std::vector<Candidate>& own, const Cr
 }
 
 /// What a new copy would do to those of its series.
-struct Verdict {
+struct CopyPlan {
   bool is_needed = true;
   std::optional<fs::path> outdated = {};
 };
 
-Verdict weigh(const SavedCheckpoint& saved, const std::vector<KeptCopy>& kept) {
+CopyPlan plan_copy(const SavedCheckpoint& saved, const std::vector<KeptCopy>& kept) {
   const auto counter = counter_in(saved.path.filename().string());
   std::vector<const KeptCopy*> unordered;
   for (const KeptCopy& copy : kept) {
     const SavedCheckpoint& original = copy.original;
     if (original.digest == saved.digest) return {.is_needed = false};
-    if (shape_of(original.path) != shape_of(saved.path)) continue;
+    if (name_template(original.path) != name_template(saved.path)) continue;
     const auto its_counter = counter_in(original.path.filename().string());
     if (counter && its_counter && original.path.parent_path() == saved.path.parent_path())
-      return counter->value > its_counter->value ? Verdict{.outdated = copy.path} : Verdict{.is_needed = false};
+      return counter->value > its_counter->value ? CopyPlan{.outdated = copy.path} : CopyPlan{.is_needed = false};
     if (original.attempt != saved.attempt) unordered.push_back(&copy);
   }
   // Nothing tells how far `last.pt` had got. The first copy always stays, and of the later ones that whose attempt had
   // trained for longest.
   if (unordered.size() < 2) return {};
   const KeptCopy& latest = *unordered.back();
-  return saved.into_attempt > latest.original.into_attempt ? Verdict{.outdated = latest.path}
-                                                           : Verdict{.is_needed = false};
+  return saved.into_attempt > latest.original.into_attempt ? CopyPlan{.outdated = latest.path}
+                                                           : CopyPlan{.is_needed = false};
 }
 
 }  // namespace
@@ -142,18 +142,18 @@ std::vector<KeptCopy> keep_copies(const Inventory& inventory, const fs::path& ru
     SavedCheckpoint saved = *checkpoint.saved;
     saved.path = checkpoint.path;
     saved.digest = digest_of(checkpoint.files());
-    const Verdict verdict = weigh(saved, kept);
-    if (!verdict.is_needed) continue;
-    if (!verdict.outdated && kept.size() >= max_copies) {
+    const CopyPlan plan = plan_copy(saved, kept);
+    if (!plan.is_needed) continue;
+    if (!plan.outdated && kept.size() >= max_copies) {
       notes.push_back(
           fmt::format("no copy of {} is kept, since there are {} already", saved.path.string(), max_copies));
       continue;
     }
     const fs::path folder = attempt_folder({}, saved.attempt) / "kept" / saved.digest;
     copy_checkpoint(checkpoint, run_dir / folder);
-    std::erase_if(kept, [&](const KeptCopy& copy) { return copy.path == verdict.outdated; });
+    std::erase_if(kept, [&](const KeptCopy& copy) { return copy.path == plan.outdated; });
     kept.push_back({folder / checkpoint.path.filename(), saved});
-    if (verdict.outdated) outdated.push_back(*verdict.outdated);
+    if (plan.outdated) outdated.push_back(*plan.outdated);
   }
   std::error_code ignored;
   for (const fs::path& copy : outdated) {

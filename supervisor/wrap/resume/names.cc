@@ -140,7 +140,7 @@ std::optional<std::string> without_rank(const std::string& name) {
   return RE2::Replace(&rest, rank, "") ? std::optional(rest) : std::nullopt;
 }
 
-std::string shape_of(const std::filesystem::path& path) {
+std::string name_template(const std::filesystem::path& path) {
   static const Pattern numbers(R"(\b[0-9a-f]{8,}\b|\d+)");
   std::string shape = path.string();
   RE2::GlobalReplace(&shape, numbers, "");
@@ -160,7 +160,7 @@ bool differ_by_stage(const std::filesystem::path& one, const std::filesystem::pa
   static const Pattern stage(R"((?i)(stage|phase|round|epoch|step|iter|iteration|update|checkpoint|ckpt)s?[_=-]?\d*$)");
   const std::string& text = one.native();
   const std::string shared(text.begin(), std::ranges::mismatch(text, other.native()).in1);
-  return shape_of(one) == shape_of(other) && stage.is_in(shared);
+  return name_template(one) == name_template(other) && stage.is_in(shared);
 }
 
 }  // namespace supervise::supervisor

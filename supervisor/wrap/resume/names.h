@@ -39,7 +39,7 @@ std::optional<Counter> counter_in(const std::string& name);
 /// The name without its rank, as `ckpt_9.pt` for `ckpt_9_rank1.pt`. Nothing if it has none.
 std::optional<std::string> without_rank(const std::string& name);
 /// A name or a path without its numbers and random ids, which is the same for all checkpoints of a series.
-std::string shape_of(const std::filesystem::path& path);
+std::string name_template(const std::filesystem::path& path);
 /// What a name starts with that is no usual word for checkpoints, such as "resnet" in `resnet_epoch_3.pt`.
 std::string model_name_in(const std::string& name);
 /// Whether two folders first differ in a number that counts through one run, as `stage1` and `stage2` do.

@@ -28,7 +28,7 @@ constexpr FileTime time_to_write_back = 60 * second;
 // These keep a line of the journal short, whatever the trainer writes.
 constexpr std::size_t max_foreign = 50;
 constexpr std::size_t max_saved = 100;
-constexpr int max_saved_of_a_series = 20;
+constexpr int max_saved_per_series = 20;
 
 FileTime modified(const fs::path& file) { return inspect(file).value_or(FileInfo{}).modified; }
 
@@ -58,8 +58,8 @@ bool was_only_touched(const SavedCheckpoint& now, const std::vector<FileInfo>& f
   return foreign.size() == max_foreign && (window.times_lost || (!files.empty() && files.front().created));
 }
 
-std::optional<SavedCheckpoint> evidence_for(const Candidate& candidate, const Window& window,
-                                            const SaveRecord& record) {
+std::optional<SavedCheckpoint> record_if_written(const Candidate& candidate, const Window& window,
+                                                 const SaveRecord& record) {
   const std::vector<FileInfo> files = candidate.files();
   const FileTime began = record.baseline->began;
   SavedCheckpoint saved{.path = candidate.path,
@@ -96,7 +96,7 @@ bool is_unchanged(const Candidate& candidate, const SavedCheckpoint& saved) {
 }  // namespace
 
 Baseline take_baseline(const Found& found, const SaveRecord& record, FileTime began) {
-  Baseline baseline{.began = began, .newest = began - (found.cut_short ? clock_tick : clock_skew)};
+  Baseline baseline{.began = began, .newest = began - (found.timed_out ? clock_tick : clock_skew)};
   for (const SavedCheckpoint& saved : record.own) baseline.newest = std::max(baseline.newest, saved.modified);
   for (const Candidate& candidate : found.candidates) {
     baseline.newest = std::max(baseline.newest, candidate.modified);
@@ -129,8 +129,8 @@ std::vector<SavedCheckpoint> written_in(const Window& window, std::vector<Candid
   std::vector<SavedCheckpoint> written;
   std::map<std::string, int> counts;
   for (const Candidate& candidate : candidates) {
-    if (written.size() == max_saved || counts[candidate.series] == max_saved_of_a_series) continue;
-    if (auto saved = evidence_for(candidate, window, record)) {
+    if (written.size() == max_saved || counts[candidate.series] == max_saved_per_series) continue;
+    if (auto saved = record_if_written(candidate, window, record)) {
       written.push_back(std::move(*saved));
       ++counts[candidate.series];
     }

@@ -20,7 +20,7 @@ using Way = Resume::Way;
 
 Error ambiguity(const Choice& choice, const Resume& resume) {
   const Candidate& one = *choice.checkpoint;
-  const Candidate& other = *choice.rival;
+  const Candidate& other = *choice.ambiguous_with;
   return Error(fmt::format("stopping: cannot tell whether {} or {} is this run's checkpoint, since both were written "
                            "while it ran",
                            one.path.string(), other.path.string()),
@@ -64,7 +64,7 @@ std::optional<fs::path> suspect_of(const Inventory& inventory, bool trainer_pick
   for (const Choice::Flaw& flaw : choice.passed_over) {
     if (trainer_picks && flaw.checkpoint.is_ours() && inspect(flaw.checkpoint.path)) return flaw.checkpoint.saved->path;
   }
-  return choice.checkpoint && !choice.rival ? std::optional(choice.checkpoint->saved->path) : std::nullopt;
+  return choice.checkpoint && !choice.ambiguous_with ? std::optional(choice.checkpoint->saved->path) : std::nullopt;
 }
 
 std::string describe(const ResumePoint& point, const Inventory& inventory, const LaunchRequest& request) {
@@ -90,8 +90,8 @@ void choose_checkpoint(const Inventory& inventory, Preparation& attempt) {
   if (resume.way() == Way::unknown) return;
 
   const bool by_path = resume.way() == Way::by_path;
-  if (by_path && choice.rival && !request.linked) throw ambiguity(choice, resume);
-  if (inventory.found().cut_short && request.attempt > 1) {
+  if (by_path && choice.ambiguous_with && !request.linked) throw ambiguity(choice, resume);
+  if (inventory.found().timed_out && request.attempt > 1) {
     attempt.warnings.push_back(
         fmt::format("{} holds too many files to search in full, so a checkpoint may be missed; name its folder with "
                     "from= in the resume knob",
@@ -101,7 +101,7 @@ void choose_checkpoint(const Inventory& inventory, Preparation& attempt) {
     attempt.warnings.push_back(fmt::format("{} {}: {}", by_path ? "passing over" : "the trainer must not resume from",
                                            flaw.checkpoint.path.string(), flaw.what));
   }
-  if (!choice.rival) attempt.checkpoint = inventory.newest();
+  if (!choice.ambiguous_with) attempt.checkpoint = inventory.newest();
   // A trainer may change its working directory, as Hydra does, so the path is absolute.
   if (attempt.checkpoint) attempt.checkpoint_argument = fs::absolute(attempt.checkpoint->path).lexically_normal();
   if (!attempt.checkpoint && resume.given() && request.attempt > 1 && inspect(*resume.given()))
@@ -112,10 +112,10 @@ void arrange_resume(const Inventory& inventory, Preparation& attempt, Launch& la
   const Resume& resume = inventory.criteria().resume;
   const LaunchRequest& request = attempt.request;
   const bool by_path = resume.way() == Way::by_path;
-  const bool finds_one_of_several = inventory.choice().rival && !by_path && resume.way() != Way::unknown;
+  const bool finds_one_of_several = inventory.choice().ambiguous_with && !by_path && resume.way() != Way::unknown;
   const bool is_told = attempt.checkpoint || finds_one_of_several || may_have_saved_unseen(inventory, request);
   if (is_told) {
-    resume.tell(attempt.checkpoint_argument, attempt.rewrite);
+    resume.pass_checkpoint(attempt.checkpoint_argument, attempt.rewrite);
     drop_overwrite_options(attempt);
   }
 
@@ -124,12 +124,12 @@ void arrange_resume(const Inventory& inventory, Preparation& attempt, Launch& la
     point = {.from = From::checkpoint, .path = attempt.checkpoint->path, .fidelity = fidelity_of(attempt)};
   } else if (attempt.from_given) {
     point = {.from = From::given, .path = attempt.from_given};
-  } else if (is_told || resume.way() == Way::by_itself || (resume.resumes_unasked() && attempt.found_earlier)) {
+  } else if (is_told || resume.way() == Way::by_itself || (resume.resumes_by_default() && attempt.found_earlier)) {
     point.from = From::trainer;
   }
 
   launch.kept = inventory.record().kept;
-  const bool trainer_picks = !by_path || (resume.resumes_unasked() && !attempt.checkpoint);
+  const bool trainer_picks = !by_path || (resume.resumes_by_default() && !attempt.checkpoint);
   if (request.attempt > 1 && !request.linked && !attempt.rewrite.dry()) {
     if (!is_told) launch.kept = keep_copies(inventory, request.run_dir, launch.notes);
     // Megatron is told the step, and a trainer that is not told its word looks for nothing.

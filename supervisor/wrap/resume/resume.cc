@@ -109,8 +109,9 @@ Resume::Resume(const Trainer& trainer, const std::vector<Binding>& bindings) {
   const auto binding = std::ranges::find(bindings, Role::resume, [](const Binding& each) { return each.knob.role; });
   if (binding != bindings.end()) find_way(trainer, *binding);
   // Hugging Face's example scripts look unless they may overwrite, and fairseq always does.
-  resumes_unasked_ = way_ == Way::by_itself || (trainer.uses("fairseq") && !given_) ||
-                     (trainer.source_has("get_last_checkpoint") && !trainer.is_on("--overwrite_output_dir") && !given_);
+  resumes_by_default_ =
+      way_ == Way::by_itself || (trainer.uses("fairseq") && !given_) ||
+      (trainer.source_has("get_last_checkpoint") && !trainer.is_on("--overwrite_output_dir") && !given_);
   find_places(trainer);
   for (const auto& option : trainer.line().options()) {
     if (option.literal && names_run(option.name) && !option.value.value_or("").empty())
@@ -176,7 +177,7 @@ void Resume::find_places(const Trainer& trainer) {
       places_, [&](const std::string& place) { return place == here || place.starts_with(here + "/**/"); });
 }
 
-void Resume::tell(const std::string& path, Rewrite& rewrite) const {
+void Resume::pass_checkpoint(const std::string& path, Rewrite& rewrite) const {
   if (way_ == Way::by_word) rewrite.set(spec_.target, spec_.on);
   if (way_ == Way::by_path) rewrite.set(spec_.target, path);
 }

@@ -23,7 +23,7 @@ class Resume {
   [[nodiscard]] Way way() const { return way_; }
   [[nodiscard]] const policies::KnobSpec& spec() const { return spec_; }
   /// Whether the trainer is known to look for a checkpoint even when it is told nothing.
-  [[nodiscard]] bool resumes_unasked() const { return resumes_unasked_; }
+  [[nodiscard]] bool resumes_by_default() const { return resumes_by_default_; }
   /// The checkpoint that the user's own command starts from.
   [[nodiscard]] const std::optional<std::filesystem::path>& given() const { return given_; }
 
@@ -38,7 +38,7 @@ class Resume {
   /// What a complete checkpoint folder of the trainer's framework holds.
   [[nodiscard]] const std::vector<std::string>& folder_needs() const { return folder_needs_; }
 
-  void tell(const std::string& path, Rewrite& rewrite) const;
+  void pass_checkpoint(const std::string& path, Rewrite& rewrite) const;
   /// The `--knob` that makes it look in this place alone, as a shell needs it.
   [[nodiscard]] std::string knob_for(const std::string& place) const;
 
@@ -48,7 +48,7 @@ class Resume {
 
   Way way_ = Way::unknown;
   policies::KnobSpec spec_;
-  bool resumes_unasked_ = false;
+  bool resumes_by_default_ = false;
   std::optional<std::filesystem::path> given_;
   std::vector<std::string> places_;
   bool guessed_ = false;

@@ -42,7 +42,7 @@ bool is_link_to_output(const fs::path& link) {
   return names.contains(link.filename()) && target.native().starts_with("../");
 }
 
-Likeness judge_by_name(const fs::path& path, bool is_directory) {
+Likeness likeness_of(const fs::path& path, bool is_directory) {
   const std::string name = path.filename().string();
   if (!is_directory) return likeness_of_file(name);
   if (!may_name_checkpoint_folder(name)) return Likeness::none;
@@ -63,7 +63,7 @@ Candidate describe_candidate(const fs::path& path) {
   }
   if (candidate.modified == 0) candidate.modified = inspect(path).value_or(FileInfo{}).modified;
   candidate.counter = counter_in(candidate.path.filename().string());
-  candidate.series = (candidate.folder() / shape_of(candidate.path.filename())).string();
+  candidate.series = (candidate.folder() / name_template(candidate.path.filename())).string();
   return candidate;
 }
 
@@ -126,8 +126,8 @@ class Search {
   }
 
   bool out_of_time() {
-    found_.cut_short |= ++entries_ > min_entries_searched && Clock::now() > deadline_;
-    return found_.cut_short;
+    found_.timed_out |= ++entries_ > min_entries_searched && Clock::now() > deadline_;
+    return found_.timed_out;
   }
 
   /// With no pattern, names are judged by how much they look like a checkpoint's.
@@ -167,7 +167,7 @@ class Search {
       add(entry.path().parent_path(), Likeness::named, subfolder.parent_path());
       return true;
     }
-    Likeness likeness = judge_by_name(entry.path(), is_directory);
+    Likeness likeness = likeness_of(entry.path(), is_directory);
     if (likeness == Likeness::none) return false;
     std::error_code ignored;
     if (entry.is_symlink(ignored)) likeness = std::min(likeness, Likeness::doubtful);

@@ -45,7 +45,7 @@ struct SearchOptions {
 
 struct Found {
   std::vector<Candidate> candidates;
-  bool cut_short = false;
+  bool timed_out = false;
 };
 
 /// Each place is a file, a folder to look through, a pattern, or FOLDER/**/PATTERN.

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Each run has folders of its own, since several may save in one place.
-fs::path aside(const fs::path& folder, std::string_view what, std::string run_id) {
+fs::path set_aside_folder(const fs::path& folder, std::string_view what, std::string run_id) {
   std::ranges::replace(run_id, '/', '-');
   return folder / ".set-aside" / fmt::format("{}-{}", what, run_id.substr(0, 8));
 }
@@ -41,7 +41,7 @@ std::error_code move_into(const Candidate& checkpoint, const fs::path& folder) {
 }
 
 /// Whether a trainer that takes the highest number would prefer it to the chosen one.
-bool outranks(const Candidate& candidate, const std::optional<Candidate>& chosen) {
+bool has_higher_counter(const Candidate& candidate, const std::optional<Candidate>& chosen) {
   return chosen && candidate.series == chosen->series && candidate.counter && chosen->counter &&
          candidate.counter->value > chosen->counter->value;
 }
@@ -91,8 +91,8 @@ bool move_earlier_run(const Inventory& earlier, const std::string& run_id, std::
   for (const Candidate& each : earlier.found().candidates) {
     if (!series.contains(each.series)) continue;
     // As in `--init-from out/last.pt`, the new run may be meant to build on it.
-    if (!earlier.criteria().resume.resumes_unasked() && is_named_by_command(each, trainer)) continue;
-    if (const auto error = move_into(each, aside(each.folder(), "run", run_id))) {
+    if (!earlier.criteria().resume.resumes_by_default() && is_named_by_command(each, trainer)) continue;
+    if (const auto error = move_into(each, set_aside_folder(each.folder(), "run", run_id))) {
       throw Error(
           fmt::format("cannot start over: the trainer would find the earlier run's {}, which cannot be moved: {}",
                       each.path.string(), error.message()),
@@ -104,14 +104,14 @@ bool move_earlier_run(const Inventory& earlier, const std::string& run_id, std::
     for (const auto* preset : trainer.presets()) {
       if (preset->tracker.empty()) continue;
       const fs::path tracker = folder / preset->tracker;
-      const auto error = move_into(tracker, aside(folder, "run", run_id));
+      const auto error = move_into(tracker, set_aside_folder(folder, "run", run_id));
       if (error && error != std::errc::no_such_file_or_directory)
         warnings.push_back(fmt::format("cannot move the earlier run's {}: {}", tracker.string(), error.message()));
     }
     warnings.push_back(
         fmt::format("so that the trainer starts over, the earlier run's checkpoints were moved into {}; move them back "
                     "to carry on from them",
-                    aside(folder, "run", run_id).string()));
+                    set_aside_folder(folder, "run", run_id).string()));
   }
   return !emptied.empty();
 }
@@ -128,9 +128,9 @@ void hide_for_attempt(const Inventory& inventory, const LaunchRequest& request, 
     const bool is_torn = each.is_ours() && std::ranges::any_of(choice.passed_over, [&](const Choice::Flaw& flaw) {
                            return flaw.checkpoint.path == each.path;
                          });
-    const bool is_foreign = has_knob && !each.is_ours() && outranks(each, choice.checkpoint);
+    const bool is_foreign = has_knob && !each.is_ours() && has_higher_counter(each, choice.checkpoint);
     if (!inventory.is_rejected(each) && !(is_torn && hides_torn) && !is_foreign) continue;
-    const fs::path folder = aside(each.folder(), "hidden", request.run_id);
+    const fs::path folder = set_aside_folder(each.folder(), "hidden", request.run_id);
     const auto error = move_into(each, folder);
     if (error && is_foreign) {
       throw Error(fmt::format("the trainer would resume from {}, which is not this run's and cannot be moved: {}",
@@ -148,15 +148,15 @@ void put_back(const LaunchRequest& request) {
   std::set<fs::path> folders;
   for (const SavedCheckpoint& saved : request.saves.own) folders.insert(saved.path.parent_path());
   for (const fs::path& folder : folders) {
-    const fs::path hidden = aside(folder, "hidden", request.run_id);
+    const fs::path hidden = set_aside_folder(folder, "hidden", request.run_id);
     std::error_code error;
     const std::vector<fs::path> entries(fs::directory_iterator(hidden, error), {});
     if (error) continue;
     for (const fs::path& entry : entries) {
       if (move_into(entry, folder) != std::errc::file_exists) continue;
       // What cannot be moved stays hidden, and is tried again after the next attempt.
-      std::ignore =
-          move_into(entry, aside(folder, fmt::format("before-attempt-{}", request.saves.attempt), request.run_id));
+      std::ignore = move_into(
+          entry, set_aside_folder(folder, fmt::format("before-attempt-{}", request.saves.attempt), request.run_id));
     }
     // These fail unless the folder is empty.
     fs::remove(hidden, error);
@@ -173,15 +173,15 @@ void start_over(const Inventory& inventory, const LaunchRequest& request, bool f
     put_back(*before);
     its.emplace(inventory.criteria().trainer, resume, *before, inventory.criteria().ranks);
   }
-  const bool may_resume = resume.resumes_unasked() || (fresh && resume.way() == Resume::Way::unknown);
-  if (may_resume && its && !its->choice().rival && move_earlier_run(*its, before->run_id, warnings)) return;
+  const bool may_resume = resume.resumes_by_default() || (fresh && resume.way() == Resume::Way::unknown);
+  if (may_resume && its && !its->choice().ambiguous_with && move_earlier_run(*its, before->run_id, warnings)) return;
 
   const std::vector<Candidate> present = resume.way() != Resume::Way::unknown ? inventory.found().candidates
                                          : its                                ? its->own_anywhere()
                                                                               : std::vector<Candidate>{};
   if (present.empty() || present.front().likeness == Likeness::part || resume.given()) return;
   const std::string path = present.front().path.string();
-  if (resume.resumes_unasked() || resume.way() == Resume::Way::unknown) {
+  if (resume.resumes_by_default() || resume.way() == Resume::Way::unknown) {
     warnings.push_back(
         fmt::format("{} is from before this run, and the trainer may overwrite it or resume from it by itself; to keep "
                     "it and start from zero, move it away or choose another output folder",

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils.data import DistributedSampler, SequentialSampler
 
-from supervise._adapters.link import Limit
+from supervise._adapters.link import SharedKnob
 from supervise._adapters.loss_graph import LossReader
 from supervise._data.plan import Piece, divide_up
 from supervise._data.sources import sampler_chain
@@ -38,7 +38,7 @@ class BatchKnob:
     """
 
     def __init__(self, worker: Worker, label: str) -> None:
-        self._worker, self._limit, self._reader = worker, Limit(worker, "micro_batch", label), LossReader()
+        self._worker, self._limit, self._reader = worker, SharedKnob(worker, "micro_batch", label), LossReader()
         self._losses_to_read = 0
         self._caveat = ""
 
@@ -56,7 +56,7 @@ class BatchKnob:
 
     def on_backward(self, loss: Any, piece: Piece, *, summed: bool = False) -> None:
         """`summed` says that the trainer takes the loss to be divided by a count for the whole update."""
-        if self._losses_to_read and piece.share:
+        if self._losses_to_read and piece.fraction:
             flaw = self._reader.flaw(loss, len(piece.samples), summed=summed)
             self._losses_to_read = self._losses_to_read - 1 if flaw == "" else 0
             if flaw is not None and flaw != self._caveat:

@@ -10,7 +10,7 @@ from torch.utils.data import BatchSampler
 
 from supervise._adapters.batch_knob import BatchKnob, shuffle_caveat
 from supervise._adapters.hooks import Hooks, Method
-from supervise._adapters.link import Limit, doubts_of
+from supervise._adapters.link import SharedKnob, inexact_reporter
 from supervise._data.feed import Feed, is_indexed
 from supervise._data.plan import Piece, Plan, divide_up, planned_ranks, spread, warn_if_not_as_planned
 from supervise._data.replay import Replay
@@ -70,7 +70,7 @@ class Data:
     """A loader of indexed samples gets a Feed. Anything else is read again from the start of the epoch."""
 
     def __init__(self, trainer: Any, worker: Worker, hooks: Hooks) -> None:
-        self.trainer, self.worker, self.hooks, self.doubt = trainer, worker, hooks, doubts_of(worker)
+        self.trainer, self.worker, self.hooks, self.report_inexact = trainer, worker, hooks, inexact_reporter(worker)
         self.batch_knob = BatchKnob(worker, "per_device_train_batch_size")
         self.source: Feed | Replay
         self.plan: Plan | None = None
@@ -80,7 +80,7 @@ class Data:
         hooks.assign(args, auto_find_batch_size=False)
         # GRPO's evaluation batch must hold whole groups of completions.
         if trainer.eval_dataset is not None and not hasattr(args, "num_generations"):
-            eval_batch = Limit(worker, "eval_batch", "per_device_eval_batch_size")
+            eval_batch = SharedKnob(worker, "eval_batch", "per_device_eval_batch_size")
             args.per_device_eval_batch_size = eval_batch(args.per_device_eval_batch_size)
         hooks.wrap(trainer, "get_train_dataloader", self.get_train_dataloader)
 
@@ -97,7 +97,7 @@ class Data:
             else:
                 loader.base_dataloader = feed.loader
         else:
-            self.source = Replay([getattr(loader, "base_dataloader", loader)], self.doubt)
+            self.source = Replay([getattr(loader, "base_dataloader", loader)], self.report_inexact)
         if not self.resizable:
             warn_if_not_as_planned(self.worker)
         return self.loader
@@ -110,8 +110,8 @@ class Data:
         batch = getattr(whole, "batch_size", None) or trainer._train_batch_size
         sources, cuts = [own] * worker.ranks, 1
         if _trains_on_each_batch(trainer, batch):
-            shared_out = whole is not own or worker.ranks == 1
-            self.resizable = loader is not self.loader and isinstance(whole, BatchSampler) and shared_out
+            sharded = whole is not own or worker.ranks == 1
+            self.resizable = loader is not self.loader and isinstance(whole, BatchSampler) and sharded
             if self.resizable and (ranks := planned_ranks(worker.ranks)) != worker.ranks:
                 shard = partial(BatchSamplerShard, whole, ranks, split_batches=config.split_batches)
                 sources = [shard(one, even_batches=config.even_batches) if ranks > 1 else whole for one in range(ranks)]
@@ -123,10 +123,10 @@ class Data:
         if plan.is_remedy:
             self.hooks.assign(args, gradient_accumulation_steps=plan.accumulation)
             self.hooks.assign(trainer, _train_batch_size=divide_up(batch, cuts))
-        workers = Limit(worker, "loader_workers", "dataloader_num_workers")(loader.num_workers)
+        workers = SharedKnob(worker, "loader_workers", "dataloader_num_workers")(loader.num_workers)
         if workers < loader.num_workers:
             self.limit_eval_workers(workers)
-        return Feed(loader, plan, workers, self.doubt)
+        return Feed(loader, plan, workers, self.report_inexact)
 
     def caveat(self, loader: Any) -> str:
         trainer = self.trainer

@@ -24,7 +24,7 @@ def _rank_allocator(trainer: Any) -> Any:
     return getattr(getattr(unwrap(trainer.model), "base_model", None), "__dict__", {}).get("rankallocator")
 
 
-def save_extras(trainer: Any, on_doubt: Callable[[str], None]) -> dict[str, Any]:
+def save_extras(trainer: Any, on_inexact: Callable[[str], None]) -> dict[str, Any]:
     extras: dict[str, Any] = {}
     if _is_trl(trainer):
         names = [*TRL_ATTRIBUTES, *(["entropy_coef"] if getattr(trainer, "use_adaptive_entropy", False) else [])]
@@ -34,12 +34,12 @@ def save_extras(trainer: Any, on_doubt: Callable[[str], None]) -> dict[str, Any]
         try:
             Flat(extras, "trainer")
         except TypeError:
-            on_doubt(f"{type(trainer).__name__} keeps state that cannot be saved")
+            on_inexact(f"{type(trainer).__name__} keeps state that cannot be saved")
             extras["trl"] = {name: value for name, value in extras["trl"].items() if isinstance(value, int | float)}
         if getattr(trainer.args, "sync_ref_model", False) and getattr(trainer, "ref_model", None) is not None:
             extras["reference"] = dict(unwrap(trainer.ref_model).state_dict())
         if getattr(trainer.args, "use_vllm", False):
-            on_doubt("the random state of vLLM is not saved")
+            on_inexact("the random state of vLLM is not saved")
     if allocator := _rank_allocator(trainer):
         extras["adalora"] = {name: getattr(allocator, name) for name in ADALORA_ATTRIBUTES}
         extras["rank_pattern"] = allocator.peft_config.rank_pattern

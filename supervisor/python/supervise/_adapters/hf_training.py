@@ -20,7 +20,7 @@ from supervise._adapters.hf_data import Data
 from supervise._adapters.hf_export import Recipe
 from supervise._adapters.hf_extras import load_extras, save_extras
 from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
-from supervise._adapters.link import Pair, join, record_metrics, stage_name, step_or_exit
+from supervise._adapters.link import Stateful, join, record_metrics, stage_name, step_or_exit
 from supervise._adapters.optimizer_settings import OptimizerSettings
 from supervise._errors import Error
 from supervise._state.generators import global_state, set_global_state
@@ -31,7 +31,7 @@ TESTED, OLDEST, NEWEST = "5.9", "5.0", "5.27"
 # The rest of TrainerState follows from the arguments and the rank, which may have changed.
 PROGRESS = ["epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history"]
 PROGRESS += ["best_metric", "best_global_step", "best_model_checkpoint"]
-TALLIES = ("_total_loss_scalar", "_globalstep_last_logged", "current_flos", "_initial_global_step")
+LOSS_COUNTERS = ("_total_loss_scalar", "_globalstep_last_logged", "current_flos", "_initial_global_step")
 EPOCH_ARGUMENTS = ("model", "trial", "epoch", "ignore_keys_for_eval", "start_time")
 RESUME_ARGUMENTS = ("resume_from_checkpoint", "steps_trained_in_current_epoch", "num_update_steps_per_epoch")
 LOADERS = ("_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_scaler", "_load_rng_state")
@@ -107,9 +107,9 @@ class Training:
                 worker.track(name, part, Layout.DATA_PARALLEL)
         self.settings |= hf_settings.of_model_and_data(trainer, self.data.samples)
         self.optimizer_settings = OptimizerSettings([trainer.optimizer], [trainer.lr_scheduler])
-        worker.track("pretrained", Pair(Recipe(unwrap(trainer.model)).get, lambda _: None), Layout.RESIZABLE)
+        worker.track("pretrained", Stateful(Recipe(unwrap(trainer.model)).get, lambda _: None), Layout.RESIZABLE)
         layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
-        worker.track("trainer", Pair(self.state_dict, partial(setattr, self, "loaded")), layout)
+        worker.track("trainer", Stateful(self.state_dict, partial(setattr, self, "loaded")), layout)
         worker.total_steps(max_steps)
         worker.restore()
         if self.loaded:
@@ -179,7 +179,7 @@ class Training:
             "control": vars(trainer.control),
             "callbacks": [[type(one).__name__, one.state().get("attributes", {})] for one in self.callbacks()],
             "loss": float(getattr(trainer, "_tr_loss", 0)),
-            "tallies": {name: getattr(trainer, name) for name in TALLIES if hasattr(trainer, name)},
+            "tallies": {name: getattr(trainer, name) for name in LOSS_COUNTERS if hasattr(trainer, name)},
             "to_log": self.to_log,
             "training": trainer.model.training,
             "eval_loaders": list(getattr(trainer, "_eval_dataloaders", ())),
@@ -190,7 +190,7 @@ class Training:
             # Trainer's own checkpoints hold these as JSON too, and a long log is far quicker to save that way.
             "json": json.dumps(state, default=_plain),
             "data": self.data.state_dict(self.batches),
-            "extras": save_extras(trainer, self.data.doubt),
+            "extras": save_extras(trainer, self.data.report_inexact),
             "optimizer": self.optimizer_settings.given,
         }
 
@@ -240,7 +240,7 @@ class Training:
         """The tokens of a filler do not count."""
         counted = list(batches)
         for index, batch in enumerate(batches):
-            if (piece := self.data.piece(self.batches + index)) and piece.share == 0:
+            if (piece := self.data.piece(self.batches + index)) and piece.fraction == 0:
                 labels = [name for name in ("labels", "shift_labels") if torch.is_tensor(batch.get(name))]
                 counted[index] = {**batch, **{name: torch.full_like(batch[name], -100) for name in labels}}
         return original(counted, *rest)
@@ -255,7 +255,7 @@ class Training:
     def training_step(self, original: Method, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         trainer, plan, piece = self.trainer, self.data.plan, self.data.piece(self.batches)
         self.summed = self.is_summed(num_items_in_batch)
-        if piece and piece.share:
+        if piece and piece.fraction:
             self.worker._trace.samples(piece.samples)
         if plan is not None and plan.is_remedy:
             self.scale = plan.scale(self.batches)

@@ -12,7 +12,7 @@ from torch.utils.data import BatchSampler, DistributedSampler
 
 from supervise._adapters.batch_knob import BatchKnob, shuffle_caveat
 from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
-from supervise._adapters.link import Limit, doubts_of
+from supervise._adapters.link import SharedKnob, inexact_reporter
 from supervise._data.feed import Feed, is_indexed
 from supervise._data.loading import limit_workers
 from supervise._data.plan import Piece, Plan, planned_ranks, seed_order, spread, warn_if_not_as_planned
@@ -31,7 +31,7 @@ class Data:
     """One DataLoader of indexed samples gets a Feed. Anything else is read again from the start of the epoch."""
 
     def __init__(self, trainer: Any, worker: Worker, hooks: Hooks, package: str) -> None:
-        self.trainer, self.worker, self.hooks, self.doubt = trainer, worker, hooks, doubts_of(worker)
+        self.trainer, self.worker, self.hooks, self.report_inexact = trainer, worker, hooks, inexact_reporter(worker)
         connector = importlib.import_module(f"{package}.trainer.connectors.data_connector")
         fit_loop = importlib.import_module(f"{package}.loops.fit_loop")
         hooks.require(connector, "_get_distributed_sampler")
@@ -40,8 +40,8 @@ class Data:
         self.seed: int | None = None  # Only for a run that an early release began: see Feed.seed.
         self.accumulation = trainer.accumulate_grad_batches
         self.batch_knob = BatchKnob(worker, "batch_size")
-        self.eval_batch = Limit(worker, "eval_batch", "validation batch_size")
-        self.loader_workers = Limit(worker, "loader_workers", "num_workers")
+        self.eval_batch = SharedKnob(worker, "eval_batch", "validation batch_size")
+        self.loader_workers = SharedKnob(worker, "loader_workers", "num_workers")
         self.source: Feed | Replay | None = None
         self.plan: Plan | None = None  # If the batches may be cut.
         self.resizable = False
@@ -104,7 +104,7 @@ class Data:
             combined.flattened = [feed.loader]
             combined.limits = [len(feed.plan)] if feed.plan.is_remedy else combined.limits
         else:
-            self.source = replay = Replay(loaders, self.doubt)
+            self.source = replay = Replay(loaders, self.report_inexact)
             # Python looks for __iter__ in the class alone, so a hook on the object would not be called.
             plain = type(combined)
             methods = {"__iter__": lambda _: replay.open(partial(plain.__iter__, combined))}
@@ -116,7 +116,9 @@ class Data:
         trainer, worker = self.trainer, self.worker
         workers = self.loader_workers(loader.num_workers) if loader.num_workers else 0
         if not self.accumulates():
-            return Feed(loader, Plan(worker, [loader.batch_sampler] * worker.ranks, length, 1, 1), workers, self.doubt)
+            return Feed(
+                loader, Plan(worker, [loader.batch_sampler] * worker.ranks, length, 1, 1), workers, self.report_inexact
+            )
         sources, cuts = self.sources_of(loader), 1
         if len(sources) != worker.ranks:
             length = _portion(len(sources[0]), trainer.limit_train_batches)
@@ -124,7 +126,7 @@ class Data:
             cuts = self.batch_knob.cuts(batch, caveat=self.caveat(loader))
             cuts = spread(cuts, batch, self.accumulation, len(sources), worker)
         self.plan = Plan(worker, sources, length, self.accumulation, cuts)
-        return Feed(loader, self.plan, workers, self.doubt)
+        return Feed(loader, self.plan, workers, self.report_inexact)
 
     def caveat(self, loader: Any) -> str:
         trainer = self.trainer
@@ -142,8 +144,8 @@ class Data:
     def sources_of(self, loader: Any) -> list[Any]:
         """The batch sampler of each planned rank."""
         ranks, own = planned_ranks(self.worker.ranks), loader.batch_sampler
-        shared_out = isinstance(loader.sampler, DistributedSampler) or self.worker.ranks == 1
-        self.resizable = type(own) is BatchSampler and shared_out
+        sharded = isinstance(loader.sampler, DistributedSampler) or self.worker.ranks == 1
+        self.resizable = type(own) is BatchSampler and sharded
         if ranks == self.worker.ranks or not self.resizable:
             return [own] * self.worker.ranks
         samplers = [self.sampler_of(loader, rank, ranks) for rank in range(ranks)]

@@ -12,7 +12,7 @@ from supervise._adapters import lightning_state, settings
 from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
 from supervise._adapters.lightning_checkpoints import carry_over, folder_of
 from supervise._adapters.lightning_data import Data
-from supervise._adapters.link import Pair, join, record_metrics, stage_name, step_or_exit
+from supervise._adapters.link import Stateful, join, record_metrics, stage_name, step_or_exit
 from supervise._adapters.optimizer_settings import OptimizerSettings
 from supervise._data.plan import divide_up, planned_ranks
 from supervise._errors import Error
@@ -41,12 +41,12 @@ def attach(trainer: Any, worker: Worker | None) -> None:
     hooks.check_version(OLDEST, TESTED)
     hooks.require(trainer, "_run", "_signal_connector", "_checkpoint_connector", "_data_connector")
     lightning_state.require_what_a_resume_needs(trainer, hooks)
-    _follow_the_pool(trainer)
+    _match_world_size(trainer)
     # Not a closure: the spawn strategies pickle the Trainer.
     trainer._run = partial(_run, package, trainer, worker)
 
 
-def _follow_the_pool(trainer: Any) -> None:
+def _match_world_size(trainer: Any) -> None:
     """The run may have other ranks or nodes now than the script asks for, which Lightning would refuse."""
     ranks, strategy = int(os.environ.get("WORLD_SIZE", 0)), trainer.strategy
     if ranks in (0, planned_ranks(ranks)) or not hasattr(strategy, "parallel_devices"):
@@ -150,7 +150,7 @@ class Fit:
                 hook = optimizer.register_step_post_hook(lambda *_: setattr(self, "accumulating", False))
                 self.hooks.callback(hook.remove)
         layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
-        worker.track("trainer", Pair(self.state_dict, partial(setattr, self, "saved")), layout)
+        worker.track("trainer", Stateful(self.state_dict, partial(setattr, self, "saved")), layout)
         worker.restore()
         self.restored = True
         # Only now do all ranks have the same snapshot for certain, and what follows may talk to the others.
@@ -248,7 +248,7 @@ class Fit:
 
     def after_batch(self, original: Method, fetcher: Any) -> None:
         module = self.trainer.lightning_module
-        if (piece := self.data.piece(self.loop.batch_idx)) and piece.share:
+        if (piece := self.data.piece(self.loop.batch_idx)) and piece.fraction:
             self.worker._trace.samples(piece.samples)
         self.updated = not self.loop._should_accumulate()
         if not module.automatic_optimization and self.accumulating:  # It accumulates gradients by itself.

@@ -66,8 +66,8 @@ def rescale_progress(trainer: Any, saved_accumulation: int) -> None:
     """Lightning counts batches, and an update may now be cut into another number of them."""
     fit_loop, progress = trainer.fit_loop, trainer.fit_loop.epoch_loop.batch_progress
     if trainer.accumulate_grad_batches != saved_accumulation:
-        for tracker, most in ((progress.current, fit_loop.max_batches), (progress.total, 2**63)):
-            batches = min(divide_up(tracker.ready, saved_accumulation) * trainer.accumulate_grad_batches, most)
+        for tracker, maximum in ((progress.current, fit_loop.max_batches), (progress.total, 2**63)):
+            batches = min(divide_up(tracker.ready, saved_accumulation) * trainer.accumulate_grad_batches, maximum)
             tracker.reset()
             tracker.increment_by(batches)
 

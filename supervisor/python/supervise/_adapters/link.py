@@ -14,7 +14,7 @@ from supervise._state.arrays import is_tensor
 from supervise._worker import Worker
 
 # The parts of a folder's name that differ in each start: dates, times, identifiers and temporary folders.
-STAMPS = re.compile(
+VOLATILE_PARTS = re.compile(
     r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d{2,4}([-_:.T]\d\d){2,}([-_.]\d{6})?|\d{6,}(\.\d+)?"
     r"|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\d\d|\bversion_\d+|\btmp(?=\w{0,7}\d)\w{8}\b"
 )
@@ -36,8 +36,8 @@ def stage_name(model: object, folder: str | os.PathLike[str]) -> str:
     return f"{type(model).__name__} in {without_stamps(path)[-120:]}"
 
 
-def without_stamps(text: str) -> str:
-    return STAMPS.sub("*", text)
+def without_volatile_parts(text: str) -> str:
+    return VOLATILE_PARTS.sub("*", text)
 
 
 def say(worker: Worker, text: str) -> None:
@@ -45,39 +45,39 @@ def say(worker: Worker, text: str) -> None:
         print(f"supervise: {text}", file=sys.stderr, flush=True)
 
 
-def doubts_of(worker: Worker) -> Callable[[str], None]:
+def inexact_reporter(worker: Worker) -> Callable[[str], None]:
     """Passes on each reason why a resume may not be exact, once."""
 
     @functools.cache
-    def doubt(reason: str) -> None:
+    def report_inexact(reason: str) -> None:
         worker.inexact(reason)
         say(worker, f"a resume may not be exact: {reason}")
 
-    return doubt
+    return report_inexact
 
 
-class Pair:
+class Stateful:
     """Two functions as something that Worker.track() takes."""
 
     def __init__(self, state_dict: Callable[[], Any], load_state_dict: Callable[[Any], None]) -> None:
         self.state_dict, self.load_state_dict = state_dict, load_state_dict
 
 
-class Limit:
+class SharedKnob:
     """A knob over several loaders, or over one that is made anew each epoch. The first to ask declares it."""
 
     def __init__(self, worker: Worker, name: str, label: str) -> None:
         self._worker, self._name, self._label = worker, name, label
         self._open, self.declared = True, False
-        self._most: int | None = None
+        self._maximum: int | None = None
 
     def __call__(self, wanted: int) -> int:
         if self._open:
             if (value := getattr(self._worker, self._name)(wanted)) < wanted:
-                self._most = value
+                self._maximum = value
             self._open, self.declared = False, True
             self.describe("")
-        return wanted if self._most is None else min(wanted, self._most)
+        return wanted if self._maximum is None else min(wanted, self._maximum)
 
     def close(self) -> None:
         self._open = False

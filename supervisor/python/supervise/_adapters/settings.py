@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import PurePath
 from typing import Any
 
-from supervise._adapters.link import say, without_stamps
+from supervise._adapters.link import say, without_volatile_parts
 from supervise._errors import Error
 from supervise._worker import Worker
 
@@ -49,7 +49,7 @@ def flatten(settings: Mapping[str, Any]) -> Settings:
 
 def changes(then: Settings, now: Settings) -> dict[str, tuple[Any, Any]]:
     def comparable(value: Any) -> str:
-        return without_stamps(value) if isinstance(value, str) and "/" in value else repr(value)
+        return without_volatile_parts(value) if isinstance(value, str) and "/" in value else repr(value)
 
     names = [*now, *(name for name in then if name not in now)]
     pairs = {name: (then.get(name), now.get(name)) for name in names}

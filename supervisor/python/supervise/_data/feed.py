@@ -73,7 +73,7 @@ class Fetcher(Seeded):
                 if request.key:
                     batches.append(super().__getitems__(Order(piece.samples, request.key)))
                     continue
-                with randomness.preserved() if piece.share == 0 else contextlib.nullcontext():
+                with randomness.preserved() if piece.fraction == 0 else contextlib.nullcontext():
                     batches.append(self.fetch(piece.samples))
             return Loaded(batches, before or randomness.get())
 
@@ -117,7 +117,7 @@ class _Order:
 
     def open(self) -> None:
         """A DataLoader calls iter() on its sampler once or twice, and a sampler may shuffle in each."""
-        if self._plan.alone:
+        if self._plan.ranks_as_planned:
             self._batches = iter(self._plan.own_source)
 
     def draw(self) -> bool:
@@ -126,21 +126,21 @@ class _Order:
         self.draws += 1
         if (batch := next(self._batches, None)) is None:
             return False
-        self.ahead.append(pieces := self._plan.add(batch) if self._plan.alone else [batch])
+        self.ahead.append(pieces := self._plan.add(batch) if self._plan.ranks_as_planned else [batch])
         with contextlib.suppress(TypeError):  # A data set may take other keys than integers.
-            indices = [operator.index(sample) for piece in pieces if piece.share for sample in piece.samples]
+            indices = [operator.index(sample) for piece in pieces if piece.fraction for sample in piece.samples]
             self.checksum = zlib.crc32(repr(indices).encode(), self.checksum)
         return True
 
     def _start(self) -> None:
         self._started, self._plan.pieces = True, []
-        if self.began is None and not self._plan.alone and torch.distributed.is_initialized():
+        if self.began is None and not self._plan.ranks_as_planned and torch.distributed.is_initialized():
             # Every rank draws the batches of all the planned ranks, so they must draw alike.
             torch.distributed.broadcast_object_list(shared := [self._randomness.get()])
             self.began = shared[0]
         self._randomness.set(self.began or {})
         self.began = began = self._randomness.get()
-        if not self._plan.alone:
+        if not self._plan.ranks_as_planned:
             self._plan.draw_all(self._epoch, lambda: self._randomness.set(began))
             self._batches = iter(self._plan.pieces)
 
@@ -148,8 +148,8 @@ class _Order:
 class Feed:
     """`loader` takes the place of `given`. `on_doubt` is told why a resumed epoch may differ from the first."""
 
-    def __init__(self, given: DataLoader[Any], plan: Plan, workers: int, on_doubt: Callable[[str], None]) -> None:
-        self.plan, self._given, self._workers, self._on_doubt = plan, given, workers, on_doubt
+    def __init__(self, given: DataLoader[Any], plan: Plan, workers: int, on_inexact: Callable[[str], None]) -> None:
+        self.plan, self._given, self._workers, self._on_inexact = plan, given, workers, on_inexact
         self.loader = copy.copy(given)
         vars(self.loader).update(_get_iterator=self._open, _iterator=None, persistent_workers=False)
         if plan.is_remedy:
@@ -181,7 +181,12 @@ class Feed:
     def _shape(self) -> list[int]:
         """Positions carry over from a snapshot only if these are unchanged. The size of the pieces does not matter."""
         plan = self.plan
-        return [plan.planned_length, plan.planned_accumulation, plan.planned_ranks, 0 if plan.alone else len(plan)]
+        return [
+            plan.planned_length,
+            plan.planned_accumulation,
+            plan.planned_ranks,
+            0 if plan.ranks_as_planned else len(plan),
+        ]
 
     def state_dict(self, done: int) -> dict[str, Any]:
         """`done` pieces of the epoch have been trained on."""
@@ -237,8 +242,8 @@ class Feed:
                 if order.draws < draws:
                     for _ in range(draws):
                         order.draw()
-                    if in_epoch and same_shape and self.plan.alone and order.checksum != saved["checksum"]:
-                        self._on_doubt("the sampler did not give the same order again for the epoch under way")
+                    if in_epoch and same_shape and self.plan.ranks_as_planned and order.checksum != saved["checksum"]:
+                        self._on_inexact("the sampler did not give the same order again for the epoch under way")
                     for _ in range(min(first, len(order.ahead))):
                         order.ahead.popleft()
 

@@ -58,7 +58,7 @@ def _already_collated(batch: Any) -> Any:
     return batch
 
 
-def _obey_only(parent: int) -> None:
+def _exit_on_sigterm_from(parent: int) -> None:
     while (received := signal.sigwaitinfo(STOP_SIGNALS)).si_pid != parent or received.si_signo != signal.SIGTERM:
         pass
     os._exit(0)
@@ -67,7 +67,7 @@ def _obey_only(parent: int) -> None:
 def _start_worker(then: Callable[[int], None] | None, parent: int, number: int) -> None:
     # Slurm and a terminal signal every process, but the rank needs its loader until it has reached the step to save.
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    threading.Thread(target=_obey_only, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_on_sigterm_from, args=(parent,), daemon=True).start()
     info: Any = get_worker_info()
     if isinstance(info.dataset, Seeded):
         object.__setattr__(info, "dataset", info.dataset._dataset)
@@ -84,8 +84,8 @@ def model_loader(dataset: Any, options: dict[str, Any]) -> DataLoader[Any]:
     return DataLoader(dataset, **options)
 
 
-def limit_workers(loader: DataLoader[Any], most: int) -> None:
-    loader.num_workers = min(loader.num_workers, most)
+def limit_workers(loader: DataLoader[Any], maximum: int) -> None:
+    loader.num_workers = min(loader.num_workers, maximum)
     if loader.num_workers == 0:
         loader.multiprocessing_context = None
         vars(loader).update(timeout=0, prefetch_factor=None, persistent_workers=False)

@@ -65,7 +65,7 @@ def seed_order(source: Any, seed: int, epoch: int) -> None:
 
 class Piece(NamedTuple):
     samples: list[int]
-    share: float  # Of the batch that it was cut from. It is 0 for a filler, which keeps the ranks in step.
+    fraction: float  # Of the batch that it was cut from. It is 0 for a filler, which keeps the ranks in step.
 
 
 class Plan:
@@ -79,11 +79,11 @@ class Plan:
         self.planned_ranks, self.planned_length, self.planned_accumulation = len(sources), length, accumulation
         self._rank, self._ranks, self._cuts = worker.rank, worker.ranks, cuts
         # With the ranks as planned, each needs only its own batches.
-        self.alone = len(sources) == worker.ranks
-        self._sources = [sources[worker.rank]] if self.alone else sources
+        self.ranks_as_planned = len(sources) == worker.ranks
+        self._sources = [sources[worker.rank]] if self.ranks_as_planned else sources
         self.own_source = self._sources[0]
-        self.is_remedy = cuts > 1 or not self.alone
-        self.per_fetch = cuts if self.alone else 1  # The pieces of one batch are loaded together.
+        self.is_remedy = cuts > 1 or not self.ranks_as_planned
+        self.per_fetch = cuts if self.ranks_as_planned else 1  # The pieces of one batch are loaded together.
         self.accumulation = self._pieces_for(accumulation)
         self.pieces: list[Piece] = []
         self._key: tuple[int, ...] = ()
@@ -108,7 +108,7 @@ class Plan:
             set_epoch(source, epoch)
             before_each()
             drawn.append(list(source)[: self.planned_length])
-        self._deal(drawn)
+        self._partition(drawn)
 
     def begin(self, seed: int, epoch: int, skip: int = 0) -> None:
         """Draws the whole epoch from a seed. The Plan is then a batch sampler that starts after `skip` pieces."""
@@ -117,21 +117,21 @@ class Plan:
             seed_order(source, seed, epoch)
             with seeded(seed, epoch):
                 drawn.append([list(batch) for batch in itertools.islice(source, self.planned_length)])
-        self._deal(drawn)
+        self._partition(drawn)
 
     def __iter__(self) -> Iterator[Order]:
         return (Order(piece.samples, self._key) for piece in self.pieces[self._skip :])
 
     def scale(self, index: int) -> float:
         """What makes the mean loss of a piece count as in the plan, given that both are averaged over their ranks."""
-        return self.pieces[index].share * self._ranks / self.planned_ranks
+        return self.pieces[index].fraction * self._ranks / self.planned_ranks
 
-    def _deal(self, drawn: list[list[list[int]]]) -> None:
+    def _partition(self, drawn: list[list[list[int]]]) -> None:
         self.pieces = []
         for start in range(0, self.planned_length, self.planned_accumulation):
             update = [batch for own in drawn for batch in own[start : start + self.planned_accumulation]]
             pieces = [piece for batch in update for piece in self._cut(batch)]
-            if not self.alone:
+            if not self.ranks_as_planned:
                 pieces += [Piece(update[0][:1], 0)] * (-len(pieces) % self._ranks) if update else []
                 pieces = pieces[self._rank :: self._ranks]
             self.pieces += pieces

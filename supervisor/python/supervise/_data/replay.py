@@ -18,16 +18,16 @@ class Replay:
     as dropout on a CPU does. It then also notes the state that each such read starts from, which it calls a jump.
     """
 
-    def __init__(self, loaders: list[Any], on_doubt: Callable[[str], None]) -> None:
-        self._randomness, self._counters, self._on_doubt = Randomness(*loaders), Counters(*loaders), on_doubt
+    def __init__(self, loaders: list[Any], on_inexact: Callable[[str], None]) -> None:
+        self._randomness, self._counters, self._on_inexact = Randomness(*loaders), Counters(*loaders), on_inexact
         self._epoch = self._skip = 0
         self._state: dict[str, Any] = {}
         self._resumed = False
         self._left_by_loading: State = {}
         if any(getattr(one, "persistent_workers", False) for one in loaders):
-            on_doubt("the state of a stream's persistent workers is not saved")
+            on_inexact("the state of a stream's persistent workers is not saved")
         if any(getattr(one, "num_workers", 0) and not getattr(one, "in_order", True) for one in loaders):
-            on_doubt("the loader gives its batches in no fixed order")
+            on_inexact("the loader gives its batches in no fixed order")
 
     def begin(self, epoch: int, done: int = 0) -> None:
         """The next open() starts this epoch, after its first `done` batches."""
@@ -84,4 +84,4 @@ class Replay:
         if len(jumps) > MAX_JUMPS:
             # The first ones hold the seed of a shuffle, and the last ones belong to what has been read ahead.
             del jumps[list(jumps)[MAX_JUMPS // 2]]
-            self._on_doubt("the stream draws from a random generator that training draws from too")
+            self._on_inexact("the stream draws from a random generator that training draws from too")

@@ -226,7 +226,7 @@ class Module(Tracked):
             if not _is_same(now[key], loaded[key]):
                 raise ValueError(f"its {key} differs, and the module has no way to load that")
 
-    def survey(self, arrays: dict[str, Array]) -> None:
+    def index_module(self, arrays: dict[str, Array]) -> None:
         """Walking the module takes as long as the rest of save(), so it is done only when the names change."""
         if self.names != list(arrays):
             self.names = list(arrays)
@@ -235,11 +235,11 @@ class Module(Tracked):
             self.own |= {name for name in arrays if "_extra_state" in name}
 
     def trained(self, arrays: dict[str, Array]) -> dict[str, Array]:
-        self.survey(arrays)
+        self.index_module(arrays)
         return super().trained(self.parameters)
 
     def targets(self, arrays: dict[str, Array]) -> dict[str, Array]:
-        self.survey(arrays)
+        self.index_module(arrays)
         return {name: array for name, array in arrays.items() if "_extra_state" not in name}
 
     def is_fixed(self, name: str, array: Array) -> bool:
@@ -248,7 +248,7 @@ class Module(Tracked):
     def save(self, out: Writer) -> None:
         state = self.get()
         flat = Flat(state, self.name)
-        self.survey(flat.arrays)
+        self.index_module(flat.arrays)
         if self.names != list(state) or not all(map(is_tensor, state.values())):
             out.bytes(STRUCTURE, flat.structure(), _own(self.scope))
         own, scope = _own(self.scope), self.scope

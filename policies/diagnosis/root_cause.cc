@@ -1,4 +1,4 @@
-#include "policies/diagnosis/verdict.h"
+#include "policies/diagnosis/root_cause.h"
 
 #include <fmt/format.h>
 
@@ -13,13 +13,13 @@ namespace supervise::policies {
 namespace {
 
 // One more line of progress can come from a rank that has not noticed yet, or from a buffer flushed at exit.
-bool went_on(const Clue& clue, const Position& now) { return now.progress - clue.position.progress >= 2; }
+bool training_continued(const Clue& clue, const Position& now) { return now.progress - clue.position.progress >= 2; }
 
 bool has_frames(const Clue& clue) {
-  return clue.stack && clue.stack->innermost() != nullptr && !clue.stack->is_of_observer();
+  return clue.stack && clue.stack->innermost() != nullptr && !clue.stack->is_of_launcher_or_watchdog();
 }
 
-bool tells_to_stop(const Clue& clue) {
+bool is_stop_request(const Clue& clue) {
   return clue.meaning.cause == Cause::preempted && clue.meaning.weight >= Weight::symptom;
 }
 
@@ -27,12 +27,12 @@ bool outlived(const Clue& clue, const Position& now) {
   if (now.recoveries > clue.position.recoveries) return true;
   // A log may hold several attempts, one after another.
   const bool started_again = now.starts > clue.position.starts;
-  if (started_again && (clue.position.under_way() || tells_to_stop(clue))) return true;
+  if (started_again && (clue.position.under_way() || is_stop_request(clue))) return true;
   if (started_again && clue.meaning.cause == Cause::bad_checkpoint && !has_frames(clue)) return true;
   // A job that is told to stop trains on through its grace period.
-  constexpr std::uint64_t longest_grace = 2000;
-  if (tells_to_stop(clue)) return now.progress - clue.position.progress > longest_grace;
-  return clue.warning ? now.activity > clue.position.activity : went_on(clue, now);
+  constexpr std::uint64_t max_grace_steps = 2000;
+  if (is_stop_request(clue)) return now.progress - clue.position.progress > max_grace_steps;
+  return clue.warning ? now.activity > clue.position.activity : training_continued(clue, now);
 }
 
 /// Buffered stdout lands after the traceback that ended a program, which then only seems to have been survived.
@@ -44,8 +44,8 @@ bool may_have_been_last(const Clue& clue, const Position& now) {
 
 Weight weight_at(const Clue& clue, const Position& now) {
   const auto weight = clue.meaning.weight;
-  if (weight == Weight::own || (clue.meaning.cause == Cause::diverged && !clue.warning)) return weight;
-  if (tells_to_stop(clue)) return went_on(clue, now) ? Weight::death : weight;
+  if (weight == Weight::user || (clue.meaning.cause == Cause::diverged && !clue.warning)) return weight;
+  if (is_stop_request(clue)) return training_continued(clue, now) ? Weight::death : weight;
   if (clue.warning && weight != Weight::symptom && weight != Weight::death) return std::min(weight, Weight::warned);
   const bool bug = clue.meaning.cause == Cause::program_error && weight == Weight::error;
   // Libraries print the imports that they can do without. One that is needed ends the program with no other sign.
@@ -59,7 +59,8 @@ Weight weight_at(const Clue& clue, const Position& now) {
 void discount_teardown(std::vector<Clue>& clues, const Position& now) {
   const auto start = std::ranges::find_if(clues, [&](const Clue& clue) {
     const bool timeout = clue.meaning.cause == Cause::hang && clue.meaning.weight == Weight::symptom && !clue.warning;
-    return (timeout && clue.position.activity == now.activity) || (tells_to_stop(clue) && !went_on(clue, now));
+    return (timeout && clue.position.activity == now.activity) ||
+           (is_stop_request(clue) && !training_continued(clue, now));
   });
   if (start == clues.end()) return;
   for (auto& clue : std::ranges::subrange(std::next(start), clues.end())) {
@@ -73,11 +74,11 @@ std::vector<Clue>::iterator heaviest(std::vector<Clue>& clues) {
 
 }  // namespace
 
-Phase phase_of(const Verdict& verdict, const Position& logged, const Position& end) {
-  const Clue& clue = verdict.clue;
+Phase phase_of(const RootCause& root_cause, const Position& logged, const Position& end) {
+  const Clue& clue = root_cause.clue;
   if (clue.meaning.phase) return *clue.meaning.phase;
   const Cause cause = clue.meaning.cause;
-  const StackPhase task = phase_of_largest_task(clue.sequel);
+  const StackPhase task = phase_of_largest_task(clue.continuation);
   const bool lists_task = task.sure != Phase::unknown || task.plain != Phase::unknown;
   const StackPhase shown = lists_task ? task : phase_shown_by(clue.stack.get(), clue.text);
   if (shown.sure != Phase::unknown) return shown.sure;
@@ -88,7 +89,7 @@ Phase phase_of(const Verdict& verdict, const Position& logged, const Position& e
   if (shown.plain == Phase::train && logged.phase != Phase::eval) return Phase::train;
   if (logged.under_way()) return logged.phase;
   if (shown.plain != Phase::unknown) return shown.plain;
-  for (const auto& other : verdict.others) {
+  for (const auto& other : root_cause.others) {
     const StackPhase seen = phase_shown_by(other.stack.get(), other.text);
     if (seen.sure != Phase::unknown) return seen.sure;
     if (seen.plain != Phase::unknown) return seen.plain;
@@ -127,7 +128,7 @@ Clue clue_from(const Ending& ending, Process process, const LogReader& log) {
           .ending = ending};
 }
 
-std::optional<Verdict> judge(const LogReader& log, std::vector<Clue> witnessed) {
+std::optional<RootCause> find_root_cause(const LogReader& log, std::vector<Clue> endings) {
   std::vector<Clue> live;
   std::vector<Clue> survived;
   for (auto clue : log.clues()) {
@@ -139,7 +140,7 @@ std::optional<Verdict> judge(const LogReader& log, std::vector<Clue> witnessed) 
       survived.insert(survived.begin(), std::move(clue));
     }
   }
-  std::ranges::move(witnessed, std::back_inserter(live));
+  std::ranges::move(endings, std::back_inserter(live));
   if (live.empty() && survived.empty()) return std::nullopt;
   discount_teardown(live, log.position());
 
@@ -147,24 +148,24 @@ std::optional<Verdict> judge(const LogReader& log, std::vector<Clue> witnessed) 
   const bool falls_back = unexplained && !survived.empty();
   auto& candidates = falls_back ? survived : live;
   const auto root = heaviest(candidates);
-  Verdict verdict{.clue = std::move(*root), .outlived = falls_back};
+  RootCause root_cause{.clue = std::move(*root), .outlived = falls_back};
   candidates.erase(root);
-  verdict.others = std::move(live);
-  if (!has_frames(verdict.clue)) {
+  root_cause.others = std::move(live);
+  if (!has_frames(root_cause.clue)) {
     // A launcher reports a crash after the crashed process has printed its stack.
-    const auto same = std::ranges::find_if(verdict.others, [&](const Clue& other) {
-      return has_frames(other) && other.meaning.cause == verdict.clue.meaning.cause;
+    const auto same = std::ranges::find_if(root_cause.others, [&](const Clue& other) {
+      return has_frames(other) && other.meaning.cause == root_cause.clue.meaning.cause;
     });
-    if (same != verdict.others.end()) verdict.clue.stack = same->stack;
-    if (!verdict.clue.stack) verdict.clue.stack = log.last_stack();
+    if (same != root_cause.others.end()) root_cause.clue.stack = same->stack;
+    if (!root_cause.clue.stack) root_cause.clue.stack = log.last_stack();
   }
-  if (verdict.clue.meaning.cause == Cause::killed && shows_full_memory(log.recent())) {
-    verdict.clue.meaning.cause = Cause::host_memory;
+  if (root_cause.clue.meaning.cause == Cause::killed && shows_full_memory(log.recent())) {
+    root_cause.clue.meaning.cause = Cause::host_memory;
   }
-  verdict.phase = phase_of(verdict, verdict.clue.position, log.position());
-  verdict.batch_sizes = log.batch_sizes();
-  verdict.last_line = log.last_line();
-  return verdict;
+  root_cause.phase = phase_of(root_cause, root_cause.clue.position, log.position());
+  root_cause.batch_sizes = log.batch_sizes();
+  root_cause.last_line = log.last_line();
+  return root_cause;
 }
 
 }  // namespace supervise::policies

@@ -9,7 +9,7 @@
 
 namespace supervise::policies {
 
-struct Verdict {
+struct RootCause {
   Clue clue;                 ///< The root cause.
   std::vector<Clue> others;  ///< The other clues that the program did not outlive, oldest first.
   Phase phase = Phase::unknown;
@@ -20,7 +20,7 @@ struct Verdict {
 };
 
 /// The phase of a failure, given `logged`, where the output stood when it struck, and `end`, where the output ended.
-Phase phase_of(const Verdict& verdict, const Position& logged, const Position& end);
+Phase phase_of(const RootCause& root_cause, const Position& logged, const Position& end);
 
 /// The signal that ended a process, also when a shell has turned it into an exit code; or 0.
 int signal_of(const Ending& ending);
@@ -32,6 +32,6 @@ enum class Process { started, descendant };
 Clue clue_from(const Ending& ending, Process process, const LogReader& log);
 
 /// Nothing if neither the log nor the `witnessed` endings show a failure.
-std::optional<Verdict> judge(const LogReader& log, std::vector<Clue> witnessed);
+std::optional<RootCause> find_root_cause(const LogReader& log, std::vector<Clue> endings);
 
 }  // namespace supervise::policies

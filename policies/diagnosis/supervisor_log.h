@@ -11,7 +11,7 @@ namespace supervise::policies {
 
 /// Reads back what a supervisor said in a saved log. It saw the processes themselves, so it knew more than their
 /// output shows.
-class OwnAccount {
+class SupervisorLogReader {
  public:
   /// `line` has no prefix. `progress` is Position::progress.
   void read(std::string_view line, std::uint64_t progress);
@@ -26,10 +26,10 @@ class OwnAccount {
   void read_message(std::string_view message);
   void read_detail(std::string_view detail);
   /// Returns whether it is now the account.
-  bool offer(Cause cause, std::string_view message);
+  bool record_cause(Cause cause, std::string_view message);
   [[nodiscard]] bool outlived(std::uint64_t progress) const;
 
-  std::optional<Diagnosis> account_;
+  std::optional<Diagnosis> diagnosis_;
   Details details_ = Details::nothing;
   std::string last_message_;
   std::uint64_t progress_ = 0;  ///< At the supervisor's last line.

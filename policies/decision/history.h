@@ -11,25 +11,26 @@
 namespace supervise::policies {
 
 /// The earlier failures since the run was last started by hand or by a scheduler.
-std::span<const PastFailure> since_start(const Situation& situation);
+std::span<const PastFailure> failures_since_start(const Situation& situation);
 
 /// The earlier failures with no progress since. Each was followed by a restart that got nowhere.
-std::span<const PastFailure> streak(const Situation& situation);
+std::span<const PastFailure> failures_without_progress(const Situation& situation);
 
 /// A failure, and the value that each of the present knobs had in it.
-struct Trial {
+struct FailedConfig {
   Diagnosis diagnosis;
   Knobs knobs;
 };
 
 /// The failures of the streak that match, then the present one. The first shows the knobs before any of their remedies.
-std::vector<Trial> trials(const Situation& situation, const std::function<bool(const Diagnosis&)>& matches);
+std::vector<FailedConfig> failed_configs(const Situation& situation,
+                                         const std::function<bool(const Diagnosis&)>& matches);
 
 /// Whether two failures have one cause and, if that is an error in the program, are the same error.
 bool is_same_error(const Diagnosis& one, const Diagnosis& other);
 
 /// Whether the last failure was this one too, and nothing shows that the run has since got further. A wrapped trainer
 /// that starts from zero and runs for long seems to make progress each time, and must not be restarted for ever.
-bool same_wall(const Situation& situation);
+bool repeats_last_failure(const Situation& situation);
 
 }  // namespace supervise::policies

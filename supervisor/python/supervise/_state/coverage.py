@@ -43,7 +43,7 @@ def _instances(module: str, name: str) -> list[Any]:
     return [referrer for referrer in gc.get_referrers(*kinds) if type(referrer) in kinds] if kinds else []
 
 
-class Gaps:
+class CoverageChecker:
     """Reports BatchNorm to Worker.couples_samples(), and an untracked scheduler or loader to Worker.inexact()."""
 
     def __init__(self, worker: _native.Worker) -> None:

@@ -1,4 +1,4 @@
-#include "policies/diagnosis/own_account.h"
+#include "policies/diagnosis/supervisor_log.h"
 
 #include <csignal>
 #include <utility>
@@ -12,10 +12,10 @@
 namespace supervise::policies {
 namespace {
 
-constexpr std::size_t longest_message = 600;
-constexpr std::size_t most_evidence = 8;
+constexpr std::size_t max_message_size = 600;
+constexpr std::size_t max_evidence_lines = 8;
 /// Other nodes may print this many steps before they hear that the run has ended.
-constexpr std::uint64_t stray_steps = 20;
+constexpr std::uint64_t max_steps_after_end = 20;
 
 bool tells_of_missing_node(std::string_view message) {
   static const Pattern missing(R"(^(stopping: )?node \d+ \(|did not join within |^could not join node 0 )");
@@ -43,19 +43,19 @@ std::optional<Diagnosis> parse_diagnosis(std::string_view message) {
   diagnosis.step = step.number(found[1]);
   diagnosis.epoch = epoch.number(found[1]);
   if (found[2] == "was killed") diagnosis.exit_code = Ending{.signal = SIGKILL}.shell_code();
-  diagnosis.summary = printable(found[4], longest_message);
+  diagnosis.summary = printable(found[4], max_message_size);
   return diagnosis;
 }
 
 /// Either also follows from another failure, once a node has left or the job is being requeued.
-bool is_aftermath(Cause cause) { return cause == Cause::peer_lost || cause == Cause::preempted; }
+bool is_side_effect(Cause cause) { return cause == Cause::peer_lost || cause == Cause::preempted; }
 
 }  // namespace
 
-void OwnAccount::read(std::string_view line, std::uint64_t progress) {
+void SupervisorLogReader::read(std::string_view line, std::uint64_t progress) {
   constexpr std::string_view name = "supervise: ";
   if (line.starts_with(name)) {
-    if (outlived(progress)) account_.reset();
+    if (outlived(progress)) diagnosis_.reset();
     progress_ = progress;
     details_ = Details::nothing;
     read_message(trimmed(line.substr(name.size())));
@@ -66,69 +66,69 @@ void OwnAccount::read(std::string_view line, std::uint64_t progress) {
   }
 }
 
-void OwnAccount::read_message(std::string_view message) {
+void SupervisorLogReader::read_message(std::string_view message) {
   static const Pattern goes_on(R"(^((warning: )?restarting |resuming |finished\b|the run directory is ))");
   static const Pattern stops(": (saving and stopping|stopping the trainer)");
   static const Pattern ends("^(giving up|stopping): ");
   static const Pattern saved(R"(^stopped with step (\d+) saved)");
   constexpr std::string_view relay = "from node 0: ";
   const bool relayed = message.starts_with(relay);
-  if (relayed && account_) return;
+  if (relayed && diagnosis_) return;
   if (relayed) message.remove_prefix(relay.size());
 
   if (goes_on.found_in(message)) {
-    account_.reset();
+    diagnosis_.reset();
   } else if (auto diagnosis = parse_diagnosis(message)) {
-    account_ = std::move(diagnosis);
+    diagnosis_ = std::move(diagnosis);
     details_ = Details::diagnosis;
   } else if (tells_of_missing_node(message)) {
-    if (offer(Cause::peer_lost, message)) details_ = Details::ending;
+    if (record_cause(Cause::peer_lost, message)) details_ = Details::ending;
   } else if (stops.found_in(message)) {
-    offer(Cause::preempted, message);
+    record_cause(Cause::preempted, message);
   } else if (const auto step = saved.number(message)) {
-    if (account_ && account_->cause == Cause::preempted) account_->step = step;
+    if (diagnosis_ && diagnosis_->cause == Cause::preempted) diagnosis_->step = step;
   } else if (ends.found_in(message)) {
-    if (account_) details_ = Details::ending;
+    if (diagnosis_) details_ = Details::ending;
   } else if (relayed) {
-    offer(Cause::program_error, message);
+    record_cause(Cause::program_error, message);
   } else if (!message.starts_with("warning: ")) {
     // Of the other messages, only errors have a hint.
-    last_message_ = message.substr(0, longest_message);
+    last_message_ = message.substr(0, max_message_size);
     details_ = Details::possible_error;
   }
 }
 
-void OwnAccount::read_detail(std::string_view detail) {
+void SupervisorLogReader::read_detail(std::string_view detail) {
   constexpr std::string_view hint = "hint: ";
   const bool is_hint = detail.starts_with(hint);
-  if (details_ == Details::possible_error && is_hint) offer(Cause::program_error, last_message_);
-  if (!account_) return;
+  if (details_ == Details::possible_error && is_hint) record_cause(Cause::program_error, last_message_);
+  if (!diagnosis_) return;
   if (is_hint) {
-    account_->advice = printable(detail.substr(hint.size()), longest_message);
-  } else if (details_ == Details::diagnosis && account_->evidence.size() < most_evidence) {
-    account_->evidence.push_back(printable(detail, longest_message));
+    diagnosis_->advice = printable(detail.substr(hint.size()), max_message_size);
+  } else if (details_ == Details::diagnosis && diagnosis_->evidence.size() < max_evidence_lines) {
+    diagnosis_->evidence.push_back(printable(detail, max_message_size));
   }
 }
 
-bool OwnAccount::offer(Cause cause, std::string_view message) {
-  const std::string text = printable(message, longest_message);
-  if (account_ && is_aftermath(cause)) {
+bool SupervisorLogReader::record_cause(Cause cause, std::string_view message) {
+  const std::string text = printable(message, max_message_size);
+  if (diagnosis_ && is_side_effect(cause)) {
     // A node that could not join knows why, and node 0 does not.
-    const bool adds = cause == Cause::peer_lost && account_->cause == cause;
-    if (adds && account_->evidence.size() < most_evidence) account_->evidence.push_back(text);
+    const bool adds = cause == Cause::peer_lost && diagnosis_->cause == cause;
+    if (adds && diagnosis_->evidence.size() < max_evidence_lines) diagnosis_->evidence.push_back(text);
     return false;
   }
-  account_ = Diagnosis{.cause = cause};
-  account_->summary = cause == Cause::preempted ? std::string(summary_of(cause)) : text;
-  account_->evidence.push_back(text);
+  diagnosis_ = Diagnosis{.cause = cause};
+  diagnosis_->summary = cause == Cause::preempted ? std::string(summary_of(cause)) : text;
+  diagnosis_->evidence.push_back(text);
   return true;
 }
 
-bool OwnAccount::outlived(std::uint64_t progress) const { return progress - progress_ > stray_steps; }
+bool SupervisorLogReader::outlived(std::uint64_t progress) const { return progress - progress_ > max_steps_after_end; }
 
-std::optional<Diagnosis> OwnAccount::diagnosis(std::uint64_t progress) const {
-  if (!account_ || outlived(progress)) return std::nullopt;
-  Diagnosis diagnosis = *account_;
+std::optional<Diagnosis> SupervisorLogReader::diagnosis(std::uint64_t progress) const {
+  if (!diagnosis_ || outlived(progress)) return std::nullopt;
+  Diagnosis diagnosis = *diagnosis_;
   if (diagnosis.evidence.empty()) diagnosis.evidence.push_back(diagnosis.summary);
   return diagnosis;
 }

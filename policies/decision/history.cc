@@ -1,27 +1,28 @@
-#include "policies/decision/streak.h"
+#include "policies/decision/history.h"
 
 #include <ranges>
 
 namespace supervise::policies {
 
-std::span<const PastFailure> since_start(const Situation& situation) {
+std::span<const PastFailure> failures_since_start(const Situation& situation) {
   const std::span history(situation.history);
   auto first = history.size();
   while (first > 0 && history[first - 1].decision.action == Action::restart) --first;
   return history.subspan(first);
 }
 
-std::span<const PastFailure> streak(const Situation& situation) {
-  const auto history = since_start(situation);
+std::span<const PastFailure> failures_without_progress(const Situation& situation) {
+  const auto history = failures_since_start(situation);
   auto first = history.size();
   for (bool progress = situation.made_progress; first > 0 && !progress;) progress = history[--first].made_progress;
   return history.subspan(first);
 }
 
-std::vector<Trial> trials(const Situation& situation, const std::function<bool(const Diagnosis&)>& matches) {
-  std::vector<Trial> found{{situation.diagnosis, situation.knobs}};
+std::vector<FailedConfig> failed_configs(const Situation& situation,
+                                         const std::function<bool(const Diagnosis&)>& matches) {
+  std::vector<FailedConfig> found{{situation.diagnosis, situation.knobs}};
   // Backwards, so that a knob that a Worker had not yet declared takes its earliest known value.
-  for (const auto& failure : std::views::reverse(streak(situation))) {
+  for (const auto& failure : std::views::reverse(failures_without_progress(situation))) {
     if (!matches(failure.diagnosis)) continue;
     Knobs knobs = found.front().knobs;
     for (auto& knob : knobs) {
@@ -42,8 +43,8 @@ bool is_same_error(const Diagnosis& one, const Diagnosis& other) {
   return one.summary == other.summary;
 }
 
-bool same_wall(const Situation& situation) {
-  const auto history = since_start(situation);
+bool repeats_last_failure(const Situation& situation) {
+  const auto history = failures_since_start(situation);
   if (history.empty()) return false;
   const Diagnosis& last = history.back().diagnosis;
   const Diagnosis& now = situation.diagnosis;
