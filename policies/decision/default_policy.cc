@@ -18,7 +18,8 @@ using policies::Knobs;
 using policies::Regression;
 using policies::Restrictions;
 
-/// With fewer failures than this behind it, a small --max-restarts is no reason to send every knob to its floor.
+/// The last restart that --max-restarts allows tries every remedy at once, but only after this many failures. Otherwise
+/// a small --max-restarts would send every knob to its floor straight away.
 constexpr std::size_t failures_before_last_chance = 6;
 /// How often an error from outside the program is retried without progress.
 constexpr std::ptrdiff_t transient_retries = 2;
@@ -87,7 +88,7 @@ class DefaultPolicy {
                                [&](const PastFailure& failure) { return failure.diagnosis.cause == failure_.cause; });
   }
 
-  /// The streak's failures that call for the same remedies as the present one.
+  /// The failures since the last progress that call for the same remedies as the current one, which comes last.
   [[nodiscard]] std::vector<FailedConfig> memory_failures() const {
     return policies::failed_configs(situation_, [&](const Diagnosis& past) {
       return (is_memory(past.cause) || past.cause == Cause::killed) &&
@@ -104,7 +105,7 @@ class DefaultPolicy {
     return restart_with(remedy->knobs, why + "trying " + remedy->description);
   }
 
-  /// Why the memory search has nothing left to try, where that is not for a lack of knobs.
+  /// Says why the memory search has nothing left to try, if --keep-recipe or a regression is the reason.
   [[nodiscard]] std::optional<std::string> why_no_remedy(const std::vector<FailedConfig>& failed) const {
     if (const auto forbidden = policies::next_memory_remedy(failed, {.regressions = restrictions_.regressions})) {
       const auto risks = policies::result_changes(failed.front().knobs, forbidden->knobs);
@@ -133,12 +134,12 @@ class DefaultPolicy {
                                         : "no knob is left that could lower its memory; --knob can name one"));
   }
 
-  /// One step of the memory search, for a death that may have been for memory or may have been somebody's `kill`.
-  /// Ranks are too much to lose over such a guess.
+  /// Takes one step of the memory search for a death that may have been for lack of memory, or may have been somebody's
+  /// `kill`. It never takes ranks away, since that slows the run too much to do on a guess.
   [[nodiscard]] std::optional<Decision> try_memory_remedy_as_guess(bool keep_recipe) const {
     Restrictions restrictions = restrictions_;
     restrictions.keep_recipe |= keep_recipe;
-    // Nor is a guess worth a lesser caveat.
+    // When the guess must keep the recipe, it also avoids knobs whose caveat is only a minor one.
     Knobs knobs = situation_.knobs;
     for (Knob& knob : knobs) knob.changes_results |= keep_recipe && !knob.caveat.empty();
     const auto remedy = policies::next_memory_remedy({{failure_, knobs}}, restrictions);
@@ -172,8 +173,9 @@ class DefaultPolicy {
 
     const Knobs& original = crashes.front().knobs;
     const Knobs fewest_ranks = restrictions_.lower_to_floor(original, Role::ranks);
-    // The first crash may have got no remedy, for fear of changing results. The second is evidence enough. But unless
-    // the run is known to have got past its first step, the ranks are the better suspect.
+    // The first crash may have got no remedy, because the only ones could change results. A second crash in the same
+    // place justifies trying one. But if the run may never have got past its first step, running on several ranks is
+    // the likelier cause, so that is tested instead.
     const bool untried = std::cmp_equal(std::ranges::count(crashes, original, &FailedConfig::knobs), crashes.size());
     const bool under_way = failure_.step > 0 || std::ranges::any_of(situation_.history, &PastFailure::made_progress);
     if (untried && (under_way || fewest_ranks == original)) {
@@ -218,7 +220,8 @@ class DefaultPolicy {
 /// The last remedy has brought a new error. So the failure that it was for is decided again, without that remedy.
 Decision undo_remedy(const Situation& situation, std::vector<Regression> regressions) {
   const Regression regression = regressions.back();
-  // One rank is the last remedy, and the plainest way to run: an error there is a bug that the kills had hidden.
+  // One rank is the last remedy and the simplest way to run. An error there is a bug in the program, which the earlier
+  // kills had hidden, so undoing the remedy would not help.
   const auto is_one_rank = [](const Knob& knob) { return knob.role == Role::ranks && knob.value == 1; };
   if (std::ranges::any_of(regression.lowered, is_one_rank))
     return give_up(fmt::format("on one rank ({}) it fails with an error of its own", regression.change));

@@ -21,7 +21,7 @@ std::span<const PastFailure> failures_without_progress(const Situation& situatio
 std::vector<FailedConfig> failed_configs(const Situation& situation,
                                          const std::function<bool(const Diagnosis&)>& matches) {
   std::vector<FailedConfig> found{{situation.diagnosis, situation.knobs}};
-  // Backwards, so that a knob that a Worker had not yet declared takes its earliest known value.
+  // A Worker may have failed before it declared some knob. Going backwards gives such a knob its earliest known value.
   for (const auto& failure : std::views::reverse(failures_without_progress(situation))) {
     if (!matches(failure.diagnosis)) continue;
     Knobs knobs = found.front().knobs;

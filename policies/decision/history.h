@@ -13,7 +13,7 @@ namespace supervise::policies {
 /// The earlier failures since the run was last started by hand or by a scheduler.
 std::span<const PastFailure> failures_since_start(const Situation& situation);
 
-/// The earlier failures with no progress since. Each was followed by a restart that got nowhere.
+/// The earlier failures after which the run has made no progress.
 std::span<const PastFailure> failures_without_progress(const Situation& situation);
 
 /// A failure, and the value that each of the present knobs had in it.
@@ -22,7 +22,8 @@ struct FailedConfig {
   Knobs knobs;
 };
 
-/// The failures of the streak that match, then the present one. The first shows the knobs before any of their remedies.
+/// Those of failures_without_progress() that match, and then the current one. The first of them has the knobs from
+/// before any of their remedies.
 std::vector<FailedConfig> failed_configs(const Situation& situation,
                                          const std::function<bool(const Diagnosis&)>& matches);
 

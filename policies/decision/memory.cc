@@ -1,8 +1,11 @@
-// Each role is a ladder, whose rungs are ever smaller values. The search has four rounds:
-//   1. each ladder that keeps the recipe in turn, for as long as it shows promise, undoing those that did not help;
-//   2. the same with all the ladders, which passes over the rungs that have failed;
-//   3. the rest of each ladder that was left early, from the user's own values;
-//   4. everything at its floor.
+// Each role, such as the batch or the loader workers, offers a series of steps to ever smaller values. The search is
+// replayed from the first failure at each call, and returns the first step that no failure so far rules out. A failure
+// rules out all knobs that need at least as much memory as its own did. There are four rounds:
+//   1. Take each role that keeps the recipe in turn, and lower it for as long as that seems to help. A role that did
+//      not help goes back to its old value.
+//   2. Do the same with all roles, including those that can change results.
+//   3. Take the steps that those rounds skipped, each from the user's own values.
+//   4. Put every knob at its floor.
 #include "policies/decision/memory.h"
 
 #include <algorithm>
@@ -13,12 +16,15 @@
 namespace supervise::policies {
 namespace {
 
-/// Rungs of one ladder to try with no sign that they help. A kill at the limit looks the same however near it came.
+/// How many steps of one role are tried with no sign that they help. An OOM kill does not tell how much memory was
+/// missing, so a step can be in the right direction and still fail in just the same way.
 constexpr int max_steps_without_evidence = 3;
-/// A request further past the limit than this is no measure of the batch.
+/// A request that exceeds the limit by more than this factor is probably a tensor of the wrong shape, so it is not used
+/// to size the batch.
 constexpr std::uint64_t max_credible_factor = 16;
 
-/// Processes always hold memory, so cutting them is never in vain. Whether a batch or a cap matters is a guess.
+/// Fewer processes or slots always free some memory. A smaller batch or cap helps only if that is where the memory
+/// went.
 bool always_helps(Role role) { return role == Role::loader_workers || role == Role::ranks || role == Role::slots; }
 
 /// A trainer that offers no knob for its evaluation most likely evaluates with its training batch, as YOLO does. A
@@ -29,7 +35,8 @@ bool may_evaluate_with_training_batch(const Knobs& knobs) {
   });
 }
 
-/// `first` is the first failure, when the slots were still held.
+/// The roles that can help with this failure, in the order in which to try them. The slots' size is read from `first`,
+/// the first failure of the search, because a remedy may have dropped them since.
 std::vector<Role> roles_to_try(const Diagnosis& diagnosis, const FailedConfig& first) {
   const MemoryFacts& memory = first.diagnosis.memory;
   std::vector roles{Role::batch, Role::cap};
@@ -63,8 +70,8 @@ class Search {
         restrictions_(std::move(restrictions)),
         roles_(roles_to_try(failed.back().diagnosis, start_)) {}
 
-  /// Round 1, less what the evidence speaks against: a smaller eval batch does not shrink a gather, and a refused
-  /// request was not made by the loader's workers.
+  /// Round 1. It leaves out what the evidence speaks against: a smaller eval batch does not shrink a gather, and a
+  /// refused request was not made by the loader's workers.
   [[nodiscard]] std::optional<Remedy> next_that_keeps_recipe() const {
     if (failed_.back().diagnosis.memory.in_gather) return std::nullopt;
     Search cautious = *this;
@@ -74,6 +81,7 @@ class Search {
     return cautious.next_by_role();
   }
 
+  /// Round 2. A step is kept under the following roles only if it made the refused request smaller, or always helps.
   [[nodiscard]] std::optional<Remedy> next_by_role() const {
     Knobs kept = start_.knobs;
     for (const Role role : roles_) {
@@ -93,8 +101,9 @@ class Search {
     return std::nullopt;
   }
 
+  /// Round 3.
   [[nodiscard]] std::optional<Remedy> next_skipped_step() const {
-    // Slots cost the user least, so they stay dropped.
+    // Dropping the slots only makes snapshots slower, so they stay dropped while the other roles are tried.
     const Knobs from =
         roles_.front() == Role::slots ? restrictions_.lower_to_floor(start_.knobs, Role::slots) : start_.knobs;
     for (const Role role : roles_) {
@@ -105,6 +114,7 @@ class Search {
     return std::nullopt;
   }
 
+  /// Round 4.
   [[nodiscard]] std::optional<Remedy> all_at_once() const {
     Knobs knobs = start_.knobs;
     for (const Role role : roles_) knobs = restrictions_.lower_to_floor(std::move(knobs), role);
@@ -122,7 +132,8 @@ class Search {
          next = step(*next, role)) {
       found.push_back(*next);
     }
-    // Restarts are few, and the ranks are still to come: half the workers, then as few as possible.
+    // Each step costs a restart, and fewer ranks may still have to be tried. So the workers get only two steps: half of
+    // them, and then as few as possible.
     if (role == Role::loader_workers && found.size() > 2) found.erase(found.begin() + 1, found.end() - 1);
     std::erase_if(found, [&](const Knobs& candidate) { return !restrictions_.allow(from, candidate); });
     return found;

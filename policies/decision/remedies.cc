@@ -59,7 +59,8 @@ void divide_and_compensate(Knobs& knobs, Role role, std::int64_t factor) {
 
   const auto old = *lead->value;
   const auto total = scaled(old, std::max(accumulation->value.value_or(1), one), 1);
-  // Accumulation makes up for all of them alike, so they stop when any reaches a floor above 1.
+  // One accumulation compensates for all knobs of the role, so they must shrink by the same factor. They all stop when
+  // any of them reaches a floor above 1.
   auto floor = lead->floor;
   for (const auto& knob : knobs) {
     if (knob.role == role && knob.value > 0 && knob.floor > 1)

@@ -46,7 +46,8 @@ std::string recorded_error(const std::string& error_file) {
   return {};
 }
 
-/// Trainers run helpers that exit with errors or lose a pipe, and launchers end survivors with SIGTERM.
+/// Whether a descendant's death can explain the failure. Many cannot: trainers run helpers that exit with errors or
+/// lose a pipe, and launchers end the surviving ranks with SIGTERM.
 bool is_significant(const DescendantDeath& death, bool own_ranks) {
   if (!death.ending || death.ending->ok()) return false;
   const int signal = signal_of(*death.ending);
@@ -69,14 +70,15 @@ std::vector<Clue> clues_from_endings(const Evidence& evidence, const RankEvidenc
   }
   if (rank.ending && !rank.ending->ok()) {
     clues.push_back(clue_from(*rank.ending, Process::started, log));
-    // In a saved log, a launcher may have killed a rank that had lost its peer. Here the launcher is the supervisor, so
-    // such a message came from something that the kill left behind.
+    // The signatures give a SIGKILL less weight after a lost peer, since launchers kill such ranks. But here the
+    // supervisor is the launcher, and it knows that it sent no signal. Any message about a lost peer came from a
+    // process that outlived the kill.
     if (rank.ending->signal == SIGKILL) clues.back().meaning.weight = Weight::death;
   }
   return clues;
 }
 
-/// `log` is new, and reads the rank's output.
+/// Finds one rank's root cause, or nothing if it shows no failure. `log` must be unused, and is fed the rank's output.
 std::optional<Suspect> examine(const Evidence& evidence, const RankEvidence& rank, LogReader& log,
                                const Finding* finding) {
   log.feed(rank.output);
@@ -85,7 +87,8 @@ std::optional<Suspect> examine(const Evidence& evidence, const RankEvidence& ran
   log.flush();
   auto endings = clues_from_endings(evidence, rank, log);
   if (finding != nullptr) {
-    // A hang is only a symptom if the output shows what led to it.
+    // The supervisor's finding outweighs the output. A hang is the exception, since an error in the output may be what
+    // led to it.
     const auto weight = finding->cause == Cause::hang ? Weight::death : Weight::user;
     endings = {{.meaning = {finding->cause, weight}, .text = finding->evidence, .position = log.position()}};
   }
@@ -101,7 +104,8 @@ const RankEvidence* subject_of(const Finding& finding, const Evidence& evidence)
   return &*std::ranges::max_element(evidence.ranks, {}, &RankEvidence::peak_memory);
 }
 
-/// The most to blame comes first.
+/// How strongly a rank is suspected, strongest first. The `found` ones are the subject of the supervisor's Finding. A
+/// rank that is `still_exiting` has printed an error but was not yet dead, and a `victim` only waited for another.
 enum class Blame { found, failed, still_exiting, found_stuck, victim, bystander };
 
 std::pair<Blame, Elapsed> blame_of(const Suspect& suspect, const RankEvidence* found) {
@@ -114,7 +118,8 @@ std::pair<Blame, Elapsed> blame_of(const Suspect& suspect, const RankEvidence* f
   }
   // Where the supervisor has stepped in, it may have aborted ranks for their stacks.
   if (suspect.victim() || (found != nullptr && suspect.weight() <= Weight::faint)) return {Blame::victim, ended};
-  // No error in one rank can have caused these in another.
+  // An error in another rank cannot have caused a SIGKILL or a proven cause, so these win over any failure at about the
+  // same time.
   const bool independent = suspect.cause() == Cause::killed || suspect.weight() >= Weight::proof;
   return {Blame::failed, independent ? ended - simultaneous_within : ended};
 }
@@ -123,19 +128,22 @@ std::uint64_t peak_of(const MemoryEvidence& memory) {
   return memory.history.empty() ? 0 : std::ranges::max(memory.history, {}, &MemorySample::bytes).bytes;
 }
 
-/// The kernel's counts name no process, so they only settle a death that has no better explanation.
+/// The kernel's OOM counts do not say which process was killed, so they explain only a death that has no better
+/// explanation.
 bool was_oom_killed(const Suspect& culprit, const MemoryEvidence& memory) {
   const bool sigkill =
       culprit.cause() == Cause::killed || (culprit.failed() && signal_of(*culprit.rank->ending) == SIGKILL);
   if (memory.cgroup_oom_kills > 0) return sigkill || culprit.weight() <= Weight::symptom;
   if (culprit.cause() != Cause::killed) return false;
-  // Killers in user space move no count.
+  // A killer in user space, such as earlyoom, does not raise the kernel's counts. Memory near its limit is then the
+  // only sign.
   const bool full =
       memory.limit && static_cast<double>(peak_of(memory)) >= full_fraction * static_cast<double>(*memory.limit);
   return memory.system_oom_kills > 0 || full;
 }
 
-/// Loading a data set or filling one large tensor also grows steadily, and would do so again after a plain restart.
+/// Whether the memory history shows a leak. Steady growth alone is not enough: loading a data set also grows steadily,
+/// and would do so again after the plain restart that a leak gets.
 bool grew_over_many_steps(const Suspect& culprit, const MemoryEvidence& memory, const Diagnosis& diagnosis) {
   if (diagnosis.phase == Phase::startup || diagnosis.phase == Phase::eval || !is_leak(memory.history)) return false;
   // The imports of a short attempt grow steadily too. Such growth explains neither the refusal of one large request nor
@@ -183,7 +191,8 @@ void name_victims(const std::vector<Suspect>& suspects, const Suspect& culprit, 
                                    : fmt::format("{} other ranks only lost their peer", victims.size()));
 }
 
-/// Ranks move in step, and often only one of them prints its progress. `leader` is where that rank's output ended.
+/// Ranks move in step, and often only one of them prints its progress. So a rank whose output shows none takes
+/// `furthest`, the position of the rank that showed the most.
 void inherit_position(const Position& furthest, Elapsed silence, RootCause& root_cause) {
   Position& position = root_cause.clue.position;
   const bool follows = !position.under_way() && (furthest.under_way() || position.phase == Phase::unknown);
@@ -205,7 +214,7 @@ const RankEvidence* only_straggler(const Evidence& evidence, const std::vector<S
   return straggler;
 }
 
-/// Without -n, only the output can name a rank, and `diagnosis` has that one.
+/// Sets the rank to blame. Without -n only the output can name one, and `diagnosis` already has that.
 void name_rank(const Evidence& evidence, const std::vector<Suspect>& suspects, const Suspect& culprit, bool was_found,
                Diagnosis& diagnosis) {
   if (was_found && evidence.finding->rank) {

@@ -26,7 +26,7 @@ bool overrides_supervisor(const RootCause& root_cause, const Diagnosis& logged) 
          (meaning.cause == Cause::hardware || meaning.cause == Cause::host_memory);
 }
 
-/// The supervisor's account, with what only the trainer's output shows.
+/// Adds to the diagnosis that the supervisor logged what only the trainer's output shows.
 Diagnosis add_details(Diagnosis logged, const Diagnosis& read) {
   if (logged.phase == Phase::unknown) logged.phase = read.phase;
   if (!logged.step) {

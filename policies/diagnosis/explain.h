@@ -1,3 +1,5 @@
+// `supervise explain`: diagnoses a saved log. The end of the log is read in full. Earlier blocks are only skimmed for
+// failures, so that gigabytes take seconds.
 #pragma once
 
 #include <deque>

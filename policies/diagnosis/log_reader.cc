@@ -94,7 +94,8 @@ void LogReader::read(Line line) {
   }
 }
 
-// Only the first piece of a broken line has the prefix with its rank.
+// Joins a Python frame that a terminal has wrapped over several lines. Only the first of them has the prefix with the
+// rank.
 void LogReader::read_wrapped_frame(const Line& line) {
   constexpr std::size_t max_frame_size = 400;
   const std::string_view text = trimmed(line.text);
@@ -170,7 +171,8 @@ void LogReader::merge_with_terminate_line(Clue& what) {
 }
 
 void LogReader::keep(Clue clue) {
-  // Of many alike, the first since the last sign of life matter most: they are what the rest followed from.
+  // Memory is bounded by keeping only a few similar clues. The first ones since the program's last sign of life are
+  // kept, because the rest followed from them. Older ones are dropped first.
   const auto alike = [&](const Clue& other) {
     return other.meaning.cause == clue.meaning.cause && other.meaning.weight == clue.meaning.weight &&
            other.warning == clue.warning;

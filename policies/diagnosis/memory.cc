@@ -19,7 +19,8 @@ bool in_gather(const Clue& clue) {
 }
 
 bool grows_steadily(std::span<const MemorySample> history) {
-  // The troughs of equal spans of time ignore spikes. The first span is left out, since every program grows at first.
+  // The history is cut into equal spans of time, and the lowest sample of each is compared, so that spikes do not
+  // count. The first span is left out, since every program grows at first.
   constexpr std::size_t spans = 6;
   if (history.size() < 2 * spans) return false;
   const auto start = history.front().time;
@@ -65,8 +66,8 @@ bool shows_full_memory(std::string_view output) {
 
 bool is_leak(const std::vector<MemorySample>& history) {
   if (grows_steadily(history)) return true;
-  // In a short attempt, start-up may have taken much of the time. But filling one large tensor is steady too, if brief
-  // or fast.
+  // Start-up may have taken much of a short attempt, so its later parts are tested alone too. Growth that is brief or
+  // fast does not count there: that is how filling one large tensor looks.
   constexpr std::chrono::duration<double> min_duration{2};
   constexpr double max_bytes_per_second = 300e6;
   for (const int tenths : {3, 5, 7}) {

@@ -78,7 +78,8 @@ void add_continuation(const Clue& clue, Diagnosis& diagnosis) {
   }
 }
 
-/// A launcher's stack is the place only of the launcher's own errors, such as a failed rendezvous.
+/// Whether the clue's stack shows where the failure happened. A launcher's stack does so only for the launcher's own
+/// errors, such as a failed rendezvous.
 bool has_usable_stack(const Clue& clue) {
   if (!clue.stack) return false;
   const Cause cause = clue.meaning.cause;

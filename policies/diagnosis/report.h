@@ -5,7 +5,7 @@
 
 namespace supervise::policies {
 
-/// The verdict in words, with all that the output tells.
+/// Turns a root cause into a Diagnosis, with everything that the output tells.
 Diagnosis describe(const RootCause& root_cause);
 
 /// Sets the advice, from the diagnosis as it now stands. The advice of the user's own signature comes first.

@@ -12,7 +12,8 @@
 namespace supervise::policies {
 namespace {
 
-// One more line of progress can come from a rank that has not noticed yet, or from a buffer flushed at exit.
+// It takes two lines of progress to show that, since one can come from a rank that has not noticed the failure yet, or
+// from a buffer that was flushed at exit.
 bool training_continued(const Clue& clue, const Position& now) { return now.progress - clue.position.progress >= 2; }
 
 bool has_frames(const Clue& clue) {
@@ -23,6 +24,7 @@ bool is_stop_request(const Clue& clue) {
   return clue.meaning.cause == Cause::preempted && clue.meaning.weight >= Weight::symptom;
 }
 
+/// Whether the output after the clue shows that the program recovered from it, trained on, or was started again.
 bool outlived(const Clue& clue, const Position& now) {
   if (now.recoveries > clue.position.recoveries) return true;
   // A log may hold several attempts, one after another.
@@ -42,20 +44,23 @@ bool may_have_been_last(const Clue& clue, const Position& now) {
          now.progress - clue.position.progress <= lines_in_a_buffer;
 }
 
+/// The clue's weight, lowered if it was only a warning or if the program showed signs of life after it.
 Weight weight_at(const Clue& clue, const Position& now) {
   const auto weight = clue.meaning.weight;
   if (weight == Weight::user || (clue.meaning.cause == Cause::diverged && !clue.warning)) return weight;
   if (is_stop_request(clue)) return training_continued(clue, now) ? Weight::death : weight;
   if (clue.warning && weight != Weight::symptom && weight != Weight::death) return std::min(weight, Weight::warned);
   const bool bug = clue.meaning.cause == Cause::program_error && weight == Weight::error;
-  // Libraries print the imports that they can do without. One that is needed ends the program with no other sign.
+  // Libraries print a traceback for optional imports that fail, so such an error counts only if nothing else went
+  // wrong.
   static const Pattern failed_import("^(ModuleNotFound|Import)Error");
   if (bug && failed_import.found_in(clue.text)) return Weight::doubted;
   const bool lived_on = now.progress > clue.position.progress || (bug && now.activity > clue.position.activity);
   return lived_on ? std::min(weight, Weight::doubted) : weight;
 }
 
-/// After an order to stop or a timeout, processes are torn down and fail in every way. Only a proof still counts.
+/// After a request to stop or a timeout, processes are torn down and fail in all kinds of ways. So the clues that
+/// follow weigh no more than that request or timeout, unless they are proof of a cause.
 void discount_teardown(std::vector<Clue>& clues, const Position& now) {
   const auto start = std::ranges::find_if(clues, [&](const Clue& clue) {
     const bool timeout = clue.meaning.cause == Cause::hang && clue.meaning.weight == Weight::symptom && !clue.warning;

@@ -31,7 +31,8 @@ enum class Process { started, descendant };
 /// What an ending says by itself, given the output before it.
 Clue clue_from(const Ending& ending, Process process, const LogReader& log);
 
-/// Nothing if neither the log nor the `witnessed` endings show a failure.
+/// Picks the heaviest clue that the program did not outlive, from the log's clues and those of the processes'
+/// `endings`. Returns nothing if neither shows a failure.
 std::optional<RootCause> find_root_cause(const LogReader& log, std::vector<Clue> endings);
 
 }  // namespace supervise::policies

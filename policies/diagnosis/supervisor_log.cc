@@ -47,7 +47,8 @@ std::optional<Diagnosis> parse_diagnosis(std::string_view message) {
   return diagnosis;
 }
 
-/// Either also follows from another failure, once a node has left or the job is being requeued.
+/// A lost peer or a request to stop may only follow from another failure, once a node has left or the job is being
+/// requeued.
 bool is_side_effect(Cause cause) { return cause == Cause::peer_lost || cause == Cause::preempted; }
 
 }  // namespace

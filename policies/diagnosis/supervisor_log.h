@@ -9,8 +9,9 @@
 
 namespace supervise::policies {
 
-/// Reads back what a supervisor said in a saved log. It saw the processes themselves, so it knew more than their
-/// output shows.
+/// Parses the supervisor's own messages in a saved log back into a Diagnosis, for `supervise explain`. That supervisor
+/// saw the processes themselves, so it knew more than their output shows. A saved log has only these sentences, so a
+/// change to their wording must be followed here.
 class SupervisorLogReader {
  public:
   /// `line` has no prefix. `progress` is Position::progress.
@@ -25,7 +26,8 @@ class SupervisorLogReader {
 
   void read_message(std::string_view message);
   void read_detail(std::string_view detail);
-  /// Returns whether it is now the account.
+  /// Takes this as the reason for the run's end, unless it is a side effect of an earlier one. Returns whether it was
+  /// taken.
   bool record_cause(Cause cause, std::string_view message);
   [[nodiscard]] bool outlived(std::uint64_t progress) const;
 

@@ -1,4 +1,14 @@
-// The syntax of --knob, which config files and presets share: ROLE=TARGET[,SETTING[=VALUE]]...
+// A knob is a setting of the trainer that a remedy may change, such as its batch size. This folder has the text
+// handling that finds knobs in a command and edits them. It reads no files: supervisor/wrap/ does that, and binds each
+// knob to its value.
+//
+//   knob_spec.h     How the user or a preset names a knob.
+//   recognise.h     Guesses the role of an option that nobody named, from its name.
+//   command_line.h  Finds the trainer's options behind launchers and `bash -c`, and edits them in their own style.
+//   shell.h         As much of the shell's grammar as that takes.
+//   spelling.h      Names and numbers as people type them.
+//
+// The syntax of a spec is the same for --knob, config files and presets: ROLE=TARGET[,SETTING[=VALUE]]...
 #pragma once
 
 #include <cstdint>

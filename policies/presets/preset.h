@@ -1,5 +1,10 @@
-// What is known of each framework's options. In its texts, {a|b|default} stands for the value of the first of the
-// options a and b that is set; a knob with a placeholder that has no value is left out.
+// A preset is what we know of one training framework, as plain data: how to detect it, which of its options are knobs,
+// what a complete checkpoint of it holds, and how faithfully it resumes. supervisor/wrap/ picks the presets whose
+// markers match the trainer, unless --preset names some. What takes code rather than data is in
+// supervisor/wrap/frameworks/.
+//
+// In a preset's texts, {a|b|default} stands for the value of the first of the options a and b that is set. A knob is
+// left out if one of its placeholders has no value.
 #pragma once
 
 #include <string>
@@ -26,10 +31,11 @@ struct Fidelity {
 struct Preset {
   std::string_view name;
   std::vector<Marker> markers = {};
-  /// If a script that shows a sign has none of these in it, it does not take the framework's options.
+  /// The names of the framework's argument parsers. A script that has a marker but uses none of these does not take the
+  /// framework's options.
   std::vector<std::string_view> parsers = {};
-  /// As --knob takes them. One whose option is not given is used only if it has a `first`, or a `value` that nothing
-  /// out of our sight can have replaced.
+  /// Knob specs, as --knob takes them. If the command does not give a knob's option, the knob is used only if it has a
+  /// `first`, or a `value` that no unread config or script can have overridden.
   std::vector<std::string_view> knobs = {};
   /// ROLE=KEYWORD: if the script has `KEYWORD=args.x`, its own flag --x is such a knob.
   std::vector<std::string_view> keywords = {};
@@ -46,7 +52,7 @@ struct Preset {
 };
 
 /// A framework with several ways to give options has an entry for each, and the last is its default. A trainer gets the
-/// first preset that it shows signs of, so the particular come before the general.
+/// first preset with a marker that matches, so specific presets come before general ones.
 const std::vector<Preset>& presets();
 std::vector<std::string> preset_names();
 

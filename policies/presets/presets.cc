@@ -113,10 +113,10 @@ Preset hydra() {
   };
 }
 
-/// Its accumulation and resume options are found as any script's are.
+/// timm needs no knobs here: its accumulation and resume options are recognised as any script's are.
 Preset timm() { return {.name = "timm", .markers = {{.source = "timm&--experiment&--resume"}}}; }
 
-/// Its accumulation counts over all ranks.
+/// nanoGPT divides its accumulation among the ranks, so their number must not change.
 Preset nanogpt() {
   return {
       .name = "nanogpt",

@@ -1,3 +1,17 @@
+# Wrapping adapts and resumes a trainer that does not link a Worker, through its command, environment and files alone.
+# WrappedCommand is the way in.
+#
+# At the start of a run:
+#   1. A Trainer (trainer.h) reads the command, the script's text and the config files, and picks the presets that
+#      match. Nothing is run.
+#   2. find_bindings() (binding.h) ties each knob to the option, variable or config key that holds its value.
+#   3. A Resume (resume/resume.h) works out where the trainer saves, and how it is told to load a checkpoint.
+#
+# Before each attempt:
+#   4. An Inventory (resume/inventory.h) finds the newest complete checkpoint that this run wrote.
+#   5. A Rewrite (rewrite.h) collects the edits: the knobs' values, that checkpoint, and what the framework needs
+#      (frameworks/). It gives the command to run, and writes edited copies of config files (files/), so that the user's
+#      own stay as they are.
 add_library(supervise_wrap STATIC
   binding.cc
   caveats.cc

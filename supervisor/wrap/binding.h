@@ -16,13 +16,14 @@ struct Binding {
   policies::KnobSpec spec;           ///< Its target is spelt as the command spells it.
   std::optional<std::string> given;  ///< The user's own text there, such as "[2,1]".
   bool follows_ranks = false;        ///< It repeats -n, so it changes with that rather than being a knob of its own.
-  bool is_assumed = false;           ///< Nothing gives its value, so an accumulation is taken to be 1.
+  bool is_assumed = false;           ///< It is an accumulation whose value is unknown, and taken to be 1.
 };
 
 /// Finds the knob's present value. `known_default` is what the trainer is known to use when it is not told.
 /// Throws Error if the spec cannot apply to this trainer.
 Binding bind(const Trainer& trainer, policies::KnobSpec spec, std::optional<std::int64_t> known_default = {});
-/// For knobs that nobody asked for by name: one that does not fit this trainer is simply not there.
+/// Like bind(), but returns nothing if the spec does not fit. It is for detected knobs, where that is no mistake of the
+/// user's.
 std::optional<Binding> try_bind(const Trainer& trainer, const policies::KnobSpec& spec,
                                 std::optional<std::int64_t> known_default = {});
 

@@ -54,7 +54,8 @@ class Finder {
     bool lost_factor = false;
     for (const auto& binding : detected) {
       const Role role = binding.knob.role;
-      // The user's word on a factor of the global batch is final, but for DeepSpeed's file, which has to agree with it.
+      // A knob that the user named for a factor of the global batch replaces the detected ones of that role. Keys in
+      // DeepSpeed's config file are kept, because DeepSpeed requires them to agree with the command.
       const bool replaced = (role == Role::batch || role == Role::accumulation || role == Role::ranks) &&
                             has_role(from_user, role) && binding.spec.target.kind != Target::Kind::file &&
                             !binding.follows_ranks;
@@ -63,7 +64,8 @@ class Finder {
         continue;
       if (!add_if_editable(all, binding) && (role == Role::batch || role == Role::accumulation)) lost_factor = true;
     }
-    // The factors of the global batch move together or not at all.
+    // If one detected factor of the global batch cannot be edited, changing the batch would change the global batch or
+    // make the settings disagree. So the detected batch knobs are dropped too.
     std::erase_if(all, [&](const Binding& binding) {
       return lost_factor && binding.knob.role == Role::batch && same_target(from_user, binding.spec.target) == nullptr;
     });
@@ -135,7 +137,8 @@ class Finder {
     return found;
   }
 
-  /// Several options may each be called a batch. They are one and the same only if their values agree.
+  /// Several options may each look like the batch. If their values agree they are taken for one setting. Otherwise we
+  /// cannot tell which is meant, and the recognised ones are dropped.
   void drop_ambiguous(Role role, const Bindings& of_presets, Bindings& recognised) {
     std::vector<std::string> names;
     std::vector<std::optional<std::int64_t>> values;
@@ -196,14 +199,15 @@ class Finder {
         return policies::parse_integer(trainer_.accelerate_setting("deepspeed_config.gradient_accumulation_steps"))
             .has_value();
       case Role::loader_workers:
-        // Its saved state loads only with as many workers.
+        // The saved state of a StatefulDataLoader loads only with the same number of workers.
         return trainer_.source_matches("StatefulDataLoader|use_stateful_dataloader");
       default:
         return false;
     }
   }
 
-  /// Nothing for an option whose declared default may have been replaced. That is no mistake of the user's.
+  /// Binds one --knob of the user's, filling in what a detected knob with the same target knows. Returns nothing if the
+  /// option's default may be overridden where we cannot see it, which earns a warning rather than an error.
   std::optional<Binding> bind_user_spec(const std::string& text, const Bindings& detected) try {
     KnobSpec spec = policies::parse_knob_spec(text);
     std::optional<std::int64_t> known_default;

@@ -32,7 +32,8 @@ std::string long_name(const Trainer& trainer, const Option& option) {
   return option.name == "-b" && !other_batch && !says_otherwise ? "--batch" : option.name;
 }
 
-/// Changing a rank count is safe only if nothing else has the same count in it, out of our sight.
+/// Whether this option alone decides the number of ranks. If a launcher has its own count, changing only the option
+/// would make the two disagree.
 bool controls_ranks(const Trainer& trainer, const Option& option) {
   if (option.of_launcher && option.name.starts_with('-')) return !trainer.supervised_ranks();
   if (const auto ranks = trainer.local_ranks()) return ranks == trainer.number(option.name);
@@ -140,7 +141,8 @@ std::vector<Binding> recognise_given(const Trainer& trainer) {
 }
 
 std::optional<Binding> recognise_declared(const Trainer& trainer, Role role) {
-  // An added flag might go to another subcommand or be swallowed with the rest, and a linked Worker needs neither.
+  // With subparsers or REMAINDER, an added flag might not reach the option that we mean. A script that imports
+  // supervise links a Worker, which needs neither knob.
   if (trainer.source_matches("add_subparsers|REMAINDER") || trainer.source_matches(import_of_supervise))
     return std::nullopt;
   const auto has_this_role = [&](const Declaration& each) { return policies::recognise(each.long_flag()) == role; };

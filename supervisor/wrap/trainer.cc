@@ -45,8 +45,8 @@ Trainer::Trainer(std::vector<std::string> command, const Options& options)
   try {
     read_configs();
   } catch (const Error& error) {
-    // The trainer may read what we cannot. A preset's defaults could then be wrong, so one that nobody named is
-    // dropped.
+    // The trainer may understand a config that we cannot parse. That config could override the preset's defaults, so a
+    // preset that was only detected is dropped. For one that the user named, it is an error.
     if (!options.preset.empty()) throw;
     warnings_.push_back(fmt::format("the preset {} is not used: {}", presets_.front()->name, error.what()));
     presets_.clear();
@@ -54,7 +54,7 @@ Trainer::Trainer(std::vector<std::string> command, const Options& options)
     config_files_.clear();
     sole_file_.reset();
   }
-  // These come after the config files, which may be what shows them.
+  // Add-on presets are detected last, because their markers may be in the config files.
   for (const auto& preset : policies::presets()) {
     if (preset.is_add_on && has_marker_of(preset) && !uses(preset.name)) presets_.push_back(&preset);
   }
@@ -163,7 +163,8 @@ std::string Trainer::accelerate_setting(const std::string& key) const try {
 bool Trainer::mentions(const std::string& pattern) const {
   const RE2 wanted(pattern, RE2::Latin1);
   const auto is_in = [&](const std::string& name, const std::string& value) {
-    // A fraction of 1.0 turns a limit off. The folders in a path say nothing of the model.
+    // A value of 1.0 is how options such as limit_train_batches are turned off. Of a path only the file name is
+    // matched, since its folders say nothing about the model.
     const bool is_off = parse_truth(value) == false || value == "1.0";
     return !is_off && RE2::PartialMatch(name + "=" + value.substr(value.rfind('/') + 1), wanted);
   };

@@ -32,7 +32,7 @@ class Trainer {
   /// A config file as it was when first asked for, which is at start-up, so that a later edit of it cannot make a
   /// restart fail. Throws Error.
   [[nodiscard]] const Document& document(const std::string& file) const;
-  /// Why a preset that it shows signs of is not used.
+  /// Says why a preset that matches the trainer is not used.
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
   /// The path as it reads from our working directory.
   [[nodiscard]] std::filesystem::path locate(const std::string& path) const;
@@ -47,7 +47,8 @@ class Trainer {
   [[nodiscard]] std::optional<std::string> environment(const std::string& name) const;
   /// A key of the file that `accelerate launch` is given. Empty if there is none.
   [[nodiscard]] std::string accelerate_setting(const std::string& key) const;
-  /// Where options may be set out of our sight, such as a shell script or a config that we do not read.
+  /// Names a place that we do not read and where options may be set, such as a shell script or an unknown config. If
+  /// there is one, no default value can be trusted.
   [[nodiscard]] std::optional<std::string> hidden_settings() const;
   /// Whether the RE2 pattern is in the script, or in a `name=value` of the command or a config that is not turned off.
   [[nodiscard]] bool mentions(const std::string& pattern) const;

@@ -1,5 +1,9 @@
-// The format of the files in data/: a "[heading]", then one pattern on each line. Lines that start with "#" are
-// comments. An indented line is a condition of the heading above it, and several of them are alternatives.
+// The text handling that diagnosis is built on. Raw output is cut into clean lines (line_splitter.h), a launcher's
+// prefix is taken off each (prefix.h), and the rest is looked up in a Table. A Table holds hundreds of regular
+// expressions, but compiles and runs only those whose literal text occurs in the line (pattern.h).
+//
+// Tables are written as the files in data/ are: a "[heading]", and then one pattern on each line. Lines that start with
+// "#" are comments. An indented line is a condition of the heading above it, and several of them are alternatives.
 #pragma once
 
 #include <memory>

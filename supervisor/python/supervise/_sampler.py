@@ -1,4 +1,4 @@
-"""Deals out samples so that a run sees the same data whatever its micro-batch and number of ranks."""
+"""Partitions samples so that a run sees the same data whatever its micro-batch and number of ranks."""
 
 import itertools
 from collections.abc import Iterator

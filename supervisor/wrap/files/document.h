@@ -1,5 +1,11 @@
-// A trainer's own config file, in JSON, TOML or YAML. Keys are dotted paths, in which a number picks from a list.
-// An edit changes the text in place, since a parsed tree that is written out again loses order, types and precision.
+// Reads and edits a trainer's config files, in JSON, TOML or YAML.
+//
+// A Document flattens a file into a list of keys and values. Keys are dotted paths, in which a number picks from a
+// list. An edit changes the text in place, since a parsed tree that is written out again loses order, types and
+// precision. Each format has its own reader and editor (json.cc, toml.cc, yaml.cc). After an edit the text is parsed
+// again, and the edit is refused if any other key has changed.
+//
+// The user's file is never written. The trainer is given an edited copy instead, which stand_in.h makes.
 #pragma once
 
 #include <filesystem>

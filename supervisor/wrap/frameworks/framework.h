@@ -1,4 +1,8 @@
-// The traps of each framework that a preset's data cannot describe.
+// Workarounds for particular frameworks, where a preset's data (policies/presets/) is not enough.
+//
+// A Framework is a set of optional hooks, looked up by the preset's name. In the order in which they run: amend_knobs
+// once, when the knobs are bound; find_flaw for each checkpoint that might be resumed from; prepare before each
+// attempt, once its checkpoint has been chosen; and find_hidden_failure after the attempt.
 #pragma once
 
 #include <filesystem>

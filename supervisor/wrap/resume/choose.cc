@@ -33,7 +33,8 @@ bool is_under_sibling_run(const Candidate& candidate, const std::string& name, b
   return false;
 }
 
-/// Whether a tracker file beside it shows that its save never ended.
+/// Megatron and DeepSpeed end a save by writing its name into a tracker file. So a checkpoint that is newer than the
+/// one named there was never completed.
 bool is_newer_than_tracker(const Candidate& candidate, std::string_view tracker) {
   std::string newest;
   if (tracker.empty() || !candidate.is_folder || !candidate.counter) return false;
@@ -60,14 +61,15 @@ std::optional<std::string> find_flaw_in_shards(const Candidate& candidate, const
 bool can_be_resumed_from(const Candidate& candidate, const Criteria& criteria) {
   const Resume& resume = criteria.resume;
   if (candidate.likeness == Likeness::part) return false;
-  // A trainer that starts from zero writes last.pt again, which is no progress.
+  // With no resume knob, checkpoints only measure progress. A trainer that starts from zero writes last.pt again, so
+  // only a name with a counter can show any.
   if (resume.way() == Resume::Way::unknown) return candidate.counter.has_value();
   if (candidate.is_folder || !resume.spec().from.empty()) return true;
   return resume.folder_needs().empty() &&
          (!resume.given() || candidate.path.extension() == resume.given()->extension());
 }
 
-/// Whether one training can well have written both.
+/// Whether both checkpoints plausibly come from one training, rather than from two runs that share an output folder.
 bool are_of_one_training(const Candidate& one, const Candidate& other, const Resume& resume) {
   const fs::path name = one.path.filename();
   const fs::path other_name = other.path.filename();
@@ -127,7 +129,8 @@ std::optional<std::string> find_flaw(const Candidate& candidate, const std::vect
 Choice choose(std::vector<Candidate> own, const Criteria& criteria) {
   std::erase_if(own, [&](const Candidate& each) { return !can_be_resumed_from(each, criteria); });
   if (own.empty()) return {};
-  // When `last.pt` is torn, `model_2.pt` beside it will do, but not `best.pt`, a note in JSON or a download elsewhere.
+  // Limit how far a damaged checkpoint may fall back. If `last.pt` is damaged, `model_2.pt` beside it is a fair
+  // substitute. `best.pt`, a JSON file or a downloaded model in another folder is not.
   const Likeness min_likeness = std::min(own.front().likeness, Likeness::tensors);
   const Candidate best = own.front();
   std::erase_if(own, [&](const Candidate& each) {

@@ -43,8 +43,8 @@ std::optional<std::string> find_flaw(const Candidate& candidate, const std::vect
 /// A place for `from=` that has the one candidate's series in it, and not the other's.
 std::string place_of(const Candidate& one, const Candidate& other);
 
-/// Counts from 1 through the checkpoints that were progress, and is one more than all of them for a checkpoint that is
-/// further on. Saving the same step or the same bytes again is no progress.
+/// The checkpoint's position, from 1, among those that were progress. One that is further on than all of them gets the
+/// next position. Saving the same step or the same bytes again is no progress.
 std::int64_t order_of(const Candidate& checkpoint, const std::vector<SavedCheckpoint>& progress, bool from_zero);
 
 }  // namespace supervise::supervisor

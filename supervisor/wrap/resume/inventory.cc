@@ -22,7 +22,7 @@ constexpr auto time_in_other_places = 1s;
 
 Inventory::Inventory(const Trainer& trainer, const Resume& resume, const LaunchRequest& request, std::int64_t ranks)
     : request_(request), record_(request.saves), criteria_{trainer, resume, record_.rejected, ranks} {
-  // A Worker's snapshots are all that such a trainer resumes from.
+  // A linked trainer with no resume knob resumes only from its Worker's snapshots, so there is nothing to search for.
   if (request.linked && resume.way() == Resume::Way::unknown) return;
   const std::chrono::milliseconds time = record_.attempt == 0          ? time_at_first_start
                                          : resume.places_are_guessed() ? time_in_guessed_places
@@ -75,7 +75,7 @@ std::vector<Candidate> Inventory::own_anywhere() const {
     if (!paths.contains(saved.path) && inspect(saved.path))
       folders.insert(saved.path.has_parent_path() ? saved.path.parent_path() : ".");
   }
-  // With no time to spare, the search goes little further than the folders that it knows.
+  // With a time limit of zero, the search goes little further than the folders that it already knows.
   Found more =
       search({folders.begin(), folders.end()}, {.skipped = request_.run_dir, .time = {}, .known = record_.own});
   for (Candidate& candidate : more.candidates) {

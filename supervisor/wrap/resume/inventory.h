@@ -1,3 +1,15 @@
+// Finds the checkpoint that a wrapped trainer should resume from. The trainer does not report its saves, so that is
+// worked out from the disk, before and after each attempt:
+//
+//   1. The command and its configs suggest where to look (resume.h).
+//   2. A search of those places (search.h) lists whatever is named like a checkpoint (names.h).
+//   3. File times show which of those were written during one of this run's attempts (ownership.h). Only they count,
+//      since the folder may also hold the checkpoints of other runs.
+//   4. The newest that is not truncated or incomplete (integrity.h) is chosen (choose.h).
+//
+// An Inventory is the result of steps 2 to 4. restart.h then passes the choice to the trainer. It also hides
+// checkpoints that the trainer would wrongly prefer (set_aside.h), and copies those that a restart from zero could
+// overwrite (keep_copies.h).
 #pragma once
 
 #include <optional>

@@ -105,7 +105,7 @@ std::vector<Candidate> worth_keeping(const std::vector<Candidate>& own, const Cr
   return chosen;
 }
 
-/// What a new copy would do to those of its series.
+/// Whether a checkpoint needs a copy, and which older copy of its series that one would replace.
 struct CopyPlan {
   bool is_needed = true;
   std::optional<fs::path> outdated = {};
@@ -123,8 +123,8 @@ CopyPlan plan_copy(const SavedCheckpoint& saved, const std::vector<KeptCopy>& ke
       return counter->value > its_counter->value ? CopyPlan{.outdated = copy.path} : CopyPlan{.is_needed = false};
     if (original.attempt != saved.attempt) unordered.push_back(&copy);
   }
-  // Nothing tells how far `last.pt` had got. The first copy always stays, and of the later ones that whose attempt had
-  // trained for longest.
+  // A name such as `last.pt` does not tell how far training had got, so two copies are kept: the first, and of the
+  // later ones that whose attempt had trained the longest.
   if (unordered.size() < 2) return {};
   const KeptCopy& latest = *unordered.back();
   return saved.into_attempt > latest.original.into_attempt ? CopyPlan{.outdated = latest.path}

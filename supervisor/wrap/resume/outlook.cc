@@ -15,7 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The answer only decides when a line is printed, so it must not delay the start.
+// These bound the search for an import of supervise. Its answer only decides when a line is printed, so it must not
+// delay the start.
 constexpr std::size_t max_files_tried = 100;
 constexpr std::uint64_t max_script_size = 256 << 10;
 

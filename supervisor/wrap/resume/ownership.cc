@@ -22,7 +22,7 @@ constexpr FileTime clock_tick = second / 100;
 constexpr FileTime clock_skew = 2 * second;
 /// live.json is written twice a second, and the ranks die with their supervisor.
 constexpr FileTime time_to_die = 3 * second;
-/// It is never synced, so after a power cut it may be as old as the kernel's write-back allows.
+/// live.json is never synced, so after a power cut it may be as old as the kernel's write-back allows.
 constexpr FileTime time_to_write_back = 60 * second;
 
 // These keep a line of the journal short, whatever the trainer writes.
@@ -43,7 +43,8 @@ const SavedCheckpoint* at_path(const std::vector<SavedCheckpoint>& all, const fs
   return found == all.end() ? nullptr : &*found;
 }
 
-/// Whether only its times are new. Its content cannot tell alone: a trainer that repeats itself writes the same bytes.
+/// Whether an old checkpoint merely got new file times, as from `touch` or a copy of the project. An unchanged digest
+/// is not enough to tell, because a deterministic trainer writes the same bytes again.
 bool was_only_touched(const SavedCheckpoint& now, const std::vector<FileInfo>& files, const Window& window,
                       const SaveRecord& record) {
   const bool as_touched = std::ranges::all_of(files, [&](const FileInfo& file) {
@@ -113,7 +114,7 @@ Window window_of(const SaveRecord& record, const fs::path& run_dir) {
   const FileTime last_alive = std::max(modified(run_dir / live_name), baseline.began);
   return {.after = baseline.newest,
           .until = last_alive + (boot_time() > last_alive ? time_to_write_back : time_to_die),
-          // The lock file is from before the attempt.
+          // The lock file was written before the attempt began. If it seems newer, a copy has reset the files' times.
           .times_lost = modified(run_dir / "lock") > baseline.began};
 }
 

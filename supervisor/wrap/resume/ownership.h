@@ -17,7 +17,8 @@ struct Window {
   bool times_lost = false;             ///< The project has since been copied without its files' times.
 };
 
-/// `found` is what mark_own() has been through, and `began` a time from before that search.
+/// Records what exists before an attempt, so that its own saves can be told from that later. `found` must have been
+/// through mark_own(), and `began` is a time from before that search.
 Baseline take_baseline(const Found& found, const SaveRecord& record, FileTime began);
 
 /// For the record's latest attempt, which must have a baseline.

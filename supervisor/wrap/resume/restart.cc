@@ -41,8 +41,9 @@ void drop_overwrite_options(Preparation& attempt) {
   }
 }
 
-/// A fixed word may be fatal where there is no checkpoint, as nanoGPT's `--init_from=resume` is. But a trainer that has
-/// run for long may have saved where we did not guess, and then an error costs less than overwriting that.
+/// Whether to pass the resume switch although no checkpoint was found. That can be fatal if there really is none, as
+/// with nanoGPT's `--init_from=resume`. But a trainer that has run for long may have saved where we did not look, and
+/// an error costs less than overwriting that checkpoint.
 bool may_have_saved_unseen(const Inventory& inventory, const LaunchRequest& request) {
   const Resume& resume = inventory.criteria().resume;
   return resume.way() == Way::by_word && resume.spec().from.empty() && request.has_run_long && inventory.own().empty();
@@ -58,7 +59,8 @@ std::string fidelity_of(const Preparation& attempt) {
   return attempt.batch_changed ? text + "; data may be replayed" : text;
 }
 
-/// Of a trainer that picks for itself, a torn checkpoint in its sight is more likely to blame than the whole one.
+/// The checkpoint to reject if this attempt fails to load one. A trainer that picks its own has probably tried a newer,
+/// damaged one that it can see, rather than the complete one that we chose.
 std::optional<fs::path> suspect_of(const Inventory& inventory, bool trainer_picks) {
   const Choice& choice = inventory.choice();
   for (const Choice::Flaw& flaw : choice.passed_over) {
@@ -132,7 +134,8 @@ void arrange_resume(const Inventory& inventory, Preparation& attempt, Launch& la
   const bool trainer_picks = !by_path || (resume.resumes_by_default() && !attempt.checkpoint);
   if (request.attempt > 1 && !request.linked && !attempt.rewrite.dry()) {
     if (!is_told) launch.kept = keep_copies(inventory, request.run_dir, launch.notes);
-    // Megatron is told the step, and a trainer that is not told its word looks for nothing.
+    // Nothing needs hiding from Megatron, which is told the step to load, nor from a trainer that is not given its
+    // resume switch.
     const bool looks = trainer_picks && (is_told || resume.way() != Way::by_word) && !attempt.trainer.uses("megatron");
     if (looks) hide_for_attempt(inventory, request, attempt.warnings);
   }

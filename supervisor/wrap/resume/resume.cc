@@ -108,7 +108,8 @@ std::vector<std::string> guess_places(const Trainer& trainer) {
 Resume::Resume(const Trainer& trainer, const std::vector<Binding>& bindings) {
   const auto binding = std::ranges::find(bindings, Role::resume, [](const Binding& each) { return each.knob.role; });
   if (binding != bindings.end()) find_way(trainer, *binding);
-  // Hugging Face's example scripts look unless they may overwrite, and fairseq always does.
+  // Hugging Face's example scripts look for a checkpoint unless they are allowed to overwrite the folder. fairseq
+  // always looks.
   resumes_by_default_ =
       way_ == Way::by_itself || (trainer.uses("fairseq") && !given_) ||
       (trainer.source_has("get_last_checkpoint") && !trainer.is_on("--overwrite_output_dir") && !given_);
@@ -162,7 +163,8 @@ void Resume::find_places(const Trainer& trainer) {
     }
     std::ranges::move(places_in_configs(trainer, spec_.target), std::back_inserter(places_));
   }
-  // Where an output folder is named, the given checkpoint's neighbours are another run's, which may still be saving.
+  // New checkpoints are looked for beside the given one only if the command names no output folder. If it does, that
+  // one's neighbours belong to another run, which may still be saving.
   if (given_ && places_.empty()) {
     places_.push_back((given_->has_parent_path() ? given_->parent_path() : ".").string());
     guessed_ = true;

@@ -185,8 +185,9 @@ class Search {
   Found found_;
 };
 
-/// `model_200.pt` beside `ckpt_200.pt` is only its weights. But a series that is as large, and has been saved twice
-/// since, is what the trainer really saves.
+/// `model_200.pt` beside `ckpt_200.pt` is usually only the weights, so it ranks lower. But if such a series is about as
+/// large, and has been saved twice since the better-named one last was, it is the trainer's real checkpoint and gets
+/// the same rank.
 void promote_live_series(std::map<std::string, std::vector<Candidate>>& all_series) {
   const Candidate* named = nullptr;
   for (const auto& [name, series] : all_series) {
@@ -234,7 +235,8 @@ void sort_best_first(std::vector<Candidate>& candidates) {
   }
   promote_live_series(all_series);
 
-  // No member may pass one that is ahead of it in its series, even if it was written later.
+  // Series are merged by time, but each must stay in the order of its counter. So a member counts as no newer than the
+  // one ahead of it.
   std::vector<std::pair<std::pair<Likeness, FileTime>, Candidate*>> ranked;
   for (auto& [name, series] : all_series) {
     FileTime time = std::numeric_limits<FileTime>::max();

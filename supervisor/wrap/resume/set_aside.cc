@@ -23,7 +23,7 @@ fs::path set_aside_folder(const fs::path& folder, std::string_view what, std::st
   return folder / ".set-aside" / fmt::format("{}-{}", what, run_id.substr(0, 8));
 }
 
-/// It never replaces anything.
+/// Fails, rather than replace an entry of the same name.
 std::error_code move_into(const fs::path& entry, const fs::path& folder) {
   std::error_code error;
   const fs::path to = folder / entry.filename();
@@ -46,7 +46,8 @@ bool has_higher_counter(const Candidate& candidate, const std::optional<Candidat
          candidate.counter->value > chosen->counter->value;
 }
 
-/// Stands for the last run that was set aside in this run directory and had started its trainer.
+/// A request that describes the previous run in this run directory: the last one that was set aside after it had
+/// started its trainer.
 std::optional<LaunchRequest> earlier_run(const fs::path& run_dir) {
   // By time first, since a number is used again once the user has deleted its folder.
   std::map<std::pair<FileTime, std::int64_t>, fs::path, std::greater<>> folders;

@@ -17,7 +17,11 @@ UNSEEN = "the loss is not known to be a mean over independent samples"
 
 
 def shuffle_caveat(loader: Any, model: Any, ranks: int) -> str:
-    """A remedy changes how many numbers dropout draws on a CPU, and gives fewer ranks other generators."""
+    """Says why a remedy may change the order of later epochs, or returns "" if it cannot.
+
+    A sampler with no generator of its own shuffles with the global one. A smaller batch changes how many numbers
+    dropout on a CPU draws from that, and with fewer ranks it is seeded anew.
+    """
     *_, sampler = chain = list(sampler_chain(loader))
     seeded = isinstance(sampler, DistributedSampler | SequentialSampler | range | list)
     seeded |= is_a(sampler, "accelerate.data_loader", "SeedableRandomSampler")

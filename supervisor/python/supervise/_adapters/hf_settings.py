@@ -23,7 +23,7 @@ NOTES |= {"seed": f"the random generators are the snapshot's, and {NEXT_EPOCH}",
 
 
 def _fingerprint(model: Any) -> str | None:
-    """Of a sample of the input embeddings. A new head or adapter may be random in each start, but these are not."""
+    """Hashes a sample of the input embeddings, which unlike a new head or adapter are the same in each start."""
     with contextlib.suppress(AttributeError, NotImplementedError):
         values = model.get_input_embeddings().weight.detach().flatten()
         sample = values[:: max(1, len(values) // 4096)].to("cpu", torch.float32)

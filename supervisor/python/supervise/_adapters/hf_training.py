@@ -127,7 +127,7 @@ class Training:
         return self.epoch, 0
 
     def start_from_snapshot(self, state: dict[str, Any], max_steps: int) -> None:
-        """A snapshot of the first releases has only "json"."""
+        """Restores the loop's position. In a snapshot from an early release, `state` has only the key "json"."""
         trainer, args = self.trainer, self.trainer.args
         self.saved = saved = json.loads(state["json"])
         self.epoch, self.updates, self.epoch_ended = saved["position"]
@@ -154,7 +154,7 @@ class Training:
         self.data.load_state_dict(state.get("data", {"seed": seed}))
 
     def start_from_given_checkpoint(self, updates_per_epoch: int) -> None:
-        """One of Trainer's own counts only until the run has a snapshot."""
+        """Loads the checkpoint that the script passed to train(). It is used only until the run has a snapshot."""
         trainer, folder = self.trainer, self.given_checkpoint
         if folder is True:
             folder = os.path.isdir(trainer.args.output_dir) and get_last_checkpoint(trainer.args.output_dir)

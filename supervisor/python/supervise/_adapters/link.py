@@ -57,14 +57,14 @@ def inexact_reporter(worker: Worker) -> Callable[[str], None]:
 
 
 class Stateful:
-    """Two functions as something that Worker.track() takes."""
+    """Makes an object that Worker.track() accepts out of a getter and a setter."""
 
     def __init__(self, state_dict: Callable[[], Any], load_state_dict: Callable[[Any], None]) -> None:
         self.state_dict, self.load_state_dict = state_dict, load_state_dict
 
 
 class SharedKnob:
-    """A knob over several loaders, or over one that is made anew each epoch. The first to ask declares it."""
+    """One knob for several loaders, or for one that is made anew each epoch. The first call declares it."""
 
     def __init__(self, worker: Worker, name: str, label: str) -> None:
         self._worker, self._name, self._label = worker, name, label

@@ -233,7 +233,7 @@ class Feed:
             self._opening |= {"opened": randomness.get(), "counters": self._counters.get()}
             self._order = order = _Order(self.plan, self._epoch, randomness, saved["began"] if in_epoch else None)
             draws = saved["draws"] if in_epoch and same_shape else first
-            # A DataLoader deals its requests to the workers in turn. Empty ones set each worker's generators, and
+            # A DataLoader sends its requests to the workers in turn. Empty ones set each worker's generators, and
             # then bring the turn to the worker that would have loaded the next batch.
             empty = [Request([], state) for _, state in sorted(self._worker_states.items())] if saved else []
             empty += [Request([])] * (first % self._workers if self._workers else 0)

@@ -20,7 +20,7 @@ def planned_ranks(ranks: int) -> int:
 
 
 def warn_if_not_as_planned(worker: Worker) -> None:
-    """For data that a Plan cannot deal out anew."""
+    """Warns that the global batch changes, for data that a Plan cannot partition among another number of ranks."""
     if (planned := planned_ranks(worker.ranks)) != worker.ranks and worker.rank == 0:
         warnings.warn(
             f"the global batch CHANGES to {worker.ranks}/{planned} of its size: the batch settings are meant for "
@@ -97,7 +97,7 @@ class Plan:
         return updates * self.accumulation + self._pieces_for(rest)
 
     def add(self, batch: list[int]) -> list[Piece]:
-        """For a rank that is alone: takes its next batch, and returns the pieces."""
+        """With the ranks as planned: takes this rank's next batch, and returns its pieces."""
         self.pieces += (pieces := self._cut(batch))
         return pieces
 
@@ -123,7 +123,7 @@ class Plan:
         return (Order(piece.samples, self._key) for piece in self.pieces[self._skip :])
 
     def scale(self, index: int) -> float:
-        """What makes the mean loss of a piece count as in the plan, given that both are averaged over their ranks."""
+        """The factor on a piece's mean loss that gives its samples their planned weight once ranks are averaged."""
         return self.pieces[index].fraction * self._ranks / self.planned_ranks
 
     def _partition(self, drawn: list[list[list[int]]]) -> None:

@@ -1,4 +1,4 @@
-"""Looks at what is tracked for signs that the supervisor would otherwise promise too much."""
+"""Checks whether the tracked state covers the training, so that a resume is not wrongly called exact."""
 
 import gc
 import sys
