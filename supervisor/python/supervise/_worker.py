@@ -16,8 +16,8 @@ from typing import Any, Self, SupportsFloat, TypeVar
 from supervise import _native
 from supervise._state import tracking
 from supervise._state.arrays import is_tensor
-from supervise._state.fencing import fence_updates
 from supervise._state.coverage import CoverageChecker
+from supervise._state.fencing import fence_updates
 from supervise._state.tracking import Layout
 from supervise._trace import Trace
 

@@ -60,7 +60,7 @@ class BatchKnob:
 
     def on_backward(self, loss: Any, piece: Piece, *, summed: bool = False) -> None:
         """`summed` says that the trainer takes the loss to be divided by a count for the whole update."""
-        if self._losses_to_read and piece.fraction:
+        if self._losses_to_read and piece.share:
             flaw = self._reader.flaw(loss, len(piece.samples), summed=summed)
             self._losses_to_read = self._losses_to_read - 1 if flaw == "" else 0
             if flaw is not None and flaw != self._caveat:

@@ -240,7 +240,7 @@ class Training:
         """The tokens of a filler do not count."""
         counted = list(batches)
         for index, batch in enumerate(batches):
-            if (piece := self.data.piece(self.batches + index)) and piece.fraction == 0:
+            if (piece := self.data.piece(self.batches + index)) and piece.share == 0:
                 labels = [name for name in ("labels", "shift_labels") if torch.is_tensor(batch.get(name))]
                 counted[index] = {**batch, **{name: torch.full_like(batch[name], -100) for name in labels}}
         return original(counted, *rest)
@@ -255,7 +255,7 @@ class Training:
     def training_step(self, original: Method, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         trainer, plan, piece = self.trainer, self.data.plan, self.data.piece(self.batches)
         self.summed = self.is_summed(num_items_in_batch)
-        if piece and piece.fraction:
+        if piece and piece.share:
             self.worker._trace.samples(piece.samples)
         if plan is not None and plan.is_remedy:
             self.scale = plan.scale(self.batches)

@@ -248,7 +248,7 @@ class Fit:
 
     def after_batch(self, original: Method, fetcher: Any) -> None:
         module = self.trainer.lightning_module
-        if (piece := self.data.piece(self.loop.batch_idx)) and piece.fraction:
+        if (piece := self.data.piece(self.loop.batch_idx)) and piece.share:
             self.worker._trace.samples(piece.samples)
         self.updated = not self.loop._should_accumulate()
         if not module.automatic_optimization and self.accumulating:  # It accumulates gradients by itself.

@@ -33,7 +33,7 @@ def stage_name(model: object, folder: str | os.PathLike[str]) -> str:
     path = str(folder)
     if path.startswith(os.getcwd() + os.sep) or path == os.getcwd():
         path = os.path.relpath(path)
-    return f"{type(model).__name__} in {without_stamps(path)[-120:]}"
+    return f"{type(model).__name__} in {without_volatile_parts(path)[-120:]}"
 
 
 def without_volatile_parts(text: str) -> str:

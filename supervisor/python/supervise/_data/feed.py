@@ -73,7 +73,7 @@ class Fetcher(Seeded):
                 if request.key:
                     batches.append(super().__getitems__(Order(piece.samples, request.key)))
                     continue
-                with randomness.preserved() if piece.fraction == 0 else contextlib.nullcontext():
+                with randomness.preserved() if piece.share == 0 else contextlib.nullcontext():
                     batches.append(self.fetch(piece.samples))
             return Loaded(batches, before or randomness.get())
 
@@ -128,7 +128,7 @@ class _Order:
             return False
         self.ahead.append(pieces := self._plan.add(batch) if self._plan.ranks_as_planned else [batch])
         with contextlib.suppress(TypeError):  # A data set may take other keys than integers.
-            indices = [operator.index(sample) for piece in pieces if piece.fraction for sample in piece.samples]
+            indices = [operator.index(sample) for piece in pieces if piece.share for sample in piece.samples]
             self.checksum = zlib.crc32(repr(indices).encode(), self.checksum)
         return True
 

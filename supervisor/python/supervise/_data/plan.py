@@ -65,7 +65,7 @@ def seed_order(source: Any, seed: int, epoch: int) -> None:
 
 class Piece(NamedTuple):
     samples: list[int]
-    fraction: float  # Of the batch that it was cut from. It is 0 for a filler, which keeps the ranks in step.
+    share: float  # Of the batch that it was cut from. It is 0 for a filler, which keeps the ranks in step.
 
 
 class Plan:
@@ -124,7 +124,7 @@ class Plan:
 
     def scale(self, index: int) -> float:
         """The factor on a piece's mean loss that gives its samples their planned weight once ranks are averaged."""
-        return self.pieces[index].fraction * self._ranks / self.planned_ranks
+        return self.pieces[index].share * self._ranks / self.planned_ranks
 
     def _partition(self, drawn: list[list[list[int]]]) -> None:
         self.pieces = []
