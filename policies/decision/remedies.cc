@@ -32,7 +32,7 @@ std::optional<std::int64_t> nearest_divisor(std::int64_t total, std::int64_t val
 }
 
 /// Gives unset knobs their first value.
-void begin(Knobs& knobs, Role role) {
+void set_first_values(Knobs& knobs, Role role) {
   for (auto& knob : knobs) {
     if (knob.role == role && !knob.value && knob.first) knob.value = std::max(*knob.first, knob.floor);
   }
@@ -59,7 +59,8 @@ void divide_and_compensate(Knobs& knobs, Role role, std::int64_t factor) {
 
   const auto old = *lead->value;
   const auto total = scaled(old, std::max(accumulation->value.value_or(1), one), 1);
-  // Accumulation makes up for all of them alike, so they stop when any reaches a floor above 1.
+  // One accumulation compensates for all knobs of the role, so they must shrink by the same factor. They all stop when
+  // any of them reaches a floor above 1.
   auto floor = lead->floor;
   for (const auto& knob : knobs) {
     if (knob.role == role && knob.value > 0 && knob.floor > 1)
@@ -73,7 +74,7 @@ void divide_and_compensate(Knobs& knobs, Role role, std::int64_t factor) {
   }
 }
 
-void move(Knobs& knobs, Role role, std::int64_t factor) {
+void lower_one_step(Knobs& knobs, Role role, std::int64_t factor) {
   if (role == Role::batch || role == Role::ranks) return divide_and_compensate(knobs, role, factor);
   if (role == Role::eval_batch || role == Role::cap || role == Role::loader_workers) return divide(knobs, role, factor);
   for (auto& knob : knobs) {
@@ -88,8 +89,8 @@ void move(Knobs& knobs, Role role, std::int64_t factor) {
 
 std::optional<Knobs> step(Knobs knobs, Role role, std::int64_t factor) {
   const Knobs before = knobs;
-  begin(knobs, role);
-  if (knobs == before) move(knobs, role, std::max<std::int64_t>(factor, 2));
+  set_first_values(knobs, role);
+  if (knobs == before) lower_one_step(knobs, role, std::max<std::int64_t>(factor, 2));
   if (knobs == before) return std::nullopt;
   return knobs;
 }
@@ -109,10 +110,6 @@ std::optional<Knobs> for_other_nodes(Knobs knobs, std::int64_t planned, std::int
   }
   if (accumulates) accumulation->value = scaled(micro_batches, divisor, nodes);
   return knobs;
-}
-
-bool keeps_global_batch(const Knobs& knobs) {
-  return trainer_keeps_global_batch(knobs) || std::ranges::count(knobs, Role::accumulation, &Knob::role) > 0;
 }
 
 const Knob* find_knob(const Knobs& knobs, std::string_view name) {

@@ -1,5 +1,10 @@
-// What is known of each framework's options. In its texts, {a|b|default} stands for the value of the first of the
-// options a and b that is set; a knob with a placeholder that has no value is left out.
+// A preset is what we know of one training framework, as plain data: how to detect it, which of its options are knobs,
+// what a complete checkpoint of it holds, and how faithfully it resumes. supervisor/agent/wrap/ picks the presets whose
+// markers match the trainer, unless --preset names some. What takes code rather than data is in
+// supervisor/agent/wrap/frameworks/.
+//
+// In a preset's texts, {a|b|default} stands for the value of the first of the options a and b that is set. A knob is
+// left out if one of its placeholders has no value.
 #pragma once
 
 #include <string>
@@ -9,7 +14,7 @@
 namespace supervise::policies {
 
 /// Shows which framework a trainer uses, if all of its parts that are not empty hold.
-struct Sign {
+struct Marker {
   std::string_view script = {};  ///< The name of the script, module or program has this in it.
   std::string_view source = {};  ///< The script's text has these in it, which & separates.
   std::string_view option = {};  ///< This option is given.
@@ -25,11 +30,12 @@ struct Fidelity {
 
 struct Preset {
   std::string_view name;
-  std::vector<Sign> signs = {};
-  /// If a script that shows a sign has none of these in it, it does not take the framework's options.
+  std::vector<Marker> markers = {};
+  /// The names of the framework's argument parsers. A script that has a marker but uses none of these does not take the
+  /// framework's options.
   std::vector<std::string_view> parsers = {};
-  /// As --knob takes them. One whose option is not given is used only if it has a `first`, or a `value` that nothing
-  /// out of our sight can have replaced.
+  /// Knob specs, as --knob takes them. If the command does not give a knob's option, the knob is used only if it has a
+  /// `first`, or a `value` that no unread config or script can have overridden.
   std::vector<std::string_view> knobs = {};
   /// ROLE=KEYWORD: if the script has `KEYWORD=args.x`, its own flag --x is such a knob.
   std::vector<std::string_view> keywords = {};
@@ -41,12 +47,12 @@ struct Preset {
   Fidelity fidelity = {};
   Fidelity fidelity_after_change = {};  ///< Once the batch or the ranks have changed, if that differs.
   bool fixed_ranks = false;             ///< Its checkpoints do not load on another number of ranks.
-  bool accompanies = false;             ///< It applies together with another preset.
+  bool is_add_on = false;               ///< It applies together with another preset.
   bool joins_values = false;            ///< It takes `--x=8`, and not `--x 8`.
 };
 
 /// A framework with several ways to give options has an entry for each, and the last is its default. A trainer gets the
-/// first preset that it shows signs of, so the particular come before the general.
+/// first preset with a marker that matches, so specific presets come before general ones.
 const std::vector<Preset>& presets();
 std::vector<std::string> preset_names();
 

@@ -7,6 +7,7 @@
 
 #include "policies/knobs/recognise.h"
 #include "policies/knobs/spelling.h"
+#include "supervisor/agent/wrap/caveats.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -31,7 +32,8 @@ std::string long_name(const Trainer& trainer, const Option& option) {
   return option.name == "-b" && !other_batch && !says_otherwise ? "--batch" : option.name;
 }
 
-/// Changing a rank count is safe only if nothing else has the same count in it, out of our sight.
+/// Whether this option alone decides the number of ranks. If a launcher has its own count, changing only the option
+/// would make the two disagree.
 bool controls_ranks(const Trainer& trainer, const Option& option) {
   if (option.of_launcher && option.name.starts_with('-')) return !trainer.supervised_ranks();
   if (const auto ranks = trainer.local_ranks()) return ranks == trainer.number(option.name);
@@ -70,11 +72,6 @@ bool is_given_global_batch(const Trainer& trainer) {
                              [](const Option& option) { return policies::names_global_batch(option.name); });
 }
 
-void mark(Binding& binding, std::string caveat) {
-  binding.knob.changes_results = true;
-  binding.knob.caveat = std::move(caveat);
-}
-
 std::optional<Binding> declared_accumulation(const Trainer& trainer, const Declaration& declaration) {
   // `--update-freq` and `--gas` mean other things in some fields.
   const bool is_clear = has_any(declaration.long_flag(), {"accum", "grad"}) || has_any(declaration.text, {"accum"});
@@ -82,7 +79,7 @@ std::optional<Binding> declared_accumulation(const Trainer& trainer, const Decla
     return std::nullopt;
   }
   auto binding = try_bind(trainer, {Role::accumulation, {Target::Kind::option, declaration.long_flag()}});
-  if (binding && !trainer.reads(declaration)) mark(*binding, "the script declares it, but is not seen to use it");
+  if (binding && !trainer.reads(declaration)) add_caveat(*binding, "the script declares it, but is not seen to use it");
   return binding;
 }
 
@@ -137,13 +134,15 @@ std::vector<Binding> recognise_given(const Trainer& trainer) {
                   [](const Binding& binding) { return binding.knob.role == Role::ranks && !binding.follows_ranks; });
   } else if (!has_role(found, Role::accumulation)) {
     found.push_back(bind(trainer, {Role::accumulation, {Target::Kind::automatic}}));
-    if (!named_global) mark(found.back(), fmt::format("{} is only assumed to be the global batch", plain_batch->name));
+    if (!named_global)
+      add_caveat(found.back(), fmt::format("{} is only assumed to be the global batch", plain_batch->name));
   }
   return found;
 }
 
 std::optional<Binding> recognise_declared(const Trainer& trainer, Role role) {
-  // An added flag might go to another subcommand or be swallowed with the rest, and a linked Worker needs neither.
+  // With subparsers or REMAINDER, an added flag might not reach the option that we mean. A script that imports
+  // supervise links a Worker, which needs neither knob.
   if (trainer.source_matches("add_subparsers|REMAINDER") || trainer.source_matches(import_of_supervise))
     return std::nullopt;
   const auto has_this_role = [&](const Declaration& each) { return policies::recognise(each.long_flag()) == role; };

@@ -11,17 +11,13 @@
 #include "policies/knobs/recognise.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/agent/wrap/files/paths.h"
 
 namespace supervise::supervisor {
 namespace {
 
 namespace fs = std::filesystem;
 using policies::Preset;
-
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
 
 bool is_config_name(const fs::path& path) {
   return path.extension() == ".json" || path.extension() == ".yaml" || path.extension() == ".yml";
@@ -49,8 +45,8 @@ Trainer::Trainer(std::vector<std::string> command, const Options& options)
   try {
     read_configs();
   } catch (const Error& error) {
-    // The trainer may read what we cannot. A preset's defaults could then be wrong, so one that nobody named is
-    // dropped.
+    // The trainer may understand a config that we cannot parse. That config could override the preset's defaults, so a
+    // preset that was only detected is dropped. For one that the user named, it is an error.
     if (!options.preset.empty()) throw;
     warnings_.push_back(fmt::format("the preset {} is not used: {}", presets_.front()->name, error.what()));
     presets_.clear();
@@ -58,20 +54,21 @@ Trainer::Trainer(std::vector<std::string> command, const Options& options)
     config_files_.clear();
     sole_file_.reset();
   }
-  // These come after the config files, which may be what shows them.
+  // Add-on presets are detected last, because their markers may be in the config files.
   for (const auto& preset : policies::presets()) {
-    if (preset.accompanies && shows(preset) && !uses(preset.name)) presets_.push_back(&preset);
+    if (preset.is_add_on && has_marker_of(preset) && !uses(preset.name)) presets_.push_back(&preset);
   }
   if (std::ranges::any_of(presets_, &Preset::joins_values)) line_.join_values();
 }
 
 bool Trainer::uses(std::string_view preset) const { return std::ranges::count(presets_, preset, &Preset::name) > 0; }
 
-bool Trainer::shows(const Preset& preset) const {
-  return std::ranges::any_of(preset.signs, [&](const policies::Sign& sign) {
-    return line_.script().find(sign.script) != std::string::npos &&
-           std::ranges::all_of(policies::split(sign.source, '&'), [&](const auto& text) { return source_has(text); }) &&
-           (sign.option.empty() || setting(sign.option));
+bool Trainer::has_marker_of(const Preset& preset) const {
+  return std::ranges::any_of(preset.markers, [&](const policies::Marker& marker) {
+    return line_.script().find(marker.script) != std::string::npos &&
+           std::ranges::all_of(policies::split(marker.source, '&'),
+                               [&](const auto& text) { return source_has(text); }) &&
+           (marker.option.empty() || setting(marker.option));
   });
 }
 
@@ -90,7 +87,7 @@ void Trainer::choose_presets(const std::string& names) {
       });
       if (preset.name != name) continue;
       found = &preset;
-      if (shows(preset) || own_options) break;
+      if (has_marker_of(preset) || own_options) break;
     }
     if (found == nullptr) {
       throw Error(fmt::format("there is no preset named '{}'", given),
@@ -99,7 +96,7 @@ void Trainer::choose_presets(const std::string& names) {
     choose(*found);
   }
   for (const auto& preset : policies::presets()) {
-    if (presets_.empty() && shows(preset)) choose(preset);
+    if (presets_.empty() && has_marker_of(preset)) choose(preset);
   }
 }
 
@@ -166,7 +163,8 @@ std::string Trainer::accelerate_setting(const std::string& key) const try {
 bool Trainer::mentions(const std::string& pattern) const {
   const RE2 wanted(pattern, RE2::Latin1);
   const auto is_in = [&](const std::string& name, const std::string& value) {
-    // A fraction of 1.0 turns a limit off. The folders in a path say nothing of the model.
+    // A value of 1.0 is how options such as limit_train_batches are turned off. Of a path only the file name is
+    // matched, since its folders say nothing about the model.
     const bool is_off = parse_truth(value) == false || value == "1.0";
     return !is_off && RE2::PartialMatch(name + "=" + value.substr(value.rfind('/') + 1), wanted);
   };

@@ -8,8 +8,9 @@
 #include "policies/knobs/recognise.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
-#include "supervisor/agent/wrap/trainer.h"
 #include "supervisor/base/config/text_file.h"
+#include "supervisor/agent/wrap/files/paths.h"
+#include "supervisor/agent/wrap/trainer.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -29,7 +30,7 @@ std::vector<fs::path> installed_trl_scripts(const Trainer& trainer) {
     }
   }
   std::error_code ignored;
-  const auto found = std::ranges::find_if(programs, [&](const fs::path& path) { return fs::exists(path, ignored); });
+  const auto found = std::ranges::find_if(programs, path_exists);
   if (found == programs.end()) return {};
   std::vector<fs::path> scripts;
   for (const auto& python : fs::directory_iterator(fs::canonical(*found, ignored).parent_path() / "../lib", ignored)) {
@@ -46,7 +47,7 @@ std::string read_source(const Trainer& trainer) {
   auto files = installed_trl_scripts(trainer);
   for (const auto& name : {script, module + ".py", module + "/__main__.py"}) files.push_back(trainer.locate(name));
   for (const auto& file : files) {
-    if (std::error_code ignored; !fs::is_regular_file(file, ignored)) continue;
+    if (!is_file(file)) continue;
     try {
       std::string text = read_text_file(file, std::size_t{1} << 20U);
       return text.find('\0') == std::string::npos ? text : "";
@@ -78,11 +79,6 @@ const Declaration* Trainer::declared(std::string_view flag) const {
   const auto found = std::ranges::find_if(
       declarations_, [&](const Declaration& each) { return std::ranges::count(each.flags, flag) > 0; });
   return found == declarations_.end() ? nullptr : &*found;
-}
-
-std::string Trainer::declaration(std::string_view flag) const {
-  const Declaration* const found = declared(flag);
-  return found == nullptr ? "" : found->text;
 }
 
 std::optional<std::string> Trainer::declared_flag(std::string_view name) const {
@@ -138,7 +134,7 @@ std::optional<std::int64_t> Trainer::declared_default(std::string_view flag) con
 }
 
 bool Trainer::keeps_default(const policies::Preset& preset, std::string_view option) const {
-  const bool uses_parser = preset.parsers.empty() ? shows(preset) : has_parser_of(preset);
+  const bool uses_parser = preset.parsers.empty() ? has_marker_of(preset) : has_parser_of(preset);
   const std::string name = policies::plain_name(option.substr(option.rfind('.') + 1));
   const std::string pattern = RE2::QuoteMeta(name);
   return uses_parser && !hidden_settings() && !assigns(R"(\b)" + pattern, name) &&
@@ -180,7 +176,7 @@ bool Trainer::may_know(const policies::Preset& preset, std::string_view option) 
   if (has_parser_of(preset)) return true;
   if (option.starts_with('-') && line_.has_only_assignments()) return false;
   const bool parses_its_own = source_has("add_argument(") && source_has("parse_args(");
-  if (shows(preset) ? preset.parsers.empty() : !parses_its_own) return true;
+  if (has_marker_of(preset) ? preset.parsers.empty() : !parses_its_own) return true;
   // It has to be there as a flag or a string: as a keyword argument it is only the framework's own name for it.
   const std::string source = policies::plain_name(source_);
   const std::string name = policies::plain_name(option);

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/agent/wrap/files/paths.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -21,13 +22,13 @@ constexpr FileTime clock_tick = second / 100;
 constexpr FileTime clock_skew = 2 * second;
 /// live.json is written twice a second, and the ranks die with their supervisor.
 constexpr FileTime time_to_die = 3 * second;
-/// It is never synced, so after a power cut it may be as old as the kernel's write-back allows.
+/// live.json is never synced, so after a power cut it may be as old as the kernel's write-back allows.
 constexpr FileTime time_to_write_back = 60 * second;
 
 // These keep a line of the journal short, whatever the trainer writes.
 constexpr std::size_t max_foreign = 50;
 constexpr std::size_t max_saved = 100;
-constexpr int max_saved_of_a_series = 20;
+constexpr int max_saved_per_series = 20;
 
 FileTime modified(const fs::path& file) { return inspect(file).value_or(FileInfo{}).modified; }
 
@@ -42,7 +43,8 @@ const SavedCheckpoint* at_path(const std::vector<SavedCheckpoint>& all, const fs
   return found == all.end() ? nullptr : &*found;
 }
 
-/// Whether only its times are new. Its content cannot tell alone: a trainer that repeats itself writes the same bytes.
+/// Whether an old checkpoint merely got new file times, as from `touch` or a copy of the project. An unchanged digest
+/// is not enough to tell, because a deterministic trainer writes the same bytes again.
 bool was_only_touched(const SavedCheckpoint& now, const std::vector<FileInfo>& files, const Window& window,
                       const SaveRecord& record) {
   const bool as_touched = std::ranges::all_of(files, [&](const FileInfo& file) {
@@ -57,8 +59,8 @@ bool was_only_touched(const SavedCheckpoint& now, const std::vector<FileInfo>& f
   return foreign.size() == max_foreign && (window.times_lost || (!files.empty() && files.front().created));
 }
 
-std::optional<SavedCheckpoint> evidence_for(const Candidate& candidate, const Window& window,
-                                            const SaveRecord& record) {
+std::optional<SavedCheckpoint> record_if_written(const Candidate& candidate, const Window& window,
+                                                 const SaveRecord& record) {
   const std::vector<FileInfo> files = candidate.files();
   const FileTime began = record.baseline->began;
   SavedCheckpoint saved{.path = candidate.path,
@@ -74,8 +76,7 @@ std::optional<SavedCheckpoint> evidence_for(const Candidate& candidate, const Wi
     if (candidate.is_folder && names_report(file.path.filename().string())) continue;
     has_new_state |= file.modified > window.after;
     // A trainer may link or copy an old file, such as its config, into each checkpoint.
-    std::error_code ignored;
-    const bool is_old = file.changed <= window.after && !fs::is_symlink(file.path, ignored);
+    const bool is_old = file.changed <= window.after && !is_link(file.path);
     const bool was_ours = earlier != nullptr && earlier->doubt.empty() && file.modified <= earlier->modified;
     if (is_old && !was_ours) saved.doubt = fmt::format("this run did not write its {}", file.path.filename().string());
   }
@@ -96,12 +97,11 @@ bool is_unchanged(const Candidate& candidate, const SavedCheckpoint& saved) {
 }  // namespace
 
 Baseline take_baseline(const Found& found, const SaveRecord& record, FileTime began) {
-  Baseline baseline{.began = began, .newest = began - (found.cut_short ? clock_tick : clock_skew)};
+  Baseline baseline{.began = began, .newest = began - (found.timed_out ? clock_tick : clock_skew)};
   for (const SavedCheckpoint& saved : record.own) baseline.newest = std::max(baseline.newest, saved.modified);
   for (const Candidate& candidate : found.candidates) {
     baseline.newest = std::max(baseline.newest, candidate.modified);
-    const bool is_ours = candidate.saved && candidate.saved->doubt.empty();
-    if (is_ours || baseline.foreign.size() == max_foreign) continue;
+    if (candidate.is_ours() || baseline.foreign.size() == max_foreign) continue;
     baseline.foreign.push_back(
         {.path = candidate.path, .digest = digest_of(candidate.files()), .modified = candidate.modified});
   }
@@ -114,7 +114,7 @@ Window window_of(const SaveRecord& record, const fs::path& run_dir) {
   const FileTime last_alive = std::max(modified(run_dir / live_name), baseline.began);
   return {.after = baseline.newest,
           .until = last_alive + (boot_time() > last_alive ? time_to_write_back : time_to_die),
-          // The lock file is from before the attempt.
+          // The lock file was written before the attempt began. If it seems newer, a copy has reset the files' times.
           .times_lost = modified(run_dir / "lock") > baseline.began};
 }
 
@@ -130,8 +130,8 @@ std::vector<SavedCheckpoint> written_in(const Window& window, std::vector<Candid
   std::vector<SavedCheckpoint> written;
   std::map<std::string, int> counts;
   for (const Candidate& candidate : candidates) {
-    if (written.size() == max_saved || counts[candidate.series] == max_saved_of_a_series) continue;
-    if (auto saved = evidence_for(candidate, window, record)) {
+    if (written.size() == max_saved || counts[candidate.series] == max_saved_per_series) continue;
+    if (auto saved = record_if_written(candidate, window, record)) {
       written.push_back(std::move(*saved));
       ++counts[candidate.series];
     }

@@ -20,7 +20,7 @@ using Way = Resume::Way;
 
 Error ambiguity(const Choice& choice, const Resume& resume) {
   const Candidate& one = *choice.checkpoint;
-  const Candidate& other = *choice.rival;
+  const Candidate& other = *choice.ambiguous_with;
   return Error(fmt::format("stopping: cannot tell whether {} or {} is this run's checkpoint, since both were written "
                            "while it ran",
                            one.path.string(), other.path.string()),
@@ -41,8 +41,9 @@ void drop_overwrite_options(Preparation& attempt) {
   }
 }
 
-/// A fixed word may be fatal where there is no checkpoint, as nanoGPT's `--init_from=resume` is. But a trainer that has
-/// run for long may have saved where we did not guess, and then an error costs less than overwriting that.
+/// Whether to pass the resume switch although no checkpoint was found. That can be fatal if there really is none, as
+/// with nanoGPT's `--init_from=resume`. But a trainer that has run for long may have saved where we did not look, and
+/// an error costs less than overwriting that checkpoint.
 bool may_have_saved_unseen(const Inventory& inventory, const LaunchRequest& request) {
   const Resume& resume = inventory.criteria().resume;
   return resume.way() == Way::by_word && resume.spec().from.empty() && request.has_run_long && inventory.own().empty();
@@ -58,14 +59,14 @@ std::string fidelity_of(const Preparation& attempt) {
   return attempt.batch_changed ? text + "; data may be replayed" : text;
 }
 
-/// Of a trainer that picks for itself, a torn checkpoint in its sight is more likely to blame than the whole one.
+/// The checkpoint to reject if this attempt fails to load one. A trainer that picks its own has probably tried a newer,
+/// damaged one that it can see, rather than the complete one that we chose.
 std::optional<fs::path> suspect_of(const Inventory& inventory, bool trainer_picks) {
   const Choice& choice = inventory.choice();
   for (const Choice::Flaw& flaw : choice.passed_over) {
-    if (trainer_picks && flaw.checkpoint.saved->doubt.empty() && inspect(flaw.checkpoint.path))
-      return flaw.checkpoint.saved->path;
+    if (trainer_picks && flaw.checkpoint.is_ours() && inspect(flaw.checkpoint.path)) return flaw.checkpoint.saved->path;
   }
-  return choice.checkpoint && !choice.rival ? std::optional(choice.checkpoint->saved->path) : std::nullopt;
+  return choice.checkpoint && !choice.ambiguous_with ? std::optional(choice.checkpoint->saved->path) : std::nullopt;
 }
 
 std::string describe(const ResumePoint& point, const Inventory& inventory, const LaunchRequest& request) {
@@ -86,13 +87,13 @@ void choose_checkpoint(const Inventory& inventory, Preparation& attempt) {
   const Choice& choice = inventory.choice();
   const LaunchRequest& request = attempt.request;
   attempt.found_earlier = std::ranges::any_of(inventory.found().candidates, [&](const Candidate& each) {
-    return !each.saved || !each.saved->doubt.empty() || inventory.is_rejected(each);
+    return !each.is_ours() || inventory.is_rejected(each);
   });
   if (resume.way() == Way::unknown) return;
 
   const bool by_path = resume.way() == Way::by_path;
-  if (by_path && choice.rival && !request.linked) throw ambiguity(choice, resume);
-  if (inventory.found().cut_short && request.attempt > 1) {
+  if (by_path && choice.ambiguous_with && !request.linked) throw ambiguity(choice, resume);
+  if (inventory.found().timed_out && request.attempt > 1) {
     attempt.warnings.push_back(
         fmt::format("{} holds too many files to search in full, so a checkpoint may be missed; name its folder with "
                     "from= in the resume knob",
@@ -102,7 +103,7 @@ void choose_checkpoint(const Inventory& inventory, Preparation& attempt) {
     attempt.warnings.push_back(fmt::format("{} {}: {}", by_path ? "passing over" : "the trainer must not resume from",
                                            flaw.checkpoint.path.string(), flaw.what));
   }
-  if (!choice.rival) attempt.checkpoint = inventory.newest();
+  if (!choice.ambiguous_with) attempt.checkpoint = inventory.newest();
   // A trainer may change its working directory, as Hydra does, so the path is absolute.
   if (attempt.checkpoint) attempt.checkpoint_argument = fs::absolute(attempt.checkpoint->path).lexically_normal();
   if (!attempt.checkpoint && resume.given() && request.attempt > 1 && inspect(*resume.given()))
@@ -113,10 +114,10 @@ void arrange_resume(const Inventory& inventory, Preparation& attempt, AttemptPla
   const Resume& resume = inventory.criteria().resume;
   const LaunchRequest& request = attempt.request;
   const bool by_path = resume.way() == Way::by_path;
-  const bool finds_one_of_several = inventory.choice().rival && !by_path && resume.way() != Way::unknown;
+  const bool finds_one_of_several = inventory.choice().ambiguous_with && !by_path && resume.way() != Way::unknown;
   const bool is_told = attempt.checkpoint || finds_one_of_several || may_have_saved_unseen(inventory, request);
   if (is_told) {
-    resume.tell(attempt.checkpoint_argument, attempt.rewrite);
+    resume.pass_checkpoint(attempt.checkpoint_argument, attempt.rewrite);
     drop_overwrite_options(attempt);
   }
 
@@ -125,15 +126,16 @@ void arrange_resume(const Inventory& inventory, Preparation& attempt, AttemptPla
     point = {.from = From::checkpoint, .path = attempt.checkpoint->path, .fidelity = fidelity_of(attempt)};
   } else if (attempt.from_given) {
     point = {.from = From::given, .path = attempt.from_given};
-  } else if (is_told || resume.way() == Way::by_itself || (resume.resumes_unasked() && attempt.found_earlier)) {
+  } else if (is_told || resume.way() == Way::by_itself || (resume.resumes_by_default() && attempt.found_earlier)) {
     point.from = From::trainer;
   }
 
   launch.kept = inventory.record().kept;
-  const bool trainer_picks = !by_path || (resume.resumes_unasked() && !attempt.checkpoint);
+  const bool trainer_picks = !by_path || (resume.resumes_by_default() && !attempt.checkpoint);
   if (request.attempt > 1 && !request.linked && !attempt.rewrite.dry()) {
     if (!is_told) launch.kept = keep_copies(inventory, request.run_dir, launch.notes);
-    // Megatron is told the step, and a trainer that is not told its word looks for nothing.
+    // Nothing needs hiding from Megatron, which is told the step to load, nor from a trainer that is not given its
+    // resume switch.
     const bool looks = trainer_picks && (is_told || resume.way() != Way::by_word) && !attempt.trainer.uses("megatron");
     if (looks) hide_for_attempt(inventory, request, attempt.warnings);
   }

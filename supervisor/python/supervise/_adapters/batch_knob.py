@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils.data import DistributedSampler, SequentialSampler
 
-from supervise._adapters.link import Limit
+from supervise._adapters.link import SharedKnob
 from supervise._adapters.loss_graph import LossReader
 from supervise._data.plan import Piece, divide_up
 from supervise._data.sources import sampler_chain
@@ -17,7 +17,11 @@ UNSEEN = "the loss is not known to be a mean over independent samples"
 
 
 def shuffle_caveat(loader: Any, model: Any, ranks: int) -> str:
-    """A remedy changes how many numbers dropout draws on a CPU, and gives fewer ranks other generators."""
+    """Says why a remedy may change the order of later epochs, or returns "" if it cannot.
+
+    A sampler with no generator of its own shuffles with the global one. A smaller batch changes how many numbers
+    dropout on a CPU draws from that, and with fewer ranks it is seeded anew.
+    """
     *_, sampler = chain = list(sampler_chain(loader))
     seeded = isinstance(sampler, DistributedSampler | SequentialSampler | range | list)
     seeded |= is_a(sampler, "accelerate.data_loader", "SeedableRandomSampler")
@@ -38,7 +42,7 @@ class BatchKnob:
     """
 
     def __init__(self, worker: Worker, label: str) -> None:
-        self._worker, self._limit, self._reader = worker, Limit(worker, "micro_batch", label), LossReader()
+        self._worker, self._limit, self._reader = worker, SharedKnob(worker, "micro_batch", label), LossReader()
         self._losses_to_read = 0
         self._caveat = ""
 

@@ -20,7 +20,7 @@ from supervise._adapters.hf_data import Data
 from supervise._adapters.hf_export import Recipe
 from supervise._adapters.hf_extras import load_extras, save_extras
 from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
-from supervise._adapters.link import Pair, join, record_metrics, stage_name, step_or_exit
+from supervise._adapters.link import Stateful, join, record_metrics, stage_name, step_or_exit
 from supervise._adapters.optimizer_settings import OptimizerSettings
 from supervise._errors import Error
 from supervise._state.generators import global_state, set_global_state
@@ -31,7 +31,7 @@ TESTED, OLDEST, NEWEST = "5.9", "5.0", "5.27"
 # The rest of TrainerState follows from the arguments and the rank, which may have changed.
 PROGRESS = ["epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history"]
 PROGRESS += ["best_metric", "best_global_step", "best_model_checkpoint"]
-TALLIES = ("_total_loss_scalar", "_globalstep_last_logged", "current_flos", "_initial_global_step")
+LOSS_COUNTERS = ("_total_loss_scalar", "_globalstep_last_logged", "current_flos", "_initial_global_step")
 EPOCH_ARGUMENTS = ("model", "trial", "epoch", "ignore_keys_for_eval", "start_time")
 RESUME_ARGUMENTS = ("resume_from_checkpoint", "steps_trained_in_current_epoch", "num_update_steps_per_epoch")
 LOADERS = ("_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_scaler", "_load_rng_state")
@@ -107,9 +107,9 @@ class Training:
                 worker.track(name, part, Layout.DATA_PARALLEL)
         self.settings |= hf_settings.of_model_and_data(trainer, self.data.samples)
         self.optimizer_settings = OptimizerSettings([trainer.optimizer], [trainer.lr_scheduler])
-        worker.track("pretrained", Pair(Recipe(unwrap(trainer.model)).get, lambda _: None), Layout.RESIZABLE)
+        worker.track("pretrained", Stateful(Recipe(unwrap(trainer.model)).get, lambda _: None), Layout.RESIZABLE)
         layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
-        worker.track("trainer", Pair(self.state_dict, partial(setattr, self, "loaded")), layout)
+        worker.track("trainer", Stateful(self.state_dict, partial(setattr, self, "loaded")), layout)
         worker.total_steps(max_steps)
         worker.restore()
         if self.loaded:
@@ -127,7 +127,7 @@ class Training:
         return self.epoch, 0
 
     def start_from_snapshot(self, state: dict[str, Any], max_steps: int) -> None:
-        """A snapshot of the first releases has only "json"."""
+        """Restores the loop's position. In a snapshot from an early release, `state` has only the key "json"."""
         trainer, args = self.trainer, self.trainer.args
         self.saved = saved = json.loads(state["json"])
         self.epoch, self.updates, self.epoch_ended = saved["position"]
@@ -154,7 +154,7 @@ class Training:
         self.data.load_state_dict(state.get("data", {"seed": seed}))
 
     def start_from_given_checkpoint(self, updates_per_epoch: int) -> None:
-        """One of Trainer's own counts only until the run has a snapshot."""
+        """Loads the checkpoint that the script passed to train(). It is used only until the run has a snapshot."""
         trainer, folder = self.trainer, self.given_checkpoint
         if folder is True:
             folder = os.path.isdir(trainer.args.output_dir) and get_last_checkpoint(trainer.args.output_dir)
@@ -179,7 +179,7 @@ class Training:
             "control": vars(trainer.control),
             "callbacks": [[type(one).__name__, one.state().get("attributes", {})] for one in self.callbacks()],
             "loss": float(getattr(trainer, "_tr_loss", 0)),
-            "tallies": {name: getattr(trainer, name) for name in TALLIES if hasattr(trainer, name)},
+            "tallies": {name: getattr(trainer, name) for name in LOSS_COUNTERS if hasattr(trainer, name)},
             "to_log": self.to_log,
             "training": trainer.model.training,
             "eval_loaders": list(getattr(trainer, "_eval_dataloaders", ())),
@@ -190,7 +190,7 @@ class Training:
             # Trainer's own checkpoints hold these as JSON too, and a long log is far quicker to save that way.
             "json": json.dumps(state, default=_plain),
             "data": self.data.state_dict(self.batches),
-            "extras": save_extras(trainer, self.data.doubt),
+            "extras": save_extras(trainer, self.data.report_inexact),
             "optimizer": self.optimizer_settings.given,
         }
 

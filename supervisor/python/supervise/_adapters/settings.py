@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import PurePath
 from typing import Any
 
-from supervise._adapters.link import say, without_stamps
+from supervise._adapters.link import say, without_volatile_parts
 from supervise._errors import Error
 from supervise._worker import Worker
 
 Settings = dict[str, Any]
 
 MAX_TEXT, MAX_ITEMS, MAX_DEPTH = 200, 64, 6
+NEXT_EPOCH = "the epoch under way may skip or repeat samples"
 # Snapshots are copied around and messages are pasted, so these are neither stored nor shown.
 SECRET_ENDINGS = ("token", "key", "secret", "password", "credentials", "url", "uri")
 
@@ -48,7 +49,7 @@ def flatten(settings: Mapping[str, Any]) -> Settings:
 
 def changes(then: Settings, now: Settings) -> dict[str, tuple[Any, Any]]:
     def comparable(value: Any) -> str:
-        return without_stamps(value) if isinstance(value, str) and "/" in value else repr(value)
+        return without_volatile_parts(value) if isinstance(value, str) and "/" in value else repr(value)
 
     names = [*now, *(name for name in then if name not in now)]
     pairs = {name: (then.get(name), now.get(name)) for name in names}

@@ -20,7 +20,7 @@ def planned_ranks(ranks: int) -> int:
 
 
 def warn_if_not_as_planned(worker: Worker) -> None:
-    """For data that a Plan cannot deal out anew."""
+    """Warns that the global batch changes, for data that a Plan cannot partition among another number of ranks."""
     if (planned := planned_ranks(worker.ranks)) != worker.ranks and worker.rank == 0:
         warnings.warn(
             f"the global batch CHANGES to {worker.ranks}/{planned} of its size: the batch settings are meant for "
@@ -79,11 +79,11 @@ class Plan:
         self.planned_ranks, self.planned_length, self.planned_accumulation = len(sources), length, accumulation
         self._rank, self._ranks, self._cuts = worker.rank, worker.ranks, cuts
         # With the ranks as planned, each needs only its own batches.
-        self.alone = len(sources) == worker.ranks
-        self._sources = [sources[worker.rank]] if self.alone else sources
+        self.ranks_as_planned = len(sources) == worker.ranks
+        self._sources = [sources[worker.rank]] if self.ranks_as_planned else sources
         self.own_source = self._sources[0]
-        self.is_remedy = cuts > 1 or not self.alone
-        self.per_fetch = cuts if self.alone else 1  # The pieces of one batch are loaded together.
+        self.is_remedy = cuts > 1 or not self.ranks_as_planned
+        self.per_fetch = cuts if self.ranks_as_planned else 1  # The pieces of one batch are loaded together.
         self.accumulation = self._pieces_for(accumulation)
         self.pieces: list[Piece] = []
         self._key: tuple[int, ...] = ()
@@ -97,7 +97,7 @@ class Plan:
         return updates * self.accumulation + self._pieces_for(rest)
 
     def add(self, batch: list[int]) -> list[Piece]:
-        """For a rank that is alone: takes its next batch, and returns the pieces."""
+        """With the ranks as planned: takes this rank's next batch, and returns its pieces."""
         self.pieces += (pieces := self._cut(batch))
         return pieces
 
@@ -108,7 +108,7 @@ class Plan:
             set_epoch(source, epoch)
             before_each()
             drawn.append(list(source)[: self.planned_length])
-        self._deal(drawn)
+        self._partition(drawn)
 
     def begin(self, seed: int, epoch: int, skip: int = 0) -> None:
         """Draws the whole epoch from a seed. The Plan is then a batch sampler that starts after `skip` pieces."""
@@ -117,21 +117,21 @@ class Plan:
             seed_order(source, seed, epoch)
             with seeded(seed, epoch):
                 drawn.append([list(batch) for batch in itertools.islice(source, self.planned_length)])
-        self._deal(drawn)
+        self._partition(drawn)
 
     def __iter__(self) -> Iterator[Order]:
         return (Order(piece.samples, self._key) for piece in self.pieces[self._skip :])
 
     def scale(self, index: int) -> float:
-        """What makes the mean loss of a piece count as in the plan, given that both are averaged over their ranks."""
+        """The factor on a piece's mean loss that gives its samples their planned weight once ranks are averaged."""
         return self.pieces[index].share * self._ranks / self.planned_ranks
 
-    def _deal(self, drawn: list[list[list[int]]]) -> None:
+    def _partition(self, drawn: list[list[list[int]]]) -> None:
         self.pieces = []
         for start in range(0, self.planned_length, self.planned_accumulation):
             update = [batch for own in drawn for batch in own[start : start + self.planned_accumulation]]
             pieces = [piece for batch in update for piece in self._cut(batch)]
-            if not self.alone:
+            if not self.ranks_as_planned:
                 pieces += [Piece(update[0][:1], 0)] * (-len(pieces) % self._ranks) if update else []
                 pieces = pieces[self._rank :: self._ranks]
             self.pieces += pieces
