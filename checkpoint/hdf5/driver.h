@@ -1,8 +1,8 @@
 // A virtual file driver that sends HDF5's output to a File.
 //
-// HDF5 cannot recover from an I/O error: a file whose close has failed can crash the process later. So we never
-// report one to it. Its metadata stays in memory until the file is closed, and an error in writing data is thrown
-// later.
+// HDF5 cannot recover from an I/O error: a file whose close has failed can crash the process later. So the driver never
+// reports one to it. HDF5's metadata stays in memory until the file is closed, and an error in writing data is kept and
+// thrown once HDF5 has returned.
 #pragma once
 
 #include <cstdint>

@@ -18,8 +18,7 @@ void send_to_another_core(std::thread& thread);
 /// forks later has no thread of ours.
 class ThreadPool {
  public:
-  /// Takes a task's number and its lane. A lane is the index of the thread that runs it, and so can select scratch
-  /// memory.
+  /// Takes a task's number and its lane: the index of the thread that runs it, which can select scratch memory.
   using Task = std::function<void(std::size_t, std::size_t)>;
 
   /// `processes` is how many processes on this node do the same work at the same time. Each gets its part of the cores.

@@ -40,8 +40,7 @@ class Slot {
   /// Marks the slot invalid, copies the payload, then marks it valid. The payload must fit.
   void fill(const Capture& capture, const SnapshotInfo& info);
 
-  /// The first half of fill(). It leaves the slot invalid, and leaves to `async`, if given, the tensors that it
-  /// accepts.
+  /// The first half of fill(), after which the slot is still invalid. It skips the tensors that `async` accepts.
   void begin_fill(const Capture& capture, const SnapshotInfo& info, AsyncCopy* async);
   /// Marks the slot valid. With an AsyncCopy, call it only after that has finished and found nothing changed.
   void end_fill();

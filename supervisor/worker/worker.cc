@@ -200,8 +200,7 @@ class Worker::Impl {
 
  private:
   std::optional<std::int64_t> offer(Knob knob) {
-    // Another rank may already be in the next stage, and the supervisor would then take this knob for one of that
-    // stage.
+    // Another rank may already be in the next stage, and the supervisor would then count this knob as that stage's.
     if (trainee.superseded && usage != Usage::setting_up) return knob.value;
     if (knob.role == Role::batch && !knob.changes_results) set_caveat(knob, coupling_);
     // What one stage needed may change the results of the next, so each has knobs of its own.
