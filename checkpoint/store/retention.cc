@@ -177,4 +177,9 @@ void Store::discard_unfinished(std::optional<SnapshotId> last) {
   folder_.discard(unfinished);
 }
 
+void Store::discard(SnapshotId id) {
+  const Entry entry = folder_.list()[id];
+  if (!entry.committed() && !entry.retired) folder_.discard({entry});
+}
+
 }  // namespace supervise::checkpoint

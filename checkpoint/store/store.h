@@ -90,6 +90,8 @@ class Store {
   /// Deletes what unfinished commits left, up to the snapshot `last` if that is given. No process may be writing one of
   /// those snapshots meanwhile.
   void discard_unfinished(std::optional<SnapshotId> last = {});
+  /// The same for one snapshot alone, so other snapshots may still be being written.
+  void discard(SnapshotId id);
 
  private:
   Folder folder_;

@@ -1,6 +1,6 @@
 // A knob is a setting of the trainer that a remedy may change, such as its batch size. This folder has the text
-// handling that finds knobs in a command and edits them. It reads no files: supervisor/agent/wrap/ does that, and binds each
-// knob to its value.
+// handling that finds knobs in a command and edits them. It reads no files: supervisor/agent/wrap/ does that, and binds
+// each knob to its value.
 //
 //   knob_spec.h     How the user or a preset names a knob.
 //   recognise.h     Guesses the role of an option that nobody named, from its name.

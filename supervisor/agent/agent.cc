@@ -119,7 +119,8 @@ void Agent::on(const order::Start& order) {
     const std::filesystem::path folder = attempt_folder(setup_.run_dir, order.attempt);
     for (const auto& level : {folder.parent_path(), folder}) ::mkdir(level.c_str(), 0700);
 
-    const Command edited = program_.wrapped.apply(order.settings, setup_.run_dir, order.attempt, order.assignment);
+    const Command edited =
+        program_.wrapped.command_with(order.settings, setup_.run_dir, order.attempt, order.assignment);
     const std::filesystem::path& program = program_.job.program;
     const Pool::Setup setup{
         .program = program.empty() ? find_program(edited.command.front()) : program,

@@ -75,6 +75,7 @@ void fields(Diagnosis& diagnosis, auto& field) {
   field("transient", diagnosis.transient);
   field("node", diagnosis.node);
   field("kind", diagnosis.kind);
+  field("silent_exit_code", diagnosis.silent_exit_code);
 }
 
 void fields(Knob& knob, auto& field) {
@@ -161,22 +162,22 @@ Json encode(const T& value) {
   } else if constexpr (std::is_scalar_v<T> || std::is_convertible_v<T, std::string>) {
     return value;
   } else if constexpr (is_a<T, std::variant>) {
-    return Json::array({value.index(), std::visit([](const auto& held) { return encode(held); }, value)});
+    return Json::array({value.index(), std::visit([](const auto& held) { return json::encode(held); }, value)});
   } else if constexpr (is_a<T, std::chrono::duration>) {
     return std::chrono::duration<double>(value).count();
   } else if constexpr (is_a<T, std::optional>) {
-    return value ? encode(*value) : Json();
+    return value ? json::encode(*value) : Json();
   } else if constexpr (is_a<T, std::vector>) {
     Json array = Json::array();
-    for (const auto& element : value) array.push_back(encode(element));
+    for (const auto& element : value) array.push_back(json::encode(element));
     return array;
   } else if constexpr (is_a<T, std::map>) {
     Json object = Json::object();
-    for (const auto& [key, element] : value) object[fmt::to_string(key)] = encode(element);
+    for (const auto& [key, element] : value) object[fmt::to_string(key)] = json::encode(element);
     return object;
   } else {
     Json object = Json::object();
-    const auto write = [&](const char* name, const auto& member) { object[name] = encode(member); };
+    const auto write = [&](const char* name, const auto& member) { object[name] = json::encode(member); };
     fields(const_cast<T&>(value), write);
     return object;
   }
@@ -198,28 +199,28 @@ void decode(const Json& source, T& value) {
     const auto index = source.at(0).get<std::size_t>();
     if (index >= std::variant_size_v<T>) throw Json::out_of_range::create(401, "unknown alternative", &source);
     boost::mp11::mp_with_index<std::variant_size_v<T>>(
-        index, [&](auto chosen) { decode(source.at(1), value.template emplace<chosen>()); });
+        index, [&](auto chosen) { json::decode(source.at(1), value.template emplace<chosen>()); });
   } else if constexpr (is_a<T, std::chrono::duration>) {
     value = std::chrono::duration_cast<T>(std::chrono::duration<double>(std::clamp(source.get<double>(), 0.0, 1e9)));
   } else if constexpr (is_a<T, std::optional>) {
     if (source.is_null()) return value.reset();
     typename T::value_type held{};
-    decode(source, held);
+    json::decode(source, held);
     value = std::move(held);
   } else if constexpr (is_a<T, std::vector>) {
     value.clear();
-    for (const Json& element : source) decode(element, value.emplace_back());
+    for (const Json& element : source) json::decode(element, value.emplace_back());
   } else if constexpr (is_a<T, std::map>) {
     for (const auto& item : source.items()) {
       if constexpr (std::is_integral_v<typename T::key_type>) {
-        decode(item.value(), value[parse_integer(item.key()).value_or(0)]);
+        json::decode(item.value(), value[parse_integer(item.key()).value_or(0)]);
       } else {
-        decode(item.value(), value[item.key()]);
+        json::decode(item.value(), value[item.key()]);
       }
     }
   } else {
     const auto read = [&](const char* name, auto& member) {
-      if (const auto found = source.find(name); found != source.end()) decode(*found, member);
+      if (const auto found = source.find(name); found != source.end()) json::decode(*found, member);
     };
     fields(value, read);
   }
@@ -231,7 +232,7 @@ Json encode_tagged(const char* tag, const Variant& variant, Json head = Json::ob
   std::visit(
       [&](const auto& held) {
         head[tag] = held.kind;
-        head.update(encode(held));
+        head.update(json::encode(held));
       },
       variant);
   return head;
@@ -247,7 +248,7 @@ std::optional<Variant> decode_tagged(const char* tag, const Json& source) {
     if (source.at(tag).get_ref<const std::string&>() != Held::kind)
       return decode_tagged<Variant, Index + 1>(tag, source);
     Held held;
-    decode(source, held);
+    json::decode(source, held);
     return held;
   }
 }

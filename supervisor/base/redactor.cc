@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view mask = "[redacted]";
 // A shorter value would match innocent text. It is still masked where it follows its name.
-constexpr std::size_t shortest_secret = 6;
+constexpr std::size_t min_secret = 6;
 
 bool is_secret_option(std::string_view word) {
   return word.starts_with('-') && word.find('=') == word.npos && is_secret_name(word);
@@ -48,7 +48,7 @@ void Redactor::learn_from(std::string_view word) {
 }
 
 void Redactor::learn(std::string_view secret) {
-  if (secret.size() >= shortest_secret && std::ranges::count(secrets_, secret) == 0) secrets_.emplace_back(secret);
+  if (secret.size() >= min_secret && std::ranges::count(secrets_, secret) == 0) secrets_.emplace_back(secret);
 }
 
 std::string Redactor::operator()(std::string text) const {

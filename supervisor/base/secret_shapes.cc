@@ -160,8 +160,8 @@ void add_webhooks(std::string_view text, Secrets& found) {
 void add_private_keys(std::string_view text, Secrets& found) {
   constexpr std::string_view header_end = "PRIVATE KEY-----";
   for (std::size_t at = text.find("-----BEGIN "); at != npos; at = text.find("-----BEGIN ", at)) {
-    constexpr std::size_t longest_header = 48;
-    const std::size_t header = text.substr(at, longest_header).find(header_end);
+    constexpr std::size_t max_header = 48;
+    const std::size_t header = text.substr(at, max_header).find(header_end);
     at += header == npos ? 1 : header + header_end.size();
     if (header == npos) continue;
     const std::string_view key = text.substr(0, text.find("-----END ", at)).substr(at);

@@ -162,9 +162,9 @@ Error unknown_option(const std::string& word, const CLI::App& app) {
     for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
   }
   const std::string name = word.substr(0, word.find('='));
-  const std::string suggestion = policies::suggest(name, known);
-  return suggestion.starts_with("did you mean") ? Error("unknown option " + name, suggestion)
-                                                : usage_error("unknown option " + name, app);
+  return policies::closest_match(name, known) != nullptr
+             ? Error("unknown option " + name, policies::suggest(name, known))
+             : usage_error("unknown option " + name, app);
 }
 
 std::optional<Help> parse(CLI::App& app, Words words) {

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 
 constexpr int margin = 10;  // Over the longest gap seen in a phase, and over the timeout in a silent start-up.
 constexpr int bursts_of_a_running_program = 3;
-constexpr Duration longest_busy_startup = 6h;
+constexpr Duration max_busy_startup = 6h;
 constexpr Duration default_in_training = 10min;
 constexpr Duration default_otherwise = 2h;
 
@@ -82,7 +82,7 @@ bool HangWatch::starting() const { return seen_.pulses.empty() ? bursts_ < burst
 void HangWatch::on_sample(const PoolSample& sample, Time now) {
   // A wrapped program that has printed may as well be spinning in a collective, so its work excuses less.
   const bool has_printed = seen_.pulses.empty() && bursts_ > 0 && timeout_;
-  const bool early = has_printed ? now - last_output_ < (margin - 1) * *timeout_ : now - start_ < longest_busy_startup;
+  const bool early = has_printed ? now - last_output_ < (margin - 1) * *timeout_ : now - start_ < max_busy_startup;
   const bool working = early && sample.cpu_ticks > sample_.cpu_ticks + 1;
   // CUDA spins while it waits, so once every Worker has restored, use of the CPU shows nothing.
   const auto has_restored = [](const auto& entry) { return entry.second.heartbeat.phase != Phase::startup; };

@@ -21,7 +21,10 @@ std::vector<const Staged*> SnapshotTable::newest_first() const {
 }
 
 std::optional<int> SnapshotTable::claim(int count, bool urgent) {
-  for (const int slot : by_age()) {
+  std::array<int, 2> slots = by_age();
+  // A slot whose overwriting was cancelled may be torn already, so the other may hold the only complete snapshot.
+  if (get(slots[1]) && get(slots[1])->status == Status::overwriting) std::swap(slots[0], slots[1]);
+  for (const int slot : slots) {
     std::optional<Entry>& entry = at(slot);
     const bool needed = entry && (urgent ? entry->status == Status::committing : entry->awaits_disk());
     if (slot >= count || needed) continue;

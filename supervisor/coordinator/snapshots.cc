@@ -35,7 +35,7 @@ void Snapshots::on_sample(int node, const PoolSample& sample) {
 }
 
 void Snapshots::choose_slot_count() {
-  const auto [node, count] = std::ranges::min(affordable_by_node_, {}, &std::pair<const int, int>::second);
+  const auto [node, count] = *std::ranges::min_element(affordable_by_node_, {}, &std::pair<const int, int>::second);
   slot_count_ = count;
   if (count == max_slots_) return;
   run_.say(Tone::note,

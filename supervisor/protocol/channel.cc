@@ -16,8 +16,8 @@
 namespace supervise::supervisor {
 namespace {
 
-constexpr std::size_t longest_message = std::size_t{64} << 10;
-constexpr std::size_t most_files = 8192;
+constexpr std::size_t max_message = std::size_t{64} << 10;
+constexpr std::size_t max_files = 8192;
 // The kernel passes at most 253 descriptors at once, so the rest go ahead in packets that hold only this text.
 constexpr std::size_t files_per_packet = 250;
 constexpr std::string_view more_follows = "+";
@@ -134,7 +134,7 @@ std::optional<Packet> Channel::receive() { return receive(MSG_DONTWAIT); }
 std::optional<Packet> Channel::receive_waiting() { return receive(0); }
 
 std::optional<Packet> Channel::receive(int flags) {
-  std::vector<char> buffer(longest_message);
+  std::vector<char> buffer(max_message);
   while (!closed_) {
     iovec data{buffer.data(), buffer.size()};
     ControlBuffer control;
@@ -148,7 +148,7 @@ std::optional<Packet> Channel::receive(int flags) {
     // A peer that died with messages unread gives one ECONNRESET, ahead of what it had sent.
     if (count < 0 && (errno == EINTR || errno == ECONNRESET)) continue;
     if (count > 0) take_files(message, early_files_);
-    closed_ = count <= 0 || early_files_.size() > most_files;
+    closed_ = count <= 0 || early_files_.size() > max_files;
     if (closed_) break;
     const std::string_view text(buffer.data(), static_cast<std::size_t>(count));
     if (text != more_follows) return Packet{std::string(text), std::exchange(early_files_, {})};

@@ -37,9 +37,9 @@ bool is_missing(const fs::path& path) {
 /// It is removed, not renamed: an NFS client would go on reaching a renamed folder by its handle.
 void tear_down(const fs::path& fence) {
   // Its owner may be passing files through it.
-  constexpr int most_tries = 100;
+  constexpr int max_tries = 100;
   std::error_code error;
-  for (int tries = 0; tries < most_tries; ++tries) {
+  for (int tries = 0; tries < max_tries; ++tries) {
     fs::remove_all(fence, error);
     if (!error) return;
     // NFS keeps a file that is open elsewhere under a hidden name, so the rest of the run directory takes it.

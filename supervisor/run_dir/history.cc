@@ -42,6 +42,7 @@ void History::on(const event::Started& event) {
   if (started) pin_kept_steps(started->keep, event.keep);
   started = event;
   ended.reset();
+  gave_up = false;
 }
 
 void History::on(const event::Attempt& event) {
@@ -80,6 +81,7 @@ void History::on(const event::Failure& event) {
   failures.push_back(event.failure);
   attempt_open = false;
   after_failure_ = true;
+  gave_up = event.failure.decision.action != Action::restart;
   last_lifetime = event.lasted;
   if (event.failure.made_progress) prove_knobs();
   remedies.on_change(event.failure.knobs, adapted);

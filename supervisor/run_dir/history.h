@@ -36,6 +36,7 @@ struct History {
   std::int64_t restarts = 0;                   ///< Attempts that followed a failure.
   std::vector<PastFailure> failures;
   std::size_t forgiven = 0;  ///< So many failures came before the last finish, giving up or reset. Policies skip them.
+  bool gave_up = false;      ///< The latest owner has decided that its last failure ends the run.
   Adapted adapted;
   RemedyRecord remedies;
   int planned_nodes = 1;  ///< How many nodes the command's batch settings were meant for.

@@ -14,8 +14,8 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr const char* tag = "event";
-constexpr std::size_t most_unwritten = std::size_t{16} << 20;
-constexpr std::size_t most_unsynced_metrics = std::size_t{1} << 20;
+constexpr std::size_t max_unwritten = std::size_t{16} << 20;
+constexpr std::size_t max_unsynced_metrics = std::size_t{1} << 20;
 /// live.json is overwritten in place at a fixed size: replacing a file makes some file systems flush it.
 constexpr std::size_t live_size = 512;
 
@@ -102,7 +102,7 @@ Journal::Journal(const std::filesystem::path& run_dir, std::uint64_t sound_bytes
 void Journal::append(Event event) {
   redact(event, redactor_);
   const std::uint64_t our_end = size_ + unsynced_.size();
-  if (unsynced_.size() < most_unwritten) {
+  if (unsynced_.size() < max_unwritten) {
     unsynced_ += json::dump(json::encode_tagged(tag, event, {{"time", timestamp()}})) + '\n';
   }
   // A trainer that writes to the run directory may append to a log of the same name. Its lines are not overwritten.
@@ -113,7 +113,7 @@ void Journal::append(Event event) {
   // After a failure all of the bytes are written again at the same place, since a failed sync may have dropped them.
   const std::size_t from = std::exchange(written_, 0);
   file_->write(size_ + from, std::as_bytes(std::span(unsynced_).subspan(from)));
-  if (std::holds_alternative<event::Metric>(event) && unsynced_.size() < most_unsynced_metrics) {
+  if (std::holds_alternative<event::Metric>(event) && unsynced_.size() < max_unsynced_metrics) {
     written_ = unsynced_.size();
     return;
   }

@@ -21,7 +21,7 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
-constexpr std::chrono::minutes longest_halt{2};
+constexpr std::chrono::minutes max_halt{2};
 
 std::int64_t read_halt() {
   const auto file = environment(halt_variable);
@@ -185,7 +185,7 @@ class SupervisedLink final : public Link {
   void await_kill() {
     want({.durable = true});
     std::unique_lock lock(mutex_);
-    for (const Time end = Clock::now() + longest_halt; Clock::now() < end && !(named_ && named_->then_stop);) {
+    for (const Time end = Clock::now() + max_halt; Clock::now() < end && !(named_ && named_->then_stop);) {
       trainee_.pulse().beat();
       on_named_.wait_for(lock, std::chrono::milliseconds(50));
     }

@@ -70,7 +70,7 @@ class Scratch : public testing::Test {
   std::string restart() {
     ++request.attempt;
     const AttemptPlan plan = wrapped->plan(request);
-    launch = {plan, wrapped->apply(plan.settings, request.run_dir, request.attempt, {.nodes = request.nodes})};
+    launch = {plan, wrapped->command_with(plan.settings, request.run_dir, request.attempt, {.nodes = request.nodes})};
     if (launch.unrecorded) request.saves.add(*launch.unrecorded);
     request.saves.begin_attempt(request.attempt, launch.baseline, launch.kept);
     std::string command = fmt::format("{}", fmt::join(launch.command, " "));

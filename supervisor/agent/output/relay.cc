@@ -22,7 +22,7 @@ using namespace std::string_view_literals;
 constexpr auto short_hold = 20ms;
 constexpr auto long_hold = 1s;
 constexpr std::size_t read_size = std::size_t{64} << 10;
-constexpr int most_final_reads = 256;
+constexpr int max_final_reads = 256;
 constexpr std::uint64_t finishing_key = UINT64_MAX;  // A stream's key is its index.
 
 /// The reading end, then the writing end.
@@ -134,7 +134,7 @@ void Relay::run() {
   }
 
   for (Stream& stream : streams_) {
-    for (int reads = 0; reads < most_final_reads && read(stream);) ++reads;
+    for (int reads = 0; reads < max_final_reads && read(stream);) ++reads;
     pass_on(stream, stream.partial.size());
   }
 }

@@ -11,7 +11,7 @@
 namespace supervise::supervisor {
 namespace {
 
-constexpr std::size_t most_deaths = 64;
+constexpr std::size_t max_deaths = 64;
 
 /// The first version of the kernel's struct pidfd_info, which older headers lack.
 struct PidfdInfo {
@@ -85,7 +85,7 @@ void Descendants::check(policies::Elapsed now) {
 void Descendants::note(policies::DescendantDeath death) {
   if (death.ending && death.ending->ok()) return;
   deaths_.push_back(death);
-  if (deaths_.size() > most_deaths) deaths_.erase(deaths_.begin());
+  if (deaths_.size() > max_deaths) deaths_.erase(deaths_.begin());
 }
 
 }  // namespace supervise::supervisor

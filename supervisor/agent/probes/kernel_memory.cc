@@ -196,8 +196,8 @@ MemoryReading KernelMemory::read() const {
     const Contents zfs(zfs_cache_);
     const std::uint64_t cached = excess(zfs.field("size").value_or(0), zfs.field("c_min").value_or(0));
     // The kernel also counts caches of its own as available, of which the last are in use.
-    constexpr std::uint64_t most_in_use = 32 << 20;
-    const std::uint64_t in_use = std::min(machine.field("SReclaimable:").value_or(0), most_in_use);
+    constexpr std::uint64_t max_in_use = 32 << 20;
+    const std::uint64_t in_use = std::min(machine.field("SReclaimable:").value_or(0), max_in_use);
     consider({.limit = *total,
               .left = excess(machine.field("MemAvailable:").value_or(*total) + cached, in_use),
               .of_machine = true,

@@ -12,8 +12,8 @@ using namespace std::chrono_literals;
 // While processes come and go, which is when those that die young must be seen.
 constexpr Duration pause_while_changing = 250ms;
 constexpr Duration time_to_settle = 10s;
-constexpr Duration shortest_pause = 10ms;
-constexpr std::size_t longest_history = 512;
+constexpr Duration min_pause = 10ms;
+constexpr std::size_t max_history = 512;
 
 }  // namespace
 
@@ -39,7 +39,7 @@ void PoolWatch::sample_now() {
   woken_.notify_one();
 }
 
-void PoolWatch::sample_at_least_every(Duration period) { longest_pause_ = std::min(longest_pause_.load(), period); }
+void PoolWatch::sample_at_least_every(Duration period) { max_pause_ = std::min(max_pause_.load(), period); }
 
 void PoolWatch::set_slots(SlotUsage slots) {
   const std::scoped_lock lock(mutex_);
@@ -100,13 +100,13 @@ void PoolWatch::run() {
 }
 
 Duration PoolWatch::pause_after(const PoolSample& sample) {
-  Duration pause = longest_pause_;
+  Duration pause = max_pause_;
   if (Clock::now() - last_change_ < time_to_settle) pause = std::min(pause, pause_while_changing);
   if (own_limit_) {
     climb_.add(Clock::now(), *own_limit_ - std::min(*own_limit_, sample.memory));
     pause = std::min(pause, climb_.pause());
   }
-  return std::max(pause, shortest_pause);
+  return std::max(pause, min_pause);
 }
 
 PoolReading PoolWatch::read() {
@@ -206,11 +206,11 @@ void PoolWatch::remember(const PoolSample& sample) {
   auto& history = evidence_.memory.history;
   if (history.empty() || elapsed() - history.back().time >= history_spacing_) history.push_back({elapsed(), 0});
   history.back().bytes = std::max(history.back().bytes, sample.memory);
-  if (history.size() < longest_history) return;
-  for (std::size_t i = 0; i < longest_history / 2; ++i) {
+  if (history.size() < max_history) return;
+  for (std::size_t i = 0; i < max_history / 2; ++i) {
     history[i] = {history[2 * i].time, std::max(history[2 * i].bytes, history[2 * i + 1].bytes)};
   }
-  history.resize(longest_history / 2);
+  history.resize(max_history / 2);
   history_spacing_ = elapsed() / history.size();
 }
 

@@ -87,7 +87,7 @@ class PoolWatch {
   Time overlap_time_;
   Duration overlap_cost_{};
 
-  std::atomic<Duration> longest_pause_{std::chrono::seconds(1)};
+  std::atomic<Duration> max_pause_{std::chrono::seconds(1)};
   std::mutex mutex_;
   std::condition_variable woken_;
   Descendants descendants_;

@@ -99,11 +99,11 @@ std::vector<ProcessInfo> PoolScanner::scan() {
 }
 
 std::vector<ProcessInfo> PoolScanner::update() {
-  constexpr pid_t most_new = 128;
+  constexpr pid_t max_new = 128;
   const pid_t newest = newest_id();
   // From the look before the last, since a process has its id a moment before it shows in /proc.
   const pid_t known = newest_ids_[0];
-  if (known == 0 || newest < known || newest - known > most_new || Clock::now() - listed_ > std::chrono::seconds(10))
+  if (known == 0 || newest < known || newest - known > max_new || Clock::now() - listed_ > std::chrono::seconds(10))
     return scan();
   newest_ids_ = {newest_ids_[1], newest};
   std::vector<pid_t> pids = members_;

@@ -15,14 +15,14 @@
 namespace supervise::supervisor {
 namespace {
 
-constexpr std::uint64_t most_symbols = 2'000'000;
-constexpr std::size_t longest_name = 1024;
-constexpr int most_frames = 64;
+constexpr std::uint64_t max_symbols = 2'000'000;
+constexpr std::size_t max_name = 1024;
+constexpr int max_frames = 64;
 
 /// Empty if the file is too short.
 template <typename T>
 std::vector<T> read_array(std::ifstream& file, std::uint64_t offset, std::uint64_t count) {
-  std::vector<T> items(std::min(count, most_symbols));
+  std::vector<T> items(std::min(count, max_symbols));
   file.clear();
   file.seekg(static_cast<std::streamoff>(offset));
   file.read(reinterpret_cast<char*>(items.data()), static_cast<std::streamsize>(items.size() * sizeof(T)));
@@ -40,7 +40,7 @@ std::optional<std::string> find_symbol(const std::filesystem::path& module, std:
     if (table.sh_type != SHT_SYMTAB || table.sh_link >= sections.size()) continue;
     for (const Elf64_Sym& symbol : read_array<Elf64_Sym>(file, table.sh_offset, table.sh_size / sizeof(Elf64_Sym))) {
       if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || address - symbol.st_value >= symbol.st_size) continue;
-      auto name = read_array<char>(file, sections[table.sh_link].sh_offset + symbol.st_name, longest_name);
+      auto name = read_array<char>(file, sections[table.sh_link].sh_offset + symbol.st_name, max_name);
       name.push_back('\0');
       return name.data();
     }
@@ -82,7 +82,7 @@ std::string name_stack_frames(std::string output) {
   output.resize(stack);
   int number = 0;
   for (std::string line; std::getline(lines, line);)
-    output += (++number <= most_frames ? name_frame(line) : line) + '\n';
+    output += (++number <= max_frames ? name_frame(line) : line) + '\n';
   return output;
 }
 

@@ -19,8 +19,6 @@ std::vector<std::string> our_environment() {
   return entries;
 }
 
-std::string value_in(const std::string& assignment) { return assignment.substr(assignment.find('=') + 1); }
-
 std::string as_literal(const std::string& value) {
   const bool bare = value == "true" || value == "false" || value == "null" || policies::parse_integer(value) ||
                     (value.starts_with('[') && value.find_first_not_of("[0123456789,]") == std::string::npos);

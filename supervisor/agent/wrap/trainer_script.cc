@@ -8,9 +8,9 @@
 #include "policies/knobs/recognise.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
-#include "supervisor/base/config/text_file.h"
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/agent/wrap/trainer.h"
+#include "supervisor/base/config/text_file.h"
 
 namespace supervise::supervisor {
 namespace {

@@ -193,8 +193,8 @@ bool WrappedCommand::allows_fewer_ranks() const {
 
 AttemptPlan WrappedCommand::plan(const LaunchRequest& request) const { return parts_->plan(request, false); }
 
-Command WrappedCommand::apply(const std::vector<Setting>& settings, const fs::path& run_dir, std::int64_t attempt,
-                              const NodeAssignment& node) const {
+Command WrappedCommand::command_with(const std::vector<Setting>& settings, const fs::path& run_dir,
+                                     std::int64_t attempt, const NodeAssignment& node) const {
   return apply_settings(parts_->trainer, settings, folder_for_copies(run_dir, attempt, node), false);
 }
 

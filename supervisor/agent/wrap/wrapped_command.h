@@ -42,15 +42,15 @@ class WrappedCommand {
   /// for all nodes. Throws Error.
   [[nodiscard]] AttemptPlan plan(const LaunchRequest& request) const;
   /// On every node: edits that node's own command and copies of its config files. Throws Error.
-  [[nodiscard]] Command apply(const std::vector<Setting>& settings, const std::filesystem::path& run_dir,
-                              std::int64_t attempt, const NodeAssignment& node) const;
+  [[nodiscard]] Command command_with(const std::vector<Setting>& settings, const std::filesystem::path& run_dir,
+                                     std::int64_t attempt, const NodeAssignment& node) const;
   /// Once no process of the attempt is left. It also puts back what plan() hid from the trainer. Throws Error.
   [[nodiscard]] WrappedResult end_attempt(const LaunchRequest& request, const policies::Evidence& evidence) const;
   /// It changes nothing, so it can watch a run from outside: a request that records no attempt is filled in from the
   /// journal of its run directory.
   [[nodiscard]] std::optional<OwnCheckpoint> newest_checkpoint(LaunchRequest request) const;
 
-  /// What plan() and apply() would give on a single machine. It writes no file.
+  /// What plan() and command_with() would give on a single machine. It writes no file.
   [[nodiscard]] Launch preview(const LaunchRequest& request) const;
   /// Those that were named, or that the trainer shows signs of.
   [[nodiscard]] std::vector<std::string> presets() const;

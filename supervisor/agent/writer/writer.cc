@@ -33,7 +33,9 @@ class Writer {
       std::visit(Overloaded{[&](const job::Commit& commit) { done = this->commit(commit); },
                             [&](const job::WriteShares& write) { write_data(write.snapshot, slots); },
                             [&](const job::List&) { done.listed = list(); },
-                            [&](const job::Discard& discard) { store_.discard_unfinished(discard.snapshot); },
+                            [&](const job::Discard& discard) {
+                              discard.snapshot ? store_.discard(*discard.snapshot) : store_.discard_unfinished();
+                            },
                             [&](const job::AbandonAfter& abandon) { store_.abandon_after(abandon.snapshot); }},
                  job);
     } catch (const std::exception&) {

@@ -13,9 +13,9 @@
 namespace supervise::report {
 namespace {
 
-constexpr double width = 500;
+constexpr double plot_width = 500;
 constexpr double height = 200;
-constexpr Axis::Range x_pixels{58, width - 18};
+constexpr Axis::Range x_pixels{58, plot_width - 18};
 constexpr Axis::Range y_pixels{height - 22, 8};
 
 std::string step_to(char verb, Point point) { return fmt::format("{}{:.1f} {:.1f}", verb, point.x, point.y); }
@@ -58,7 +58,7 @@ std::string trace_marks(const std::vector<Point>& points, Shape shape) {
 std::string draw_series(const Series& series, const Axis& x, const Axis& y) {
   const bool marks = series.shape == Shape::bars || series.shape == Shape::dots;
   // Segments are joined when there are too many for the gaps between them to be visible.
-  const bool joined = marks || static_cast<double>(series.segments.size()) > width / 2;
+  const bool joined = marks || static_cast<double>(series.segments.size()) > plot_width / 2;
   std::vector<std::vector<Point>> segments(1);
   for (const auto& segment : series.segments) {
     for (const Point point : segment) segments.back().push_back({x(point.x), y(point.y)});
@@ -126,7 +126,7 @@ std::string draw(const Plot& plot) {
   }
   if (!columns.empty()) legend += key("restart", "restart");
   return fmt::format("<svg viewBox=\"0 0 {} {}\" role=\"img\">\n{}</svg>\n<p class=\"legend\">{}<em>{}</em></p>\n",
-                     width, height, svg, legend, plot.x_title);
+                     plot_width, height, svg, legend, plot.x_title);
 }
 
 }  // namespace supervise::report

@@ -15,7 +15,7 @@ namespace {
 
 using namespace supervisor;
 
-constexpr std::string_view style =
+constexpr std::string_view style_sheet =
 #include "style.inc"
     ;
 
@@ -120,7 +120,7 @@ std::string heading(const RunData& run) {
 std::string make_report(const std::filesystem::path& run_dir) {
   const RunData run = read_run_data(run_dir);
   return fmt::format(layout, fmt::arg("name", text(std::filesystem::canonical(run_dir).filename().string())),
-                     fmt::arg("state", to_string(run.status.state)), fmt::arg("style", style),
+                     fmt::arg("state", to_string(run.status.state)), fmt::arg("style", style_sheet),
                      fmt::arg("heading", heading(run)),
                      fmt::arg("timeline", section("timeline", "Attempts", draw_timeline(run))),
                      fmt::arg("memory", section("memory", "Host memory", draw_memory(run))),

@@ -26,7 +26,7 @@ using namespace std::chrono_literals;
 constexpr std::chrono::seconds time_for_each = 60s;
 /// Commands run in the order of their events, but one that is slow does not hold up the next for longer.
 constexpr Duration time_for_turn = 2s;
-constexpr std::size_t most_waiting = 32;
+constexpr std::size_t max_waiting = 32;
 
 class Runner {
  public:
@@ -57,7 +57,7 @@ class Runner {
   bool receive() {
     pollfd readable{socket_, POLLIN, 0};
     if (::poll(&readable, 1, deadline_ || !running_.empty() || !waiting_.empty() ? 10 : 1000) <= 0) return true;
-    std::string message(longest_message, '\0');
+    std::string message(max_message, '\0');
     const ssize_t size = ::recv(socket_, message.data(), message.size(), 0);
     if (size <= 0) return false;
     message.resize(static_cast<std::size_t>(size));
@@ -66,7 +66,7 @@ class Runner {
       turn_ = std::min<Duration>(turn_, Duration(time_at_exit) / 2 / (std::ssize(waiting_) + 1));
       return true;
     }
-    if (waiting_.size() == most_waiting) {
+    if (waiting_.size() == max_waiting) {
       waiting_.pop_front();
       warn("an event was dropped, since the command is too slow");
     }

@@ -12,7 +12,7 @@
 namespace supervise::supervisor::event_runner {
 
 /// Each message that it gets is an event, and each that it sends is a warning.
-constexpr std::size_t longest_message = std::size_t{128} << 10;
+constexpr std::size_t max_message = std::size_t{128} << 10;
 /// After this message, commands get `time_at_exit` to end. If the socket closes instead, they get none.
 constexpr std::string_view last_message = "end";
 constexpr std::chrono::seconds time_at_exit{10};

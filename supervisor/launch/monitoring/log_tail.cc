@@ -15,8 +15,8 @@ namespace {
 
 constexpr const char* file_name = "tail.json";
 constexpr std::size_t window = std::size_t{64} << 10;
-constexpr std::size_t longest_secret = std::size_t{8} << 10;
-constexpr std::size_t most_lines = 60;
+constexpr std::size_t max_secret = std::size_t{8} << 10;
+constexpr std::size_t max_lines = 60;
 constexpr std::size_t widest_line = 400;
 
 /// What a terminal would leave of the line: no colours, and a progress bar's last state.
@@ -38,10 +38,10 @@ std::vector<std::string> last_lines(std::string text, Output output, const Redac
   const bool cut = text.size() >= window;
   if (output == Output::growing) text.erase(text.find_last_of("\r\n") + 1);
   text = redactor(std::move(text));
-  if (cut) text.erase(0, longest_secret);
+  if (cut) text.erase(0, max_secret);
   std::vector<std::string> raw = policies::split(text, '\n');
   std::vector<std::string> lines;
-  for (; !raw.empty() && lines.size() < most_lines; raw.pop_back()) {
+  for (; !raw.empty() && lines.size() < max_lines; raw.pop_back()) {
     // Once more, since a colour may have stood between a name and its value.
     const std::string line = redactor(as_seen(raw.back()));
     if (line.empty()) continue;

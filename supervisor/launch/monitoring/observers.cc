@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration textfile_period = 2s;
-constexpr Duration longest_tail_period = 30s;
+constexpr Duration max_tail_period = 30s;
 
 }  // namespace
 
@@ -122,7 +122,7 @@ void Observers::on_live(const Live& live, const History& history) {
   parts.in_background([samples = parts.samples, live] { samples->add(live); });
   if (live.elapsed < parts.next_tail) return;
   // For a report on a running attempt, or on one that died together with its supervisor.
-  parts.next_tail = live.elapsed + std::min(live.elapsed, longest_tail_period);
+  parts.next_tail = live.elapsed + std::min(live.elapsed, max_tail_period);
   parts.save_tail(live.attempt, 0, Output::growing);
 }
 

@@ -15,11 +15,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr const char* file_name = "samples.jsonl";
+constexpr const char* samples_name = "samples.jsonl";
 constexpr int version = 1;
 
 /// Fewer for many ranks, whose lines are long.
-std::size_t most_samples(std::size_t ranks) { return std::clamp<std::size_t>(65536 / (ranks + 1), 128, 1024); }
+std::size_t max_samples(std::size_t ranks) { return std::clamp<std::size_t>(65536 / (ranks + 1), 128, 1024); }
 
 std::string line_of(const Sample& sample) { return json::dump(json::encode(sample)) + '\n'; }
 
@@ -55,7 +55,7 @@ std::vector<Sample> thin(std::vector<Sample> samples, std::size_t count) {
 
 }  // namespace
 
-SampleLog::SampleLog(const std::filesystem::path& attempt_folder) : path_(attempt_folder / file_name) {}
+SampleLog::SampleLog(const std::filesystem::path& attempt_folder) : path_(attempt_folder / samples_name) {}
 
 void SampleLog::add(const Live& live) {
   const auto loss = live.loss && std::isfinite(*live.loss) ? live.loss : std::nullopt;
@@ -73,7 +73,7 @@ void SampleLog::add(const Live& live) {
     sample.saving = last.saving + (live.phase == Phase::save ? since : 0s);
   }
   samples_.push_back(std::move(sample));
-  if (const std::size_t most = most_samples(live.rank_memory.size()); samples_.size() > most) {
+  if (const std::size_t most = max_samples(live.rank_memory.size()); samples_.size() > most) {
     samples_ = thin(std::move(samples_), most / 2);
     file_.reset();
   }
@@ -90,7 +90,7 @@ void SampleLog::rewrite() try {
 }
 
 std::vector<Sample> read_samples(const std::filesystem::path& attempt_folder) {
-  std::istringstream lines(read_tail(attempt_folder / file_name).value_or(""));
+  std::istringstream lines(read_tail(attempt_folder / samples_name).value_or(""));
   std::vector<Sample> samples;
   bool known = false;
   for (std::string line; std::getline(lines, line);) {

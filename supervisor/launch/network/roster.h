@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "supervise/error.h"
+#include "supervise/options.h"
 #include "supervisor/launch/network/node_link.h"
 #include "supervisor/protocol/cluster_messages.h"
 

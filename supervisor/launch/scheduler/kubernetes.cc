@@ -20,7 +20,7 @@ constexpr const char* index_variable = "JOB_COMPLETION_INDEX";
 /// The kubelet mounts a file here.
 constexpr const char* termination_log = "/dev/termination-log";
 /// It would keep the end of a longer message, but the cause stands first.
-constexpr std::size_t longest_message = 4096;
+constexpr std::size_t max_message = 4096;
 
 void leave(int signal) { ::_exit(signal == SIGINT ? exit_code::interrupted : exit_code::stopped); }
 
@@ -47,7 +47,7 @@ bool has_termination_log() {
 
 void write_termination_message(std::string_view text) {
   if (!has_termination_log()) return;
-  std::size_t size = std::min(text.size(), longest_message);
+  std::size_t size = std::min(text.size(), max_message);
   const auto continues_a_character = [](unsigned char byte) { return (byte & 0xC0U) == 0x80U; };
   while (size > 0 && size < text.size() && continues_a_character(text[size])) --size;
   if (const Descriptor log(::open(termination_log, O_WRONLY | O_TRUNC | O_NONBLOCK | O_CLOEXEC)); log)

@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int most_tries = 3;
+constexpr int max_tries = 3;
 /// Even --max-restarts 0 allows these: a stop is no failure, and a wrapped trainer's progress shows one start late.
 constexpr int least_stalls = 3;
 
@@ -24,7 +24,7 @@ class Requeue {
   /// Returns whether the job will run again.
   bool run(const std::optional<std::string>& objection) {
     for (int tries = 1; !attempt(objection); ++tries) {
-      if (tries == most_tries || problem_.starts_with("cannot run")) {
+      if (tries == max_tries || !has_scontrol_) {
         decline(problem_);
         break;
       }
@@ -68,6 +68,7 @@ class Requeue {
 
   Answer show() {
     Answer shown = ask_slurm({"show", "job", name_});
+    has_scontrol_ = shown.ran;
     const std::string id = std::to_string(job_.id);
     if (name_ == id || !shown.misses_job(job_.id)) return shown;
     name_ = id;
@@ -90,6 +91,7 @@ class Requeue {
   const SlurmJob& job_;
   std::string name_;
   const Agent& agent_;
+  bool has_scontrol_ = true;
   std::string problem_;
   bool requeued_ = false;
 };

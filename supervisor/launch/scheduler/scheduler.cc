@@ -21,9 +21,8 @@ JobNotes notes_of(const SlurmJob& job, const std::filesystem::path& run_dir) {
 std::string termination_message(const Outcome& outcome, const std::filesystem::path& run_dir) {
   const History history = bounded([run_dir] { return read_journal(run_dir).history; }).value_or(History{});
   if (!outcome.message.empty()) {
-    const bool follows_a_failure =
-        history.ended && !history.failures.empty() && history.ended->reason == history.failures.back().decision.reason;
-    return (follows_a_failure ? describe(history.failures.back().diagnosis) + '\n' : "") + outcome.message;
+    return (history.ended && history.gave_up ? describe(history.failures.back().diagnosis) + '\n' : "") +
+           outcome.message;
   }
   if (outcome.exit_code == exit_code::finished) {
     const std::string line = describe_finish(history);

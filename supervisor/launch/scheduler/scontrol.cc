@@ -94,7 +94,7 @@ Answer ask_slurm(const std::vector<std::string>& arguments) try {
   }
   return {.ok = status == 0, .text = call.output()};
 } catch (const std::exception& error) {
-  return {.text = error.what()};
+  return {.text = error.what(), .ran = false};
 }
 
 }  // namespace supervise::supervisor

@@ -18,6 +18,7 @@ namespace supervise::supervisor {
 struct Answer {
   bool ok = false;
   std::string text;
+  bool ran = true;  ///< False if scontrol could not even be started.
 
   /// The value of the first `key=value`, or "".
   [[nodiscard]] std::string field(std::string_view key) const;

@@ -102,7 +102,7 @@ void collect(Tokens& tokens, std::string_view first, const std::string& key, int
   });
 }
 
-Document::Entries read(const std::string& text) {
+Document::Entries read_json(const std::string& text) {
   validate(text);
   Document::Entries entries;
   ReadBudget budget(text);
@@ -112,15 +112,16 @@ Document::Entries read(const std::string& text) {
 }
 
 /// The literal, inside an object for each part of the path.
-std::string nested(Path path, const std::string& literal) {
-  return path.empty() ? literal : fmt::format("{{{}: {}}}", string_literal(path[0]), nested(path.subspan(1), literal));
+std::string nested_json(Path path, const std::string& literal) {
+  return path.empty() ? literal
+                      : fmt::format("{{{}: {}}}", string_literal(path[0]), nested_json(path.subspan(1), literal));
 }
 
 /// The text of a value, with the key at `path` in it set.
-std::string edit(const std::string& value, Path path, const std::string& literal) {
+std::string edit_json(const std::string& value, Path path, const std::string& literal) {
   Tokens tokens(value);
   const auto open = tokens.next();
-  if (path.empty() || open == "null") return nested(path, literal);
+  if (path.empty() || open == "null") return nested_json(path, literal);
 
   std::string_view found;
   std::size_t used = 0;
@@ -136,15 +137,15 @@ std::string edit(const std::string& value, Path path, const std::string& literal
   }
   std::string text = value;
   if (used > 0)
-    return text.replace(tokens.offset(found), found.size(), edit(std::string(found), path.subspan(used), literal));
+    return text.replace(tokens.offset(found), found.size(), edit_json(std::string(found), path.subspan(used), literal));
   if (open != "{") throw std::invalid_argument(fmt::format("what should hold '{}' is not an object", path[0]));
   return text.insert(tokens.offset(open) + 1, fmt::format("{}: {}{}", string_literal(path[0]),
-                                                          nested(path.subspan(1), literal), is_empty ? "" : ", "));
+                                                          nested_json(path.subspan(1), literal), is_empty ? "" : ", "));
 }
 
 }  // namespace
 
-Document::Format json_format() { return {read, edit}; }
+Document::Format json_format() { return {read_json, edit_json}; }
 
 std::string string_literal(const std::string& text) {
   return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -7,9 +7,9 @@
 
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
-#include "supervisor/base/replace_file.h"
 #include "supervisor/agent/wrap/files/document.h"
 #include "supervisor/agent/wrap/files/paths.h"
+#include "supervisor/base/replace_file.h"
 
 namespace supervise::supervisor {
 namespace {

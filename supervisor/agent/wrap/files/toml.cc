@@ -46,7 +46,7 @@ void collect(const toml::node& node, const std::string& key, int depth, ReadBudg
   }
 }
 
-Document::Entries read(const std::string& text) {
+Document::Entries read_toml(const std::string& text) {
   Document::Entries entries;
   ReadBudget budget(text);
   collect(parse(text), "", 0, budget, entries);
@@ -99,7 +99,7 @@ std::string add_entry(std::string text, const toml::table& table, Path path, Pat
   }
 }
 
-std::string write(const std::string& text, Path path, const std::string& literal) {
+std::string edit_toml(const std::string& text, Path path, const std::string& literal) {
   const toml::table root = parse(text);
   const toml::node* node = &root;
   std::vector<std::string> names;
@@ -126,6 +126,6 @@ std::string write(const std::string& text, Path path, const std::string& literal
 
 }  // namespace
 
-Document::Format toml_format() { return {read, write}; }
+Document::Format toml_format() { return {read_toml, edit_toml}; }
 
 }  // namespace supervise::supervisor

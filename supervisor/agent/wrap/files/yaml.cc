@@ -74,7 +74,7 @@ void collect(const YAML::Node& node, const std::string& key, int depth, ReadBudg
   if (node.size() == 0) entries.emplace_back(key, node.IsScalar() ? node.Scalar() : "null");
 }
 
-Document::Entries read(const std::string& text) {
+Document::Entries read_yaml(const std::string& text) {
   Document::Entries entries;
   ReadBudget budget(text);
   collect(YAML::Load(text), "", 0, budget, entries);
@@ -107,8 +107,8 @@ std::string in_flow_style(const YAML::Node& node, ReadBudget& budget) {
 std::size_t start_of(const YAML::Node& node) { return static_cast<std::size_t>(node.Mark().pos); }
 
 /// The literal, inside a mapping for each part of the path.
-std::string nested(Path path, const std::string& literal) {
-  return path.empty() ? literal : fmt::format("{{{}: {}}}", path[0], nested(path.subspan(1), literal));
+std::string nested_yaml(Path path, const std::string& literal) {
+  return path.empty() ? literal : fmt::format("{{{}: {}}}", path[0], nested_yaml(path.subspan(1), literal));
 }
 
 /// Where the text of a value is, after any anchor, which stays for those that refer to it.
@@ -153,13 +153,13 @@ std::string add_entry(std::string text, const YAML::Node& map, const std::string
                      entry + newline + std::string(static_cast<std::size_t>(first.Mark().column), ' '));
 }
 
-std::string write(const std::string& text, Path path, const std::string& literal);
+std::string edit_yaml(const std::string& text, Path path, const std::string& literal);
 
-std::string edit(const std::string& text, const YAML::Node& node, Path path, const std::string& literal) {
+std::string edit_yaml(const std::string& text, const YAML::Node& node, Path path, const std::string& literal) {
   const bool in_flow = node.Style() == YAML::EmitterStyle::Flow;
   if (const auto index = policies::parse_integer(path[0]); node.IsSequence() && index) {
     const YAML::Node element = node[static_cast<std::size_t>(*index)];
-    if (path.size() > 1) return edit(text, element, path.subspan(1), literal);
+    if (path.size() > 1) return edit_yaml(text, element, path.subspan(1), literal);
     return replace_value(text, find_value(text, start_of(element), in_flow, element.IsNull()), literal);
   }
   if (!node.IsMap()) throw std::invalid_argument(fmt::format("what should hold '{}' is not a mapping", path[0]));
@@ -169,7 +169,7 @@ std::string edit(const std::string& text, const YAML::Node& node, Path path, con
   const auto parts = [&](const Member& member) { return parts_matching(path, member.key.Scalar()); };
   const auto member = std::ranges::max_element(all, {}, parts);
   if (member == all.end() || parts(*member) == 0) {
-    return add_entry(text, node, path[0] + ": " + nested(path.subspan(1), literal));
+    return add_entry(text, node, path[0] + ": " + nested_yaml(path.subspan(1), literal));
   }
   const std::string& name = member->key.Scalar();
   if (std::count_if(node.begin(), node.end(), [&](const auto& entry) { return entry.first.Scalar() == name; }) > 1) {
@@ -180,22 +180,22 @@ std::string edit(const std::string& text, const YAML::Node& node, Path path, con
   const Path rest = path.subspan(parts(*member));
   const bool is_leaf = rest.empty() || member->value.IsNull();
   const auto own_value = [&] {
-    return is_leaf ? nested(rest, literal) : write(in_flow_style(member->value, budget), rest, literal);
+    return is_leaf ? nested_yaml(rest, literal) : edit_yaml(in_flow_style(member->value, budget), rest, literal);
   };
   if (member->merged) return add_entry(text, node, in_flow_style(member->key, budget) + ": " + own_value());
   const auto after_colon = text.find(':', start_of(member->key) + name.size()) + 1;
   // An alias has the position of its anchor, which comes before it.
   const bool is_alias = start_of(member->value) < start_of(member->key);
-  if (!is_leaf && !is_alias) return edit(text, member->value, rest, literal);
+  if (!is_leaf && !is_alias) return edit_yaml(text, member->value, rest, literal);
   return replace_value(text, find_value(text, after_colon, in_flow, member->value.IsNull()), own_value());
 }
 
-std::string write(const std::string& text, Path path, const std::string& literal) {
-  return edit(text, YAML::Load(text), path, literal);
+std::string edit_yaml(const std::string& text, Path path, const std::string& literal) {
+  return edit_yaml(text, YAML::Load(text), path, literal);
 }
 
 }  // namespace
 
-Document::Format yaml_format() { return {read, write}; }
+Document::Format yaml_format() { return {read_yaml, edit_yaml}; }
 
 }  // namespace supervise::supervisor

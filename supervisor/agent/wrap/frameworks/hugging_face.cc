@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "policies/knobs/spelling.h"
-#include "supervisor/base/config/text_file.h"
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/agent/wrap/frameworks/framework.h"
+#include "supervisor/base/config/text_file.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -46,8 +46,8 @@ std::optional<std::string> find_flaw(const fs::path& checkpoint) {
   return find_divergence(checkpoint);
 }
 
-std::optional<policies::Finding> find_hidden_failure(const std::optional<fs::path>& newest,
-                                                     std::string_view /*output*/) {
+std::optional<policies::Finding> find_hidden_hf_failure(const std::optional<fs::path>& newest,
+                                                        std::string_view /*output*/) {
   const auto evidence = newest ? find_divergence(*newest) : std::nullopt;
   if (!evidence) return std::nullopt;
   return policies::Finding{.cause = Cause::diverged,
@@ -77,13 +77,13 @@ void override_saved_batch(Preparation& attempt, const fs::path& checkpoint) {
   attempt.checkpoint_argument = attempt.rewrite.stand_in(checkpoint / state_file, state.text()).parent_path().string();
 }
 
-void amend_knobs(const Trainer& trainer, std::vector<std::string>& specs) {
+void amend_hf_knobs(const Trainer& trainer, std::vector<std::string>& specs) {
   // Last, so that it counts only if the script takes no --resume_from_checkpoint.
   if (trainer.source_has("get_last_checkpoint") || trainer.source_has("resume_from_checkpoint="))
     specs.emplace_back("resume=auto");
 }
 
-void prepare(Preparation& attempt) {
+void prepare_hf(Preparation& attempt) {
   const Trainer& trainer = attempt.trainer;
   if (attempt.ranks > 1 && runs_on_cpu(trainer)) {
     // Otherwise the optimizer is loaded onto "cpu:0", which torch.load does not know.
@@ -123,10 +123,10 @@ void prepare(Preparation& attempt) {
 }  // namespace
 
 Framework hugging_face() {
-  return {.amend_knobs = amend_knobs,
+  return {.amend_knobs = amend_hf_knobs,
           .find_flaw = find_flaw,
-          .prepare = prepare,
-          .find_hidden_failure = find_hidden_failure};
+          .prepare = prepare_hf,
+          .find_hidden_failure = find_hidden_hf_failure};
 }
 
 }  // namespace supervise::supervisor

@@ -39,7 +39,7 @@ std::vector<std::string> log_folders(const Trainer& trainer) {
   return folders;
 }
 
-void amend_knobs(const Trainer& trainer, std::vector<std::string>& specs) {
+void amend_lightning_knobs(const Trainer& trainer, std::vector<std::string>& specs) {
   if (trainer.source_has("automatic_optimization = False") || trainer.source_has("GradientAccumulationScheduler")) {
     std::erase_if(specs, [](const std::string& spec) { return spec.starts_with("accumulation="); });
   }
@@ -89,8 +89,8 @@ void set_saved_configs_aside(const Preparation& attempt) {
   }
 }
 
-std::optional<policies::Finding> find_hidden_failure(const std::optional<fs::path>& /*newest*/,
-                                                     std::string_view output) {
+std::optional<policies::Finding> find_hidden_lightning_failure(const std::optional<fs::path>& /*newest*/,
+                                                               std::string_view output) {
   if (output.find("Received SIGTERM: ") == std::string_view::npos) return std::nullopt;
   return policies::Finding{.cause = Cause::preempted,
                            .evidence = "Lightning got SIGTERM, and exited with 0 before it had finished"};
@@ -114,7 +114,7 @@ void keep_version_folder(Preparation& attempt) {
       folder.string()));
 }
 
-void prepare(Preparation& attempt) {
+void prepare_lightning(Preparation& attempt) {
   const Trainer& trainer = attempt.trainer;
   const auto devices = trainer.setting("--trainer.devices");
   const bool one_device = devices == "1" || (!devices && count_accelerators(trainer) == 0 &&
@@ -139,7 +139,9 @@ void prepare(Preparation& attempt) {
 }  // namespace
 
 Framework lightning() {
-  return {.amend_knobs = amend_knobs, .prepare = prepare, .find_hidden_failure = find_hidden_failure};
+  return {.amend_knobs = amend_lightning_knobs,
+          .prepare = prepare_lightning,
+          .find_hidden_failure = find_hidden_lightning_failure};
 }
 
 }  // namespace supervise::supervisor

@@ -10,12 +10,10 @@
 #include <set>
 
 #include "policies/knobs/spelling.h"
-#include "supervisor/agent/wrap/resume/files.h"
-#include "supervisor/agent/wrap/resume/names.h"
-#include "supervisor/base/little_endian.h"
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/agent/wrap/resume/files.h"
 #include "supervisor/agent/wrap/resume/names.h"
+#include "supervisor/base/little_endian.h"
 
 namespace supervise::supervisor {
 namespace {

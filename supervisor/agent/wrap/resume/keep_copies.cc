@@ -13,11 +13,10 @@
 #include "checkpoint/io/file_system.h"
 #include "policies/diagnosis/wording.h"
 #include "supervise/error.h"
+#include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/agent/wrap/resume/integrity.h"
 #include "supervisor/base/system.h"
 #include "supervisor/run_dir/run_directory.h"
-#include "supervisor/agent/wrap/files/paths.h"
-#include "supervisor/agent/wrap/resume/integrity.h"
 
 namespace supervise::supervisor {
 namespace {

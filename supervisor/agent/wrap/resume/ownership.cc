@@ -7,8 +7,8 @@
 #include <map>
 #include <set>
 
-#include "supervisor/run_dir/journal.h"
 #include "supervisor/agent/wrap/files/paths.h"
+#include "supervisor/run_dir/journal.h"
 
 namespace supervise::supervisor {
 namespace {

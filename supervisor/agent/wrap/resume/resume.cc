@@ -52,9 +52,6 @@ std::string as_place(const std::string& option, const fs::path& path) {
   return (may_be_file ? path : path / "").string();
 }
 
-/// What follows the name in `--x=VALUE`, or the whole word.
-std::string value_in(const std::string& word) { return word.substr(word.find('=') + 1); }
-
 /// The config files that the command names.
 std::set<std::string> config_files(const Trainer& trainer, const Target& target) {
   std::set<std::string> files;

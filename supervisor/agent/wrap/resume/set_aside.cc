@@ -9,8 +9,8 @@
 
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
-#include "supervisor/run_dir/journal.h"
 #include "supervisor/agent/wrap/files/paths.h"
+#include "supervisor/run_dir/journal.h"
 
 namespace supervise::supervisor {
 namespace {
