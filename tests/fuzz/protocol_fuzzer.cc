@@ -1,5 +1,5 @@
 // The input is read as each kind of message. What can be read must be written and read again as the same kind.
-#include "supervisor/protocol/writer_messages.h"
+#include "supervisor/protocol/cluster_messages.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace supervise::fuzzing {
@@ -29,6 +29,9 @@ std::vector<std::string> seeds() {
   add_each_kind<ToRank>(texts);
   add_each_kind<WriterJob>(texts);
   add_each_kind<FromWriter>(texts);
+  add_each_kind<ToHead>(texts);
+  add_each_kind<ToFollower>(texts);
+  texts.push_back(encode(ToHead(to_head::Deliver{report::Heartbeat{{.pulses = {{1, {}}}}}})));
   return texts;
 }
 
@@ -37,6 +40,8 @@ void fuzz(std::string_view input) {
   round_trip<ToRank>(input);
   round_trip<WriterJob>(input);
   round_trip<FromWriter>(input);
+  round_trip<ToHead>(input);
+  round_trip<ToFollower>(input);
 }
 
 }  // namespace supervise::fuzzing

@@ -4,6 +4,7 @@
 
 #include "supervisor/agent/rank_server.h"
 #include "supervisor/protocol/channel.h"
+#include "supervisor/protocol/cluster_messages.h"
 #include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {
@@ -38,14 +39,39 @@ TEST(Messages, ToleratesWhatALaterReleaseMayAdd) {
   }
 }
 
+// A released Worker reads and writes these names.
+TEST(Messages, KeepTheNamesOfTheFirstRelease) {
+  EXPECT_EQ(encode(ToRank(to_rank::Take{{{1, 2}, 3, 4}, 0})),
+            R"({"message":"take","snapshot":{"attempt":1,"sequence":2,"step":3,"ranks":4},"slot":0,"wanted":false,)"
+            R"("then_stop":false,"may_overlap":false})");
+  EXPECT_EQ(encode(ToRank(to_rank::Load{{1, 2}})), R"({"message":"load","snapshot":{"attempt":1,"sequence":2}})");
+  const auto hello = decode<FromRank>(R"({"message":"hello","version":1,"token":"t","rank":1,"ranks":2})");
+  EXPECT_EQ(std::get<from_rank::Hello>(hello.value()).ranks, 2);
+  EXPECT_EQ(std::get<from_rank::Hello>(*hello).capabilities, std::vector<std::string>{capability::overlap});
+}
+
+TEST(Messages, CarryOrdersAndReportsBetweenNodes) {
+  const Setting setting{Setting::Action::remove, {policies::Target::Kind::file, "a.b", "c.yaml"}, "4"};
+  const auto sent = decode<ToFollower>(encode(ToFollower(to_follower::Deliver{order::Start{.settings = {setting}}})));
+  const Setting got = std::get<order::Start>(std::get<to_follower::Deliver>(sent.value()).order).settings.at(0);
+  EXPECT_EQ(std::tie(got.action, got.target, got.value), std::tie(setting.action, setting.target, setting.value));
+
+  const report::Heartbeat heartbeat{{.pulses = {{17, {{Phase::eval, 40}}}}}};
+  const auto heard = decode<ToHead>(encode(ToHead(to_head::Deliver{heartbeat})));
+  const Vitals vitals = std::get<report::Heartbeat>(std::get<to_head::Deliver>(heard.value()).report).vitals;
+  EXPECT_EQ(vitals.pulses.at(17).heartbeat.phase, Phase::eval);
+  EXPECT_FALSE(decode<ToHead>(R"({"message":"report","report":[999,{}]})"));
+}
+
 TEST(RankServer, AdmitsOnlyTheHolderOfTheToken) {
   EventLoop events;
   std::vector<int> admitted;
-  RankServer server(events, {[&](const from_rank::Hello& hello, const PoolEvents::Reply& reply) {
-                               admitted.push_back(hello.rank);
-                               reply(to_rank::Welcome{});
+  RankServer server(events, {[&](const report::Hello& hello) {
+                               admitted.push_back(hello.hello.rank);
+                               server.answer(hello.connection, to_rank::Welcome{});
                              },
                              [](int, const FromRank&, const Files&) {}, [](int) {}});
+  server.start();
   const HeartbeatPage page;
   const auto hello = [](const std::string& token, int rank) {
     return encode(FromRank(from_rank::Hello{protocol_version, token, rank, 9}));

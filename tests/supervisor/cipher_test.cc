@@ -1,13 +1,12 @@
 #include <gmock/gmock.h>
 
+#include <utility>
+
 #include "supervisor/launch/network/cipher.h"
-#include "supervisor/launch/network/command_merge.h"
-#include "tests/supervisor/fake_host.h"
 
 namespace supervise::supervisor {
 namespace {
 
-using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
@@ -75,46 +74,6 @@ TEST(Cipher, BuffersLittleForAStranger) {
   Ends ends;
   Ends::feed(ends.listener, std::string_view("\0\0\1\0", 4));
   EXPECT_EQ(ends.listener.fault(), Cipher::Fault::garbage);
-}
-
-TEST(MergeCommands, KeepsWhatIsTheNodesOwn) {
-  EXPECT_THAT(
-      merge_commands({"run", "--node", "0", "--batch", "8"}, {"run", "--node", "0", "--batch", "4", "--resume", "a b"},
-                     {"run", "--node", "1", "--batch", "8", "--quiet", ""}),
-      ElementsAre("run", "--node", "1", "--batch", "4", "--quiet", "", "--resume", "a b"));
-  EXPECT_THAT(merge_commands({"sh", "-c", "run --node=0 --batch 8"}, {"sh", "-c", "run --node=0 --batch 4"},
-                             {"sh", "-c", "run --node=1 --batch 8"}),
-              ElementsAre("sh", "-c", "run --node=1 --batch 4"));
-  EXPECT_THAT(merge_commands({"run", "8"}, {"run", "4"}, {"run", "6"}), ElementsAre("run", "4"));
-}
-
-/// Two nodes of one rank each, of which rank 0 has loaded a checkpoint that rank 1 cannot find.
-struct SlowDisk : testing::Test {
-  SlowDisk() {
-    host.join();
-    host.writer_done();
-    host.writer_done({.listed = {{1, 1}, {1, 2}}});
-    host.from(0, from_rank::Loaded{.step = 20});
-    host.from(1, missing);
-  }
-
-  const from_rank::Loaded missing{.problem = Problem{Trouble::missing, "a.h5 is missing"}};
-  FakeHost host{{.ranks = 1, .cluster = {.nodes = 2}}};
-};
-
-TEST_F(SlowDisk, ARankIsAskedAgainRatherThanAllFallingBack) {
-  host.pass(1s);
-  EXPECT_EQ(host.sent<to_rank::Load>(0).size(), 1U);
-  EXPECT_EQ(host.sent<to_rank::Load>(1).at(1).id, (checkpoint::SnapshotId{1, 2}));
-  host.from(1, from_rank::Loaded{.step = 20});
-  EXPECT_EQ(host.sent<to_rank::Begin>(0).at(0).step, 20);
-}
-
-TEST_F(SlowDisk, TheWaitEndsAndNamesTheRank) {
-  host.pass(2min);
-  host.from(1, missing);
-  EXPECT_THAT(host.said, HasSubstr("rank 1 cannot see the checkpoint"));
-  EXPECT_EQ(host.exit_code, 125);
 }
 
 }  // namespace

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "supervisor/coordinator/coordinator.h"
+#include "tests/coordinator/simulation/fake_agent.h"
+
+namespace supervise::supervisor::simulation {
+
+/// One life of the supervisors of all nodes. It stands in for launch/head_node.cc, and for the ranks' collectives.
+class Job {
+ public:
+  /// Opens the run from the journal on the world's disk.
+  explicit Job(World& world);
+
+  /// Has a random fault strike within this time.
+  void plan_fault(Duration within);
+  /// Returns the exit code, or nothing if the head node was killed.
+  std::optional<int> run();
+
+  // For the fakes.
+  void deliver(int node, const Report& report);
+  void reach_collective();
+  void on_begun(SnapshotId id, std::int64_t step);
+  void on_overwrite(SnapshotId id, const FakeAgent& agent);
+  [[nodiscard]] bool has_live_rank() const { return std::ranges::any_of(agents_, &FakeAgent::has_live_rank); }
+  [[nodiscard]] bool has_unkillable_rank() const { return std::ranges::any_of(agents_, &FakeAgent::unkillable); }
+  [[nodiscard]] bool is_writing_slots() const { return std::ranges::any_of(agents_, &FakeAgent::is_writing_slots); }
+  [[nodiscard]] bool has_lost_a_node() const { return !std::ranges::all_of(agents_, &FakeAgent::up); }
+
+ private:
+  void carry_out(std::vector<AddressedOrder> orders);
+  void record(const Event& event);
+  void check_start(const order::Start& start);
+  void check_exit(int code);
+  void tick();
+  void strike();
+
+  World& world_;
+  std::deque<FakeAgent> agents_;
+  std::optional<Coordinator> coordinator_;
+  History durable_;  ///< The sum of the journal on the disk.
+  Time last_record_;
+  std::set<SnapshotId> cancelled_;
+  std::optional<int> exit_code_;
+  bool killed_ = false;
+
+  // Of the current attempt.
+  std::int64_t attempt_ = 0;
+  int world_size_ = 0;
+  int in_collective_ = 0;
+  std::optional<SnapshotId> begun_from_;
+};
+
+}  // namespace supervise::supervisor::simulation
