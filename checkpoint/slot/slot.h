@@ -56,7 +56,7 @@ class Slot {
 std::unique_ptr<Snapshot> open_slots(std::vector<Descriptor> slots, SnapshotId id);
 
 /// Opens one rank's payload of the snapshot. Throws Damaged.
-std::unique_ptr<RankPayload> open_share(Descriptor slot, const SnapshotInfo& info);
+std::unique_ptr<RankPayload> open_rank_payload(Descriptor slot, const SnapshotInfo& info);
 
 /// Makes a slot read-only for good. Returns false if some process can still write to it.
 bool freeze_slot(int fd);

@@ -132,7 +132,7 @@ std::unique_ptr<Snapshot> open_slots(std::vector<Descriptor> slots, SnapshotId i
   return std::make_unique<SlotSnapshot>(std::move(slots), id);
 }
 
-std::unique_ptr<RankPayload> open_share(Descriptor slot, const SnapshotInfo& info) {
+std::unique_ptr<RankPayload> open_rank_payload(Descriptor slot, const SnapshotInfo& info) {
   return std::make_unique<SlotPayload>(std::move(slot), info);
 }
 

@@ -149,7 +149,7 @@ void Store::write_snapshot(const Snapshot& snapshot, const Progress& progress) {
   meter.finish();
 }
 
-void Store::write_share(const RankPayload& payload, const SnapshotInfo& info, const Progress& progress) {
+void Store::write_rank_payload(const RankPayload& payload, const SnapshotInfo& info, const Progress& progress) {
   const Entry found = files_of(folder_, info);
   if (found.manifest) return;
   const int rank = payload.rank_catalog().rank;
@@ -167,7 +167,7 @@ void Store::write_share(const RankPayload& payload, const SnapshotInfo& info, co
   meter.finish();
 }
 
-Checkpoint Store::commit_shares(const SnapshotInfo& info, const Progress& progress) {
+Checkpoint Store::commit(const SnapshotInfo& info, const Progress& progress) {
   Entry entry = files_of(folder_, info);
   Meter meter(progress, 0);
   const SnapshotId id = entry.manifest ? info.id : publish(folder_, info, entry, meter);

@@ -68,8 +68,8 @@ class Store {
   /// Reads every byte of every checkpoint. Throws Unsupported.
   [[nodiscard]] std::vector<Damage> verify(const Progress& progress = {}) const;
 
-  // A commit has two steps. The first, write_snapshot() or write_share(), makes the data durable. The second,
-  // commit_shares(), publishes the manifest. A step that was interrupted at any point may be repeated by another
+  // A commit has two steps. The first, write_snapshot() or write_rank_payload(), makes the data durable. The second,
+  // commit(), publishes the manifest. A step that was interrupted at any point may be repeated by another
   // process, and both are harmless once the snapshot is committed.
 
   /// Step 1 for a process that can read all ranks' state. It writes a single data file, or nothing at all if the newest
@@ -77,10 +77,10 @@ class Store {
   void write_snapshot(const Snapshot& snapshot, const Progress& progress = {});
   /// Step 1 for one rank's payload, which gets a data file of its own. Other processes may write the other ranks'
   /// payloads at the same time. Throws NotFinite.
-  void write_share(const RankPayload& payload, const SnapshotInfo& info, const Progress& progress = {});
+  void write_rank_payload(const RankPayload& payload, const SnapshotInfo& info, const Progress& progress = {});
   /// Step 2. Call it on rank 0's node, and only after step 1 has succeeded for rank 0. If the newest checkpoint holds
   /// the same step and the same values, it returns that one, with its own id. Throws Missing or RanksDisagree.
-  Checkpoint commit_shares(const SnapshotInfo& info, const Progress& progress = {});
+  Checkpoint commit(const SnapshotInfo& info, const Progress& progress = {});
 
   /// Sets every checkpoint newer than `id` aside for good, after a fallback or a rollback.
   void abandon_after(SnapshotId id);

@@ -231,7 +231,7 @@ void Agent::on(const order::Validate& order) {
 }
 
 void Agent::on(const order::Write& order) {
-  const auto* write = std::get_if<job::WriteShares>(&order.job);
+  const auto* write = std::get_if<job::WriteData>(&order.job);
   writer_.submit(order, write != nullptr ? slots_.slots_of(write->snapshot.id) : Files{});
 }
 

@@ -33,7 +33,7 @@ std::optional<std::string> validate_slots(const order::Validate& order, const Fi
     check(*checkpoint::open_slots(duplicate(slots), order.snapshot.id));
   } else {
     // The commit compares these ranks with those of other nodes.
-    for (Descriptor& slot : duplicate(slots)) check(*checkpoint::open_share(std::move(slot), order.snapshot));
+    for (Descriptor& slot : duplicate(slots)) check(*checkpoint::open_rank_payload(std::move(slot), order.snapshot));
   }
   return std::nullopt;
 } catch (const std::exception& error) {

@@ -23,7 +23,7 @@ Writers::Result Writers::push(WriterJob job, std::set<int> nodes_with_slots) {
 void Writers::start_job() {
   Job& job = jobs_.front();
   for (const int node : run_.lost) job.unwritten.erase(node);
-  for (const int node : job.unwritten) assign(node, {job::WriteShares{std::get<job::Commit>(job.job).snapshot}});
+  for (const int node : job.unwritten) assign(node, {job::WriteData{std::get<job::Commit>(job.job).snapshot}});
   if (job.unwritten.empty()) start_last_step();
 }
 

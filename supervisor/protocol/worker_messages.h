@@ -93,7 +93,7 @@ struct Loaded {
 };
 BOOST_DESCRIBE_STRUCT(Loaded, (), (step, problem))
 
-/// The size of the rank's share: after its first step, and whenever it has outgrown the last report.
+/// The size of the rank's payload: after its first step, and whenever it has outgrown the last report.
 struct Measured {
   static constexpr const char* kind = "measured";
   std::uint64_t bytes = 0;
@@ -121,7 +121,7 @@ BOOST_DESCRIBE_STRUCT(Copying, (), (slot))
 struct Taken {
   static constexpr const char* kind = "taken";
   std::int64_t sequence = 0;
-  Duration blocked{};  ///< What it cost training: the waits, and what an overlapped copy took of the trainer's cores.
+  Duration blocked{};  ///< How long training waited for it.
   std::optional<Problem> problem;
   double busy = 0;  ///< The share of the node's cores that its ranks have been using, from 0 to 1.
 };
@@ -203,7 +203,7 @@ struct Release {
 struct Take {
   static constexpr const char* kind = "take";
   checkpoint::SnapshotInfo snapshot;
-  std::optional<int> slot;   ///< Without one, the rank writes its share to disk.
+  std::optional<int> slot;   ///< Without one, the rank writes its payload to disk.
   bool wanted = false;       ///< It answers a Want. Otherwise it names a future step.
   bool then_stop = false;    ///< stopping() then waits for Stop or Cancel.
   bool may_overlap = false;  ///< The rank may train on while it copies, and send Taken later.

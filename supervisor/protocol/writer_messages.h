@@ -29,17 +29,17 @@ struct Commit {
   int keep_last = 0;
   std::int64_t keep_every = 0;
   std::vector<std::int64_t> keep_steps;
-  Duration patience{};  ///< With shares that cannot be seen yet.
+  Duration patience{};  ///< With data that cannot be seen yet.
   std::vector<checkpoint::SnapshotId> keep_ids;
 };
 BOOST_DESCRIBE_STRUCT(Commit, (), (snapshot, keep_last, keep_every, keep_steps, patience, keep_ids))
 
 /// The first step of a commit, on every node: makes the data in the node's slots durable. It carries those slots.
-struct WriteShares {
-  static constexpr const char* kind = "write-shares";
+struct WriteData {
+  static constexpr const char* kind = "write-data";
   checkpoint::SnapshotInfo snapshot;
 };
-BOOST_DESCRIBE_STRUCT(WriteShares, (), (snapshot))
+BOOST_DESCRIBE_STRUCT(WriteData, (), (snapshot))
 
 /// Lists the committed checkpoints.
 struct List {
@@ -61,7 +61,7 @@ BOOST_DESCRIBE_STRUCT(AbandonAfter, (), (snapshot))
 
 }  // namespace job
 
-using WriterJob = std::variant<job::Commit, job::WriteShares, job::List, job::Discard, job::AbandonAfter>;
+using WriterJob = std::variant<job::Commit, job::WriteData, job::List, job::Discard, job::AbandonAfter>;
 
 namespace from_writer {
 

@@ -22,7 +22,7 @@
 namespace supervise::supervisor {
 
 /// What a Worker shares with its Link.
-struct Trainee {
+struct WorkerState {
   checkpoint::Place place;
   std::vector<checkpoint::Tracked> tracked;
   HeartbeatPage page;
@@ -59,12 +59,12 @@ class Link {
 };
 
 /// Marks the save phase while it lives. An exception leaves the phase as it is, for the diagnosis.
-class Saving {
+class SavePhase {
  public:
-  explicit Saving(Pulse& pulse) : pulse_(pulse), before_(pulse.phase.exchange(Phase::save)) {}
-  Saving(const Saving&) = delete;
-  Saving& operator=(const Saving&) = delete;
-  ~Saving() {
+  explicit SavePhase(Pulse& pulse) : pulse_(pulse), before_(pulse.phase.exchange(Phase::save)) {}
+  SavePhase(const SavePhase&) = delete;
+  SavePhase& operator=(const SavePhase&) = delete;
+  ~SavePhase() {
     if (std::uncaught_exceptions() == 0) pulse_.phase = before_;
     pulse_.beat();
   }
@@ -74,7 +74,7 @@ class Saving {
   Phase before_;
 };
 
-std::unique_ptr<Link> link_to_supervisor(Trainee& trainee, const std::string& address, const WorkerOptions& options);
-std::unique_ptr<Link> link_to_disk(Trainee& trainee, const WorkerOptions& options);
+std::unique_ptr<Link> link_to_supervisor(WorkerState& worker, const std::string& address, const WorkerOptions& options);
+std::unique_ptr<Link> link_to_disk(WorkerState& worker, const WorkerOptions& options);
 
 }  // namespace supervise::supervisor

@@ -42,8 +42,8 @@ std::filesystem::path run_dir_for(const WorkerOptions& options) {
 
 class LoneLink final : public Link {
  public:
-  LoneLink(Trainee& trainee, WorkerOptions options)
-      : trainee_(trainee),
+  LoneLink(WorkerState& worker, WorkerOptions options)
+      : worker_(worker),
         options_(std::move(options)),
         directory_(run_dir_for(options_), own_command()),
         store_(directory_.path(), directory_.file_system()) {
@@ -64,7 +64,7 @@ class LoneLink final : public Link {
     store_.discard_unfinished();
     if (choice_.superseded) return load_result();
     const RestorePlan plan = plan_restore(history_, choice_, store_.ids());
-    if (plan.from_zero) return trainee_.pulse().step = trainee_.first_step;
+    if (plan.from_zero) return worker_.pulse().step = worker_.first_step;
     std::optional<std::string> first_damage;
     for (const checkpoint::SnapshotId id : plan.candidates) {
       try {
@@ -84,7 +84,7 @@ class LoneLink final : public Link {
   }
 
   void before_evaluation() override {
-    if (trainee_.step() != history_.durable_step()) save_or_warn();
+    if (worker_.step() != history_.durable_step()) save_or_warn();
   }
 
   void report(const from_rank::Metric& metric) override { record(metric); }
@@ -134,34 +134,34 @@ class LoneLink final : public Link {
     choice_ = choose_stage(history_, options_.stage, passed, {{history_.attempt, 0}, history_.highest_step});
     if (!choice_.stage.name.empty()) visit() = {choice_.stage.name};
     if (choice_.is_journalled()) record(choice_.stage);
-    trainee_.stage = choice_.stage.index;
-    trainee_.first_step = choice_.stage.first_step;
-    trainee_.superseded = choice_.superseded;
+    worker_.stage = choice_.stage.index;
+    worker_.first_step = choice_.stage.first_step;
+    worker_.superseded = choice_.superseded;
   }
 
   std::int64_t load_result() try {
     const checkpoint::SnapshotInfo last = *choice_.stage.last;
-    checkpoint::load(*store_.open(last.id), trainee_.place, trainee_.tracked);
+    checkpoint::load(*store_.open(last.id), worker_.place, worker_.tracked);
     say(fmt::format("the stage '{}' has finished before: loading its result", choice_.stage.name));
-    return trainee_.pulse().step = last.step;
+    return worker_.pulse().step = last.step;
   } catch (const checkpoint::Damaged& damage) {
     throw nothing_loads(directory_.name(), damage.what());
   }
 
   std::int64_t load(checkpoint::SnapshotId id) {
     const auto snapshot = store_.open(id);
-    checkpoint::load(*snapshot, trainee_.place, trainee_.tracked);
+    checkpoint::load(*snapshot, worker_.place, worker_.tracked);
     const std::int64_t step = snapshot->info().step;
     store_.abandon_after(id);
     record(event::Restored{id, step});
     say(fmt::format("resuming from step {} in {}", step, directory_.name()));
-    return trainee_.pulse().step = step;
+    return worker_.pulse().step = step;
   }
 
   [[nodiscard]] bool is_due() const {
     const auto after = [&](Duration interval) { return Clock::now() - last_save_ >= interval; };
     // Training waits for each checkpoint, so the automatic interval keeps that to a fiftieth of the time.
-    return std::visit(Overloaded{[&](Steps steps) { return steps.count > 0 && trainee_.step() % steps.count == 0; },
+    return std::visit(Overloaded{[&](Steps steps) { return steps.count > 0 && worker_.step() % steps.count == 0; },
                                  [&](Automatic) { return after(std::max<Duration>(10s, 50 * last_cost_)); },
                                  [&](std::chrono::milliseconds interval) { return after(interval); }},
                       options_.checkpoint_every);
@@ -169,16 +169,16 @@ class LoneLink final : public Link {
 
   void save() {
     if (const auto warning = directory_.recreate_if_gone()) say("WARNING: " + *warning);
-    const Saving saving(trainee_.pulse());
+    const SavePhase saving(worker_.pulse());
     const Time start = last_save_ = Clock::now();
-    const checkpoint::SnapshotInfo info{{history_.attempt, ++sequence_}, trainee_.step(), 1};
+    const checkpoint::SnapshotInfo info{{history_.attempt, ++sequence_}, worker_.step(), 1};
     try {
       store_.discard_unfinished();
-      store_.write_share(checkpoint::Capture(trainee_.place, trainee_.tracked), info);
+      store_.write_rank_payload(checkpoint::Capture(worker_.place, worker_.tracked), info);
     } catch (const checkpoint::NotFinite& weights) {
       diverged(weights.what());
     }
-    const checkpoint::Checkpoint saved = store_.commit_shares(info);
+    const checkpoint::Checkpoint saved = store_.commit(info);
     last_save_ = Clock::now();
     last_cost_ = last_save_ - start;
     record(event::Committed{saved.info, saved.raw_bytes, saved.stored_bytes, last_cost_});
@@ -189,7 +189,7 @@ class LoneLink final : public Link {
     try {
       save();
     } catch (const std::system_error& error) {
-      say(fmt::format("WARNING: step {} was NOT SAVED, and training goes on: {}", trainee_.step(), error.what()));
+      say(fmt::format("WARNING: step {} was NOT SAVED, and training goes on: {}", worker_.step(), error.what()));
     }
   }
 
@@ -202,7 +202,7 @@ class LoneLink final : public Link {
     }
   }
 
-  Trainee& trainee_;
+  WorkerState& worker_;
   WorkerOptions options_;
   RunDirectory directory_;
   checkpoint::Store store_;
@@ -217,12 +217,12 @@ class LoneLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> link_to_disk(Trainee& trainee, const WorkerOptions& options) {
-  if (trainee.place.ranks > 1) {
-    throw Error(fmt::format("{} ranks cannot agree on checkpoints without a supervisor", trainee.place.ranks),
+std::unique_ptr<Link> link_to_disk(WorkerState& worker, const WorkerOptions& options) {
+  if (worker.place.ranks > 1) {
+    throw Error(fmt::format("{} ranks cannot agree on checkpoints without a supervisor", worker.place.ranks),
                 "start them with `supervise -n RANKS -- COMMAND`, or put `supervise --` before their launcher");
   }
-  return std::make_unique<LoneLink>(trainee, options);
+  return std::make_unique<LoneLink>(worker, options);
 }
 
 }  // namespace supervise::supervisor

@@ -39,15 +39,15 @@ Mailbox::~Mailbox() {
 
 void Mailbox::send(const FromRank& message, const Files& files) const { channel_.send_waiting(encode(message), files); }
 
-Letter Mailbox::next() {
+ReceivedMessage Mailbox::next() {
   std::unique_lock lock(mutex_);
-  arrived_.wait(lock, [this] { return !letters_.empty(); });
-  Letter letter = std::move(letters_.front());
-  letters_.pop_front();
-  if (const auto* refused = std::get_if<to_rank::Refused>(&letter.message)) {
+  arrived_.wait(lock, [this] { return !received_.empty(); });
+  ReceivedMessage received = std::move(received_.front());
+  received_.pop_front();
+  if (const auto* refused = std::get_if<to_rank::Refused>(&received.message)) {
     throw Error(refused->problem, refused->hint);
   }
-  return letter;
+  return received;
 }
 
 void Mailbox::listen() {
@@ -60,7 +60,7 @@ void Mailbox::listen() {
       auto message = decode<ToRank>(packet->text);
       if (!message || filter_(*message)) continue;
       const std::scoped_lock lock(mutex_);
-      letters_.push_back({std::move(*message), std::move(packet->files)});
+      received_.push_back({std::move(*message), std::move(packet->files)});
       arrived_.notify_one();
     }
   }

@@ -14,7 +14,7 @@
 
 namespace supervise::supervisor {
 
-struct Letter {
+struct ReceivedMessage {
   ToRank message;
   Files files;
 };
@@ -33,8 +33,8 @@ class Mailbox {
   ~Mailbox();
 
   void send(const FromRank& message, const Files& files = {}) const;
-  /// Waits for the next letter. Throws a refusal as an Error.
-  Letter next();
+  /// Waits for the next message. Throws a refusal as an Error.
+  ReceivedMessage next();
 
  private:
   void listen();
@@ -44,7 +44,7 @@ class Mailbox {
   StopSignals signals_;
   std::mutex mutex_;
   std::condition_variable arrived_;
-  std::deque<Letter> letters_;
+  std::deque<ReceivedMessage> received_;
   bool closing_ = false;
   std::thread thread_;
 };

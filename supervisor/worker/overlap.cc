@@ -128,10 +128,10 @@ void Overlap::fence() {
 }
 
 void Overlap::settle_if_reported() {
-  if (pending_->reported()) settle();
+  if (pending_->reported()) wait_until_reported();
 }
 
-void Overlap::settle() {
+void Overlap::wait_until_reported() {
   if (pending_pid_ != ::getpid()) return;
   pending_->wait_until_copied();
   for (std::string& label : pending_->join()) always_copy_inline_.insert(std::move(label));

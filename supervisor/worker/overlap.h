@@ -29,16 +29,16 @@ class Overlap {
   Overlap(const Overlap&) = delete;
   Overlap& operator=(const Overlap&) = delete;
   /// Completes a pending snapshot, so that an exception in the next step does not lose it.
-  ~Overlap() { settle(); }
+  ~Overlap() { wait_until_reported(); }
 
-  /// Takes a snapshot into `slot`. Call settle() first. `blocked` is how long training has already waited for this
+  /// Takes a snapshot into `slot`. Call wait_until_reported() first. `blocked` is how long training has already waited for this
   /// snapshot. Throws what Slot::fill() does.
   void fill(std::shared_ptr<checkpoint::Slot> slot, checkpoint::Capture capture, const to_rank::Take& order,
             Duration blocked);
   /// Waits until no copy reads the trainer's memory.
   void fence();
   /// Waits until every snapshot has been reported.
-  void settle();
+  void wait_until_reported();
   /// Call it at the end of each step. A snapshot may overlap only if the step before it called fence().
   void on_step() {
     fenced_last_step_ = fenced_.load(std::memory_order_relaxed);

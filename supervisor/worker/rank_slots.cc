@@ -11,11 +11,9 @@ RankSlots::~RankSlots() {
 }
 
 void RankSlots::in_background(std::function<void()> work) {
-  ++jobs_;
-  latest_ = start_thread([this, earlier = std::make_shared<std::thread>(std::move(latest_)), work = std::move(work)] {
+  latest_ = start_thread([earlier = std::make_shared<std::thread>(std::move(latest_)), work = std::move(work)] {
     if (earlier->joinable()) earlier->join();
     work();
-    --jobs_;
   });
 }
 

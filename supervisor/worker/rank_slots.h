@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -24,8 +23,6 @@ class RankSlots {
   /// Both work on a thread of their own, in the order of the calls, and return at once.
   void prepare(int index, std::uint64_t bytes, std::optional<int> cuda_device);
   void release();
-  /// Whether any of that work is left.
-  [[nodiscard]] bool busy() const { return jobs_ > 0; }
 
   /// A slot of at least this size. It waits for one that is being prepared. Throws std::system_error.
   std::shared_ptr<checkpoint::Slot> get(int index, std::uint64_t bytes, std::optional<int> cuda_device);
@@ -39,7 +36,6 @@ class RankSlots {
   void in_background(std::function<void()> work);
 
   std::array<Entry, 2> entries_;
-  std::atomic<int> jobs_{0};
   std::thread latest_;
 };
 

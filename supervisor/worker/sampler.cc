@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "supervisor/worker/dealing.h"
+#include "supervisor/worker/partition.h"
 #include "supervisor/worker/trace.h"
 
 namespace supervise {

@@ -39,22 +39,22 @@ void flush_output_by_line() {
 
 class SupervisedLink final : public Link {
  public:
-  SupervisedLink(Trainee& trainee, const std::string& address, const WorkerOptions& options)
-      : trainee_(trainee),
+  SupervisedLink(WorkerState& worker, const std::string& address, const WorkerOptions& options)
+      : worker_(worker),
         mailbox_(address, [this](const ToRank& message) { return handle_at_once(message); }),
-        overlap_(trainee.place.ranks,
+        overlap_(worker.place.ranks,
                  [this](const from_rank::Taken& taken, const checkpoint::Slot* slot) { deliver(taken, slot); }) {
     flush_output_by_line();
-    mailbox_.send(from_rank::Hello{protocol_version, environment(token_variable).value_or(""), trainee.place.rank,
-                                   trainee.place.ranks, options.stage},
-                  {trainee.page.file()});
+    mailbox_.send(from_rank::Hello{protocol_version, environment(token_variable).value_or(""), worker.place.rank,
+                                   worker.place.ranks, options.stage},
+                  {worker.page.file()});
     welcome_ = wait_for<to_rank::Welcome>();
-    trainee.stage = welcome_.stage;
-    trainee.first_step = welcome_.first_step;
-    trainee.superseded = welcome_.superseded;
+    worker.stage = welcome_.stage;
+    worker.first_step = welcome_.first_step;
+    worker.superseded = welcome_.superseded;
     const std::filesystem::path& own_run_dir = options.run_dir;
     std::error_code absent;
-    if (trainee.place.rank == 0 && !own_run_dir.empty() &&
+    if (worker.place.rank == 0 && !own_run_dir.empty() &&
         std::filesystem::exists(own_run_dir / journal_name, absent) &&
         !std::filesystem::equivalent(own_run_dir, welcome_.run_dir, absent)) {
       write_all(STDERR_FILENO,
@@ -71,12 +71,12 @@ class SupervisedLink final : public Link {
   std::int64_t restore() override {
     mailbox_.send(from_rank::Ready{});
     for (;;) {
-      const Letter letter = mailbox_.next();
-      if (const auto* order = std::get_if<to_rank::Load>(&letter.message)) load(order->snapshot, letter.files);
-      if (const auto* begin = std::get_if<to_rank::Begin>(&letter.message)) {
+      const ReceivedMessage received = mailbox_.next();
+      if (const auto* order = std::get_if<to_rank::Load>(&received.message)) load(order->snapshot, received.files);
+      if (const auto* begin = std::get_if<to_rank::Begin>(&received.message)) {
         halt_ = read_halt();
         overlap_.core_use().restart();
-        return trainee_.pulse().step = begin->step;
+        return worker_.pulse().step = begin->step;
       }
     }
   }
@@ -84,16 +84,16 @@ class SupervisedLink final : public Link {
   void stepped(const std::function<bool()>& sound) override {
     overlap_.on_step();
     // Optimizers create their state in the first update, so only now is its size known.
-    if (share_bytes_ == 0) capture();
-    if (trainee_.step() == halt_) await_kill();
-    if (trainee_.step() < due_) return;
+    if (payload_bytes_ == 0) capture();
+    if (worker_.step() == halt_) await_kill();
+    if (worker_.step() < due_) return;
     std::optional<to_rank::Take> order;
     {
       const std::scoped_lock lock(mutex_);
-      if (named_ && trainee_.step() >= named_->snapshot.step) order = withdraw();
+      if (named_ && worker_.step() >= named_->snapshot.step) order = withdraw();
     }
     if (!order) return;
-    if (order->snapshot.step != trainee_.step() || !sound()) return miss(*order);
+    if (order->snapshot.step != worker_.step() || !sound()) return miss(*order);
     take(*order);
     if (order->then_stop) verdict_due_ = order->snapshot.id.sequence;
   }
@@ -102,7 +102,7 @@ class SupervisedLink final : public Link {
 
   void before_evaluation() override {
     // Nothing has changed since restore(), or since the snapshot to stop on.
-    if (share_bytes_ != 0 && !stopping()) want({});
+    if (payload_bytes_ != 0 && !stopping()) want({});
   }
 
   void report(const from_rank::Metric& metric) override { mailbox_.send(metric); }
@@ -120,13 +120,13 @@ class SupervisedLink final : public Link {
   }
 
   int finish() override {
-    if (trainee_.superseded) return exit_code::finished;
+    if (worker_.superseded) return exit_code::finished;
     // A program that never saw stopping() turn true has done all its work, even if a stop was under way.
     if (stopped_) {
       wait_for<to_rank::Saved>();
       return exit_code::stopped;
     }
-    if (share_bytes_ == 0) capture();
+    if (payload_bytes_ == 0) capture();
     for (std::int64_t sequence = want({.last = true});;) {
       const ToRank message = mailbox_.next().message;
       if (std::holds_alternative<to_rank::Saved>(message)) return exit_code::finished;
@@ -143,8 +143,8 @@ class SupervisedLink final : public Link {
   template <typename Message>
   Message wait_for() {
     for (;;) {
-      if (const Letter letter = mailbox_.next(); std::holds_alternative<Message>(letter.message)) {
-        return std::get<Message>(letter.message);
+      if (const ReceivedMessage received = mailbox_.next(); std::holds_alternative<Message>(received.message)) {
+        return std::get<Message>(received.message);
       }
     }
   }
@@ -153,7 +153,7 @@ class SupervisedLink final : public Link {
   bool handle_at_once(const ToRank& message) {
     const std::scoped_lock lock(mutex_);
     return std::visit(Overloaded{[&](const to_rank::Prepare& order) {
-                                   slots_.prepare(order.slot, share_bytes_, cuda_device_);
+                                   slots_.prepare(order.slot, payload_bytes_, cuda_device_);
                                    return true;
                                  },
                                  [&](const to_rank::Release&) {
@@ -177,7 +177,7 @@ class SupervisedLink final : public Link {
     named_ = order;
     // The training thread raises the step and then reads due_. We do the opposite, so one of us sees the other.
     due_ = order.snapshot.step;
-    if (trainee_.step() >= order.snapshot.step) miss(*withdraw());
+    if (worker_.step() >= order.snapshot.step) miss(*withdraw());
     on_named_.notify_one();
   }
 
@@ -186,7 +186,7 @@ class SupervisedLink final : public Link {
     want({.durable = true});
     std::unique_lock lock(mutex_);
     for (const Time end = Clock::now() + max_halt; Clock::now() < end && !(named_ && named_->then_stop);) {
-      trainee_.pulse().beat();
+      worker_.pulse().beat();
       on_named_.wait_for(lock, std::chrono::milliseconds(50));
     }
   }
@@ -205,7 +205,7 @@ class SupervisedLink final : public Link {
     try {
       const auto snapshot =
           slots.empty() ? checkpoint::Store(welcome_.run_dir).open(id) : checkpoint::open_slots(duplicate(slots), id);
-      checkpoint::load(*snapshot, trainee_.place, trainee_.tracked);
+      checkpoint::load(*snapshot, worker_.place, worker_.tracked);
       loaded.step = snapshot->info().step;
     } catch (const checkpoint::Damaged&) {
       loaded.problem = current_problem();
@@ -220,23 +220,23 @@ class SupervisedLink final : public Link {
   }
 
   checkpoint::Capture capture() {
-    checkpoint::Capture share(trainee_.place, trainee_.tracked);
-    if (share.slot_bytes() > share_bytes_) {
+    checkpoint::Capture payload(worker_.place, worker_.tracked);
+    if (payload.slot_bytes() > payload_bytes_) {
       {
         const std::scoped_lock lock(mutex_);
-        share_bytes_ = share.slot_bytes();
-        cuda_device_ = share.cuda_device();
+        payload_bytes_ = payload.slot_bytes();
+        cuda_device_ = payload.cuda_device();
       }
-      mailbox_.send(from_rank::Measured{share.slot_bytes(), share.resizable()});
+      mailbox_.send(from_rank::Measured{payload.slot_bytes(), payload.resizable()});
     }
-    return share;
+    return payload;
   }
 
   /// Asks for a snapshot of this step and takes it. Returns its sequence, or 0 if none was needed.
   std::int64_t want(from_rank::Want request) {
-    const Saving saving(trainee_.pulse());
-    overlap_.settle();
-    request.step = trainee_.step();
+    const SavePhase saving(worker_.pulse());
+    overlap_.wait_until_reported();
+    request.step = worker_.step();
     mailbox_.send(request);
     for (;;) {
       const ToRank message = mailbox_.next().message;
@@ -248,24 +248,22 @@ class SupervisedLink final : public Link {
     }
   }
 
-  void take(to_rank::Take order) {
-    const Saving saving(trainee_.pulse());
-    overlap_.settle();
+  void take(const to_rank::Take& order) {
+    const SavePhase saving(worker_.pulse());
+    overlap_.wait_until_reported();
     const Time start = Clock::now();
-    checkpoint::Capture share = capture();
+    checkpoint::Capture payload = capture();
     from_rank::Taken taken{.sequence = order.snapshot.id.sequence};
     try {
       if (order.slot) {
         // Allocating a slot is no part of what the next snapshots will cost.
         const Duration blocked = Clock::now() - start;
         mailbox_.send(from_rank::Copying{*order.slot});
-        auto slot = slots_.get(*order.slot, share.slot_bytes(), share.cuda_device());
-        // Allocating the other slot holds a lock that watching each tensor would have to wait for.
-        order.may_overlap &= !slots_.busy();
-        return overlap_.fill(std::move(slot), std::move(share), order, blocked);
+        auto slot = slots_.get(*order.slot, payload.slot_bytes(), payload.cuda_device());
+        return overlap_.fill(std::move(slot), std::move(payload), order, blocked);
       }
-      checkpoint::Store(welcome_.run_dir).write_share(share, order.snapshot, [&](auto, auto) {
-        trainee_.pulse().beat();
+      checkpoint::Store(welcome_.run_dir).write_rank_payload(payload, order.snapshot, [&](auto, auto) {
+        worker_.pulse().beat();
       });
     } catch (const checkpoint::NotFinite&) {
       taken.problem = current_problem();
@@ -287,7 +285,7 @@ class SupervisedLink final : public Link {
     mailbox_.send(taken, filled);
   }
 
-  Trainee& trainee_;
+  WorkerState& worker_;
   to_rank::Welcome welcome_;
   RankSlots slots_;
   std::optional<std::int64_t> verdict_due_;  ///< The sequence of a snapshot to stop on, which this rank has taken.
@@ -295,7 +293,7 @@ class SupervisedLink final : public Link {
   std::int64_t halt_ = never;
 
   std::mutex mutex_;
-  std::uint64_t share_bytes_ = 0;  ///< Only the training thread changes these two.
+  std::uint64_t payload_bytes_ = 0;  ///< Only the training thread changes these two.
   std::optional<int> cuda_device_;
   std::optional<to_rank::Take> named_;
   std::condition_variable on_named_;
@@ -309,8 +307,8 @@ class SupervisedLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> link_to_supervisor(Trainee& trainee, const std::string& address, const WorkerOptions& options) {
-  return std::make_unique<SupervisedLink>(trainee, address, options);
+std::unique_ptr<Link> link_to_supervisor(WorkerState& worker, const std::string& address, const WorkerOptions& options) {
+  return std::make_unique<SupervisedLink>(worker, address, options);
 }
 
 }  // namespace supervise::supervisor

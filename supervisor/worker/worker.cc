@@ -61,8 +61,8 @@ void set_caveat(Knob& knob, std::string_view reason) {
 }
 
 /// Python's Worker tracks the global generators by itself.
-bool tracks_nothing(const supervisor::Trainee& trainee) {
-  return std::ranges::all_of(trainee.tracked, [](const auto& tracked) { return tracked.name == "rng"; });
+bool tracks_nothing(const supervisor::WorkerState& shared) {
+  return std::ranges::all_of(shared.tracked, [](const auto& tracked) { return tracked.name == "rng"; });
 }
 
 void warn(std::string_view text) {
@@ -87,11 +87,11 @@ class Worker::Impl {
  public:
   enum class Usage { setting_up, training, evaluating, finished };
 
-  explicit Impl(const WorkerOptions& options) : trainee{.place = find_place(options)} {
+  explicit Impl(const WorkerOptions& options) : shared{.place = find_place(options)} {
     supervisor::print_stack_on_crash();
     const auto address = supervisor::environment(supervisor::socket_variable);
-    link = address ? supervisor::link_to_supervisor(trainee, *address, options)
-                   : supervisor::link_to_disk(trainee, options);
+    link = address ? supervisor::link_to_supervisor(shared, *address, options)
+                   : supervisor::link_to_disk(shared, options);
   }
 
   void expect(Usage wanted, const char* call) const {
@@ -152,32 +152,32 @@ class Worker::Impl {
   }
 
   void ask_for_coupling() {
-    for (const checkpoint::Tracked& each : trainee.tracked) {
+    for (const checkpoint::Tracked& each : shared.tracked) {
       if (coupling_.empty() && each.state.hints.couples_samples) couples_samples(each.state.hints.couples_samples());
     }
   }
 
   void inexact(const std::optional<std::string>& reason) {
-    if (reason && !trainee.superseded && inexact_reasons_.insert(*reason).second) link->inexact(*reason);
+    if (reason && !shared.superseded && inexact_reasons_.insert(*reason).second) link->inexact(*reason);
   }
 
   std::int64_t restore() {
     expect(Usage::setting_up, "restore");
     ask_for_coupling();
-    gaps_.emplace(trainee.tracked, derived);
+    gaps_.emplace(shared.tracked, derived);
     inexact(gaps_->data_position());
-    return link->restore() - trainee.first_step;
+    return link->restore() - shared.first_step;
   }
 
   /// With neither a loss nor a way to read one, the loss counts as finite.
   void step(std::optional<double> loss, std::function<double()> read_loss = {}) {
     expect(Usage::training, "step");
-    if (trainee.superseded) {
+    if (shared.superseded) {
       throw Error("this stage cannot train on: it had finished, and a later one has begun",
                   "to train it for longer, start a new run with --fresh or another --run-dir");
     }
     read_deferred_loss();
-    supervisor::Pulse& pulse = trainee.pulse();
+    supervisor::Pulse& pulse = shared.pulse();
     pulse.phase.store(Phase::train, std::memory_order_relaxed);
     ++pulse.step;
     pulse.beat();
@@ -201,21 +201,21 @@ class Worker::Impl {
  private:
   std::optional<std::int64_t> offer(Knob knob) {
     // Another rank may already be in the next stage, and the supervisor would then count this knob as that stage's.
-    if (trainee.superseded && usage != Usage::setting_up) return knob.value;
+    if (shared.superseded && usage != Usage::setting_up) return knob.value;
     if (knob.role == Role::batch && !knob.changes_results) set_caveat(knob, coupling_);
     // What one stage needed may change the results of the next, so each has knobs of its own.
-    if (trainee.stage > 0) {
+    if (shared.stage > 0) {
       if (knob.label.empty()) knob.label = knob.name;
-      knob.name += fmt::format("@{}", trainee.stage);
+      knob.name += fmt::format("@{}", shared.stage);
     }
     return link->declare(knob);
   }
 
   void record_loss(std::optional<double> loss) {
-    if (loss) trainee.pulse().loss.store(*loss, std::memory_order_relaxed);
+    if (loss) shared.pulse().loss.store(*loss, std::memory_order_relaxed);
     bad_losses_ = !loss || std::isfinite(*loss) ? 0 : bad_losses_ + 1;
     if (bad_losses_ == bad_losses_to_diverge) {
-      link->diverged(fmt::format("the loss has not been finite since step {}", trainee.step() - bad_losses_ + 1));
+      link->diverged(fmt::format("the loss has not been finite since step {}", shared.step() - bad_losses_ + 1));
     }
   }
 
@@ -230,7 +230,7 @@ class Worker::Impl {
 
  public:
   DerivedFromStep derived;
-  supervisor::Trainee trainee;
+  supervisor::WorkerState shared;
   std::unique_ptr<supervisor::Link> link;
   Usage usage = Usage::setting_up;
 };
@@ -243,9 +243,9 @@ Worker::~Worker() {
     const Impl* parents = impl_.release();
 }
 
-int Worker::rank() const { return impl_->trainee.place.rank; }
-int Worker::ranks() const { return impl_->trainee.place.ranks; }
-bool Worker::superseded() const { return impl_->trainee.superseded; }
+int Worker::rank() const { return impl_->shared.place.rank; }
+int Worker::ranks() const { return impl_->shared.place.ranks; }
+bool Worker::superseded() const { return impl_->shared.superseded; }
 
 std::optional<std::int64_t> Worker::cap(std::string_view name, const CapOptions& options) {
   check_name("cap()", name);
@@ -310,7 +310,7 @@ void Worker::track(std::string_view name, State state) {
   if (!state.save || !state.load) {
     throw std::invalid_argument(fmt::format("Worker::track(): '{}' needs both save and load", name));
   }
-  auto& tracked = impl_->trainee.tracked;
+  auto& tracked = impl_->shared.tracked;
   if (std::ranges::find(tracked, name, &checkpoint::Tracked::name) != tracked.end()) {
     throw std::logic_error(fmt::format("Worker::track(): '{}' is already tracked", name));
   }
@@ -320,9 +320,9 @@ void Worker::track(std::string_view name, State state) {
 
 std::int64_t Worker::restore() {
   const std::int64_t done = impl_->restore();
-  if (done == 0 && rank() == 0 && tracks_nothing(impl_->trainee))
+  if (done == 0 && rank() == 0 && tracks_nothing(impl_->shared))
     warn("nothing is tracked, so the checkpoints hold no model: call track() before restore()");
-  impl_->trainee.pulse().phase = Phase::train;
+  impl_->shared.pulse().phase = Phase::train;
   impl_->usage = Impl::Usage::training;
   return done;
 }
@@ -335,7 +335,7 @@ void Worker::step_deferred(std::function<double()> read_loss) { impl_->step(std:
 
 void Worker::fence() { impl_->link->fence(); }
 
-void Worker::heartbeat() { impl_->trainee.pulse().beat(); }
+void Worker::heartbeat() { impl_->shared.pulse().beat(); }
 
 void Worker::evaluate(const std::function<void()>& body) {
   impl_->expect(Impl::Usage::training, "evaluate");
@@ -345,7 +345,7 @@ void Worker::evaluate(const std::function<void()>& body) {
 
 void Worker::evaluate_without_snapshot(const std::function<void()>& body) {
   impl_->expect(Impl::Usage::training, "evaluate");
-  supervisor::Pulse& pulse = impl_->trainee.pulse();
+  supervisor::Pulse& pulse = impl_->shared.pulse();
   pulse.phase = Phase::eval;
   impl_->usage = Impl::Usage::evaluating;
   const auto leave = [](Impl* impl) { impl->usage = Impl::Usage::training; };
@@ -355,11 +355,11 @@ void Worker::evaluate_without_snapshot(const std::function<void()>& body) {
   pulse.beat();
 }
 
-void Worker::epoch(std::int64_t number) { impl_->trainee.pulse().epoch.store(number, std::memory_order_relaxed); }
+void Worker::epoch(std::int64_t number) { impl_->shared.pulse().epoch.store(number, std::memory_order_relaxed); }
 
 void Worker::total_steps(std::int64_t count) {
   if (count < 0) throw std::invalid_argument(fmt::format("Worker::total_steps(): {} is negative", count));
-  impl_->trainee.pulse().total_steps.store(count > 0 ? impl_->trainee.first_step + count : 0,
+  impl_->shared.pulse().total_steps.store(count > 0 ? impl_->shared.first_step + count : 0,
                                            std::memory_order_relaxed);
 }
 
@@ -367,7 +367,7 @@ void Worker::metric(std::string_view name, double value) {
   if (impl_->usage != Impl::Usage::evaluating) impl_->expect(Impl::Usage::training, "metric");
   check_name("metric()", name);
   if (rank() == 0 && !superseded() && std::isfinite(value))
-    impl_->link->report({impl_->trainee.step(), std::string(name), value});
+    impl_->link->report({impl_->shared.step(), std::string(name), value});
 }
 
 bool Worker::stopping() {
@@ -379,9 +379,9 @@ int Worker::finish() {
   impl_->expect(Impl::Usage::training, "finish");
   impl_->read_deferred_loss();
   impl_->usage = Impl::Usage::finished;
-  const supervisor::Saving saving(impl_->trainee.pulse());
+  const supervisor::SavePhase saving(impl_->shared.pulse());
   const int code = impl_->link->finish();
-  if (code == 0 && rank() == 0 && impl_->trainee.step() == 0)
+  if (code == 0 && rank() == 0 && impl_->shared.step() == 0)
     warn("the run has finished at step 0, so nothing was saved while it trained: call step() after each update");
   return code;
 }

@@ -95,13 +95,13 @@ class Bench {
 
   Figures commit(std::istream&) {
     store_.write_snapshot(*open_slot());
-    return sizes(store_.commit_shares(info_));
+    return sizes(store_.commit(info_));
   }
 
-  Figures write_share(std::istream&) {
+  Figures write_rank_payload(std::istream&) {
     info_.step = ++info_.id.sequence;
-    store_.write_share(Capture({}, tracked_), info_);
-    return sizes(store_.commit_shares(info_));
+    store_.write_rank_payload(Capture({}, tracked_), info_);
+    return sizes(store_.commit(info_));
   }
 
   Figures load_slot(std::istream&) {
@@ -183,7 +183,7 @@ void serve(const std::filesystem::path& run_dir) {
                                                                                {"new_slot", &Bench::new_slot},
                                                                                {"snapshot", &Bench::snapshot},
                                                                                {"commit", &Bench::commit},
-                                                                               {"write_share", &Bench::write_share},
+                                                                               {"write_rank_payload", &Bench::write_rank_payload},
                                                                                {"load_slot", &Bench::load_slot},
                                                                                {"load_disk", &Bench::load_disk},
                                                                                {"encode", &Bench::encode},

@@ -118,7 +118,7 @@ TEST_P(Faults, ANewWriterCanRepeatTheStepInWhichTheLastWasKilled) {
     const auto do_step = [&](FaultyFileSystem& on, int number) {
       Store writer("/run", on);
       if (number == 1) return write_model(writer, size, info, GetParam());
-      EXPECT_EQ(writer.commit_shares(info).info.id, (SnapshotId{1, info.step}));
+      EXPECT_EQ(writer.commit(info).info.id, (SnapshotId{1, info.step}));
     };
     // After both steps, they are interrupted once more, now that the snapshot is committed.
     for (const int number : {1, 2, 1, 2}) {

@@ -28,9 +28,9 @@ class ManyRanks : public ::testing::Test {
                      Scope::replicated);
         }
       };
-      store.write_share(Capture({rank, ranks}, {{"state", {save, {}}}}), info);
+      store.write_rank_payload(Capture({rank, ranks}, {{"state", {save, {}}}}), info);
     }
-    store.commit_shares(info);
+    store.commit(info);
   }
 
   void expect_loads(Snapshot& snapshot, int rank) const {
@@ -106,7 +106,7 @@ TEST_F(ManyRanks, ThreadsAreDividedByTheRanksOfTheNodeAlone) {
   // Only the progress of encoding counts. The file is hashed afterwards, with the progress at its total.
   const auto write = [&](const RankPayload& payload, const std::function<void()>& look) {
     const TemporaryFolder empty;
-    Store(empty.path()).write_share(payload, info, [&](std::uint64_t done, std::uint64_t total) {
+    Store(empty.path()).write_rank_payload(payload, info, [&](std::uint64_t done, std::uint64_t total) {
       if (done < total) look();
     });
   };
@@ -130,7 +130,7 @@ TEST_F(ManyRanks, ThreadsAreDividedByTheRanksOfTheNodeAlone) {
     Slot slot(capture.slot_bytes());
     slot.fill(capture, info);
     EXPECT_TRUE(
-        starts_threads([&](const auto& look) { write(*open_share(Descriptor(::dup(slot.fd())), info), look); }));
+        starts_threads([&](const auto& look) { write(*open_rank_payload(Descriptor(::dup(slot.fd())), info), look); }));
   }
 }
 

@@ -66,7 +66,7 @@ void write_model(Store& store, ModelSize size, const SnapshotInfo& info, Route r
     const int rank = static_cast<int>(tracked.size());
     model = Model(size, info.step, rank);
     tracked.push_back(model.tracked());
-    if (route == Route::per_rank) store.write_share(Capture({rank, info.ranks}, tracked.back()), info);
+    if (route == Route::per_rank) store.write_rank_payload(Capture({rank, info.ranks}, tracked.back()), info);
   }
   if (route == Route::whole) store.write_snapshot(*stage(tracked, info.id, info.step));
 }
@@ -74,7 +74,7 @@ void write_model(Store& store, ModelSize size, const SnapshotInfo& info, Route r
 Checkpoint commit_model(Store& store, ModelSize size, std::int64_t step, int ranks, Route route) {
   const SnapshotInfo info{{1, step}, step, ranks};
   write_model(store, size, info, route);
-  return store.commit_shares(info);
+  return store.commit(info);
 }
 
 bool holds_model(Snapshot& snapshot, ModelSize size) {

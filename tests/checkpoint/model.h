@@ -43,7 +43,7 @@ std::unique_ptr<Snapshot> stage(const std::vector<std::vector<Tracked>>& ranks, 
 /// Does both steps of a commit.
 inline Checkpoint commit_snapshot(Store& store, const Snapshot& snapshot, const Progress& progress = {}) {
   store.write_snapshot(snapshot, progress);
-  return store.commit_shares(snapshot.info());
+  return store.commit(snapshot.info());
 }
 
 /// Whether step 1 writes one file for the whole snapshot, or one for each rank.

@@ -132,8 +132,8 @@ TEST(State, ATensorOverFourGibIsStored) {
   const SnapshotInfo info{{1, 1}, 1, 1};
   const TemporaryFolder run;
   Store store(run.path());
-  store.write_share(Capture({}, tracked), info);
-  EXPECT_EQ(store.commit_shares(info).raw_bytes, bytes);
+  store.write_rank_payload(Capture({}, tracked), info);
+  EXPECT_EQ(store.commit(info).raw_bytes, bytes);
 
   std::vector<float> loaded(columns);
   const Load folded = [&](StateReader& in) {

@@ -17,8 +17,8 @@ class Storing : public EachRoute {
   /// Commits one rank's state.
   Checkpoint save(const std::vector<Tracked>& tracked, SnapshotId id, std::int64_t step) {
     if (GetParam() == Route::whole) return commit_snapshot(store, *stage({tracked}, id, step));
-    store.write_share(Capture({}, tracked), {id, step, 1});
-    return store.commit_shares({id, step, 1});
+    store.write_rank_payload(Capture({}, tracked), {id, step, 1});
+    return store.commit({id, step, 1});
   }
 
   Model load_model(SnapshotId id) {
@@ -136,11 +136,11 @@ TEST_P(Storing, ACheckpointIsNeverOverwrittenWithOtherValues) {
 
 TEST_P(Storing, OnlyTheSecondStepPublishesAndAWholeSnapshotHasOneDataFile) {
   const SnapshotInfo info{{1, 1}, 1, ranks};
-  EXPECT_THROW(store.commit_shares(info), Missing);
+  EXPECT_THROW(store.commit(info), Missing);
   write_model(store, size, info, GetParam());
   EXPECT_THAT(store.ids(), IsEmpty());
   disk.restart(Loss::everything);
-  Store("/run", disk).commit_shares(info);
+  Store("/run", disk).commit(info);
   const std::string id = "/run/checkpoints/000001-000001";
   if (GetParam() == Route::whole) {
     EXPECT_THAT(disk.files(), ElementsAre(id + ".h5", id + ".manifest"));
@@ -187,11 +187,11 @@ TEST(Shares, AreNotCommittedUntilEveryRankHasWrittenAndAllAgree) {
   const SnapshotInfo info{{1, 2}, 2, 2};
   commit_model(store, {}, 1);
   const auto files = disk.files();
-  store.write_share(Capture({0, 2}, Model({}, 2).tracked()), info);
+  store.write_rank_payload(Capture({0, 2}, Model({}, 2).tracked()), info);
   store.prune({});
-  EXPECT_THAT([&] { store.commit_shares(info); }, ThrowsMessage<Damaged>(HasSubstr("rank1.share is missing")));
-  store.write_share(Capture({1, 2}, Model({}, 3).tracked()), info);
-  EXPECT_THROW(store.commit_shares(info), RanksDisagree);
+  EXPECT_THAT([&] { store.commit(info); }, ThrowsMessage<Damaged>(HasSubstr("rank1.share is missing")));
+  store.write_rank_payload(Capture({1, 2}, Model({}, 3).tracked()), info);
+  EXPECT_THROW(store.commit(info), RanksDisagree);
   EXPECT_THAT(steps_in(store), ElementsAre(1));
   store.discard_unfinished();
   EXPECT_EQ(disk.files(), files);
@@ -205,11 +205,11 @@ TEST(Shares, AreWrittenAtTheSameTime) {
     std::vector<std::thread> ranks(3);
     for (int rank = 0; auto& thread : ranks) {
       thread = std::thread(
-          [&, rank] { Store(run.path()).write_share(Capture({rank, 3}, Model(size, step, rank).tracked()), info); });
+          [&, rank] { Store(run.path()).write_rank_payload(Capture({rank, 3}, Model(size, step, rank).tracked()), info); });
       ++rank;
     }
     for (auto& thread : ranks) thread.join();
-    EXPECT_EQ(Store(run.path()).commit_shares(info).full, step < 3);
+    EXPECT_EQ(Store(run.path()).commit(info).full, step < 3);
     EXPECT_TRUE(holds_model(*Store(run.path()).open(info.id), size));
   }
 }

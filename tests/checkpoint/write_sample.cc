@@ -20,10 +20,10 @@ int main(int argc, char** argv) {
     if (step % 2 == 1) {
       store.write_snapshot(*testing::stage({first.tracked(), second.tracked()}, info.id, step));
     } else {
-      store.write_share(Capture({0, 2}, first.tracked()), info);
-      store.write_share(Capture({1, 2}, second.tracked()), info);
+      store.write_rank_payload(Capture({0, 2}, first.tracked()), info);
+      store.write_rank_payload(Capture({1, 2}, second.tracked()), info);
     }
-    store.commit_shares(info);
+    store.commit(info);
   }
   for (int i = 2; i < argc; ++i) export_snapshot(*store.open({1, 4}), argv[i]);
 }

@@ -122,7 +122,7 @@ void ScriptedCluster::carry_out(int node, const Order& order) {
                         [&](const order::Tell& message) { tell(node, message); },
                         [&](const order::Validate&) { answer(report::Validated{}); },
                         [&](const order::Write& write) {
-                          if (!std::holds_alternative<job::WriteShares>(write.job)) {
+                          if (!std::holds_alternative<job::WriteData>(write.job)) {
                             job = write.job;
                           } else if (writes_slots_at_once) {
                             answer(report::Wrote{write.number, from_writer::Done{}});

@@ -57,7 +57,7 @@ class ScriptedCluster {
   // How the nodes behave.
   bool unkillable = false;
   bool journal_stalled = false;           ///< Records go unanswered.
-  bool writes_slots_at_once = true;       ///< Otherwise a test answers each WriteShares.
+  bool writes_slots_at_once = true;       ///< Otherwise a test answers each WriteData.
   std::map<int, std::int64_t> headroom;   ///< By node.
   std::vector<std::string> capabilities;  ///< Of the Workers.
 

@@ -93,8 +93,8 @@ TEST_F(CudaTest, ARestoreCopiesFromPinnedMemoryAndWaitsOnceIn16MiB) {
 TEST_F(CudaTest, WritesAShareWithoutASlot) {
   const TemporaryFolder folder;
   Store store(folder.path());
-  store.write_share(Capture({}, saved.tracked()), {{1, 1}, 1, 1});
-  store.commit_shares({{1, 1}, 1, 1});
+  store.write_rank_payload(Capture({}, saved.tracked()), {{1, 1}, 1, 1});
+  store.commit({{1, 1}, 1, 1});
   expect_loads(*store.open({1, 1}));
 }
 

@@ -18,7 +18,7 @@ testing::FaultyFileSystem prepared_disk() {
     Store store("/run", disk);
     for (int step = 1; step <= 3; ++step) testing::commit_model(store, model_size, step, 2);
     for (int rank = 0; rank < 2; ++rank) {
-      store.write_share(Capture({rank, 2}, testing::Model(model_size, next.step, rank).tracked()), next);
+      store.write_rank_payload(Capture({rank, 2}, testing::Model(model_size, next.step, rank).tracked()), next);
     }
     return disk;
   }();
@@ -36,7 +36,7 @@ void fuzz(std::string_view input) {
   auto disk = prepared_disk();
   Store store("/run", disk);
   disk.contents(manifest_path) = disk.contents(rank_manifest_path) = sealed(input);
-  may_refuse([&] { use(*store.open(store.commit_shares(next).info.id)); });
+  may_refuse([&] { use(*store.open(store.commit(next).info.id)); });
   may_refuse([&] {
     const auto snapshot = store.open({1, 3});
     if (snapshot->raw_bytes() < 1 << 20) use(*snapshot);

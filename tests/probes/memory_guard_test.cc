@@ -1,4 +1,4 @@
-#include "supervisor/agent/probes/memory_guard.h"
+#include "supervisor/agent/memory/memory_guard.h"
 
 #include <gmock/gmock.h>
 #include <sys/wait.h>
@@ -24,8 +24,10 @@ class Guarding : public KernelTree {
   }
 
   void start(std::uint64_t pool_memory) {
-    guard.emplace(kernel_.emplace(root), MemoryGuard::Targets{{rank_}, pool_memory},
-                  MemoryGuard::Listener{[this] { heard_.release(); }, [this] { heard_.release(); }});
+    guard.emplace(kernel_.emplace(root), MemoryPressure::Limits{}, std::vector{rank_},
+                  MemoryGuard::Listener{[this](Relief) { heard_.release(); }, [this] { heard_.release(); }});
+    PoolReading reading{.sample = {.memory = pool_memory}, .pids = {rank_}};
+    guard->on_reading(reading, {});
     // It has had its first look once it notices a change.
     for (bool high = true; !heard_.try_acquire_for(std::chrono::milliseconds(300)); high = !high)
       hold(high ? limit / 4 * 3 : 0);
@@ -36,13 +38,13 @@ class Guarding : public KernelTree {
     for (const std::uint64_t left : amounts) {
       hold(limit - left);
       ASSERT_TRUE(heard_.try_acquire_for(std::chrono::minutes(1)));
-      if (guard->verdict()) return;
+      if (guard->has_killed()) return;
     }
   }
 
   /// SIGTERM, unless the guard has killed it.
   int fatal_signal() {
-    guard->stop();
+    guard->stand_down();
     ::kill(rank_, SIGTERM);
     int status = 0;
     ::waitpid(rank_, &status, 0);
@@ -62,14 +64,16 @@ TEST_F(Guarding, KillsAPoolThatIsAboutToFillItsCgroup) {
   start(limit);
   leave({100 * mib, 40 * mib, 15 * mib, 5 * mib});
   EXPECT_EQ(fatal_signal(), SIGKILL);
-  EXPECT_THAT(guard->verdict().value_or(""), testing::ContainsRegex("before the kernel.*MiB left under the cgroup"));
+  policies::Evidence evidence;
+  guard->explain(evidence, {});
+  EXPECT_THAT(evidence.finding.value().evidence, testing::ContainsRegex("before the kernel.*MiB left under the cgroup"));
 }
 
 TEST_F(Guarding, SparesOneThatStopsShort) {
   start(limit);
   leave({100 * mib, 40 * mib});
   EXPECT_EQ(fatal_signal(), SIGTERM);
-  EXPECT_EQ(guard->verdict(), std::nullopt);
+  EXPECT_FALSE(guard->has_killed());
 }
 
 TEST_F(Guarding, LeavesAStrangersClimbToTheKernel) {

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "supervise/sampler.h"
-#include "supervisor/worker/dealing.h"
+#include "supervisor/worker/partition.h"
 #include "tests/wrap/scratch.h"
 
 namespace supervise::supervisor {

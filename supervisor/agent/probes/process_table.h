@@ -46,7 +46,7 @@ bool is_piped(pid_t from, pid_t to);
 policies::Ending decode_wait_status(int status);
 
 /// Finds the processes of a pool. We are their subreaper, so all descend from us, and each rank starts a session, so
-/// none is in ours. That leaves out the writer, the keeper and any child that we inherited from a shell.
+/// none is in ours. That leaves out the writer, the orphan killer and any child that we inherited from a shell.
 class PoolScanner {
  public:
   /// `since` is when the pool's first process started. `set_aside` picks sessions of ours that are not the pool's.

@@ -31,7 +31,7 @@ class Writer {
     from_writer::Done done;
     try {
       std::visit(Overloaded{[&](const job::Commit& commit) { done = this->commit(commit); },
-                            [&](const job::WriteShares& write) { write_data(write.snapshot, slots); },
+                            [&](const job::WriteData& write) { write_data(write.snapshot, slots); },
                             [&](const job::List&) { done.listed = list(); },
                             [&](const job::Discard& discard) {
                               discard.snapshot ? store_.discard(*discard.snapshot) : store_.discard_unfinished();
@@ -51,7 +51,7 @@ class Writer {
       return store_.write_snapshot(*checkpoint::open_slots(duplicate(slots), info.id), on_progress_);
     }
     for (Descriptor& slot : duplicate(slots)) {
-      store_.write_share(*checkpoint::open_share(std::move(slot), info), info, on_progress_);
+      store_.write_rank_payload(*checkpoint::open_rank_payload(std::move(slot), info), info, on_progress_);
     }
   }
 
@@ -72,7 +72,7 @@ class Writer {
   checkpoint::Checkpoint publish(const checkpoint::SnapshotInfo& info, Time deadline) {
     for (Duration pause = 10ms;; pause = std::min<Duration>(2 * pause, 1s)) {
       try {
-        return store_.commit_shares(info, on_progress_);
+        return store_.commit(info, on_progress_);
       } catch (const checkpoint::Damaged&) {
         // On a shared file system, a file that another node has just written may seem absent or short for a while.
         if (Clock::now() >= deadline) throw;

@@ -1,6 +1,6 @@
 // The writer is the process that moves snapshots from slots to the disk. Each node has one.
 //
-// The supervisor sends it one job at a time, with the descriptors of any slots. A commit takes two jobs: WriteShares
+// The supervisor sends it one job at a time, with the descriptors of any slots. A commit takes two jobs: WriteData
 // has each node's writer make the data in its slots durable, and Commit then has node 0's writer publish the manifest
 // and apply retention. During a job the writer sends heartbeats, and at the end it reports the result.
 //

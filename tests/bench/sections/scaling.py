@@ -22,10 +22,10 @@ def run_paths(scratch: Path, tensors: int, elements: int) -> tuple[dict[str, flo
         }
         seconds = best_of(2, paths)
         # The second checkpoint is full too. The third has a base, and so takes the most memory.
-        engine.do("write_share")
+        engine.do("write_rank_payload")
         engine.do("snapshot")
         engine.do("commit")
-        measured = ("snapshot", "commit", "write_share", "load_slot", "load_disk")
+        measured = ("snapshot", "commit", "write_rank_payload", "load_slot", "load_disk")
         return seconds, max(engine.peak_memory[name] for name in measured)
 
 

@@ -152,7 +152,7 @@ void FakeAgent::kill_writer(bool silently) {
 
 void FakeAgent::on(const order::Write& order) {
   require(!writer_job_, "a writer has one job at a time");
-  const auto* write = std::get_if<job::WriteShares>(&order.job);
+  const auto* write = std::get_if<job::WriteData>(&order.job);
   require(write != nullptr || node == head_node, "only the head node changes what is committed");
   writer_job_ = order.number;
   writing_slots_ = write != nullptr;
@@ -173,7 +173,7 @@ void FakeAgent::on(const order::Write& order) {
 from_writer::Done FakeAgent::do_job(const WriterJob& task, const std::map<int, std::shared_ptr<Slot>>& slots) {
   Disk& disk = world_.disk;
   from_writer::Done done;
-  std::visit(Overloaded{[&](const job::WriteShares& write) {
+  std::visit(Overloaded{[&](const job::WriteData& write) {
                           require(!slots.empty(), "a node holds the slots that it is asked to write");
                           for (const auto& [rank, slot] : slots) {
                             require(slot->holds == write.snapshot.id, "a slot is not overwritten while it is written out");

@@ -25,7 +25,7 @@
 
 #include "supervise/sampler.h"
 #include "supervise/worker.h"
-#include "supervisor/worker/dealing.h"
+#include "supervisor/worker/partition.h"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "supervisor/worker/dealing.h"
+#include "supervisor/worker/partition.h"
 
 #include <algorithm>
 #include <bit>
