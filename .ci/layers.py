@@ -13,6 +13,7 @@ MAY_USE = {
     "checkpoint": {"checkpoint"},
     "supervisor": {"checkpoint", "policies", "supervisor"},
 }
+APART = {"supervisor/agent", "supervisor/coordinator"}
 TORCH = ("torch/", "ATen/", "c10/", "supervise/torch")
 TORCH_ADAPTERS = ("checkpoint/include/supervise/torch", "supervisor/include/supervise/torch_loader.h")
 # Where each of these libraries may be included, outside examples/ and tests/.
@@ -32,6 +33,8 @@ def objection(path: str, name: str, ours: str | None) -> str | None:
     top = path.split("/")[0]
     if ours and ours.split("/")[0] not in MAY_USE[top]:
         return f"{top}/ may not use {ours.split('/')[0]}/"
+    if ours and {os.path.join(*each.split("/")[:2]) for each in (path, ours)} == APART:
+        return "the coordinator and the agent know each other only through orders and reports"
     for prefixes, homes in CONFINED.items():
         if name.startswith(prefixes):
             return None if path.startswith(homes) else f"only {' and '.join(homes)} may include that library"

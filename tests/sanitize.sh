@@ -1,14 +1,21 @@
 #!/usr/bin/env bash
 # `./dev test --sanitize`: the C++ tests, and the end-to-end tests of the Worker, under each sanitizer.
+#   tests/sanitize.sh [--short] [SANITIZER...]
+# --short is what CI runs: it keeps to the code that has threads, processes or raw memory.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS="halt_on_error=1 handle_segv=0 handle_abort=0 report_thread_leaks=0"
 # Tests exit and crash on purpose, and the Worker's own handler must see it.
-export ASAN_OPTIONS=handle_segv=0
+export ASAN_OPTIONS=handle_segv=0 SUPERVISE_HISTORIES=1000
 # Unoptimised and instrumented, each of these would take minutes.
 all_but_the_slowest='-*AtAnyCall*/Shares:*CrashAtAnyCall*:*EveryByte*:*FourGib*:*HundredThousand*:*AnyChunkAnd*'
 threaded='ThreadPool*:Shares*:RealDisk*:Slots.AreFilled*:State.Views*:Storing.WeightsThat*'
+
+short=false
+[[ ${1:-} != --short ]] || { short=true && shift; }
+end_to_end=(tests/e2e/test_{worker,terminal,soak}.py)
+! $short || end_to_end=(tests/e2e/test_worker.py)
 
 [[ $# -gt 0 ]] || set -- address,undefined thread
 for sanitizer in "$@"; do
@@ -17,11 +24,16 @@ for sanitizer in "$@"; do
     -DCMAKE_CXX_FLAGS_RELEASE=-g1 -DCMAKE_CXX_FLAGS="-fsanitize=$sanitizer -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
   # The supervisor's threads are exercised by the end-to-end tests.
   programs=(checkpoint_test)
-  filter=$all_but_the_slowest
-  [[ $sanitizer != thread ]] || filter=$threaded
-  [[ $sanitizer == thread ]] || mapfile -t programs < <(ninja -C "$build" -t targets all | sed -n 's|^tests/bin/\([a-z_]*_test\): .*|\1|p')
+  filter=$threaded
+  if [[ $sanitizer != thread ]] && $short; then
+    programs+=(simulation_test)
+    filter+=':Simulation.*'
+  elif [[ $sanitizer != thread ]]; then
+    mapfile -t programs < <(ninja -C "$build" -t targets all | sed -n 's|^tests/bin/\([a-z_]*_test\): .*|\1|p')
+    filter=$all_but_the_slowest
+  fi
   ninja -C "$build" -j "${SUPERVISE_JOBS:-$(nproc)}" supervise toy_trainer "${programs[@]}"
   # The sanitizers' shadow memory does not fit beside the widest address randomisation.
   printf '%s\n' "${programs[@]}" | xargs -P "$(nproc)" -I{} setarch -R "$build/tests/bin/{}" --gtest_brief=1 --gtest_filter="$filter"
-  SUPERVISE_BUILD_DIR=$build setarch -R python3 -m pytest -q -n "$(nproc)" tests/e2e/test_{worker,terminal,soak}.py
+  SUPERVISE_BUILD_DIR=$build setarch -R python3 -m pytest -q -n "$(nproc)" "${end_to_end[@]}"
 done

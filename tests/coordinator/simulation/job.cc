@@ -1,7 +1,12 @@
 #include "tests/coordinator/simulation/job.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <csignal>
+
+#include "supervisor/protocol/cluster_messages.h"
+#include "supervisor/protocol/encoding.h"
 
 namespace supervise::supervisor::simulation {
 
@@ -44,11 +49,16 @@ void Job::tick() {
   world_.after(is_quiet ? 1s : 50ms, [this] { tick(); });
 }
 
-void Job::deliver(int node, const Report& report) { carry_out(coordinator_->handle(node, report, world_.now)); }
+void Job::deliver(int node, const Report& report) {
+  if (world_.traced && !std::holds_alternative<report::Heartbeat>(report))
+    fmt::print("from node {}: {}\n", node, encode(ToHead(to_head::Deliver{report})));
+  carry_out(coordinator_->handle(node, report, world_.now));
+}
 
 void Job::carry_out(std::vector<AddressedOrder> orders) {
   FakeAgent& head = agents_.front();
   for (auto& [node, order] : orders) {
+    if (world_.traced) fmt::print("  to node {}: {}\n", node, encode(ToFollower(to_follower::Deliver{order})));
     require(!exit_code_ || std::holds_alternative<order::Say>(order), "nothing is done after the exit");
     if (const auto* tell = std::get_if<order::Tell>(&order)) {
       if (const auto* cancel = std::get_if<to_rank::Cancel>(&tell->message)) cancelled_.insert({attempt_, cancel->sequence});

@@ -39,13 +39,14 @@ void run_history(World& world) {
   require(false, "a run that meets no fault finishes");
 }
 
-// SUPERVISE_SEED=N runs that history alone, and SUPERVISE_HISTORIES=N so many.
+// SUPERVISE_SEED=N runs that history alone and prints its messages. SUPERVISE_HISTORIES=N runs so many.
 TEST(Simulation, EveryHistoryKeepsEveryInvariant) {
   const auto only = parse_integer<std::uint64_t>(environment("SUPERVISE_SEED").value_or(""));
   const auto count = parse_integer<std::uint64_t>(environment("SUPERVISE_HISTORIES").value_or("")).value_or(10'000);
   std::map<std::string, int> seen;
   for (std::uint64_t seed = only.value_or(0); seed < (only ? *only + 1 : count); ++seed) {
     World world(seed);
+    world.traced = only.has_value();
     try {
       run_history(world);
     } catch (const std::exception& error) {

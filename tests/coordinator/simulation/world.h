@@ -57,6 +57,7 @@ struct World {
   Time now = Time{} + std::chrono::hours(1);
   std::multimap<Time, std::function<void()>> agenda;  ///< Actions of the same time keep their order.
   Disk disk;
+  bool traced = false;  ///< Print every report and order.
 
   // The run.
   Options options;

@@ -32,6 +32,15 @@ print("sent", flush=True)
 signal.pause()
 """
 
+HOLDS_THE_PORT = """
+import signal, socket
+server = socket.create_server(("", 29500))
+print("listening", flush=True)
+connection = server.accept()
+print("called", flush=True)
+signal.pause()
+"""
+
 
 @pytest.mark.parametrize("late", [0, 1])
 def test_a_late_node_is_waited_for(cluster, late):
@@ -146,6 +155,16 @@ def test_a_node_that_comes_back_early_waits_for_the_next_node_0(cluster, box):
     old.send(signal.SIGKILL)
     master.ends(75)
     all_end([cluster.start(0, *command), new])
+
+
+def test_a_node_takes_the_lead_once_the_last_run_has_let_go_of_the_port(cluster, box):
+    holder = cluster.run_on(0, *python(HOLDS_THE_PORT))
+    holder.until_printed("listening")
+    jobs = [cluster.start(0, "--", "true", numbered=False)]
+    holder.until_printed("called")
+    holder.send(signal.SIGKILL)
+    all_end([*jobs, cluster.start(1, "--", "true", numbered=False)])
+    assert [member["host"] for member in box.events("attempt")[0]["members"]] == ["host0", "host1"]
 
 
 def test_a_launcher_can_use_the_port_at_which_the_nodes_met(cluster, box):

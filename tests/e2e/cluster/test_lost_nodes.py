@@ -1,5 +1,6 @@
 """Nodes that die, are cut off, or lag behind on the shared disk."""
 
+import fcntl
 import os
 import signal
 
@@ -185,6 +186,20 @@ def test_a_lost_node_asks_for_a_new_job_even_if_no_restart_is_allowed(cluster):
     jobs = held_after_step_20(cluster, "--max-restarts", 0)
     jobs[1].send(signal.SIGKILL)
     jobs[0].ends(75)
+
+
+def test_a_node_that_waits_for_its_disk_is_named_and_stays_in_touch(cluster, box):
+    program = box.path / "train"
+    program.write_text("#!/bin/sh\n")
+    program.chmod(0o755)
+    with program.open() as held:
+        # Whoever opens a leased file waits until the lease is given up. Its holder is told with this harmless signal.
+        fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        jobs = [cluster.start(node, "--node-timeout", "3s", "--", word) for node, word in enumerate(["true", program])]
+        jobs[0].until_printed(r"node 1 \(host1\) has been waiting for its file system")
+    all_end(jobs)
+    assert box.causes() == []
 
 
 def test_a_node_that_has_finished_is_not_missed(cluster, box):

@@ -149,6 +149,23 @@ def test_each_node_keeps_its_own_words_in_an_adapted_command(cluster):
     assert [job.out.splitlines()[-1] for job in all_end(jobs)] == [f"--machine_rank {n} --batch-size 4" for n in (0, 1)]
 
 
+def test_each_node_sets_a_knob_in_its_own_copy_of_a_config_file(cluster, box):
+    script = (
+        "import json, sys; config = json.load(open(sys.argv[2])); print(config['shard'], config['batch_size']);"
+        "config['batch_size'] == 8 and sys.exit('CUDA out of memory. Tried to allocate')"
+    )
+    command = ["--knob", "batch=train.json:batch_size", "--", *python(script), "--config", "train.json"]
+    jobs = []
+    for node in (0, 1):
+        folder = box.path / f"node{node}"
+        folder.mkdir()
+        (folder / "train.json").write_text(json.dumps({"shard": node, "batch_size": 8}))
+        (folder / "run").symlink_to(box.run_dir)
+        box.run_dir.mkdir(exist_ok=True)
+        jobs.append(cluster.start(node, *command, cwd=folder))
+    assert [job.out.splitlines()[-1] for job in all_end(jobs)] == ["0 4", "1 4"]
+
+
 def test_an_edited_config_is_found_where_each_node_mounts_the_run_directory(cluster, box):
     (box.path / "train.json").write_text('{"batch_size": 8}')
     for folder in ("run", "mounted"):
