@@ -66,7 +66,8 @@ std::vector<AddressedOrder> Coordinator::start() {
 }
 
 std::vector<AddressedOrder> Coordinator::handle(int node, const Report& report, Time now) {
-  if (run_.lost.contains(node)) return {};
+  // All that is left in the end is for the journal to let Exit through.
+  if (run_.lost.contains(node) || (state_ == State::done && !std::holds_alternative<report::Journalled>(report))) return {};
   run_.now = now;
   std::visit([&](const auto& held) { on(node, held); }, report);
   // Most reports are followers' heartbeats, which can wait for the head node's next one.
@@ -212,7 +213,7 @@ void Coordinator::on(int node, const report::Heartbeat& heartbeat) {
   if (state_ == State::running) attempt_->on(node, heartbeat);
   if (node != head_node) return watch_disk(node, heartbeat.disk_wait);
   if (state_ == State::running) announcer_.on_tick();
-  if (state_ != State::done) committer_.writers.on_tick();
+  committer_.writers.on_tick();
 }
 
 void Coordinator::watch_disk(int node, Duration wait) {
@@ -240,7 +241,7 @@ void Coordinator::on(int node, const report::Signalled& signalled) {
 }
 
 void Coordinator::begin_stop(int signal) {
-  if (stop_signal_ || state_ == State::done) return;
+  if (stop_signal_) return;
   stop_signal_ = signal;
   // If SIGKILL follows before we have saved, the next supervisor must not take that for a lack of memory.
   run_.record(event::Stopping{signal});
@@ -377,7 +378,7 @@ void Coordinator::on_failure() {
 
 void Coordinator::on(int node, const report::Failed& failed) {
   // Every node may meet the same error.
-  if (state_ == State::done || (state_ == State::draining && ending_.state == RunState::failed)) return;
+  if (state_ == State::draining && ending_.state == RunState::failed) return;
   const std::string where = node == head_node ? "" : run_.nodes.name(node) + ": ";
   fail(Error(where + failed.problem, failed.hint), failed.exit_code);
 }

@@ -101,7 +101,10 @@ void Snapshots::arrange_slots() {
   for (int slot = 0; slot < 2; ++slot) {
     if (const auto& entry = table.get(slot); entry && !entry->awaits_disk()) {
       const bool inherited = entry->staged.info.id.attempt != run_.history.attempt;
-      const bool replaced = inherited && (slot_count_ == 1 || &entry->staged != table.newest());
+      // The last attempt's snapshot is the one to fall back on until a newer one is safe in the other slot.
+      const auto& other = table.get(1 - slot);
+      const bool has_successor = other && other->status != SnapshotTable::Status::overwriting;
+      const bool replaced = inherited && (slot_count_ == 1 || has_successor);
       if (slot >= slot_count_ || replaced) table.drop(slot);
     }
     bool& mapped = mapped_.at(static_cast<std::size_t>(slot));

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/core/demangle.hpp>
 #include <csignal>
 
 #include "supervisor/protocol/cluster_messages.h"
@@ -11,6 +12,22 @@
 namespace supervise::supervisor::simulation {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+/// The name of a variant's alternative, followed by that of the message which it carries to or from a rank.
+std::string type_of(const auto& variant) {
+  return std::visit(
+      [](const auto& held) {
+        const std::string name = boost::core::demangle(typeid(held).name());
+        std::string last = name.substr(name.rfind(':') + 1);
+        if constexpr (requires { held.message.index(); }) last += ' ' + type_of(held.message);
+        return last;
+      },
+      variant);
+}
+
+}  // namespace
 
 Job::Job(World& world) : world_(world) {
   std::vector<Member> members;
@@ -51,14 +68,15 @@ void Job::tick() {
 
 void Job::deliver(int node, const Report& report) {
   if (world_.traced && !std::holds_alternative<report::Heartbeat>(report))
-    fmt::print("from node {}: {}\n", node, encode(ToHead(to_head::Deliver{report})));
+    fmt::print("from node {}: {} {}\n", node, type_of(report), encode(ToHead(to_head::Deliver{report})));
   carry_out(coordinator_->handle(node, report, world_.now));
 }
 
 void Job::carry_out(std::vector<AddressedOrder> orders) {
   FakeAgent& head = agents_.front();
   for (auto& [node, order] : orders) {
-    if (world_.traced) fmt::print("  to node {}: {}\n", node, encode(ToFollower(to_follower::Deliver{order})));
+    if (world_.traced && !std::holds_alternative<order::Publish>(order))
+      fmt::print("  to node {}: {} {}\n", node, type_of(order), encode(ToFollower(to_follower::Deliver{order})));
     require(!exit_code_ || std::holds_alternative<order::Say>(order), "nothing is done after the exit");
     if (const auto* tell = std::get_if<order::Tell>(&order)) {
       if (const auto* cancel = std::get_if<to_rank::Cancel>(&tell->message)) cancelled_.insert({attempt_, cancel->sequence});
