@@ -67,7 +67,8 @@ std::vector<AddressedOrder> Coordinator::start() {
 
 std::vector<AddressedOrder> Coordinator::handle(int node, const Report& report, Time now) {
   // All that is left in the end is for the journal to let Exit through.
-  if (run_.lost.contains(node) || (state_ == State::done && !std::holds_alternative<report::Journalled>(report))) return {};
+  if (run_.lost.contains(node) || (state_ == State::done && !std::holds_alternative<report::Journalled>(report)))
+    return {};
   run_.now = now;
   std::visit([&](const auto& held) { on(node, held); }, report);
   // Most reports are followers' heartbeats, which can wait for the head node's next one.

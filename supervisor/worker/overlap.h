@@ -31,8 +31,8 @@ class Overlap {
   /// Completes a pending snapshot, so that an exception in the next step does not lose it.
   ~Overlap() { wait_until_reported(); }
 
-  /// Takes a snapshot into `slot`. Call wait_until_reported() first. `blocked` is how long training has already waited for this
-  /// snapshot. Throws what Slot::fill() does.
+  /// Takes a snapshot into `slot`. Call wait_until_reported() first. `blocked` is how long training has already waited
+  /// for this snapshot. Throws what Slot::fill() does.
   void fill(std::shared_ptr<checkpoint::Slot> slot, checkpoint::Capture capture, const to_rank::Take& order,
             Duration blocked);
   /// Waits until no copy reads the trainer's memory.

@@ -54,8 +54,7 @@ class SupervisedLink final : public Link {
     worker.superseded = welcome_.superseded;
     const std::filesystem::path& own_run_dir = options.run_dir;
     std::error_code absent;
-    if (worker.place.rank == 0 && !own_run_dir.empty() &&
-        std::filesystem::exists(own_run_dir / journal_name, absent) &&
+    if (worker.place.rank == 0 && !own_run_dir.empty() && std::filesystem::exists(own_run_dir / journal_name, absent) &&
         !std::filesystem::equivalent(own_run_dir, welcome_.run_dir, absent)) {
       write_all(STDERR_FILENO,
                 "supervise: warning: the run in " + own_run_dir.string() + " is not resumed; name it with --run-dir\n");
@@ -307,7 +306,8 @@ class SupervisedLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> link_to_supervisor(WorkerState& worker, const std::string& address, const WorkerOptions& options) {
+std::unique_ptr<Link> link_to_supervisor(WorkerState& worker, const std::string& address,
+                                         const WorkerOptions& options) {
   return std::make_unique<SupervisedLink>(worker, address, options);
 }
 

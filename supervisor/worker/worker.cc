@@ -90,8 +90,8 @@ class Worker::Impl {
   explicit Impl(const WorkerOptions& options) : shared{.place = find_place(options)} {
     supervisor::print_stack_on_crash();
     const auto address = supervisor::environment(supervisor::socket_variable);
-    link = address ? supervisor::link_to_supervisor(shared, *address, options)
-                   : supervisor::link_to_disk(shared, options);
+    link =
+        address ? supervisor::link_to_supervisor(shared, *address, options) : supervisor::link_to_disk(shared, options);
   }
 
   void expect(Usage wanted, const char* call) const {
@@ -359,8 +359,7 @@ void Worker::epoch(std::int64_t number) { impl_->shared.pulse().epoch.store(numb
 
 void Worker::total_steps(std::int64_t count) {
   if (count < 0) throw std::invalid_argument(fmt::format("Worker::total_steps(): {} is negative", count));
-  impl_->shared.pulse().total_steps.store(count > 0 ? impl_->shared.first_step + count : 0,
-                                           std::memory_order_relaxed);
+  impl_->shared.pulse().total_steps.store(count > 0 ? impl_->shared.first_step + count : 0, std::memory_order_relaxed);
 }
 
 void Worker::metric(std::string_view name, double value) {

@@ -177,17 +177,18 @@ class Bench {
 };
 
 void serve(const std::filesystem::path& run_dir) {
-  const std::map<std::string, Figures (Bench::*)(std::istream&)> operations = {{"generate", &Bench::generate},
-                                                                               {"read", &Bench::read},
-                                                                               {"copy", &Bench::copy},
-                                                                               {"new_slot", &Bench::new_slot},
-                                                                               {"snapshot", &Bench::snapshot},
-                                                                               {"commit", &Bench::commit},
-                                                                               {"write_rank_payload", &Bench::write_rank_payload},
-                                                                               {"load_slot", &Bench::load_slot},
-                                                                               {"load_disk", &Bench::load_disk},
-                                                                               {"encode", &Bench::encode},
-                                                                               {"zstd", &Bench::zstd}};
+  const std::map<std::string, Figures (Bench::*)(std::istream&)> operations = {
+      {"generate", &Bench::generate},
+      {"read", &Bench::read},
+      {"copy", &Bench::copy},
+      {"new_slot", &Bench::new_slot},
+      {"snapshot", &Bench::snapshot},
+      {"commit", &Bench::commit},
+      {"write_rank_payload", &Bench::write_rank_payload},
+      {"load_slot", &Bench::load_slot},
+      {"load_disk", &Bench::load_disk},
+      {"encode", &Bench::encode},
+      {"zstd", &Bench::zstd}};
   Bench bench(run_dir);
   for (std::string name; std::cin >> name;) {
     ::malloc_trim(0);

@@ -204,8 +204,9 @@ TEST(Shares, AreWrittenAtTheSameTime) {
     const SnapshotInfo info{{1, step}, step, 3};
     std::vector<std::thread> ranks(3);
     for (int rank = 0; auto& thread : ranks) {
-      thread = std::thread(
-          [&, rank] { Store(run.path()).write_rank_payload(Capture({rank, 3}, Model(size, step, rank).tracked()), info); });
+      thread = std::thread([&, rank] {
+        Store(run.path()).write_rank_payload(Capture({rank, 3}, Model(size, step, rank).tracked()), info);
+      });
       ++rank;
     }
     for (auto& thread : ranks) thread.join();

@@ -201,7 +201,7 @@ TEST(Coordinator, AnIoErrorIsNeverTakenForDamageOrAbsence) {
     cluster.join();
     cluster.writer_done();
     cluster.writer_done(while_listing ? from_writer::Done{.problem = stale}
-                                   : from_writer::Done{.listed = {{1, 1}, {1, 2}}});
+                                      : from_writer::Done{.listed = {{1, 1}, {1, 2}}});
     if (!while_listing) cluster.from_all(from_rank::Loaded{.problem = stale});
     EXPECT_EQ(cluster.exit_code, 125);
     EXPECT_TRUE(cluster.sent<to_rank::Begin>(0).empty());

@@ -13,7 +13,8 @@ using testing::HasSubstr;
 
 struct ThreeNodes : testing::Test {
   void finish_writing(int node, std::optional<Problem> problem = {}) {
-    cluster.report(report::Wrote{cluster.ordered<order::Write>(node).back().number, from_writer::Done{std::move(problem)}}, node);
+    cluster.report(
+        report::Wrote{cluster.ordered<order::Write>(node).back().number, from_writer::Done{std::move(problem)}}, node);
   }
   void begin_commit() {
     cluster.writes_slots_at_once = false;

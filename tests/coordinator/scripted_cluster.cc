@@ -10,9 +10,11 @@ ScriptedCluster::ScriptedCluster(Options given, History history)
   std::vector<Member> members;
   for (int node = 0; node < options.cluster.nodes.value_or(1); ++node)
     members.push_back({node, "host-" + std::to_string(node), options.ranks.value_or(1)});
-  journal.emplace_back(event::Started{.run_id = "id", .knobs = knobs.given(), .nodes = static_cast<int>(members.size())});
+  journal.emplace_back(
+      event::Started{.run_id = "id", .knobs = knobs.given(), .nodes = static_cast<int>(members.size())});
   history.apply(journal.back());
-  coordinator.emplace(Run{options, "/run", "run", std::move(history), Membership(members), false, now_}, std::move(knobs));
+  coordinator.emplace(Run{options, "/run", "run", std::move(history), Membership(members), false, now_},
+                      std::move(knobs));
   carry_out(coordinator->start());
   settle();
 }
@@ -93,43 +95,45 @@ void ScriptedCluster::carry_out(const std::vector<AddressedOrder>& orders) {
 
 void ScriptedCluster::carry_out(int node, const Order& order) {
   const auto answer = [&](Report report) { answers_.emplace_back(node, std::move(report)); };
-  std::visit(Overloaded{[&](const order::Record& record) {
-                          journal.push_back(record.event);
-                          if (!journal_stalled) answer(report::Journalled{});
-                        },
-                        [&](const order::Say& say) { said += say.text + '\n'; },
-                        [&](const order::Publish& publish) { live = publish.live; },
-                        [&](const order::Exit& exit) { exit_code = exit.code; },
-                        [&](const order::Prepare&) { answer(report::Prepared{}); },
-                        [&](const order::Recover& recover) {
-                          report::Ended ended;
-                          for (int rank = 0; rank < recover.processes; ++rank)
-                            ended.result.evidence.ranks.push_back({rank, policies::Ending{.signal = SIGKILL}});
-                          answer(ended);
-                        },
-                        [&](const order::Start& start) {
-                          assignments_[node] = start.assignment;
-                          pool_alive = true;
-                          vitals_ = {};
-                          sent_.clear();
-                          answer(report::Started{});
-                        },
-                        [&](const order::End&) { answer(end_pool(node)); },
-                        [&](const order::Sample&) {
-                          answer(report::Sampled{{.headroom = headroom.contains(node) ? headroom.at(node) : INT32_MAX}});
-                        },
-                        [&](const order::Answer& reply) { sent_[static_cast<int>(reply.connection)].push_back(reply.message); },
-                        [&](const order::Tell& message) { tell(node, message); },
-                        [&](const order::Validate&) { answer(report::Validated{}); },
-                        [&](const order::Write& write) {
-                          if (!std::holds_alternative<job::WriteData>(write.job)) {
-                            job = write.job;
-                          } else if (writes_slots_at_once) {
-                            answer(report::Wrote{write.number, from_writer::Done{}});
-                          }
-                        },
-                        [](const auto&) {}},
-             order);
+  std::visit(
+      Overloaded{
+          [&](const order::Record& record) {
+            journal.push_back(record.event);
+            if (!journal_stalled) answer(report::Journalled{});
+          },
+          [&](const order::Say& say) { said += say.text + '\n'; },
+          [&](const order::Publish& publish) { live = publish.live; },
+          [&](const order::Exit& exit) { exit_code = exit.code; },
+          [&](const order::Prepare&) { answer(report::Prepared{}); },
+          [&](const order::Recover& recover) {
+            report::Ended ended;
+            for (int rank = 0; rank < recover.processes; ++rank)
+              ended.result.evidence.ranks.push_back({rank, policies::Ending{.signal = SIGKILL}});
+            answer(ended);
+          },
+          [&](const order::Start& start) {
+            assignments_[node] = start.assignment;
+            pool_alive = true;
+            vitals_ = {};
+            sent_.clear();
+            answer(report::Started{});
+          },
+          [&](const order::End&) { answer(end_pool(node)); },
+          [&](const order::Sample&) {
+            answer(report::Sampled{{.headroom = headroom.contains(node) ? headroom.at(node) : INT32_MAX}});
+          },
+          [&](const order::Answer& reply) { sent_[static_cast<int>(reply.connection)].push_back(reply.message); },
+          [&](const order::Tell& message) { tell(node, message); },
+          [&](const order::Validate&) { answer(report::Validated{}); },
+          [&](const order::Write& write) {
+            if (!std::holds_alternative<job::WriteData>(write.job)) {
+              job = write.job;
+            } else if (writes_slots_at_once) {
+              answer(report::Wrote{write.number, from_writer::Done{}});
+            }
+          },
+          [](const auto&) {}},
+      order);
 }
 
 void ScriptedCluster::tell(int node, const order::Tell& order) {

@@ -47,11 +47,15 @@ def test_a_wrong_include_is_named_with_its_line(path, header, complaint):
 
 def test_the_coordinator_calls_no_clock_socket_file_or_process():
     library = Path(os.environ["SUPERVISE_BUILD_DIR"]) / "supervisor/coordinator/libsupervise_coordinator.a"
-    listing = subprocess.run(["nm", "--undefined-only", "--demangle", library], check=True, capture_output=True, text=True)
+    listing = subprocess.run(
+        ["nm", "--undefined-only", "--demangle", library], check=True, capture_output=True, text=True
+    )
     called = set(re.findall(r" U (.+)", listing.stdout))
     assert any("policies::diagnose" in name for name in called)
     # Of the C library, only what works on memory and strings.
     of_c = {name for name in called if re.fullmatch(r"[a-z]\w*", name)}
-    assert {name for name in of_c if not re.fullmatch(r"mem\w+|str\w+|malloc|free|l?l?round|sigabbrev_np", name)} == set()
+    assert {
+        name for name in of_c if not re.fullmatch(r"mem\w+|str\w+|malloc|free|l?l?round|sigabbrev_np", name)
+    } == set()
     impure = r"clock::now|fstream|filebuf|std::thread|filesystem::(?!(__cxx11::)?(path|filesystem_error))|\b(Journal|RunDirectory)::"
     assert {name for name in called if re.match(rf"[^(]*({impure})", name)} == set()

@@ -66,7 +66,8 @@ TEST_F(Guarding, KillsAPoolThatIsAboutToFillItsCgroup) {
   EXPECT_EQ(fatal_signal(), SIGKILL);
   policies::Evidence evidence;
   guard->explain(evidence, {});
-  EXPECT_THAT(evidence.finding.value().evidence, testing::ContainsRegex("before the kernel.*MiB left under the cgroup"));
+  EXPECT_THAT(evidence.finding.value().evidence,
+              testing::ContainsRegex("before the kernel.*MiB left under the cgroup"));
 }
 
 TEST_F(Guarding, SparesOneThatStopsShort) {

@@ -57,7 +57,8 @@ TEST(MemoryPressure, WithoutTheGuardALeakToOurOwnLimitIsStillEnded) {
 TEST(MemoryPressure, LeavesAFullPoolThatHoldsSteadyAlone) {
   TrainingPool pool;
   for (const unsigned percent : {30, 60, 80, 95}) pool.step_holding(limit * percent / 100);
-  for (unsigned i = 0; i < 1000; ++i) EXPECT_THAT(pool.step_holding(limit * 99 / 100 + i % 5 * limit / 1000), IsEmpty());
+  for (unsigned i = 0; i < 1000; ++i)
+    EXPECT_THAT(pool.step_holding(limit * 99 / 100 + i % 5 * limit / 1000), IsEmpty());
 }
 
 TEST(MemoryPressure, TakesEverHigherSpikesForNoTrend) {

@@ -36,7 +36,8 @@ void FakeAgent::obey(const Order& order) {
 }
 
 bool FakeAgent::has_live_rank() const {
-  return (up && unkillable && attempt_ > 0) || std::ranges::any_of(ranks, [](const auto& entry) { return entry.second->alive(); });
+  return (up && unkillable && attempt_ > 0) ||
+         std::ranges::any_of(ranks, [](const auto& entry) { return entry.second->alive(); });
 }
 
 std::uint64_t FakeAgent::bytes() const {
@@ -140,7 +141,8 @@ void FakeAgent::on(const order::Validate& order) {
   require(!job.has_live_rank() || job.has_unkillable_rank(), "slots are validated only when the pool is gone");
   const auto slots = slots_[order.snapshot.id];
   require(!slots.empty(), "a node holds the slots that it is asked to validate");
-  const bool whole = std::ranges::all_of(slots, [&](const auto& entry) { return entry.second->holds == order.snapshot.id; });
+  const bool whole =
+      std::ranges::all_of(slots, [&](const auto& entry) { return entry.second->holds == order.snapshot.id; });
   after(10ms, [this, whole] { report(report::Validated{whole ? std::nullopt : std::optional<std::string>("torn")}); });
 }
 
@@ -173,30 +175,32 @@ void FakeAgent::on(const order::Write& order) {
 from_writer::Done FakeAgent::do_job(const WriterJob& task, const std::map<int, std::shared_ptr<Slot>>& slots) {
   Disk& disk = world_.disk;
   from_writer::Done done;
-  std::visit(Overloaded{[&](const job::WriteData& write) {
-                          require(!slots.empty(), "a node holds the slots that it is asked to write");
-                          for (const auto& [rank, slot] : slots) {
-                            require(slot->holds == write.snapshot.id, "a slot is not overwritten while it is written out");
-                            if (!disk.full) disk.written[write.snapshot.id].insert(rank);
-                          }
-                          if (disk.full) done.problem = {Trouble::disk_full, "no space"};
-                        },
-                        [&](const job::Commit& order) { done = commit(order.snapshot); },
-                        [&](const job::List&) {
-                          for (const auto& [id, info] : disk.committed) done.listed.push_back(id);
-                        },
-                        [&](const job::Discard& discard) {
-                          const auto& id = discard.snapshot;
-                          require(!job.is_writing_slots() && (id ? !disk.being_written.contains(*id) : disk.being_written.empty()),
-                                  "nothing is discarded while it may still be written");
-                          if (id) ++world_.seen["discard"];
-                          id ? static_cast<void>(disk.written.erase(*id)) : disk.written.clear();
-                        },
-                        [&](const job::AbandonAfter& abandon) {
-                          ++world_.seen["fall back"];
-                          disk.committed.erase(disk.committed.upper_bound(abandon.snapshot), disk.committed.end());
-                        }},
-             task);
+  std::visit(
+      Overloaded{[&](const job::WriteData& write) {
+                   require(!slots.empty(), "a node holds the slots that it is asked to write");
+                   for (const auto& [rank, slot] : slots) {
+                     require(slot->holds == write.snapshot.id, "a slot is not overwritten while it is written out");
+                     if (!disk.full) disk.written[write.snapshot.id].insert(rank);
+                   }
+                   if (disk.full) done.problem = {Trouble::disk_full, "no space"};
+                 },
+                 [&](const job::Commit& order) { done = commit(order.snapshot); },
+                 [&](const job::List&) {
+                   for (const auto& [id, info] : disk.committed) done.listed.push_back(id);
+                 },
+                 [&](const job::Discard& discard) {
+                   const auto& id = discard.snapshot;
+                   require(
+                       !job.is_writing_slots() && (id ? !disk.being_written.contains(*id) : disk.being_written.empty()),
+                       "nothing is discarded while it may still be written");
+                   if (id) ++world_.seen["discard"];
+                   id ? static_cast<void>(disk.written.erase(*id)) : disk.written.clear();
+                 },
+                 [&](const job::AbandonAfter& abandon) {
+                   ++world_.seen["fall back"];
+                   disk.committed.erase(disk.committed.upper_bound(abandon.snapshot), disk.committed.end());
+                 }},
+      task);
   return done;
 }
 

@@ -85,7 +85,8 @@ void FakeRank::on_message(const ToRank& message) {
 
   if (state_ == State::restore) {
     if (std::holds_alternative<to_rank::Welcome>(message)) {
-      agent_.say(rank_, from_rank::Declare{{.name = "batch", .role = Role::batch, .value = 64, .keeps_global_batch = true}});
+      agent_.say(rank_,
+                 from_rank::Declare{{.name = "batch", .role = Role::batch, .value = 64, .keeps_global_batch = true}});
       agent_.say(rank_, from_rank::Ready{});
     } else if (const auto* order = std::get_if<to_rank::Load>(&message)) {
       load(order->snapshot);
@@ -115,13 +116,16 @@ void FakeRank::load(SnapshotId id) {
   after(20ms, [this, id, slots = std::exchange(slots_to_load_, {})] {
     const Disk& disk = world_.disk;
     for (const auto& slot : slots)
-      require(slot->holds == id && !slot->writable, "a slot is loaded only when it is whole and beyond any process's reach");
-    require(slots.empty() ? disk.committed.contains(id) : std::ssize(slots) > 0, "an abandoned checkpoint never comes back");
+      require(slot->holds == id && !slot->writable,
+              "a slot is loaded only when it is whole and beyond any process's reach");
+    require(slots.empty() ? disk.committed.contains(id) : std::ssize(slots) > 0,
+            "an abandoned checkpoint never comes back");
     ++world_.seen[slots.empty() ? "load from disk" : "load from memory"];
     // Damage shows only to the rank that reads the damaged bytes.
     const bool sound = !slots.empty() || !disk.damaged.contains(id) || rank_ != ranks_ - 1;
     loaded_ = sound ? std::optional(std::pair(id, world_.step_of.at(id))) : std::nullopt;
-    agent_.say(rank_, sound ? from_rank::Loaded{loaded_->second} : from_rank::Loaded{0, Problem{Trouble::damaged, "bad"}});
+    agent_.say(rank_,
+               sound ? from_rank::Loaded{loaded_->second} : from_rank::Loaded{0, Problem{Trouble::damaged, "bad"}});
     wait_for(State::restore);
   });
 }

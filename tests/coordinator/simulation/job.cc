@@ -38,7 +38,8 @@ Job::Job(World& world) : world_(world) {
   KnobSet knobs({.ranks = world.options.ranks, .open_files = 1024, .max_open_files = 4096});
   world.disk.journal.emplace_back(event::Started{.run_id = "id", .knobs = knobs.given(), .nodes = world.nodes});
   for (const Event& event : world.disk.journal) durable_.apply(event);
-  coordinator_.emplace(Run{world.options, "/run", "run", durable_, Membership(members), false, world.now}, std::move(knobs));
+  coordinator_.emplace(Run{world.options, "/run", "run", durable_, Membership(members), false, world.now},
+                       std::move(knobs));
 }
 
 std::optional<int> Job::run() {
@@ -79,7 +80,8 @@ void Job::carry_out(std::vector<AddressedOrder> orders) {
       fmt::print("  to node {}: {} {}\n", node, type_of(order), encode(ToFollower(to_follower::Deliver{order})));
     require(!exit_code_ || std::holds_alternative<order::Say>(order), "nothing is done after the exit");
     if (const auto* tell = std::get_if<order::Tell>(&order)) {
-      if (const auto* cancel = std::get_if<to_rank::Cancel>(&tell->message)) cancelled_.insert({attempt_, cancel->sequence});
+      if (const auto* cancel = std::get_if<to_rank::Cancel>(&tell->message))
+        cancelled_.insert({attempt_, cancel->sequence});
     }
     if (const auto* start = std::get_if<order::Start>(&order)) check_start(*start);
     if (const auto* entry = std::get_if<order::Record>(&order)) {
@@ -125,7 +127,8 @@ void Job::check_exit(int code) {
   require(durable_.ended && durable_.ended->exit_code == code, "the ending is journalled before the exit");
   const auto& committed = world_.disk.committed;
   if (code == 0 && world_.linked)
-    require(!committed.empty() && committed.rbegin()->second.step == world_.last_step, "exit 0 means that the last step is durable");
+    require(!committed.empty() && committed.rbegin()->second.step == world_.last_step,
+            "exit 0 means that the last step is durable");
   exit_code_ = code;
 }
 
@@ -143,7 +146,8 @@ void Job::on_begun(SnapshotId id, std::int64_t step) {
   const Disk& disk = world_.disk;
   require(step > 0 || disk.committed.empty(), "a run that has checkpoints never starts from zero");
   for (const auto& [other, info] : disk.committed)
-    require(other <= id && (info.step <= step || disk.damaged.contains(other)), "the newest sound snapshot is restored");
+    require(other <= id && (info.step <= step || disk.damaged.contains(other)),
+            "the newest sound snapshot is restored");
 }
 
 void Job::on_overwrite(SnapshotId id, const FakeAgent& agent) {
@@ -156,7 +160,8 @@ void Job::on_overwrite(SnapshotId id, const FakeAgent& agent) {
   // A rank that has been told to release its slots, or has ended, no longer shows what it held.
   if (!std::ranges::all_of(agents_, &FakeAgent::has_two_slots)) return;
   const auto is_another = [&](const auto& entry) { return entry.first != id && is_complete(entry.first); };
-  require(cancelled_.contains(id) || std::any_of(world_.step_of.lower_bound({attempt_, 0}), world_.step_of.end(), is_another),
+  require(cancelled_.contains(id) ||
+              std::any_of(world_.step_of.lower_bound({attempt_, 0}), world_.step_of.end(), is_another),
           "with two slots, the only complete snapshot is never overwritten");
 }
 
@@ -181,7 +186,8 @@ void Job::strike() {
         agent.crash();
         // Its connection closes after what it had sent, or it falls silent.
         const bool closed = world_.one_in(2);
-        world_.after(closed ? 100ms : 30s, [this, &agent, closed] { deliver(agent.node, report::Lost{"is gone", closed}); });
+        world_.after(closed ? 100ms : 30s,
+                     [this, &agent, closed] { deliver(agent.node, report::Lost{"is gone", closed}); });
       }
       break;
     case 3:

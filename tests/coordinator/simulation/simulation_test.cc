@@ -24,7 +24,8 @@ void choose_run(World& world) {
   world.evaluate_every = 2 + world.below(12);
   // Room for two slots, or on some nodes for one or none.
   const bool is_tight = world.one_in(3);
-  for (int node = 0; node < world.nodes; ++node) world.headroom.push_back(is_tight ? 1000 * world.below(20) : 1'000'000);
+  for (int node = 0; node < world.nodes; ++node)
+    world.headroom.push_back(is_tight ? 1000 * world.below(20) : 1'000'000);
 }
 
 /// Runs the same command again and again, as its user or a scheduler would. Once the faults cease, it must finish.

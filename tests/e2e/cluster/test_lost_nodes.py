@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import TOY, python, wait_for, weights
+from harness import TOY, name_of, python, wait_for, weights
 from nodes import all_end
 
 EVERY_20 = ["-n", 1, "--checkpoint-every", "1h", "--keep-lowest", "error", "--", TOY, "steps=60", "eval_every=20"]
@@ -190,16 +190,22 @@ def test_a_lost_node_asks_for_a_new_job_even_if_no_restart_is_allowed(cluster):
 
 def test_a_node_that_waits_for_its_disk_is_named_and_stays_in_touch(cluster, box):
     program = box.path / "train"
-    program.write_text("#!/bin/sh\n")
+    program.write_text("#!/bin/sh\n[ -e go ] || exec sleep 1000\n")
     program.chmod(0o755)
+    jobs = [
+        cluster.start(node, "-n", 1, "--node-timeout", "3s", "--", word) for node, word in enumerate(["true", program])
+    ]
+    rank = jobs[1].rank(1)
+    jobs[1].until(lambda: name_of(rank) == "sleep")
+    box.go()
     with program.open() as held:
         # Whoever opens a leased file waits until the lease is given up. Its holder is told with this harmless signal.
         fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-        jobs = [cluster.start(node, "--node-timeout", "3s", "--", word) for node, word in enumerate(["true", program])]
+        os.kill(rank, signal.SIGKILL)
         jobs[0].until_printed(r"node 1 \(host1\) has been waiting for its file system")
     all_end(jobs)
-    assert box.causes() == []
+    assert box.causes() == ["killed"]
 
 
 def test_a_node_that_has_finished_is_not_missed(cluster, box):
