@@ -1,3 +1,8 @@
+# Moves a trainer's state between its own memory, slots and files. It knows nothing of supervisors.
+#
+# state/ describes the tracked values and loads them back. slot/ copies them into shared memory, with cuda/ for those on
+# a GPU. store/ turns slots into checkpoints, whose chunks codec/ compresses and hdf5/ wraps. All file access goes
+# through io/file_system.h, where tests can fail any call. export/ writes other formats. Start at store/store.h.
 supervise_library(checkpoint ${CMAKE_CURRENT_SOURCE_DIR}
   codec/chunk_codec.cc
   codec/frame.cc

@@ -1,3 +1,7 @@
+# What to make of a failure, as pure functions. diagnosis/ turns evidence (endings, output and memory figures) into a
+# Diagnosis, and decision/ turns that and the run's earlier failures into a Decision. knobs/ reads command lines for the
+# settings that a decision may change, and presets/ knows those of popular trainers.
+
 # The tables of messages are plain text, compiled in as string literals.
 foreach(table activities frames signatures/1-lookalikes signatures/2-resources signatures/3-faults signatures/4-endings)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/diagnosis/data/${table}.txt)

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "supervisor/agent/current_error.h"
 #include "supervisor/agent/processes/rank_environment.h"
 #include "supervisor/base/descriptor_limit.h"
 #include "supervisor/base/exit_codes.h"
@@ -90,7 +91,7 @@ Environment Agent::marked_environment() const {
 Spawn Agent::writer_command() const {
   Spawn how{"/proc/self/exe", program_.job.writer_arguments, marked_environment()};
   how.environment[writer_variable] = setup_.run_dir;
-  how.environment[fence_variable] = setup_.fence;
+  how.environment[owner_folder_variable] = setup_.owner_folder;
   return how;
 }
 
@@ -140,16 +141,16 @@ void Agent::on(const order::Start& order) {
 
 void Agent::create_pool(Pool::Setup setup, const PythonCommand& python) {
   if (state_ != State::starting) return;
-  server_.emplace(events_, RankServer::Handlers{
-                               .on_hello =
-                                   [this](const report::Hello& hello) {
-                                     // So the probes know this process, and can tell how it ends, child of ours or not.
-                                     on(order::Sample{});
-                                     setup_.report(hello);
-                                   },
-                               .on_message = [this](auto... arguments) { on_worker_message(std::move(arguments)...); },
-                               .on_left = [this](int rank) { setup_.report(report::Left{rank}); },
-                               .on_out_of_descriptors = [this] { on_out_of_descriptors(); }});
+  server_.emplace(events_, RankServer::Handlers{.on_hello =
+                                                    [this](const report::Hello& hello) {
+                                                      // So the probes know this process, and can tell how it ends,
+                                                      // child of ours or not.
+                                                      on(order::Sample{});
+                                                      setup_.report(hello);
+                                                    },
+                                                .on_message = std::bind_front(&Agent::on_worker_message, this),
+                                                .on_left = [this](int rank) { setup_.report(report::Left{rank}); },
+                                                .on_out_of_descriptors = [this] { on_out_of_descriptors(); }});
   setup.environment[socket_variable] = server_->address();
   setup.environment[token_variable] = server_->token();
   if (standby_) standby_->begin_attempt(python, start_.assignment.processes);
@@ -361,7 +362,7 @@ void Agent::tick() {
     ticks_ = events_.every(period, [this] { tick(); });
 
   // A follower that is leaving has nothing on its disk that the run needs.
-  const bool may_abandon_disk = exit_code_ && setup_.fence.empty();
+  const bool may_abandon_disk = exit_code_ && setup_.owner_folder.empty();
   if (!pool_lives() &&
       background_.busy_for() > (may_abandon_disk ? program_.options.cluster.node_timeout : max_disk_wait)) {
     write_all(STDERR_FILENO, "supervise: the run directory's file system does not answer\n");

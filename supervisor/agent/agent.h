@@ -48,7 +48,7 @@ class Agent {
   struct Setup {
     std::filesystem::path run_dir;
     std::string marker;                  ///< Given to every process that it starts. See processes/orphan_killer.h.
-    std::string fence = {};              ///< The owner's, on the head node. See run_dir/fence.h.
+    std::string owner_folder = {};       ///< Empty on a follower. See run_dir/owner_folder.h.
     Duration heartbeat_interval = {};    ///< The least time between heartbeats.
     std::function<void(Report)> report;  ///< It is called on the event loop, and may call obey().
   };
@@ -64,8 +64,8 @@ class Agent {
   /// Reports that this supervisor was told to stop.
   void stop(int signal);
 
-  /// Whether a pool has started, and has yet to report Ended.
-  [[nodiscard]] bool has_pool() const { return state_ != State::none && state_ != State::starting; }
+  /// Whether a pool has started, and may still have live processes.
+  [[nodiscard]] bool pool_lives() const { return state_ == State::running || state_ == State::ending; }
   [[nodiscard]] bool has_workers() const { return server_ && !server_->pulses().empty(); }
 
   // The rest of the supervisor shares the agent's log, event loop and background thread.
@@ -111,7 +111,6 @@ class Agent {
   void tick();
   void send_heartbeat();
   void wait_for_gpu_memory();
-  [[nodiscard]] bool pool_lives() const { return state_ == State::running || state_ == State::ending; }
   [[nodiscard]] Environment marked_environment() const;
   [[nodiscard]] Spawn writer_command() const;
 

@@ -79,10 +79,10 @@ void Attempt::on(int node, const report::Exited& exited) {
 
   if (state_ == State::stopping) {
     // Each rank leaves in its own time. But without this one, the others could never save.
-    if (mode().unsaved() && !has_worker_under(rank)) fail_after({});
+    if (mode().has_unsaved_steps() && !has_worker_under(rank)) fail_after({});
   } else if (state_ == State::running && !ending.ok()) {
     fail_after(is_root_cause(ending) ? 0ms : time_for_root_cause);
-  } else if (state_ == State::running && mode().unsaved() && !mode().awaits_restore_of(rank)) {
+  } else if (state_ == State::running && mode().has_unsaved_steps() && !mode().awaits_restore_of(rank)) {
     fail_unsaved(rank, time_for_root_cause);
   }
 }

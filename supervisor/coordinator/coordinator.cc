@@ -137,7 +137,7 @@ void Coordinator::on(int /*node*/, const report::Prepared& prepared) {
   for (const std::string& warning : plan.warnings) announcer_.say_once(Tone::warning, warning);
   if (stop_signal_) return conclude_stopped();
   for (const std::string& note : plan.notes) announcer_.say_once(Tone::note, note);
-  recovery_for(run_, committer_)->announce(plan, std::exchange(restart_cause_, std::nullopt));
+  restart_strategy(run_, committer_)->announce(plan, std::exchange(restart_cause_, std::nullopt));
   announcer_.on_plan(plan);
   start_attempt(prepared);
 }
@@ -255,7 +255,8 @@ void Coordinator::on(int /*node*/, const report::Reconfigure& request) {
   const bool is_forbidden = run_.options.keep_recipe &&
                             !policies::result_changes(knobs, policies::with_changes(knobs, request.changes)).empty();
   // Only a Worker can be stopped without losing a step.
-  const bool can_pause = state_ == State::running && attempt_->linked() != nullptr && attempt_->linked()->unsaved();
+  const bool can_pause =
+      state_ == State::running && attempt_->linked() != nullptr && attempt_->linked()->has_unsaved_steps();
   if (can_pause && !is_forbidden && attempt_->stop(SIGTERM)) {
     reconfiguration_ = request;
   } else {
@@ -293,7 +294,7 @@ void Coordinator::on_pool_gone(AttemptResult result) {
 
 void Coordinator::validate_next() {
   // A lost node took a part of every snapshot with it.
-  if (unvalidated_.empty() || loss_) return decide(std::nullopt);
+  if (unvalidated_.empty() || loss_) return end_attempt(std::nullopt);
   const Staged& staged = unvalidated_.front();
   fault_.reset();
   for (const auto& [node, bytes] : staged.bytes_by_node) {
@@ -308,11 +309,11 @@ void Coordinator::on(int node, const report::Validated& validated) {
   if (!validating_.empty()) return;
   const checkpoint::SnapshotInfo info = unvalidated_.front().info;
   unvalidated_.pop_front();
-  if (!fault_) return decide(info.id);
+  if (!fault_) return end_attempt(info.id);
   run_.say(Tone::note, fmt::format("passing over the snapshot of step {}: {}", info.step, *fault_));
 }
 
-Coordinator::AttemptEnd Coordinator::attempt_end() const {
+Coordinator::AttemptEnd Coordinator::how_it_ended() const {
   if (!attempt_) return AttemptEnd::failed;
   if (attempt_->finished() && !attempt_->failed()) return AttemptEnd::finished;
   if (stop_signal_) return AttemptEnd::stopped;
@@ -321,7 +322,7 @@ Coordinator::AttemptEnd Coordinator::attempt_end() const {
   return result_.wrapped.hidden_failure ? AttemptEnd::failed : AttemptEnd::finished;
 }
 
-void Coordinator::decide(std::optional<checkpoint::SnapshotId> valid) {
+void Coordinator::end_attempt(std::optional<checkpoint::SnapshotId> valid) {
   committer_.table.keep_only(valid);
   // Whatever comes next, the newest good step should also survive the supervisor.
   committer_.table.queue_newest();
@@ -333,7 +334,7 @@ void Coordinator::decide(std::optional<checkpoint::SnapshotId> valid) {
   if (attempt_ && attempt_->error()) return fail(*attempt_->error(), exit_code::own_error);
 
   const History& history = run_.history;
-  switch (attempt_end()) {
+  switch (how_it_ended()) {
     case AttemptEnd::finished:
       if (attempt_->linked() == nullptr) announcer_.on_wrapped_success();
       conclude({.state = RunState::finished, .exit_code = exit_code::finished});
@@ -356,7 +357,7 @@ void Coordinator::decide(std::optional<checkpoint::SnapshotId> valid) {
 
 void Coordinator::on_failure() {
   if (attempt_ && !attempt_->failed()) result_.evidence.finding = result_.wrapped.hidden_failure;
-  const event::Failure event = judge_failure(run_, knobs_, *recovery_for(run_, committer_), result_,
+  const event::Failure event = judge_failure(run_, knobs_, *restart_strategy(run_, committer_), result_,
                                              attempt_ ? &attempt_->members() : nullptr, loss_);
   const auto& [diagnosis, made_progress, knobs, decision] = event.failure;
   run_.record(event);
@@ -401,7 +402,7 @@ void Coordinator::conclude_short_of_node() {
 }
 
 void Coordinator::conclude(event::Ended ending) {
-  run_.outbox.withdraw_starts();
+  run_.outbox.withdraw_attempts();
   ending_ = std::move(ending);
   if (ending_.exit_code == exit_code::stopped) ending_.state = RunState::stopped;
   if (result_.wrapped.newest) ending_.step = result_.wrapped.newest->step;

@@ -90,8 +90,8 @@ class Coordinator {
 
   void on_pool_gone(AttemptResult result);
   void validate_next();
-  [[nodiscard]] AttemptEnd attempt_end() const;
-  void decide(std::optional<checkpoint::SnapshotId> valid);
+  [[nodiscard]] AttemptEnd how_it_ended() const;
+  void end_attempt(std::optional<checkpoint::SnapshotId> valid);
   void on_failure();
 
   void fail(const Error& error, int exit_code);

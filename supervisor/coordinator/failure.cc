@@ -75,10 +75,11 @@ Diagnosis diagnose(const Run& run, const policies::Evidence& evidence, const Mem
 
 }  // namespace
 
-event::Failure judge_failure(const Run& run, const KnobSet& knobs, Recovery& recovery, const AttemptResult& result,
-                             const Membership* members, const std::optional<NodeLoss>& loss) {
+event::Failure judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& strategy,
+                             const AttemptResult& result, const Membership* members,
+                             const std::optional<NodeLoss>& loss) {
   const History& history = run.history;
-  const bool made_progress = recovery.made_progress(result);
+  const bool made_progress = strategy.made_progress(result);
   const auto forgiven = static_cast<std::ptrdiff_t>(history.forgiven);
   Situation situation{.diagnosis = diagnose(run, result.evidence, members, loss, made_progress),
                       .made_progress = made_progress,
@@ -87,7 +88,7 @@ event::Failure judge_failure(const Run& run, const KnobSet& knobs, Recovery& rec
                       .adapt = run.options.adapt,
                       .keep_recipe = run.options.keep_recipe};
   Diagnosis& diagnosis = situation.diagnosis;
-  diagnosis.advice = recovery.advice(situation) + policies::advice_for(diagnosis, situation.knobs);
+  diagnosis.advice = strategy.advice(situation) + policies::advice_for(diagnosis, situation.knobs);
 
   Decision decision = policies::decide(situation, run.options.max_restarts, run.options.policy);
   // Whoever has run the command again wants an attempt.
@@ -100,7 +101,7 @@ event::Failure judge_failure(const Run& run, const KnobSet& knobs, Recovery& rec
                          .lasted = result.lasted,
                          .failure = {diagnosis, made_progress, situation.knobs, decision},
                          .adapted = knobs.after(history, decision.changes)};
-  if (decision.roll_back) recovery.roll_back(result, failure);
+  if (decision.roll_back) strategy.roll_back(result, failure);
   return failure;
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "supervisor/coordinator/knob_set.h"
-#include "supervisor/coordinator/recovery.h"
+#include "supervisor/coordinator/restart_strategy.h"
 
 namespace supervise::supervisor {
 
@@ -18,7 +18,8 @@ struct NodeLoss {
 
 /// `members` is null for an attempt that was killed together with its supervisor. With a `loss`, the memory evidence
 /// must be the lost node's.
-event::Failure judge_failure(const Run& run, const KnobSet& knobs, Recovery& recovery, const AttemptResult& result,
-                             const Membership* members, const std::optional<NodeLoss>& loss);
+event::Failure judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& strategy,
+                             const AttemptResult& result, const Membership* members,
+                             const std::optional<NodeLoss>& loss);
 
 }  // namespace supervise::supervisor

@@ -162,7 +162,7 @@ void LinkedMode::on_left(int rank) {
   if (const auto earlier = leaving_.find(rank); earlier != leaving_.end())
     return static_cast<void>(leaving_.erase(earlier));
   stage_->present.erase(rank);
-  if (unsaved() && !first_departure_) first_departure_ = {rank, run_.now};
+  if (has_unsaved_steps() && !first_departure_) first_departure_ = {rank, run_.now};
 }
 
 void LinkedMode::on_commit_ended(const Committer::Outcome& outcome) {
@@ -175,7 +175,7 @@ void LinkedMode::on_commit_ended(const Committer::Outcome& outcome) {
 
 void LinkedMode::on_memory_short(const report::MemoryShort& report) {
   if (report.relief == Relief::release_slots) return snapshots().give_up_slots("memory is short");
-  if (!unsaved()) return;
+  if (!has_unsaved_steps()) return;
   snapshots().hurry();
   if (report.relief == Relief::save_and_end && !last_step_to_fit_) last_step_to_fit_ = report.step + 1;
 }
@@ -195,7 +195,7 @@ bool LinkedMode::on_vitals(const Vitals& vitals) {
 std::optional<Alarm> LinkedMode::advance() {
   if (!snapshots().closed()) stage_->restorer.advance();
   snapshots().advance();
-  if (last_step_to_fit_ && unsaved() && snapshots().last_staged_step() >= last_step_to_fit_) {
+  if (last_step_to_fit_ && has_unsaved_steps() && snapshots().last_staged_step() >= last_step_to_fit_) {
     workers_.raise(
         policies::Finding{.cause = Cause::host_memory,
                           .evidence = "memory was climbing to its limit, so the pool was saved and ended in time"});
@@ -203,14 +203,18 @@ std::optional<Alarm> LinkedMode::advance() {
   return std::exchange(workers_.alarm, std::nullopt);
 }
 
-void LinkedMode::stop(int signal) { finished() ? run_.broadcast(order::Signal{signal}) : snapshots().stop(); }
+void LinkedMode::stop(int signal) {
+  // The ranks will leave by themselves on the next snapshot, so they need not be killed for their memory.
+  last_step_to_fit_.reset();
+  finished() ? run_.broadcast(order::Signal{signal}) : snapshots().stop();
+}
 
 bool LinkedMode::has_nothing_to_save() const {
   if (!stage_->restorer.begun()) return true;
   // An evaluation may outlast the grace period, but its step is staged.
   const std::vector<const Staged*> staged = committer_.restorable();
   const std::int64_t safe = staged.empty() ? run_.history.durable_step() : staged.front()->info.step;
-  return unsaved() && !pulses_.empty() && std::ranges::all_of(pulses_, [&](const auto& entry) {
+  return has_unsaved_steps() && !pulses_.empty() && std::ranges::all_of(pulses_, [&](const auto& entry) {
            return entry.second.heartbeat.phase == Phase::eval && entry.second.heartbeat.step == safe;
          });
 }

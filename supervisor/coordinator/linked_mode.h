@@ -50,9 +50,11 @@ class LinkedMode final : public TrainerMode {
   void describe(Live& live) const override;
   [[nodiscard]] bool finished() const override { return snapshots().finished(); }
   [[nodiscard]] bool has_stages() const override { return !choice_.stage.name.empty(); }
-  [[nodiscard]] bool unsaved() const override { return stage_->restoring && !finished() && !snapshots().stopped(); }
+  [[nodiscard]] bool has_unsaved_steps() const override {
+    return stage_->restoring && !finished() && !snapshots().stopped();
+  }
   [[nodiscard]] bool is_at_work(std::optional<int> rank) const override {
-    return unsaved() && (rank ? stage_->present.contains(*rank) : !stage_->present.empty());
+    return has_unsaved_steps() && (rank ? stage_->present.contains(*rank) : !stage_->present.empty());
   }
   [[nodiscard]] bool awaits_restore_of(int rank) const override { return stage_->restorer.waits_for(rank); }
   [[nodiscard]] bool awaits_peers_of(int rank) const override { return snapshots().waits_for_peers_of(rank); }
@@ -87,7 +89,8 @@ class LinkedMode final : public TrainerMode {
   std::multiset<int> leaving_;  ///< Ranks whose Worker of an earlier stage has yet to go.
   std::map<int, RankPulse> pulses_;
   std::optional<Departure> first_departure_;
-  std::optional<std::int64_t> last_step_to_fit_;  ///< Once a snapshot of it is staged, the attempt ends.
+  /// Memory is climbing, and the step after this one would not fit. Once it is staged, the attempt ends.
+  std::optional<std::int64_t> last_step_to_fit_;
 };
 
 }  // namespace supervise::supervisor

@@ -23,8 +23,9 @@ void Outbox::push_first(int node, Order order) {
   waiting_.insert(waiting_.begin() + static_cast<std::ptrdiff_t>(left_by_last_take_), {{node, std::move(order)}});
 }
 
-void Outbox::withdraw_starts() {
-  std::erase_if(waiting_, [](const Waiting& one) { return is_one_of<order::Start>(one.addressed.order); });
+void Outbox::withdraw_attempts() {
+  std::erase_if(waiting_,
+                [](const Waiting& one) { return is_one_of<order::Prepare, order::Start>(one.addressed.order); });
   left_by_last_take_ = 0;
 }
 

@@ -24,8 +24,8 @@ class Outbox {
   /// Like push(), but ahead of all that has been pushed since the last take().
   void push_first(int node, Order order);
   void on_journalled() { ++journalled_; }
-  /// Drops the Start orders that are still waiting, since the run has ended.
-  void withdraw_starts();
+  /// Drops the Prepare and Start orders that are still waiting, since the run has ended.
+  void withdraw_attempts();
 
   /// Returns the orders that may be carried out now, in order.
   [[nodiscard]] std::vector<AddressedOrder> take();

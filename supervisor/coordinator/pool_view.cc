@@ -50,7 +50,7 @@ void PoolView::on_failed_rank(int node, policies::Ending ending) {
   if (ending.signal == SIGKILL) first_killed_ = first_killed_.value_or(node);
 }
 
-void PoolView::on_ended(int node, AttemptResult result) { results_.try_emplace(node, std::move(result)); }
+void PoolView::on_ended(int node, const AttemptResult& result) { results_.try_emplace(node, result); }
 
 void PoolView::on_node_lost(int node) {
   if (results_.contains(node)) return;

@@ -19,7 +19,7 @@ class PoolView {
   bool on_sample(int node, const PoolSample& sample);
   /// For a rank that failed by itself. The first such node is the one to suspect.
   void on_failed_rank(int node, policies::Ending ending);
-  void on_ended(int node, AttemptResult result);
+  void on_ended(int node, const AttemptResult& result);
   /// The little that is known of the node's pool stands in for its result.
   void on_node_lost(int node);
 

@@ -110,7 +110,7 @@ void Snapshots::arrange_slots() {
     bool& mapped = mapped_.at(static_cast<std::size_t>(slot));
     if (slot < slot_count_ && !mapped && !table.get(slot)) {
       mapped = true;
-      run_.tell_workers(to_rank::Prepare{slot});
+      run_.tell_workers(to_rank::MapSlot{slot});
     }
   }
 }
@@ -219,7 +219,7 @@ void Snapshots::on_taken(int rank, const from_rank::Taken& taken, bool has_slot)
   request_->delivered.insert(rank);
   Schedule::Cost& cost = request_->cost;
   cost = {std::max(cost.blocked, taken.blocked), std::max(cost.busy, taken.busy), workers_.ranks};
-  if (std::ssize(request_->delivered) == workers_.ranks) stage();
+  if (std::ssize(request_->delivered) == workers_.ranks) on_all_delivered();
 }
 
 void Snapshots::on_failed(int rank, const Problem& problem) {
@@ -246,7 +246,7 @@ void Snapshots::on_failed(int rank, const Problem& problem) {
   if (request_) cancel();
 }
 
-void Snapshots::stage() {
+void Snapshots::on_all_delivered() {
   const Request request = *std::exchange(request_, std::nullopt);
   const checkpoint::SnapshotInfo& info = request.take.snapshot;
   last_staged_step_ = info.step;

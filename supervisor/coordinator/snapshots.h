@@ -101,7 +101,7 @@ class Snapshots {
   void on_failed(int rank, const Problem& problem);
   void cancel();
   void discard_cancelled();
-  void stage();
+  void on_all_delivered();
   void raise(const Problem& problem, std::optional<int> rank);
   void refuse(const Problem& problem);
 

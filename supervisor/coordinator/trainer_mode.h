@@ -27,7 +27,7 @@ class TrainerMode {
   /// Whether the program may have more to train even then.
   [[nodiscard]] virtual bool has_stages() const { return false; }
   /// Whether it is known to have steps that no last snapshot holds.
-  [[nodiscard]] virtual bool unsaved() const { return false; }
+  [[nodiscard]] virtual bool has_unsaved_steps() const { return false; }
   /// Whether a Worker with such steps is still connected: that of this rank, or with no rank, any.
   [[nodiscard]] virtual bool is_at_work(std::optional<int> /*rank*/) const { return false; }
   /// Whether other ranks wait for this one to call restore().

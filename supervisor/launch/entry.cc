@@ -9,6 +9,7 @@
 
 #include "policies/diagnosis/diagnose.h"
 #include "supervise/run.h"
+#include "supervisor/agent/current_error.h"
 #include "supervisor/agent/writer/writer.h"
 #include "supervisor/base/errors.h"
 #include "supervisor/base/exit_codes.h"
@@ -98,7 +99,7 @@ int run_as_rank(const std::function<int()>& train) {
 
 std::optional<int> serve_as_writer() {
   const auto run_dir = environment(writer_variable);
-  return run_dir ? std::optional(run_writer(*run_dir, environment(fence_variable))) : std::nullopt;
+  return run_dir ? std::optional(run_writer(*run_dir, environment(owner_folder_variable))) : std::nullopt;
 }
 
 void validate(const Options& options) {

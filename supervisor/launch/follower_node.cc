@@ -108,7 +108,7 @@ void FollowerNode::on_report(const Report& report) {
     return leave(signalled->signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
   }
   if (leaving_ && signalled != nullptr && signalled->signal == SIGINT) agent_.obey(order::End{});
-  if (leaving_ && !agent_.has_pool()) agent_.quit(outcome_.exit_code);
+  if (leaving_ && !agent_.pool_lives()) agent_.quit(outcome_.exit_code);
 }
 
 void FollowerNode::abandon(const Error& error, int code) {
@@ -116,7 +116,7 @@ void FollowerNode::abandon(const Error& error, int code) {
   outcome_.message = describe(error);
   agent_.say(Tone::error, outcome_.message);
   // Without the head node nothing can be committed. But a wrapped trainer may be able to save by itself.
-  if (agent_.has_pool() && !agent_.has_workers()) {
+  if (agent_.pool_lives() && !agent_.has_workers()) {
     // A second signal might end it while it saves.
     if (!pool_signalled_) agent_.obey(order::Signal{SIGTERM});
     return leave(code, program_.options.stop_timeout);
@@ -129,7 +129,7 @@ void FollowerNode::leave(int code, Duration grace) {
   outcome_.exit_code = code;
   uplink_.hang_up();
   // A pool that is still starting may be stuck on the disk. The OrphanKiller ends what it has of ranks.
-  agent_.has_pool() ? agent_.obey(order::End{grace}) : agent_.quit(code);
+  agent_.pool_lives() ? agent_.obey(order::End{grace}) : agent_.quit(code);
 }
 
 }  // namespace supervise::supervisor

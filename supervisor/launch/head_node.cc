@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/scope_exit.hpp>
 #include <csignal>
 #include <system_error>
 
@@ -28,7 +29,7 @@ HeadNode::HeadNode(const Agent::Program& program, std::optional<Descriptor> list
       event_runner_(event_runner::start(program.options.on_event)),
       agent_(program, {.run_dir = directory_.path(),
                        .marker = directory_.identity() + ':' + random_hex(8),
-                       .fence = directory_.fence(),
+                       .owner_folder = directory_.owner_folder(),
                        .report = [this](Report report) { on_report(head_node, std::move(report)); }}),
       scheduler_(program.options, directory_.path(), agent_),
       listener_(std::move(listener)) {}
@@ -47,7 +48,8 @@ int HeadNode::run() {
   outcome_.exit_code = agent_.run();
 
   // After a takeover, the links are the new owner's.
-  if (std::error_code gone; std::filesystem::exists(directory_.fence(), gone)) remove_stand_in_links(directory_.path());
+  if (std::error_code gone; std::filesystem::exists(directory_.owner_folder(), gone))
+    remove_stand_in_links(directory_.path());
   outcome_.message = Redactor(program_.job.command)(outcome_.message);
   if (roster_) roster_->dismiss({outcome_.exit_code, outcome_.signal, outcome_.message});
   if (observers_) observers_->finish();
@@ -87,7 +89,8 @@ void HeadNode::on_opened(const Membership& nodes, const KnobSet& knobs) {
 void HeadNode::on_report(int node, Report report) {
   const auto* failed = std::get_if<report::Failed>(&report);
   const auto* signalled = std::get_if<report::Signalled>(&report);
-  if (!coordinator_ && failed != nullptr) return abandon(Error(failed->problem, failed->hint), failed->exit_code);
+  if (!coordinator_ && node == head_node && failed != nullptr)
+    return abandon(Error(failed->problem, failed->hint), failed->exit_code);
   if (state_ == State::gathering && signalled != nullptr)
     return agent_.quit(signalled->signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
   if (state_ != State::coordinating && std::holds_alternative<report::Heartbeat>(report)) return;
@@ -97,9 +100,13 @@ void HeadNode::on_report(int node, Report report) {
 
 void HeadNode::deliver_reports() {
   if (state_ != State::coordinating || std::exchange(delivering_, true)) return;
-  for (; !reports_.empty(); reports_.pop_front())
-    carry_out(coordinator_->handle(reports_.front().first, reports_.front().second, Clock::now()));
-  delivering_ = false;
+  // An exception comes back as a Failed report, which must then be delivered too.
+  BOOST_SCOPE_EXIT_ALL(this) { delivering_ = false; };
+  while (!reports_.empty()) {
+    const auto [node, report] = std::move(reports_.front());
+    reports_.pop_front();
+    carry_out(coordinator_->handle(node, report, Clock::now()));
+  }
 }
 
 void HeadNode::carry_out(const std::vector<AddressedOrder>& orders) {

@@ -112,7 +112,7 @@ BOOST_DESCRIBE_STRUCT(MemoryShort, (), (relief, step))
 
 // At any time.
 
-/// It comes several times a second, and ahead of a rank's exit. The head node's is the coordinator's clock tick.
+/// It comes several times a second. The head node's is the coordinator's clock tick.
 struct Heartbeat {
   Vitals vitals;
   Duration disk_wait{};  ///< How long the agent has been waiting for its file system.

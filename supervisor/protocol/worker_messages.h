@@ -188,11 +188,11 @@ struct Begin {
 BOOST_DESCRIBE_STRUCT(Begin, (), (step))
 
 /// Allocate this slot ahead of its first use.
-struct Prepare {
+struct MapSlot {
   static constexpr const char* kind = "prepare";
   int slot = 0;
 };
-BOOST_DESCRIBE_STRUCT(Prepare, (), (slot))
+BOOST_DESCRIBE_STRUCT(MapSlot, (), (slot))
 
 /// Give all slots back: memory is short.
 struct Release {
@@ -242,7 +242,7 @@ BOOST_DESCRIBE_STRUCT(Refused, (), (problem, hint))
 }  // namespace to_rank
 
 using ToRank =
-    std::variant<to_rank::Welcome, to_rank::Load, to_rank::Begin, to_rank::Prepare, to_rank::Release, to_rank::Take,
+    std::variant<to_rank::Welcome, to_rank::Load, to_rank::Begin, to_rank::MapSlot, to_rank::Release, to_rank::Take,
                  to_rank::Skip, to_rank::Cancel, to_rank::Stop, to_rank::Saved, to_rank::Refused>;
 
 }  // namespace supervise::supervisor

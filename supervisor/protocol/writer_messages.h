@@ -14,8 +14,8 @@ namespace supervise::supervisor {
 
 /// Holds the run directory in the writer's environment, and marks the process as the writer.
 constexpr const char* writer_variable = "SUPERVISE_WRITER";
-/// Names the owner's fence, on node 0.
-constexpr const char* fence_variable = "SUPERVISE_FENCE";
+/// Names the owner's folder, on node 0.
+constexpr const char* owner_folder_variable = "SUPERVISE_OWNER_FOLDER";
 
 /// How long a shared file system may take to show one node what another has written. NFS caches a folder for 60 s.
 constexpr Duration max_visibility_delay = std::chrono::seconds(90);

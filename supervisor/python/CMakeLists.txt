@@ -1,3 +1,6 @@
+# The Python package. native/ binds the C++ Worker, and supervise/ adds what knows of PyTorch and its frameworks. hook/
+# is no part of the package: it is the start-up code that the agent gives to any Python rank under --standby.
+
 # pip needs the module; any other build leaves it out where it cannot be made.
 if(SKBUILD)
   set(need REQUIRED)

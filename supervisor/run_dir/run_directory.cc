@@ -42,13 +42,13 @@ Error in_the_way(const fs::path& file) {
                "move it, or give --run-dir a folder of its own");
 }
 
-/// Gives a run directory a new journal with this text in one step, by way of its owner's fence.
-void install_journal(const fs::path& run_dir, const fs::path& fence, const std::string& text) {
+/// Gives a run directory a new journal with this text in one step, by way of its owner's folder.
+void install_journal(const fs::path& run_dir, const fs::path& owner_folder, const std::string& text) {
   checkpoint::FileSystem& disk = checkpoint::real_file_system();
-  const auto copy = disk.open(fence / journal_name, checkpoint::Access::create);
+  const auto copy = disk.open(owner_folder / journal_name, checkpoint::Access::create);
   copy->write(0, std::as_bytes(std::span(text)));
   copy->sync();
-  disk.rename(fence / journal_name, run_dir / journal_name);
+  disk.rename(owner_folder / journal_name, run_dir / journal_name);
   disk.sync_folder(run_dir);
 }
 
@@ -86,8 +86,8 @@ RunDirectory::RunDirectory(const fs::path& path, const std::vector<std::string>&
     identity_ = lock.identity();
     if (!lock.is_effective())
       notes_.emplace_back("this file system has no locks, so a second supervisor would take the run over");
-    file_system_.emplace(fence_.emplace(path_).folder());
-    if (fence_->displaced_another()) renew_journal();
+    file_system_.emplace(owner_folder_.emplace(path_).folder());
+    if (owner_folder_->displaced_another()) renew_journal();
   } catch (const std::system_error& error) {
     throw unusable(error);
   }
@@ -114,7 +114,7 @@ void RunDirectory::create() {
 
 void RunDirectory::renew_journal() try {
   // The last owner may still be alive. What it writes through its open journal must go to a file that has no name.
-  if (const auto text = read_journal_text(path_)) install_journal(path_, fence(), *text);
+  if (const auto text = read_journal_text(path_)) install_journal(path_, owner_folder(), *text);
 } catch (const std::system_error& error) {
   // A full disk must not keep a run from resuming.
   if (!is_disk_full(error.code().value())) throw;
@@ -128,8 +128,8 @@ std::optional<std::string> RunDirectory::recreate_if_gone() {
   make_private_folder(path_);
   // The old lock is kept. Our processes are marked with its identity, so no other supervisor may come to have that.
   locks_.emplace_back(path_, name_);
-  fence_->rebuild();
-  install_journal(path_, fence(), text);
+  owner_folder_->rebuild();
+  install_journal(path_, owner_folder(), text);
   journal_->reopen(path_);
   return fmt::format(
       "the run directory {} was deleted or moved, with the logs and checkpoints that were in it; it has "

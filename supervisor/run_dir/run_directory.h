@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "supervise/error.h"
-#include "supervisor/run_dir/fence.h"
 #include "supervisor/run_dir/journal.h"
 #include "supervisor/run_dir/layout.h"
+#include "supervisor/run_dir/owner_folder.h"
 #include "supervisor/run_dir/run_lock.h"
 
 namespace supervise::supervisor {
@@ -41,9 +41,9 @@ class RunDirectory {
   [[nodiscard]] const std::string& name() const { return name_; }
   /// Tells this directory from any other on the machine, a copy of it included.
   [[nodiscard]] const std::string& identity() const { return identity_; }
-  [[nodiscard]] const std::filesystem::path& fence() const { return fence_->folder(); }
+  [[nodiscard]] const std::filesystem::path& owner_folder() const { return owner_folder_->folder(); }
   /// Through which the owner changes the run's checkpoints.
-  [[nodiscard]] FencedFileSystem& file_system() { return *file_system_; }
+  [[nodiscard]] OwnedFileSystem& file_system() { return *file_system_; }
 
   // Valid after open().
   [[nodiscard]] const History& history() const { return history_; }
@@ -69,8 +69,8 @@ class RunDirectory {
   std::filesystem::path path_;
   std::string identity_;
   std::vector<RunLock> locks_;  ///< One more each time that the directory is made again.
-  std::optional<Fence> fence_;
-  std::optional<FencedFileSystem> file_system_;
+  std::optional<OwnerFolder> owner_folder_;
+  std::optional<OwnedFileSystem> file_system_;
   History history_;
   std::optional<Journal> journal_;
   std::vector<std::string> notes_;

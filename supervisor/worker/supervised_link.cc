@@ -151,7 +151,7 @@ class SupervisedLink final : public Link {
   /// On the mailbox's thread: what must not wait until the training thread next looks.
   bool handle_at_once(const ToRank& message) {
     const std::scoped_lock lock(mutex_);
-    return std::visit(Overloaded{[&](const to_rank::Prepare& order) {
+    return std::visit(Overloaded{[&](const to_rank::MapSlot& order) {
                                    slots_.prepare(order.slot, payload_bytes_, cuda_device_);
                                    return true;
                                  },

@@ -46,6 +46,17 @@ TEST(Coordinator, StartsNothingOnceTheJournalHasRefusedTheAttempt) {
   EXPECT_EQ(cluster.exit_code, 75);
 }
 
+TEST(Coordinator, PreparesNothingOnceTheJournalHasRefusedTheDecision) {
+  ScriptedCluster cluster(two_ranks);
+  cluster.journal_stalled = true;
+  cluster.exits(1, sigkill);
+  cluster.journal_stalled = false;
+  cluster.report(report::Failed{"another supervisor has taken over", "", 75});
+  cluster.report(report::Journalled{});
+  EXPECT_EQ(cluster.ordered<order::Prepare>().size(), 1U);
+  EXPECT_EQ(cluster.exit_code, 75);
+}
+
 TEST(Coordinator, AReconfigurationLosesNoStepAndIsNoFailure) {
   ScriptedCluster cluster(two_ranks);
   cluster.begin_training();
@@ -94,6 +105,18 @@ TEST(Coordinator, MemoryThatClimbsEndsTheAttemptOnTheLastSnapshotThatFits) {
   EXPECT_EQ(diagnosis.cause, Cause::host_memory);
   while (cluster.job) cluster.writer_done();
   EXPECT_EQ(cluster.coordinator->history().durable_step(), 9);
+}
+
+TEST(Coordinator, RanksThatAreStoppingAreNotKilledForMemoryThatClimbs) {
+  ScriptedCluster cluster({.ranks = 2, .checkpoint_every = Steps{1000}});
+  cluster.begin_training();
+  cluster.reach(7);
+  cluster.report(report::MemoryShort{Relief::save_and_end, 7});
+  cluster.report(report::Signalled{SIGTERM});
+  cluster.take_all();
+  cluster.writer_done();
+  EXPECT_TRUE(cluster.pool_alive);
+  EXPECT_EQ(cluster.sent<to_rank::Saved>(0).size(), 1U);
 }
 
 TEST(Coordinator, GivesTheRealCauseAMomentWhenARankOnlyExits) {

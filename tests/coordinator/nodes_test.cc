@@ -69,7 +69,7 @@ TEST_F(ThreeNodes, SlotsMustFitTheNodeWithTheLargestState) {
   while (cluster.job) cluster.writer_done();
   cluster.reach(1);
   for (const int rank : {0, 1, 2}) cluster.from(rank, from_rank::Measured{.bytes = rank == 2 ? 4000U : 1000U});
-  EXPECT_EQ(cluster.sent<to_rank::Prepare>(0).size(), 1U);
+  EXPECT_EQ(cluster.sent<to_rank::MapSlot>(0).size(), 1U);
   EXPECT_EQ(cluster.ordered<order::HoldSlots>(2).back().usage.mapped, 4000U);
 }
 

@@ -74,7 +74,7 @@ TEST_F(SnapshotsTest, ATornSingleSlotFallsBackToDisk) {
 TEST_F(SnapshotsTest, WithNoRoomRanksWriteTheirOwnShares) {
   begin_with_headroom(3000);
   EXPECT_EQ(cluster.last_take().slot, std::nullopt);
-  EXPECT_TRUE(cluster.sent<to_rank::Prepare>(0).empty());
+  EXPECT_TRUE(cluster.sent<to_rank::MapSlot>(0).empty());
   cluster.take_all();
   EXPECT_EQ(committing(), 10);
 }

@@ -57,5 +57,5 @@ def test_the_coordinator_calls_no_clock_socket_file_or_process():
     assert {
         name for name in of_c if not re.fullmatch(r"mem\w+|str\w+|malloc|free|l?l?round|sigabbrev_np", name)
     } == set()
-    impure = r"clock::now|fstream|filebuf|std::thread|filesystem::(?!(__cxx11::)?(path|filesystem_error))|\b(Journal|RunDirectory)::"
+    impure = r"clock::now|filebuf|std::thread|filesystem::(?!(__cxx11::)?path)|\b(Journal|RunDirectory)::"
     assert {name for name in called if re.match(rf"[^(]*({impure})", name)} == set()

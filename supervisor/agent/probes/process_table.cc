@@ -70,6 +70,13 @@ std::optional<ProcessInfo> inspect(pid_t pid) {
   return info;
 }
 
+std::uint64_t ticks_since_boot() {
+  timespec now{};
+  ::clock_gettime(CLOCK_BOOTTIME, &now);
+  const long per_second = ::sysconf(_SC_CLK_TCK);
+  return static_cast<std::uint64_t>(now.tv_sec * per_second + now.tv_nsec * per_second / 1'000'000'000);
+}
+
 std::optional<std::string> variable_of(pid_t pid, std::string_view name) {
   const std::string all = '\0' + read_proc(pid, "environ").value_or("");
   const std::string key = '\0' + std::string(name) + '=';

@@ -37,6 +37,9 @@ std::vector<pid_t> list_processes();
 std::optional<ProcessInfo> inspect(pid_t pid);
 /// A file of /proc/PID/, or nothing if it cannot be read.
 std::optional<std::string> read_proc(pid_t pid, std::string_view file);
+/// The present time, on the clock of ProcessInfo::started.
+std::uint64_t ticks_since_boot();
+
 /// From the environment that the process was started with.
 std::optional<std::string> variable_of(pid_t pid, std::string_view name);
 

@@ -48,7 +48,9 @@ void Pool::spawn_ranks() {
 void Pool::add(int rank, pid_t pid) {
   orphan_killer_.guard_session(pid);
   ranks_[pid] = rank;
-  first_started_ = std::min(first_started_, inspect(pid).value_or(ProcessInfo{}).started);
+  // The event loop may have reaped it already.
+  const auto process = inspect(pid);
+  first_started_ = std::min(first_started_, process ? process->started : created_);
 }
 
 void Pool::begin_watching(MemoryPressure::Limits limits, std::function<void(PoolReading)> on_reading,
@@ -57,6 +59,7 @@ void Pool::begin_watching(MemoryPressure::Limits limits, std::function<void(Pool
   relay_.start();
   watch_.emplace(kernel_, *scanner_, ranks_, limits.own, std::move(on_reading));
   std::vector<pid_t> groups;
+  groups.reserve(ranks_.size());
   for (const auto& [pid, rank] : ranks_) groups.push_back(-pid);
   guard_.emplace(kernel_, limits, std::move(groups),
                  MemoryGuard::Listener{std::move(on_relief), [this] { watch_->sample_now(); }});

@@ -94,7 +94,8 @@ class Pool {
   Relay relay_;
   Descriptor dev_null_;
   std::vector<Unspawned> unspawned_;
-  std::uint64_t first_started_ = UINT64_MAX;  ///< As in ProcessInfo.
+  const std::uint64_t created_ = ticks_since_boot();
+  std::uint64_t first_started_ = UINT64_MAX;  ///< In the same ticks.
   std::map<pid_t, int> ranks_;  ///< Those not yet reaped, whose ids therefore cannot have been used again.
   bool terminating_ = false;
   std::set<pid_t> told_;  ///< Descendants that have had a signal to stop.

@@ -29,9 +29,6 @@ class CannotRun : public Error {
   int exit_code_;
 };
 
-/// The exception that is being handled as an Error, and the code to exit with for it.
-std::pair<Error, int> current_error();
-
 /// Searches PATH as a shell does. Throws CannotRun.
 std::filesystem::path find_program(const std::string& name);
 

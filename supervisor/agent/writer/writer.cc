@@ -13,7 +13,7 @@
 #include "supervisor/base/signals.h"
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/writer_messages.h"
-#include "supervisor/run_dir/fence.h"
+#include "supervisor/run_dir/owner_folder.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -102,14 +102,14 @@ class Writer {
 
 }  // namespace
 
-int run_writer(const std::filesystem::path& run_dir, const std::optional<std::filesystem::path>& fence) {
+int run_writer(const std::filesystem::path& run_dir, const std::optional<std::filesystem::path>& owner_folder) {
   ::prctl(PR_SET_NAME, "supervise-write");
   // A scheduler sends its stop signal to every process of the job, and we must survive it to write the last checkpoint.
   for (const int signal : stop_requests) std::signal(signal, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   Channel channel{Descriptor(STDIN_FILENO)};
-  FencedFileSystem fenced(fence.value_or(""));
-  Writer writer(checkpoint::Store(run_dir, fence ? fenced : checkpoint::real_file_system()), channel);
+  OwnedFileSystem owned(owner_folder.value_or(""));
+  Writer writer(checkpoint::Store(run_dir, owner_folder ? owned : checkpoint::real_file_system()), channel);
   while (auto packet = channel.receive_waiting()) {
     const auto job = decode<WriterJob>(packet->text);
     if (!job) return 1;

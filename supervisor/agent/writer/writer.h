@@ -14,7 +14,7 @@
 namespace supervise::supervisor {
 
 /// Does the jobs that arrive on standard input until that closes, and returns the exit code.
-/// Node 0's writer gets the owner's `fence`, which stops its commits and deletions once another owner has taken over.
-int run_writer(const std::filesystem::path& run_dir, const std::optional<std::filesystem::path>& fence);
+/// Node 0's writer gets the owner's folder, which stops its commits and deletions once another owner has taken over.
+int run_writer(const std::filesystem::path& run_dir, const std::optional<std::filesystem::path>& owner_folder);
 
 }  // namespace supervise::supervisor

@@ -39,7 +39,7 @@ void FakeRank::receive(const ToRank& message, std::vector<std::shared_ptr<Slot>>
   joined_ |= std::holds_alternative<to_rank::Welcome>(message);
   if (!alive() || !joined_) return;
   // What the real Worker's mailbox thread handles at once.
-  if (std::holds_alternative<to_rank::Prepare>(message)) return;
+  if (std::holds_alternative<to_rank::MapSlot>(message)) return;
   if (std::holds_alternative<to_rank::Release>(message)) {
     for (auto& slot : slots_) {
       if (slot && slot->holds) std::exchange(slot, nullptr)->writable = false;

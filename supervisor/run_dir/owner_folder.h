@@ -24,13 +24,13 @@ class RunDirectoryGone : public std::system_error {
 };
 
 /// Makes this process the run's only owner, for as long as no other does the same.
-class Fence {
+class OwnerFolder {
  public:
   /// Throws std::system_error.
-  explicit Fence(const std::filesystem::path& run_dir);
-  Fence(const Fence&) = delete;
-  Fence& operator=(const Fence&) = delete;
-  ~Fence();
+  explicit OwnerFolder(const std::filesystem::path& run_dir);
+  OwnerFolder(const OwnerFolder&) = delete;
+  OwnerFolder& operator=(const OwnerFolder&) = delete;
+  ~OwnerFolder();
 
   /// Makes the folder again, in a run directory that has been made again. Throws std::system_error.
   void rebuild() const;
@@ -45,15 +45,15 @@ class Fence {
   bool displaced_another_ = false;
 };
 
-/// The real file system, for the owner of `fence`. What would change anything throws once that is gone.
+/// The real file system, for the owner of `owner_folder`. What would change anything throws once that is gone.
 /// Files that are open stay writable, but a new owner uses none of them.
-class FencedFileSystem final : public checkpoint::FileSystem {
+class OwnedFileSystem final : public checkpoint::FileSystem {
  public:
-  explicit FencedFileSystem(std::filesystem::path fence) : fence_(std::move(fence)) {}
+  explicit OwnedFileSystem(std::filesystem::path owner_folder) : owner_folder_(std::move(owner_folder)) {}
 
   /// Throws Superseded or RunDirectoryGone.
   void check() const;
-  /// Whether the fence has gone along with the folder that holds it, which no new owner would remove.
+  /// Whether the owner folder has gone along with the folder that holds it, which no new owner would remove.
   [[nodiscard]] bool is_gone() const;
 
   std::unique_ptr<checkpoint::File> open(const std::filesystem::path& path, checkpoint::Access access) override;
@@ -67,7 +67,7 @@ class FencedFileSystem final : public checkpoint::FileSystem {
  private:
   [[nodiscard]] std::filesystem::path passage() const;
 
-  std::filesystem::path fence_;
+  std::filesystem::path owner_folder_;
   checkpoint::FileSystem& real_ = checkpoint::real_file_system();
 };
 

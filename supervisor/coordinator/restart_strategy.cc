@@ -1,4 +1,4 @@
-#include "supervisor/coordinator/recovery.h"
+#include "supervisor/coordinator/restart_strategy.h"
 
 #include <algorithm>
 
@@ -7,9 +7,9 @@
 namespace supervise::supervisor {
 namespace {
 
-class LinkedRecovery final : public Recovery {
+class LinkedRestart final : public RestartStrategy {
  public:
-  LinkedRecovery(Run& run, Committer& committer) : run_(run), history_(run.history), committer_(committer) {}
+  LinkedRestart(Run& run, Committer& committer) : run_(run), history_(run.history), committer_(committer) {}
 
   [[nodiscard]] bool made_progress(const AttemptResult& /*result*/) const override {
     const Staged* staged = committer_.table.newest();
@@ -52,9 +52,9 @@ class LinkedRecovery final : public Recovery {
   Committer& committer_;
 };
 
-class WrappedRecovery final : public Recovery {
+class WrappedRestart final : public RestartStrategy {
  public:
-  explicit WrappedRecovery(Run& run) : run_(run), history_(run.history) {}
+  explicit WrappedRestart(Run& run) : run_(run), history_(run.history) {}
 
   [[nodiscard]] bool made_progress(const AttemptResult& result) const override {
     const std::vector<SavedCheckpoint>& progress = history_.saves.progress;
@@ -101,9 +101,9 @@ class WrappedRecovery final : public Recovery {
 
 }  // namespace
 
-std::unique_ptr<Recovery> recovery_for(Run& run, Committer& committer) {
-  if (run.history.linked) return std::make_unique<LinkedRecovery>(run, committer);
-  return std::make_unique<WrappedRecovery>(run);
+std::unique_ptr<RestartStrategy> restart_strategy(Run& run, Committer& committer) {
+  if (run.history.linked) return std::make_unique<LinkedRestart>(run, committer);
+  return std::make_unique<WrappedRestart>(run);
 }
 
 }  // namespace supervise::supervisor

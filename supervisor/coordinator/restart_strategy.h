@@ -11,9 +11,9 @@ constexpr Duration long_life = std::chrono::minutes(10);
 
 /// What a restart means for this run, which depends on whose checkpoints it resumes from: ours, once the trainer has
 /// linked a Worker in any attempt, or else the trainer's own.
-class Recovery {
+class RestartStrategy {
  public:
-  virtual ~Recovery() = default;
+  virtual ~RestartStrategy() = default;
 
   /// Whether the attempt that has just ended got further than any before it.
   [[nodiscard]] virtual bool made_progress(const AttemptResult& result) const = 0;
@@ -25,6 +25,6 @@ class Recovery {
   virtual void announce(const AttemptPlan& plan, const std::optional<PastFailure>& failure) const = 0;
 };
 
-std::unique_ptr<Recovery> recovery_for(Run& run, Committer& committer);
+std::unique_ptr<RestartStrategy> restart_strategy(Run& run, Committer& committer);
 
 }  // namespace supervise::supervisor
