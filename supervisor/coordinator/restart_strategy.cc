@@ -29,7 +29,8 @@ class LinkedRestart final : public RestartStrategy {
 
   void announce(const AttemptPlan& plan, const std::optional<PastFailure>& failure) const override {
     if (!failure) {
-      if (plan.resumes_from) run_.say(Tone::note, "resuming " + plan.resume);
+      // Once there is a checkpoint of ours, the Worker loads that over the trainer's own, and the Restorer says so.
+      if (plan.resumes_from && !history_.newest) run_.say(Tone::note, "resuming " + plan.resume);
       return;
     }
     const auto point = restore_point();

@@ -55,6 +55,28 @@ TEST_F(Presets, HfNeedsEveryPartOfACheckpoint) {
   EXPECT_EQ(wrapped->newest_checkpoint(request).value().step, 4);
 }
 
+TEST_F(Presets, HfAvoidsTheCheckpointFromWhichItWouldTrainPastMaxSteps) {
+  const auto write_last = [this](const char* epoch) {
+    write_hf("o/checkpoint-8");
+    write("o/checkpoint-8/trainer_state.json",
+          fmt::format(R"({{"global_step": 8, "max_steps": 8, "epoch": {}, "num_train_epochs": 2}})", epoch));
+  };
+  start("t --output_dir o", {.preset = "hf"});
+  write_last("1.5");
+  restart();
+  EXPECT_EQ(launch.resume, "from o/checkpoint-8 (with one update too many)");
+  EXPECT_HAS(warnings(), "is the only checkpoint");
+
+  write_hf("o/checkpoint-4");
+  restart();
+  EXPECT_EQ(launch.resume, "from o/checkpoint-4 (same samples)");
+  EXPECT_EQ(wrapped->newest_checkpoint(request).value().step, 8);
+
+  write_last("2.0");
+  restart();
+  EXPECT_EQ(launch.resume, "from o/checkpoint-8 (same samples)");
+}
+
 TEST_F(Presets, HfNoticesANanThatTrainerHides) {
   start("t --output_dir o", {.preset = "hf"});
   write_hf("o/checkpoint-4");

@@ -128,7 +128,7 @@ struct WrappedCommand::Parts {
     attempt.changes_results = changes_results(attempt);
 
     if (!dry) put_back(request);
-    const Inventory inventory(trainer, resume, request, attempt.ranks);
+    const Inventory inventory(trainer, resume, request, attempt.ranks, !request.linked);
     if (request.saves.attempt == 0) start_over(inventory, request, fresh, dry, plan.warnings);
     choose_checkpoint(inventory, attempt);
 

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "supervisor/agent/agent.h"
+#include "supervisor/run_dir/history.h"
 
 namespace supervise::supervisor {
 

@@ -50,6 +50,18 @@ def test_hugging_face_takes_the_same_steps_to_the_same_weights(box):
     assert max(abs(calm[name] - earlier[name]).max() for name in calm) > 1e-3
 
 
+@needs("transformers")
+def test_hugging_face_is_not_resumed_past_its_last_step(box):
+    options = "--use_cpu --max_steps 6 --save_steps 3 --lr_scheduler_type constant --report_to none --output_dir out"
+    results = []
+    for _ in range(2):
+        box.supervise("--", sys.executable, PROGRAMS / "hf_script.py", *options.split(), env=QUIET).ends()
+        results.append((box.path / "out/model.safetensors").read_bytes())
+    assert box.events("attempt")[-1]["resume"]["path"] == "out/checkpoint-3"
+    assert results[0] == results[1]
+    assert box.status()["step"] == 6
+
+
 LIGHTNING_CONFIG = """
 model: {batch_size: 8}
 trainer:

@@ -1,8 +1,8 @@
 // Workarounds for particular frameworks, where a preset's data (policies/presets/) is not enough.
 //
 // A Framework is a set of optional hooks, looked up by the preset's name. In the order in which they run: amend_knobs
-// once, when the knobs are bound; find_flaw for each checkpoint that might be resumed from; prepare before each
-// attempt, once its checkpoint has been chosen; and find_hidden_failure after the attempt.
+// once, when the knobs are bound; find_flaw and find_drawback for each checkpoint that might be resumed from; prepare
+// before each attempt, once its checkpoint has been chosen; and find_hidden_failure after the attempt.
 #pragma once
 
 #include <filesystem>
@@ -40,6 +40,8 @@ struct Framework {
   std::optional<std::string> (*find_flaw)(const std::filesystem::path&) = [](const std::filesystem::path&) {
     return std::optional<std::string>();
   };
+  /// Why a sound checkpoint should be resumed from only if there is no other.
+  std::optional<std::string> (*find_drawback)(const Trainer&, const std::filesystem::path&) = nullptr;
   void (*prepare)(Preparation&) = [](Preparation&) {};
   /// Why an attempt that exited with 0 had not succeeded, from its newest checkpoint and the tail of its output.
   std::optional<policies::Finding> (*find_hidden_failure)(const std::optional<std::filesystem::path>&,

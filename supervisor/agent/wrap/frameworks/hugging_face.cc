@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <map>
 
 #include "policies/knobs/spelling.h"
 #include "supervisor/agent/wrap/files/paths.h"
@@ -44,6 +46,20 @@ std::optional<std::string> find_flaw(const fs::path& checkpoint) {
     }
   }
   return find_divergence(checkpoint);
+}
+
+/// Trainer compares its step with max_steps only after an update. So from the last step it makes one more, unless its
+/// epochs have run out too.
+std::optional<std::string> find_extra_step(const Trainer& trainer, const fs::path& checkpoint) {
+  std::map<std::string, double> state;
+  for (const auto& [key, value] : entries_of(checkpoint / state_file)) {
+    if (!key.starts_with("log_history.")) state[key] = std::strtod(value.c_str(), nullptr);
+  }
+  // The user may have raised it since.
+  const auto given = policies::parse_integer(trainer.setting("--max_steps").value_or("")).value_or(0);
+  const double max_steps = given > 0 ? static_cast<double>(given) : state["max_steps"];
+  if (state["global_step"] < max_steps || state["epoch"] >= state["num_train_epochs"]) return std::nullopt;
+  return "Trainer would make one update more than max_steps from it";
 }
 
 std::optional<policies::Finding> find_hidden_hf_failure(const std::optional<fs::path>& newest,
@@ -112,6 +128,14 @@ void prepare_hf(Preparation& attempt) {
     attempt.checkpoint.reset();
     attempt.checkpoint_argument.clear();
   }
+  if (const auto drawback = attempt.checkpoint ? find_extra_step(trainer, attempt.checkpoint->path) : std::nullopt;
+      drawback && !attempt.request.linked) {
+    attempt.fidelity = {"with one update too many"};
+    attempt.warnings.push_back(
+        fmt::format("{} is the only checkpoint, but {}, which changes the weights unless the "
+                    "learning rate has fallen to 0",
+                    attempt.checkpoint->path.string(), *drawback));
+  }
   if (attempt.checkpoint) return override_saved_batch(attempt, attempt.checkpoint->path);
   if (attempt.from_given) return override_saved_batch(attempt, *attempt.from_given);
   // Version 4's examples refuse a folder that has files but no checkpoint, and would pick up a torn one.
@@ -125,6 +149,7 @@ void prepare_hf(Preparation& attempt) {
 Framework hugging_face() {
   return {.amend_knobs = amend_hf_knobs,
           .find_flaw = find_flaw,
+          .find_drawback = find_extra_step,
           .prepare = prepare_hf,
           .find_hidden_failure = find_hidden_hf_failure};
 }

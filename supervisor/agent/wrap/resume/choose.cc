@@ -69,6 +69,15 @@ bool can_be_resumed_from(const Candidate& candidate, const Criteria& criteria) {
          (!resume.given() || candidate.path.extension() == resume.given()->extension());
 }
 
+std::optional<std::string> find_drawback(const Candidate& candidate, const Criteria& criteria) {
+  for (const auto* preset : criteria.trainer.presets()) {
+    const auto find = framework(*preset).find_drawback;
+    if (find == nullptr || !criteria.to_resume) continue;
+    if (auto drawback = find(criteria.trainer, candidate.path)) return drawback;
+  }
+  return std::nullopt;
+}
+
 /// Whether both checkpoints plausibly come from one training, rather than from two runs that share an output folder.
 bool are_of_one_training(const Candidate& one, const Candidate& other, const Resume& resume) {
   const fs::path name = one.path.filename();
@@ -140,8 +149,15 @@ Choice choose(std::vector<Candidate> own, const Criteria& criteria) {
   });
 
   Choice choice;
+  const auto flaw_of = [&](const Candidate& one) {
+    return one.is_ours() ? find_flaw(one, own, criteria) : one.saved->doubt;
+  };
   for (auto each = own.begin(); each != own.end() && !choice.checkpoint; ++each) {
-    const auto flaw = each->is_ours() ? find_flaw(*each, own, criteria) : each->saved->doubt;
+    auto flaw = flaw_of(*each);
+    if (auto drawback = flaw ? std::nullopt : find_drawback(*each, criteria))
+      flaw = std::all_of(each + 1, own.end(), [&](const Candidate& older) { return flaw_of(older).has_value(); })
+                 ? std::nullopt
+                 : std::move(drawback);
     if (flaw) {
       choice.passed_over.push_back({*each, *flaw});
     } else {

@@ -28,6 +28,7 @@ struct Criteria {
   const Resume& resume;
   const std::vector<std::filesystem::path>& rejected;
   std::int64_t ranks = 1;
+  bool to_resume = false;  ///< The trainer will load the choice. Otherwise it only shows how far the run has got.
 };
 
 /// Those that this run wrote, best first. In a sweep, what lies in another run's folder is left out.

@@ -20,8 +20,9 @@ constexpr auto time_in_other_places = 1s;
 
 }  // namespace
 
-Inventory::Inventory(const Trainer& trainer, const Resume& resume, const LaunchRequest& request, std::int64_t ranks)
-    : request_(request), record_(request.saves), criteria_{trainer, resume, record_.rejected, ranks} {
+Inventory::Inventory(const Trainer& trainer, const Resume& resume, const LaunchRequest& request, std::int64_t ranks,
+                     bool to_resume)
+    : request_(request), record_(request.saves), criteria_{trainer, resume, record_.rejected, ranks, to_resume} {
   // A linked trainer with no resume knob resumes only from its Worker's snapshots, so there is nothing to search for.
   if (request.linked && resume.way() == Resume::Way::unknown) return;
   const std::chrono::milliseconds time = record_.attempt == 0          ? time_at_first_start

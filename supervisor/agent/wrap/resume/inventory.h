@@ -24,8 +24,9 @@ namespace supervise::supervisor {
 /// from. It changes nothing on disk.
 class Inventory {
  public:
-  /// Throws Error.
-  Inventory(const Trainer& trainer, const Resume& resume, const LaunchRequest& request, std::int64_t ranks);
+  /// `to_resume` is as in Criteria. Throws Error.
+  Inventory(const Trainer& trainer, const Resume& resume, const LaunchRequest& request, std::int64_t ranks,
+            bool to_resume = false);
   Inventory(const Inventory&) = delete;
   Inventory& operator=(const Inventory&) = delete;
 
