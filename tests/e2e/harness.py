@@ -138,7 +138,7 @@ class Sandbox:
         return self
 
     def __exit__(self, *_):
-        # The keeper of a killed supervisor clears up after it.
+        # The orphan killer of a killed supervisor clears up after it.
         killed = any((job.process.poll() or 0) < 0 for job in self.jobs)
         if killed and not any(job.running for job in self.jobs):
             with contextlib.suppress(AssertionError):

@@ -30,7 +30,7 @@ inline std::string zip_of(const std::string& content) {
 }
 inline const std::string zip = zip_of("tensors");
 
-/// Runs each test in a new working directory, and plays the run loop's part.
+/// Runs each test in a new working directory, and plays the coordinator's part.
 class Scratch : public testing::Test {
  protected:
   void SetUp() override { fs::current_path(root); }

@@ -141,8 +141,10 @@ void FakeAgent::on(const order::Validate& order) {
   require(!job.has_live_rank() || job.has_unkillable_rank(), "slots are validated only when the pool is gone");
   const auto slots = slots_[order.snapshot.id];
   require(!slots.empty(), "a node holds the slots that it is asked to validate");
-  const bool whole =
-      std::ranges::all_of(slots, [&](const auto& entry) { return entry.second->holds == order.snapshot.id; });
+  if (world_.one_in(20)) slots.begin()->second->failed_validation = true;
+  const bool whole = std::ranges::all_of(slots, [&](const auto& entry) {
+    return entry.second->holds == order.snapshot.id && !entry.second->failed_validation;
+  });
   after(10ms, [this, whole] { report(report::Validated{whole ? std::nullopt : std::optional<std::string>("torn")}); });
 }
 

@@ -116,7 +116,7 @@ void FakeRank::load(SnapshotId id) {
   after(20ms, [this, id, slots = std::exchange(slots_to_load_, {})] {
     const Disk& disk = world_.disk;
     for (const auto& slot : slots)
-      require(slot->holds == id && !slot->writable,
+      require(slot->holds == id && !slot->failed_validation && !slot->writable,
               "a slot is loaded only when it is whole and beyond any process's reach");
     require(slots.empty() ? disk.committed.contains(id) : std::ssize(slots) > 0,
             "an abandoned checkpoint never comes back");

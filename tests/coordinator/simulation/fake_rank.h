@@ -15,7 +15,8 @@ class FakeAgent;
 /// One rank's part of a snapshot, in memory.
 struct Slot {
   std::optional<SnapshotId> holds;  ///< Empty while it is torn.
-  bool writable = true;             ///< Its rank is alive.
+  bool failed_validation = false;
+  bool writable = true;  ///< Its rank is alive.
 };
 
 /// A data-parallel trainer's rank, with the Worker's half of the protocol as in worker/supervised_link.cc.
