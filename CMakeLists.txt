@@ -4,7 +4,7 @@ project(supervise VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A fault-tolerant tr
 option(SUPERVISE_BUILD_TESTS "Build the tests, where GoogleTest is installed" ${PROJECT_IS_TOP_LEVEL})
 option(SUPERVISE_BUILD_EXAMPLES "Build the examples, where LibTorch is installed" ${PROJECT_IS_TOP_LEVEL})
 option(SUPERVISE_INSTALL "Add the rules for cmake --install and CPack" ${PROJECT_IS_TOP_LEVEL})
-option(SUPERVISE_UNITY "Compile several sources at once, which more than halves a full build" ON)
+option(SUPERVISE_UNITY "Compile the sources of each target as one, which halves a full build" ON)
 option(SUPERVISE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -16,7 +16,8 @@ endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+# A whole target is one batch, so adding a file never moves others into a batch where their names clash.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # So that ccache can share the objects between checkouts.
 set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 

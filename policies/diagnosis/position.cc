@@ -5,7 +5,7 @@
 namespace supervise::policies {
 namespace {
 
-constexpr std::size_t max_line_size = 400;
+constexpr std::size_t max_quoted_size = 400;
 
 /// The "21/2280" of a progress bar, or empty.
 std::string_view count_of_bar(std::string_view line) {
@@ -83,8 +83,8 @@ bool PositionReader::read(std::string_view line) {
     now_.phase = phase;
   }
   if (kind == "line" && phase == Phase::startup) ++now_.starts;
-  if (progress && now_.phase == Phase::train) now_.last_step = line.substr(0, max_line_size);
-  if (epoch_in(line.substr(0, max_line_size))) now_.last_epoch = line.substr(0, max_line_size);
+  if (progress && now_.phase == Phase::train) now_.last_step = line.substr(0, max_quoted_size);
+  if (epoch_in(line.substr(0, max_quoted_size))) now_.last_epoch = line.substr(0, max_quoted_size);
   return true;
 }
 

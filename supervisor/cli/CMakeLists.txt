@@ -10,6 +10,8 @@ add_library(supervise_arguments STATIC arguments.cc help.cc run_flags.cc torchru
 supervise_defaults(supervise_arguments)
 target_compile_definitions(supervise_arguments PRIVATE SUPERVISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(supervise_arguments PUBLIC supervise::supervisor fmt::fmt PRIVATE CLI11::CLI11)
+# A command line is parsed once, so optimising CLI11 further would only lengthen the build.
+target_compile_options(supervise_arguments PRIVATE -O1)
 
 add_executable(supervise
   checkpoints.cc

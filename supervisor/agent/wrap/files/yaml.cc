@@ -19,7 +19,7 @@ constexpr std::string_view plain_tag = "?";
 constexpr std::string_view quoted_tag = "!";
 
 /// A key of a mapping and its value. Assigning to a YAML::Node would change the document, hence the const.
-struct Member {
+struct MapEntry {
   const YAML::Node key;
   const YAML::Node value;
   bool merged = false;  ///< It comes from another mapping, through `<<`.
@@ -29,7 +29,7 @@ bool is_merge_key(const YAML::Node& key) { return key.Scalar() == "<<" && key.Ta
 
 /// Lists a mapping's members so that a later one overrides an earlier one: first those that are merged in, then its
 /// own.
-void list_members(const YAML::Node& map, int depth, ReadBudget& budget, std::vector<Member>& list) {
+void list_members(const YAML::Node& map, int depth, ReadBudget& budget, std::vector<MapEntry>& list) {
   budget.spend(0, depth);
   for (const auto& entry : map) {
     if (!is_merge_key(entry.first)) continue;
@@ -46,12 +46,12 @@ void list_members(const YAML::Node& map, int depth, ReadBudget& budget, std::vec
 }
 
 /// The mapping as PyYAML builds it: each key in the place where it first comes, with the value that comes last.
-std::vector<Member> members(const YAML::Node& map, ReadBudget& budget) {
-  std::vector<Member> all;
+std::vector<MapEntry> members(const YAML::Node& map, ReadBudget& budget) {
+  std::vector<MapEntry> all;
   list_members(map, 0, budget, all);
   std::unordered_map<std::string, std::size_t> last;
   for (std::size_t i = 0; i < all.size(); ++i) last[all[i].key.Scalar()] = i;
-  std::vector<Member> found;
+  std::vector<MapEntry> found;
   for (const auto& member : all) {
     if (const auto winner = last.extract(member.key.Scalar())) found.push_back(all[winner.mapped()]);
   }
@@ -166,7 +166,7 @@ std::string edit_yaml(const std::string& text, const YAML::Node& node, Path path
 
   ReadBudget budget(text);
   const auto all = members(node, budget);
-  const auto parts = [&](const Member& member) { return parts_matching(path, member.key.Scalar()); };
+  const auto parts = [&](const MapEntry& member) { return parts_matching(path, member.key.Scalar()); };
   const auto member = std::ranges::max_element(all, {}, parts);
   if (member == all.end() || parts(*member) == 0) {
     return add_entry(text, node, path[0] + ": " + nested_yaml(path.subspan(1), literal));

@@ -100,7 +100,7 @@ bool is_truncated(const fs::path& path, const std::optional<fs::path>& before) {
   return earlier > 1024 && FileReader(path).size() < earlier / 4 * 3;
 }
 
-std::vector<fs::path> names_in(const fs::path& folder) {
+std::vector<fs::path> relative_paths_in(const fs::path& folder) {
   std::vector<fs::path> names;
   for (const FileInfo& file : files_in(folder)) names.push_back(file.path.lexically_relative(folder));
   return names;
@@ -142,7 +142,7 @@ std::optional<std::string> find_missing_index(const std::vector<fs::path>& files
 }
 
 std::optional<std::string> find_damage_in_folder(const fs::path& folder, const std::optional<fs::path>& before) {
-  const auto files = names_in(folder);
+  const auto files = relative_paths_in(folder);
   if (files.empty()) return "it is empty";
   for (const auto& file : files) {
     if (file.string().find("incomplete") != std::string::npos || file.extension() == ".tmp") {
@@ -153,7 +153,7 @@ std::optional<std::string> find_damage_in_folder(const fs::path& folder, const s
   }
   if (auto missing = find_missing_index(files)) return missing;
   if (!before) return std::nullopt;
-  const auto earlier = names_in(*before);
+  const auto earlier = relative_paths_in(*before);
   if (files.size() >= earlier.size()) return std::nullopt;
   // Names may hold a step or a rank, so only their shapes are compared. Results may have been added to the older one.
   std::set<std::string> shapes;
