@@ -14,6 +14,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/process/v2/default_launcher.hpp>
 #include <boost/process/v2/process.hpp>
+#include <climits>
 #include <cstring>
 #include <fstream>
 #include <sstream>
@@ -65,7 +66,7 @@ struct ChildSetup {
   pid_t parent = ::getpid();
   std::string oom_score = std::to_string(rank_oom_score());
 
-  boost::system::error_code on_exec_setup(auto&, const auto&, const auto&) const {
+  boost::system::error_code on_exec_setup(auto& launcher, const auto&, const auto&) const {
     what.is_rank ? ::setsid() : ::setpgid(0, 0);
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != parent) ::_exit(exit_code::own_error);
@@ -75,12 +76,26 @@ struct ChildSetup {
     if (what.is_rank) write_all(::open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), oom_score);
     if (what.open_files) limit_open_files(0, *what.open_files);
     for (const int fd : what.inherited) ::fcntl(fd, F_SETFD, 0);
+    close_all_but(launcher.fd_whitelist);
     reset_signals();
     return {};
   }
 
   /// Older Boost would go on to run our exit handlers in the child.
   static void on_exec_error(auto&, const auto&, const auto&, const auto&) { ::_exit(exit_code::not_executable); }
+
+  /// Boost closes the same descriptors next, but one at a time, and we hold several for each rank. Starting 256 ranks
+  /// would take four times as long, as it does before Linux 5.9, where this call fails.
+  static void close_all_but(std::vector<int>& kept) {
+    constexpr long close_range = 436;  // Older headers lack it.
+    std::ranges::sort(kept);
+    int first = 0;
+    for (const int fd : kept) {
+      if (fd > first) ::syscall(close_range, first, fd - 1, 0);
+      first = fd + 1;
+    }
+    ::syscall(close_range, first, INT_MAX, 0);
+  }
 
   static void reset_signals() {
     for (int signal = 1; signal < NSIG; ++signal) {
