@@ -19,10 +19,17 @@ struct Watched {
     ++vitals.output[0];
     ASSERT_FALSE(after(0s));
   }
+  /// A minute in which the pool only uses the CPU.
+  auto spin() {
+    cpu_ticks += 100;
+    watch.on_sample({.cpu_ticks = cpu_ticks}, now + 1min);
+    return after(1min);
+  }
 
   Time now;
   Vitals vitals{.output = {0}};
   HangWatch watch;
+  std::uint64_t cpu_ticks = 0;
 };
 
 TEST(HangWatch, LeavesAWrappedProgramAloneWithoutATimeout) { EXPECT_FALSE(Watched().after(1000h)); }
@@ -37,15 +44,9 @@ TEST(HangWatch, TimesAWrappedProgramsSilenceMoreKindlyBeforeItsFirstOutput) {
 
 TEST(HangWatch, WorkExcusesAStartUpButNotASpinningCollective) {
   Watched pool(30s);
-  PoolSample sample;
-  const auto spin = [&] {
-    sample.cpu_ticks += 100;
-    pool.watch.on_sample(sample, pool.now + 1min);
-    return pool.after(1min);
-  };
-  for (int minute = 0; minute < 90; ++minute) EXPECT_FALSE(spin());
+  for (int minute = 0; minute < 90; ++minute) EXPECT_FALSE(pool.spin());
   pool.beat(0, Phase::train, 1);
-  EXPECT_TRUE(spin());
+  EXPECT_TRUE(pool.spin());
 }
 
 TEST(HangWatch, LearnsHowLongEachPhaseTakes) {
@@ -71,17 +72,11 @@ TEST(HangWatch, NamesTheRankThatIsBehindUnlessItOnlyWaitsForAnother) {
 
 TEST(HangWatch, WorkExcusesAWorkersSetUpButNotItsFirstStep) {
   Watched pool(30s);
-  PoolSample sample;
-  const auto spin = [&] {
-    sample.cpu_ticks += 100;
-    pool.watch.on_sample(sample, pool.now + 1min);
-    return pool.after(1min);
-  };
   pool.vitals.pulses[0] = {};
-  for (int minute = 0; minute < 90; ++minute) EXPECT_FALSE(spin());
+  for (int minute = 0; minute < 90; ++minute) EXPECT_FALSE(pool.spin());
   pool.vitals.pulses[0].heartbeat.phase = Phase::train;
-  for (int minute = 0; minute <= 5; ++minute) EXPECT_FALSE(spin());
-  EXPECT_TRUE(spin());
+  for (int minute = 0; minute <= 5; ++minute) EXPECT_FALSE(pool.spin());
+  EXPECT_TRUE(pool.spin());
 }
 
 /// Ranks whose Python stacks have these frames, innermost first.
