@@ -13,6 +13,7 @@ dependencies:
   - pip
   - pkg-config=0.29
   - scikit-build-core=1.1
+  - sysroot_linux-64=2.28  # The oldest glibc that a build runs on.
   # Libraries
   - cli11=2.7
   - hdf5=2.2
@@ -20,7 +21,6 @@ dependencies:
   - libhwy=1.4
   - libsodium=1.0
   - libtorch=2.14.1
-  - nanobind=2.12
   - nlohmann_json=3.12
   - re2=2025.11.05
   - spdlog=1.17

@@ -38,7 +38,7 @@ def objection(path: str, name: str, ours: str | None) -> str | None:
     for prefixes, homes in CONFINED.items():
         if name.startswith(prefixes):
             return None if path.startswith(homes) else f"only {' and '.join(homes)} may include that library"
-    standard = re.fullmatch(r"[a-z_]+", name)
+    standard = re.fullmatch(r"[a-z_]+|std[a-z]+\.h", name)
     if is_public(path) and not (is_public(ours) if ours else standard):
         return "a public header may include only public headers and the standard library"
     return None

@@ -1,6 +1,6 @@
 # What to make of a failure, as pure functions. diagnosis/ turns evidence (endings, output and memory figures) into a
 # Diagnosis, and decision/ turns that and the run's earlier failures into a Decision. knobs/ reads command lines for the
-# settings that a decision may change, and presets/ knows those of popular trainers.
+# settings that a decision may change, and presets/ lists those of popular trainers.
 
 # The tables of messages are plain text, compiled in as string literals.
 foreach(table activities frames signatures/1-lookalikes signatures/2-resources signatures/3-faults signatures/4-endings)
@@ -47,7 +47,6 @@ supervise_library(policies ${CMAKE_CURRENT_SOURCE_DIR}
   knobs/knob_spec.cc
   knobs/recognise.cc
   knobs/shell.cc
-  knobs/spelling.cc
-  presets/presets.cc)
+  knobs/spelling.cc)
 target_include_directories(supervise_policies PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(supervise_policies PUBLIC supervise::names PRIVATE PkgConfig::RE2 nlohmann_json::nlohmann_json)

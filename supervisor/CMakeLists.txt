@@ -13,9 +13,6 @@ function(supervise_folder name)
 endfunction()
 
 # From the lowest layer up. docs/architecture.md has the picture.
-foreach(folder base protocol run_dir worker coordinator agent launch cli)
+foreach(folder base protocol run_dir worker coordinator agent launch cli python)
   add_subdirectory(${folder})
 endforeach()
-if(PROJECT_IS_TOP_LEVEL)
-  add_subdirectory(python)
-endif()

@@ -1,5 +1,7 @@
 #include "checkpoint/codec/hash.h"
 
+// Inlined, so that the Worker library needs no shared xxHash.
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include <bit>

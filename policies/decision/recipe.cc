@@ -9,21 +9,6 @@
 namespace supervise::policies {
 namespace {
 
-bool is_factor_of_global_batch(Role role) {
-  return role == Role::batch || role == Role::accumulation || role == Role::ranks;
-}
-
-/// Batch x accumulation x ranks. Several knobs of one role, such as sentences and tokens, move in step, so the first
-/// stands for all.
-long double global_batch(const Knobs& knobs) {
-  long double product = 1;
-  for (const Role role : {Role::batch, Role::accumulation, Role::ranks}) {
-    const auto knob = std::ranges::find_if(knobs, [&](const Knob& each) { return each.role == role && each.value; });
-    if (knob != knobs.end()) product *= static_cast<long double>(knob->value.value_or(1));
-  }
-  return product;
-}
-
 bool changes_global_batch(const Knobs& before, const Knobs& after) {
   if (std::ranges::any_of(after, &Knob::keeps_global_batch)) return false;
   return global_batch(before) != global_batch(after);
@@ -46,6 +31,19 @@ std::string show(const Knob& knob) {
 }
 
 }  // namespace
+
+bool is_factor_of_global_batch(Role role) {
+  return role == Role::batch || role == Role::accumulation || role == Role::ranks;
+}
+
+long double global_batch(const Knobs& knobs) {
+  long double product = 1;
+  for (const Role role : {Role::batch, Role::accumulation, Role::ranks}) {
+    const auto knob = std::ranges::find_if(knobs, [&](const Knob& each) { return each.role == role && each.value; });
+    if (knob != knobs.end()) product *= static_cast<long double>(knob->value.value_or(1));
+  }
+  return product;
+}
 
 std::vector<ResultChange> result_changes(const Knobs& before, const Knobs& after) {
   const bool other_global_batch = changes_global_batch(before, after);

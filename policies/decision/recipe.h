@@ -36,4 +36,9 @@ inline const std::string& label_of(const Knob& knob) { return knob.label.empty()
 /// Such as "--batch-size: 32 -> 16".
 std::string describe_change(const Knob& before, const Knob& after);
 
+bool is_factor_of_global_batch(Role role);
+/// Batch x accumulation x ranks. Several knobs of one role, such as sentences and tokens, move in step, so the first
+/// stands for all.
+long double global_batch(const std::vector<Knob>& knobs);
+
 }  // namespace supervise::policies

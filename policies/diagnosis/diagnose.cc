@@ -286,7 +286,7 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
   if (rank.heartbeat) {
     diagnosis.phase = rank.heartbeat->phase;
     diagnosis.step = rank.heartbeat->step;
-    diagnosis.epoch = rank.heartbeat->epoch;
+    if (rank.heartbeat->epoch) diagnosis.epoch = rank.heartbeat->epoch;
   }
   const bool may_be_memory = diagnosis.cause == Cause::host_memory || diagnosis.cause == Cause::killed;
   if (may_be_memory || diagnosis.cause == Cause::native_crash) add_memory_figures(evidence.memory, diagnosis);

@@ -230,6 +230,15 @@ void CommandLine::set(std::string_view name, const std::optional<std::string>& v
   }
   if (find(name) != nullptr) return;
   if (name.starts_with('-') && !value) return additions_.push_back(std::string(name));
+  if (!name.starts_with('-') && !keys_follow_.empty()) {
+    // A second use of the flag would replace the first one's keys.
+    const Option* const given = find(keys_follow_);
+    auto& words = given != nullptr ? replacements_.try_emplace(given->word, 1, keys_follow_).first->second : additions_;
+    auto flag = std::ranges::find(words, keys_follow_);
+    if (flag == words.end()) flag = words.insert(flag, keys_follow_);
+    words.insert(flag + 1, std::string(name) + "=" + value.value_or("true"));
+    return;
+  }
   for (auto& word : spell(std::string(name), value.value_or("true"))) additions_.push_back(std::move(word));
 }
 

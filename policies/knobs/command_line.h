@@ -46,6 +46,8 @@ class CommandLine {
 
   /// Makes an added flag be `--x=8`, which it otherwise is only if most of the trainer's flags are.
   void join_values() { joins_values_ = true; }
+  /// Makes an added `a.b=8` stand behind this flag.
+  void put_keys_after(std::string flag) { keys_follow_ = std::move(flag); }
   /// Gives each option of this name the value, or adds the option, spelled like its neighbours, if there is none.
   /// A switch takes no value.
   void set(std::string_view name, const std::optional<std::string>& value);
@@ -70,6 +72,7 @@ class CommandLine {
   std::optional<std::string> directory_ = "";
   std::vector<Option> options_;
   bool joins_values_ = false;
+  std::string keys_follow_;
   std::map<std::size_t, std::vector<std::string>> replacements_;  ///< By word.
   std::vector<std::string> additions_;
 };

@@ -3,11 +3,11 @@
 #
 # It runs a Pool of ranks (processes/), whose output it relays (output/) and which it measures (probes/). The ranks'
 # Workers connect to its RankServer. It holds their snapshot slots in a SlotStore, and passes those to a WriterProcess
-# (writer/). wrap/ adapts the trainer's command, and standby/ makes restarts quick. The one thing that it decides for
+# (writer/). hook/ gets into its Python processes, wrap/ adapts the trainer's command, and standby/ makes restarts quick. The one thing that it decides for
 # itself is in memory/.
 supervise_folder(agent
-  USES standby wrap)
+  USES hook standby wrap)
 
-foreach(folder memory output probes processes standby wrap writer)
+foreach(folder hook memory output probes processes standby wrap writer)
   add_subdirectory(${folder})
 endforeach()

@@ -9,6 +9,7 @@
 #include "supervisor/agent/processes/rank_environment.h"
 #include "supervisor/base/descriptor_limit.h"
 #include "supervisor/base/exit_codes.h"
+#include "supervisor/run_dir/disk_space.h"
 #include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
@@ -106,7 +107,7 @@ void Agent::on(const order::Prepare& order) {
     // The head node waits before the attempt is journalled, so that the time counts as the restart's, not as training.
     wait_for_gpu_memory();
     const report::Prepared prepared{program_.wrapped.plan(order.request),
-                                    order.find_port ? std::optional(fresh_port()) : std::nullopt};
+                                    order.find_port ? std::optional(fresh_port()) : std::nullopt, measure_disk(setup_.run_dir)};
     return [this, prepared] { setup_.report(prepared); };
   });
 }
@@ -121,12 +122,12 @@ void Agent::on(const order::Start& order) {
     for (const auto& level : {folder.parent_path(), folder}) ::mkdir(level.c_str(), 0700);
 
     const Command edited =
-        program_.wrapped.command_with(order.settings, setup_.run_dir, order.attempt, order.assignment);
+        program_.wrapped.command_with(order.settings, setup_.run_dir, order.attempt, order.assignment, order.invocation);
     const std::filesystem::path& program = program_.job.program;
     const Pool::Setup setup{
         .program = program.empty() ? find_program(edited.command.front()) : program,
         .arguments = edited.command,
-        .environment = pool_environment(marked_environment(), edited.environment, order, program_.options.max_restarts),
+        .environment = with_hook(pool_environment(marked_environment(), edited.environment, order, program_.options.max_restarts), edited, order.attach),
         .assignment = order.assignment,
         .own_ranks = order.own_ranks,
         // Python is told not to buffer, and under a shell a terminal would reach tools that then start a pager.
@@ -137,6 +138,16 @@ void Agent::on(const order::Start& order) {
         .folder = folder};
     return [this, setup, python = PythonCommand::parse(edited.command)] { create_pool(setup, python); };
   });
+}
+
+Environment Agent::with_hook(Environment variables, const Command& edited, bool attach) {
+  if (program_.options.observe) {
+    hook_.turn_on(variables, attach ? Hook::Mode::attach : Hook::Mode::observe, program_.wrapped.sets_python_path());
+    if (!edited.inside.empty()) hook_.offer_edit(variables, edited.inside_as_seen, edited.inside);
+  } else if (standby_) {
+    hook_.add_to_path(variables);
+  }
+  return variables;
 }
 
 void Agent::create_pool(Pool::Setup setup, const PythonCommand& python) {
@@ -153,6 +164,10 @@ void Agent::create_pool(Pool::Setup setup, const PythonCommand& python) {
                                                 .on_out_of_descriptors = [this] { on_out_of_descriptors(); }});
   setup.environment[socket_variable] = server_->address();
   setup.environment[token_variable] = server_->token();
+  observers_.emplace(events_, server_->token(),
+                     ObserverServer::Handlers{std::bind_front(&Agent::on_observed, this),
+                                              std::bind_front(&Agent::on_described, this)});
+  setup.environment[observer_variable] = observers_->address();
   if (standby_) standby_->begin_attempt(python, start_.assignment.processes);
   pool_ = std::make_shared<Pool>(std::move(setup), console_, orphan_killer_, standby_ ? *standby_ : cold_start_);
   // Starting a process waits until its program has been read from the disk.
@@ -179,6 +194,7 @@ void Agent::on_spawned(const PythonCommand& python) {
   if (!standby_ && start_.restarts > 0 && start_.assignment.index == 0)
     suggestion_.on_restart(python, pool_->any_rank());
   server_->start();
+  observers_->start();
 
   state_ = State::running;
   last_start_or_exit_ = Clock::now();
@@ -218,6 +234,29 @@ void Agent::on_worker_message(int rank, FromRank message, const Files& files) {
   // The coordinator judges a message by the ranks' steps, which must therefore be fresh.
   if (Clock::now() - last_tick_ > 1ms) tick();
   setup_.report(report::Said{rank, std::move(message), has_slot});
+}
+
+void Agent::on_observed(const report::Observed& observed) {
+  if (observed.kind == report::Observed::Kind::joined) {
+    hook_.withdraw_edit();
+    on(order::Sample{});  // As for a Worker's Hello.
+  }
+  setup_.report(observed);
+}
+
+void Agent::on_described(std::int64_t process, const from_observer::Described& described) {
+  off_loop([this, process, described, start = start_] {
+    report::Described report = program_.wrapped.interpret(described.invocation, start.settings, start.invocation);
+    report.process = process;
+    report.edited |= described.edited;
+    return [this, report, attempt = start.attempt] {
+      if (pool_lives() && attempt == start_.attempt) setup_.report(report);
+    };
+  });
+}
+
+void Agent::on(const order::Release& order) {
+  if (observers_) observers_->release(order.process);
 }
 
 void Agent::on(const order::HoldSlots& order) {
@@ -265,6 +304,7 @@ void Agent::on_reaped(pid_t pid, policies::Ending ending) {
   if (const auto rank = pool_lives() ? pool_->on_reaped(pid, ending) : std::nullopt) {
     // A rank's last words and last step must be heard before its death.
     server_->drain();
+    observers_->drain();
     if (setup_.heartbeat_interval > Duration{}) send_heartbeat();
     if (pool_->guard().has_killed()) setup_.report(report::MemoryShort{Relief::kill_pool});
     // What explains a SIGKILL, if anything, is in the last few lines.
@@ -295,16 +335,18 @@ void Agent::check_pool_gone() {
   orphan_killer_.forget_sessions();
   program_.process.restore_terminal();
   server_->drain();
-  off_loop([this, survivor, pool = pool_, request = end_.request, slots = slots_.usage()] {
+  observers_->drain();
+  off_loop([this, survivor, pool = pool_, request = end_.request, slots = slots_.usage(), saves = observers_->saves()] {
     AttemptResult result = pool->collect(slots);
     gpu_memory_.on_pool_ended(pool->watch().recent_processes());
-    if (request) result.wrapped = program_.wrapped.end_attempt(*request, result.evidence);
+    if (request) result.wrapped = program_.wrapped.end_attempt(*request, result.evidence, saves);
     if (survivor) result.survivor = fmt::format("process {} ({}) on {}", survivor->pid, survivor->name, host_name());
     return [this, result] { on_collected(result); };
   });
 }
 
 void Agent::on_collected(AttemptResult result) {
+  observers_->add_tracebacks(result.evidence);
   if (standby_) standby_->discount(result.evidence);
   const bool has_bystanders = start_.assignment.nodes > 1 && result.evidence.ranks.size() > 1;
   for (policies::RankEvidence& rank : result.evidence.ranks) {
@@ -313,6 +355,7 @@ void Agent::on_collected(AttemptResult result) {
   }
   send_heartbeat();
   server_.reset();
+  observers_.reset();
   pool_.reset();
   failed_ranks_.clear();
   state_ = State::none;
@@ -381,7 +424,7 @@ void Agent::send_heartbeat() {
   if (now - std::exchange(last_heartbeat_, now) > 1s + setup_.heartbeat_interval) setup_.report(report::Resumed{});
   report::Heartbeat heartbeat{.disk_wait = background_.busy_for()};
   if (pool_lives() || state_ == State::collecting)
-    heartbeat.vitals = {server_->pulses(), pool_->relay().written(), pool_->relay().at_prompt()};
+    heartbeat.vitals = {server_->pulses(), pool_->relay().written(), pool_->relay().at_prompt(), observers_->pulses()};
   if (state_ == State::running) suggestion_.on_tick(heartbeat.vitals, background_);
   setup_.report(std::move(heartbeat));
 }

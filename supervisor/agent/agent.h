@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/agent/hook/hook.h"
+#include "supervisor/agent/hook/observer_server.h"
 #include "supervisor/agent/output/log.h"
 #include "supervisor/agent/probes/gpu_memory.h"
 #include "supervisor/agent/processes/pool.h"
@@ -90,6 +92,7 @@ class Agent {
   void on(const order::End& order);
   void on(const order::Answer& order);
   void on(const order::Tell& order);
+  void on(const order::Release& order);
   void on(const order::HoldSlots& order);
   void on(const order::Validate& order);
   void on(const order::Write& order);
@@ -97,9 +100,13 @@ class Agent {
   /// The other orders are for the run directory's owner.
   void on(const auto& /*order*/) {}
 
+  /// Returns the pool's variables, with those that put the hook into its Python processes.
+  [[nodiscard]] Environment with_hook(Environment variables, const Command& edited, bool attach);
   void create_pool(Pool::Setup setup, const PythonCommand& python);
   void on_spawned(const PythonCommand& python);
   void on_worker_message(int rank, FromRank message, const Files& files);
+  void on_observed(const report::Observed& observed);
+  void on_described(std::int64_t process, const from_observer::Described& described);
   void on_reading(PoolReading reading);
   void on_relief(Relief relief);
   void on_reaped(pid_t pid, policies::Ending ending);
@@ -124,6 +131,7 @@ class Agent {
   EventLoop::Subscription signals_;
   SlotStore slots_;
   WriterProcess writer_;
+  Hook hook_;
   RankStarter cold_start_;
   std::optional<Standby> standby_;
   Suggestion suggestion_{log_};
@@ -132,6 +140,7 @@ class Agent {
   State state_ = State::none;
   order::Start start_;
   std::optional<RankServer> server_;
+  std::optional<ObserverServer> observers_;
   std::shared_ptr<Pool> pool_;
   std::vector<EventLoop::Handler> deferred_;  ///< Orders and deaths that came while the pool was starting.
   std::set<int> failed_ranks_;

@@ -1,7 +1,6 @@
 #include "supervisor/agent/rank_server.h"
 
 #include <algorithm>
-#include <cmath>
 #include <csignal>
 #include <system_error>
 
@@ -100,20 +99,7 @@ void RankServer::drain() {
 
 std::map<int, RankPulse> RankServer::pulses() const {
   std::map<int, RankPulse> all;
-  for (const auto& [rank, connection] : ranks_) {
-    // A crashing rank may have written anything over its page.
-    const Pulse& pulse = connection->page->pulse();
-    const Phase phase = pulse.phase;
-    const std::int64_t epoch = pulse.epoch;
-    const double loss = pulse.loss;
-    const std::int64_t total = pulse.total_steps;
-    all[rank] = {{.phase = phase >= Phase::unknown && phase <= Phase::save ? phase : Phase::unknown,
-                  .step = std::clamp<std::int64_t>(pulse.step, 0, INT64_MAX / 4),
-                  .epoch = epoch >= 0 ? std::optional(epoch) : std::nullopt},
-                 pulse.beats,
-                 std::isfinite(loss) ? std::optional(loss) : std::nullopt,
-                 total > 0 ? std::optional(total) : std::nullopt};
-  }
+  for (const auto& [rank, connection] : ranks_) all[rank] = connection->page->read();
   return all;
 }
 

@@ -55,7 +55,7 @@ Help drill_help(Help run) {
           {"2", "cannot tell: the trainer is not deterministic, leaves nothing to compare, or ended before a kill"},
           {"125", "supervise itself could not go on"}}};
   for (const char* name :
-       {"-h", "-n", "--run-dir", "--checkpoint-every", "--knob", "--no-adapt", "--keep-recipe", "--config"})
+       {"-h", "-n", "--run-dir", "--checkpoint-every", "--knob", "--no-adapt", "--keep-recipe", "--no-attach", "--config"})
     help.options.push_back(run.option(name));
   return help;
 }

@@ -17,7 +17,7 @@ int execute(const Report& request) {
       extension != ".html" && extension != ".htm") {
     throw Error(request.out.string() + " must end in .html", "write `supervise report DIR OUT.html`");
   }
-  supervisor::replace_file(request.out, report::make_report(request.run_dir), 0666);
+  supervisor::replace_file(request.out, supervise::report::make_report(request.run_dir), 0666);
   fmt::print(stderr, "supervise: wrote {}\n", request.out.string());
   return 0;
 }

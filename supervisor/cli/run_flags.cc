@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "policies/presets/preset.h"
+#include "supervisor/base/config/preset_files.h"
 #include "supervisor/base/config/config_file.h"
 #include "supervisor/base/config/ranks.h"
 #include "supervisor/base/config/values.h"
@@ -15,7 +15,7 @@ namespace {
 /// Adds to a run's help what CLI11 does not know.
 Help completed(Help help) {
   help.usage.term += " -- COMMAND...";
-  help.option("--preset").choices = policies::preset_names();
+  help.option("--preset").choices = supervisor::preset_names(supervisor::built_in_presets());
   help.exit_codes = {{"0", "finished"},
                      {"75", "stopped, with its state saved: run the same command again"},
                      {"125", "supervise itself could not go on"},
@@ -42,7 +42,11 @@ void add_run_options(CLI::App& app, Supervise& request) {
   app.add_flag_callback("--keep-recipe", [&] { options.keep_recipe = true; }, "use no remedy that can change results");
   app.add_flag_callback(
       "--no-memory-guard", [&] { options.memory_guard = false; }, "leave out-of-memory kills to the kernel");
-  app.add_option("--preset", options.preset, "hf, lightning, fairseq, deepspeed, megatron, jerex or bpr")
+  app.add_flag_callback(
+      "--no-attach", [&] { options.attach = false; }, "take no snapshots of a trainer that has not asked for them");
+  app.add_flag_callback(
+      "--no-observe", [&] { options.observe = false; }, "put nothing into the trainer's Python; implies --no-attach");
+  app.add_option("--preset", options.preset, "what is known of a framework: a name such as hf, or a .toml file")
       ->type_name("NAME");
   app.add_option_function<Words>(
          "--knob", [&](const Words& specs) { options.knobs.insert(options.knobs.end(), specs.begin(), specs.end()); },

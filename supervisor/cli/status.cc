@@ -37,7 +37,7 @@ std::string status_json(const RunStatus& status) {
                      {"restarts", history.restarts},
                      {"failures", failures},
                      {"knobs", json::encode(history.adapted)},
-                     {"mode", history.linked ? "linked" : "wrapped"},
+                     {"mode", history.mode()},
                      {"changes_results", !result_changes.empty()},
                      {"result_changes", result_changes}}) +
          '\n';

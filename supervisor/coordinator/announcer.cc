@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "supervisor/base/units.h"
 
 namespace supervise::supervisor {
@@ -11,10 +13,26 @@ std::string describe_no_restarts(const Options& options) {
   return options.max_restarts == 0 ? "; under --max-restarts 0 it would also end the run" : "";
 }
 
+std::string describe_mode(const History& history) { return fmt::format("\n  mode: {}", history.mode()); }
+
 }  // namespace
 
 void Announcer::say_once(Tone tone, const std::string& text) {
   if (said_.insert(text).second) run_.say(tone, text);
+}
+
+void Announcer::on_warnings(const AttemptPlan& plan) {
+  knob_warnings_ = plan.knob_warnings;
+  resume_warnings_ = plan.resume_warnings;
+  for (const std::string& warning : plan.warnings) {
+    if (std::ranges::count(knob_warnings_, warning) + std::ranges::count(resume_warnings_, warning) == 0)
+      say_once(Tone::warning, warning);
+  }
+}
+
+void Announcer::on_described(const report::Described& described) {
+  wrapped_outlook_ = described.outlook;
+  knob_warnings_ = described.knob_warnings;
 }
 
 void Announcer::on_plan(const AttemptPlan& plan) {
@@ -28,24 +46,35 @@ void Announcer::on_tick() {
 }
 
 void Announcer::tell_wrapped_outlook() {
-  if (told_ != Told::nothing || run_.history.linked || wrapped_outlook_.empty()) return;
-  run_.say(Tone::note, wrapped_outlook_ + describe_no_restarts(run_.options));
+  if (run_.history.linked) return;
+  for (auto* held : {&knob_warnings_, &resume_warnings_}) {
+    for (const std::string& warning : std::exchange(*held, {})) say_once(Tone::warning, warning);
+  }
+  // If it was told of attached Workers, they have been dismissed since.
+  if (told_ == Told::wrapped || wrapped_outlook_.empty()) return;
+  run_.say(Tone::note, wrapped_outlook_ + describe_no_restarts(run_.options) + describe_mode(run_.history));
   told_ = Told::wrapped;
 }
 
-void Announcer::tell_linked_outlook() {
+void Announcer::tell_linked_outlook(bool by_epoch) {
   const Told before = std::exchange(told_, Told::linked);
   if (before == Told::linked) return;
+  if (by_epoch) {
+    return run_.say(Tone::note, "a failure would cost the steps since the start of the epoch" +
+                                    describe_no_restarts(run_.options) + describe_mode(run_.history));
+  }
+  const bool attached = run_.history.linked->attached;
   const auto* steps = std::get_if<Steps>(&run_.options.checkpoint_every);
   const auto* time = std::get_if<std::chrono::milliseconds>(&run_.options.checkpoint_every);
   const std::string interval = steps != nullptr  ? "every " + counted(steps->count, "step")
                                : time != nullptr ? "every " + time_in_words(*time)
                                                  : "as often as costs about 1% of the time";
   run_.say(Tone::note,
-           fmt::format("{} failure would cost the steps since the Worker's last snapshot, taken {}{}{}",
-                       before == Told::wrapped ? "the trainer has now linked a Worker, so a" : "a", interval,
+           fmt::format("{} failure would cost the steps since the {}last snapshot, taken {}{}{}{}",
+                       before != Told::wrapped ? "a" : attached ? "the trainer has now been attached, so a" : "the trainer has now linked a Worker, so a",
+                       attached ? "" : "Worker's ", interval,
                        steps != nullptr && steps->count == 1 ? "" : "; a shorter --checkpoint-every would lower that",
-                       describe_no_restarts(run_.options)));
+                       describe_no_restarts(run_.options), describe_mode(run_.history)));
 }
 
 void Announcer::on_wrapped_success() {

@@ -36,17 +36,24 @@ void collapse_after(policies::Elapsed time, std::vector<policies::MemorySample>&
   history.erase(first + 1, history.end());
 }
 
+/// Whether the run's snapshots are those of a Worker that the program makes itself, for another training than this.
+bool belongs_to_own_worker(const History& history, const std::string& stage) {
+  const auto is_this = [&](const auto& entry) { return entry.second.name == stage; };
+  return history.linked && !history.linked->attached && !history.stages.empty() &&
+         std::ranges::none_of(history.stages, is_this);
+}
+
 }  // namespace
 
-Attempt::Attempt(Run& run, Committer& committer, Membership members, LaunchRequest request)
+Attempt::Attempt(Run& run, Committer& committer, Membership members, LaunchRequest request, ObservedMode observed)
     : run_(run),
       committer_(committer),
       request_(std::move(request)),
       start_(run.now),
       pool_(std::move(members)),
       hang_watch_(run.options.hang_timeout, start_),
-      wrapped_(run) {
-  wrapped_.on_vitals(pool_.vitals());
+      observed_(std::move(observed)) {
+  observed_.on_vitals(pool_.vitals());
 }
 
 policies::Elapsed Attempt::elapsed() const { return std::chrono::duration_cast<policies::Elapsed>(run_.now - start_); }
@@ -88,17 +95,27 @@ void Attempt::on(int node, const report::Exited& exited) {
 }
 
 void Attempt::on(int node, const report::Hello& hello) {
+  const bool attached = hello.hello.attached;
+  if (dismissed_ || (attached && !linked_ && belongs_to_own_worker(run_.history, hello.hello.stage))) {
+    // The snapshots of a new Worker would get the ids of the dismissed ones'.
+    if (!attached && is_alive()) dismiss({"the program makes a Worker of its own", true, true});
+    return run_.send(node, order::Answer{hello.connection, to_rank::Refused{}});
+  }
   if (!linked_) {
     linked_.emplace(run_, committer_,
-                    own_ranks() ? std::clamp(hello.hello.ranks, 1, max_ranks) : members().world_size());
+                    own_ranks() ? std::clamp(hello.hello.ranks, 1, max_ranks) : members().world_size(), attached);
     if (state_ == State::ending) linked_->close();
   }
   run_.send(node, order::Answer{hello.connection, linked_->admit(node, hello.hello)});
 }
 
-void Attempt::on(int /*node*/, const report::Said& said) { linked_->on_message(said); }
+void Attempt::on(int /*node*/, const report::Said& said) {
+  if (linked_) linked_->on_message(said);
+}
 
-void Attempt::on(int /*node*/, const report::Left& left) { linked_->on_left(left.rank); }
+void Attempt::on(int /*node*/, const report::Left& left) {
+  if (linked_) linked_->on_left(left.rank);
+}
 
 void Attempt::on_commit_ended(const Committer::Outcome& outcome) {
   if (linked_) linked_->on_commit_ended(outcome);
@@ -129,8 +146,10 @@ void Attempt::on_tick() {
     // Ranks may be waiting for the writers, which have their own deadline.
     const auto waits = [](const auto& entry) { return entry.second.heartbeat.phase != Phase::train; };
     if (!committer_.idle() && std::ranges::any_of(vitals.pulses, waits)) hang_watch_.excuse(run_.now);
+    Vitals watched = vitals;
     // What follows finish(), such as an upload, has no heartbeat.
-    const Vitals watched = finished() ? Vitals{.output = vitals.output, .at_prompt = vitals.at_prompt} : vitals;
+    if (finished() || dismissed_) watched.pulses.clear();
+    if (linked_) watched.observed.clear();
     if (auto hang = hang_watch_.on_tick(watched, run_.now)) raise(std::move(*hang));
   }
   // The last steps may show only in the tick that follows the ranks' exit.
@@ -174,6 +193,7 @@ bool Attempt::stop(int signal) {
 
 void Attempt::raise(Alarm alarm) {
   if (!is_alive()) return;
+  if (const auto* dismissal = std::get_if<Dismissal>(&alarm)) return dismiss(*dismissal);
   if (auto* error = std::get_if<Error>(&alarm)) {
     error_ = std::move(*error);
     return kill();
@@ -182,6 +202,29 @@ void Attempt::raise(Alarm alarm) {
   stacks_dumped_ = finding_->cause == Cause::hang;
   fail_after(time_for_stacks);
   stacks_dumped_ ? run_.broadcast(order::DumpStacks{}) : kill();
+}
+
+void Attempt::dismiss(const Dismissal& dismissal) {
+  // Some ranks may have loaded a snapshot that the others have not.
+  const bool restart = dismissal.restart || (linked_ && linked_->is_loading());
+  const bool lasting = dismissal.lasting || restart;
+  const bool has_saved = run_.history.newest || committer_.table.newest() != nullptr;
+  if (linked_) linked_->snapshots().abandon();
+  linked_.reset();
+  dismissed_ = true;
+  run_.tell_workers(to_rank::Refused{});
+  // Otherwise a restart still goes on from the last snapshot.
+  if (lasting || !has_saved) run_.record(event::Detached{dismissal.reason, lasting});
+  if (lasting) committer_.table.keep_only(std::nullopt);
+  if (restart) return restart_if(report::Reconfigure{.reason = dismissal.reason + ", so nothing is attached from now on"});
+  run_.say(Tone::warning, "observing the trainer instead of taking snapshots: " + dismissal.reason);
+  if (state_ == State::stopping) mode().stop(SIGTERM);
+}
+
+void Attempt::restart_if(std::optional<report::Reconfigure> request) {
+  if (!request || !is_alive()) return;
+  restart_ = std::move(request);
+  kill();
 }
 
 void Attempt::fail_after(Duration wait) {
@@ -200,7 +243,8 @@ void Attempt::fail_unsaved(int rank, Duration wait) {
 void Attempt::end(Duration grace) {
   state_ = State::ending;
   mode().close();
-  request_.linked = linked_.has_value();
+  request_.linked = linked_ || (dismissed_ && run_.history.linked);
+  request_.invocation = run_.history.described ? run_.history.described->invocation : std::nullopt;
   for (const Member& member : members().members())
     run_.send(member.node, order::End{grace, member.node == head_node ? std::optional(request_) : std::nullopt});
 }
@@ -213,6 +257,11 @@ void Attempt::advance() {
 }
 
 void Attempt::advance_running() {
+  if (const auto& death = observed_.death(); death && all_exited() && !linked_) {
+    // As in `python train.py | tee log`, or a script that goes on to its next line.
+    endings_[own_ranks() ? 0 : death->rank] = {death->ending, elapsed()};
+    return fail_after({});
+  }
   if (all_exited()) {
     publish();
     return end(time_for_stragglers);
@@ -248,6 +297,7 @@ void Attempt::advance_settling() {
 AttemptResult Attempt::take_result() {
   // The last heartbeats of the other nodes may have come after the head node's.
   on_tick();
+  if (!linked_) observed_.record_updates();
   AttemptResult result = pool_.take_result();
   policies::Evidence& evidence = result.evidence;
   evidence.own_ranks = own_ranks();

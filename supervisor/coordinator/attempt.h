@@ -6,6 +6,7 @@
 
 #include "supervisor/coordinator/hang_watch.h"
 #include "supervisor/coordinator/linked_mode.h"
+#include "supervisor/coordinator/observed_mode.h"
 #include "supervisor/coordinator/pool_view.h"
 
 namespace supervise::supervisor {
@@ -19,12 +20,14 @@ namespace supervise::supervisor {
 ///        +-------------all ranks have exited, or an error--------------------+
 class Attempt {
  public:
-  Attempt(Run& run, Committer& committer, Membership members, LaunchRequest request);
+  Attempt(Run& run, Committer& committer, Membership members, LaunchRequest request, ObservedMode observed);
 
   void on(int node, const report::Exited& exited);
   void on(int node, const report::Hello& hello);
   void on(int node, const report::Said& said);
   void on(int node, const report::Left& left);
+  void on(int node, const report::Observed& observed) { restart_if(observed_.on(node, observed)); }
+  void on(int node, const report::Described& described) { restart_if(observed_.on(node, described)); }
   void on(int node, const report::Sampled& sampled);
   void on(int node, const report::MemoryShort& report);
   void on(int node, const report::Heartbeat& heartbeat);
@@ -49,8 +52,11 @@ class Attempt {
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
   /// Whether the ranks called finish(), and their last step is durable.
   [[nodiscard]] bool finished() const;
-  /// Null until a Worker has joined.
+  /// Why it was ended in order to be started again, with no failure and without saving.
+  [[nodiscard]] const std::optional<report::Reconfigure>& restart() const { return restart_; }
+  /// Null until a Worker has joined, and once attached ones have been dismissed.
   [[nodiscard]] const LinkedMode* linked() const { return linked_ ? &*linked_ : nullptr; }
+  [[nodiscard]] bool has_dismissed() const { return dismissed_; }
   /// Whether the trainer starts its own ranks, and some have yet to join.
   [[nodiscard]] bool awaits_own_ranks() const { return own_ranks() && linked_ && !linked_->all_joined(); }
   /// Whether all that we started on this node has exited with 0.
@@ -61,7 +67,7 @@ class Attempt {
  private:
   enum class State { running, stopping, settling, ending };
 
-  [[nodiscard]] TrainerMode& mode() { return linked_ ? static_cast<TrainerMode&>(*linked_) : wrapped_; }
+  [[nodiscard]] TrainerMode& mode() { return linked_ ? static_cast<TrainerMode&>(*linked_) : observed_; }
   [[nodiscard]] const TrainerMode& mode() const { return const_cast<Attempt*>(this)->mode(); }
   [[nodiscard]] bool own_ranks() const { return !request_.ranks; }
   [[nodiscard]] bool is_alive() const { return state_ == State::running || state_ == State::stopping; }
@@ -70,6 +76,8 @@ class Attempt {
 
   void on_tick();
   void raise(Alarm alarm);
+  void dismiss(const Dismissal& dismissal);
+  void restart_if(std::optional<report::Reconfigure> request);
   void fail_after(Duration wait);
   void fail_unsaved(int rank, Duration wait);
   void end(Duration grace);
@@ -84,8 +92,9 @@ class Attempt {
   const Time start_;
   PoolView pool_;
   HangWatch hang_watch_;
-  WrappedMode wrapped_;
+  ObservedMode observed_;
   std::optional<LinkedMode> linked_;
+  bool dismissed_ = false;
 
   State state_ = State::running;
   std::optional<Time> stop_deadline_;  ///< From stop() on.
@@ -101,6 +110,7 @@ class Attempt {
   std::optional<int> left_unsaved_;
   std::optional<policies::Finding> finding_;
   std::optional<Error> error_;
+  std::optional<report::Reconfigure> restart_;
 };
 
 }  // namespace supervise::supervisor

@@ -25,7 +25,7 @@ void Committer::begin(const checkpoint::SnapshotInfo& info, std::set<int> nodes_
   const checkpoint::Retention keep = run_.history.retention(run_.options.keep);
   schedule.on_commit_begun(run_.now);
   const job::Commit job{.snapshot = info,
-                        .keep_last = keep.last,
+                        .keep_last = std::min(keep.last, max_keep_last.value_or(keep.last)),
                         .keep_every = keep.every,
                         .keep_steps = {keep.steps.begin(), keep.steps.end()},
                         .keep_ids = {keep.ids.begin(), keep.ids.end()}};
@@ -36,11 +36,13 @@ std::optional<Committer::Outcome> Committer::collect() {
   if (!commit_ || !*commit_->result) return std::nullopt;
   const Commit commit = *std::exchange(commit_, std::nullopt);
   const from_writer::Done& done = **commit.result;
+  if (done.disk) disk = done.disk;
   table.end_commit(commit.info.id, !done.problem);
   if (!done.problem) {
     const Duration took = run_.now - commit.start;
     schedule.on_committed(took);
-    if (!run_.history.newest || run_.history.newest->id != done.committed.id)
+    // A run that has been detached for good has no more use for it.
+    if (!run_.history.detached && (!run_.history.newest || run_.history.newest->id != done.committed.id))
       run_.record(event::Committed{done.committed, done.raw_bytes, done.stored_bytes, took});
     if (std::exchange(last_warning_, std::nullopt))
       run_.say(Tone::note, fmt::format("saving works again: step {} is on disk", commit.info.step));

@@ -37,8 +37,7 @@ Coordinator::Coordinator(Run run, KnobSet knobs)
 std::vector<AddressedOrder> Coordinator::start() {
   const History& history = run_.history;
   const std::string reset = fmt::format("`supervise reset {}`", policies::shell_quote(run_.name));
-  const auto taken =
-      policies::result_changes(history.remedies.own_knobs(), history.remedies.knobs_with(history.adapted));
+  const auto taken = history.remedies.in_force(history.adapted);
   if (run_.options.keep_recipe && !taken.empty()) {
     const Error error("--keep-recipe forbids a remedy that this run has already taken: " + taken.front().text(),
                       fmt::format("call {} to undo it, or leave --keep-recipe out", reset));
@@ -54,6 +53,13 @@ std::vector<AddressedOrder> Coordinator::start() {
   if (!history.adapted.empty()) {
     run_.say(Tone::note, fmt::format("keeping the adapted {}{}\n  to undo that, stop the run and call {}",
                                      describe_knobs(history), taken.empty() ? "" : " (can change results)", reset));
+  }
+  const bool may_attach = run_.options.attach && run_.options.observe;
+  if (!may_attach && history.linked && history.linked->attached) {
+    run_.record(event::Detached{"it was once started with --no-attach", history.newest.has_value()});
+    run_.say(Tone::warning, "with nothing attached, the run goes on from the trainer's own checkpoints");
+  } else if (may_attach && history.detached) {
+    run_.say(Tone::note, "nothing is attached to this run: " + history.detached->reason);
   }
   if (const auto move = knobs_.describe_move(history)) run_.say(Tone::note, *move);
   if (history.attempt_open) {
@@ -111,7 +117,9 @@ LaunchRequest Coordinator::launch_request(std::int64_t attempt) const {
           .linked = history.linked.has_value(),
           .changes_results = !history.result_changes().empty() || history.settings_edited ||
                              history.planned_nodes != history.started->nodes,
-          .has_run_long = history.longest_lifetime > long_life};
+          .has_run_long = history.longest_lifetime > long_life,
+          .invocation = history.described && run_.options.observe ? history.described->invocation : std::nullopt,
+          .corrected = history.remedies.is_corrected(history.adapted)};
 }
 
 /// The user's port is for the ranks' first rendezvous. With several nodes, the supervisors use it themselves.
@@ -133,8 +141,10 @@ void Coordinator::prepare() {
 void Coordinator::on(int /*node*/, const report::Prepared& prepared) {
   if (state_ != State::preparing) return;
   const AttemptPlan& plan = prepared.plan;
+  committer_.disk = prepared.disk;
+  edits_inside_ = plan.edits_inside;
   if (plan.unrecorded) run_.record(event::Saved{.attempt = run_.history.attempt, .saves = *plan.unrecorded});
-  for (const std::string& warning : plan.warnings) announcer_.say_once(Tone::warning, warning);
+  announcer_.on_warnings(plan);
   if (stop_signal_) return conclude_stopped();
   for (const std::string& note : plan.notes) announcer_.say_once(Tone::note, note);
   restart_strategy(run_, committer_)->announce(plan, std::exchange(restart_cause_, std::nullopt));
@@ -165,7 +175,14 @@ void Coordinator::start_attempt(const report::Prepared& prepared) {
                      .master_addr = cluster.master_addr.empty() ? "127.0.0.1" : cluster.master_addr,
                      .master_port = own_ranks || prepared.free_port ? prepared.free_port : given_port(),
                      .run_id = cluster.id.empty() ? history.started->run_id : cluster.id,
-                     .run_dir = run_.run_dir};
+                     .run_dir = run_.run_dir,
+                     .attach = run_.options.attach && !history.detached,
+                     .invocation = launch_request(history.attempt).invocation};
+  if (plan.resumes_from && plan.resumes_from->step) {
+    // The hook counts on from there, where the optimizer's state does not tell.
+    start.settings.push_back({.target = {policies::Target::Kind::environment, resumed_step_variable},
+                              .value = std::to_string(*plan.resumes_from->step)});
+  }
   if (const auto planned = knobs_.planned_ranks(history)) {
     // With this, the adapters for frameworks keep the global batch of the ranks that the user asked for.
     start.settings.push_back({.target = {policies::Target::Kind::environment, "SUPERVISE_PLANNED_RANKS"},
@@ -180,7 +197,8 @@ void Coordinator::start_attempt(const report::Prepared& prepared) {
 void Coordinator::on(int /*node*/, const report::Started& /*started*/) {
   if (state_ != State::starting) return;
   state_ = State::running;
-  attempt_.emplace(run_, committer_, next_members(), launch_request(run_.history.attempt));
+  attempt_.emplace(run_, committer_, next_members(), launch_request(run_.history.attempt),
+                   ObservedMode(run_, knobs_.offered(run_.history), edits_inside_));
   if (stop_signal_) attempt_->kill();
 }
 
@@ -198,7 +216,19 @@ void Coordinator::on(int node, const report::Hello& hello) {
   if (state_ != State::running)
     return run_.send(node, order::Answer{hello.connection, to_rank::Refused{"this attempt is over"}});
   attempt_->on(node, hello);
-  announcer_.tell_linked_outlook();
+  if (const LinkedMode* linked = attempt_->linked()) announcer_.tell_linked_outlook(linked->snapshots().only_on_request());
+}
+
+void Coordinator::on(int node, const report::Observed& observed) {
+  if (state_ != State::running) return;
+  attempt_->on(node, observed);
+  if (observed.kind == report::Observed::Kind::updated) announcer_.tell_wrapped_outlook();
+}
+
+void Coordinator::on(int node, const report::Described& described) {
+  if (state_ != State::running) return;
+  attempt_->on(node, described);
+  if (run_.history.has_description()) announcer_.on_described(described);
 }
 
 void Coordinator::on(int node, const report::Said& said) {
@@ -317,6 +347,7 @@ Coordinator::AttemptEnd Coordinator::how_it_ended() const {
   if (!attempt_) return AttemptEnd::failed;
   if (attempt_->finished() && !attempt_->failed()) return AttemptEnd::finished;
   if (stop_signal_) return AttemptEnd::stopped;
+  if (attempt_->restart()) return AttemptEnd::reconfigured;
   if (attempt_->failed()) return AttemptEnd::failed;
   if (reconfiguration_) return AttemptEnd::reconfigured;
   return result_.wrapped.hidden_failure ? AttemptEnd::failed : AttemptEnd::finished;
@@ -333,26 +364,31 @@ void Coordinator::end_attempt(std::optional<checkpoint::SnapshotId> valid) {
   }
   if (attempt_ && attempt_->error()) return fail(*attempt_->error(), exit_code::own_error);
 
-  const History& history = run_.history;
   switch (how_it_ended()) {
     case AttemptEnd::finished:
-      if (attempt_->linked() == nullptr) announcer_.on_wrapped_success();
+      if (attempt_->linked() == nullptr && !attempt_->has_dismissed()) announcer_.on_wrapped_success();
       conclude({.state = RunState::finished, .exit_code = exit_code::finished});
       break;
     case AttemptEnd::stopped:
       conclude_stopped();
       break;
     case AttemptEnd::reconfigured:
-      run_.record(event::Reconfigured{history.attempt, knobs_.offered(history),
-                                      knobs_.after(history, reconfiguration_->changes), reconfiguration_->reason});
-      run_.say(Tone::note, "restarting with other settings: " + reconfiguration_->reason);
-      state_ = State::freeing_slots;
+      on_reconfigured(attempt_->restart() ? *attempt_->restart() : *reconfiguration_, !attempt_->restart());
       break;
     case AttemptEnd::failed:
       on_failure();
       break;
   }
   reconfiguration_.reset();
+}
+
+void Coordinator::on_reconfigured(const report::Reconfigure& request, bool trained) {
+  const History& history = run_.history;
+  const std::vector<Knob> knobs = knobs_.offered(history);
+  run_.record(event::Reconfigured{history.attempt, knobs, knobs_.after(history, request.changes), request.reason, trained,
+                                  request.is_correction, request.findings});
+  run_.say(Tone::note, describe_reconfiguration(request.reason, knobs, request.changes));
+  state_ = State::freeing_slots;
 }
 
 void Coordinator::on_failure() {

@@ -68,6 +68,8 @@ class Coordinator {
   void on(int node, const report::Exited& exited);
   void on(int node, const report::Hello& hello);
   void on(int node, const report::Said& said);
+  void on(int node, const report::Observed& observed);
+  void on(int node, const report::Described& described);
   void on(int node, const report::Heartbeat& heartbeat);
   void on(int node, const report::Signalled& signalled);
   void on(int node, const report::Resumed& resumed);
@@ -92,6 +94,7 @@ class Coordinator {
   void validate_next();
   [[nodiscard]] AttemptEnd how_it_ended() const;
   void end_attempt(std::optional<checkpoint::SnapshotId> valid);
+  void on_reconfigured(const report::Reconfigure& request, bool trained);
   void on_failure();
 
   void fail(const Error& error, int exit_code);
@@ -108,6 +111,7 @@ class Coordinator {
 
   State state_ = State::preparing;
   std::optional<Attempt> attempt_;  ///< From `running` until the next is prepared. It is empty after `recovering`.
+  bool edits_inside_ = false;       ///< Of the attempt that is starting.
   AttemptResult result_;            ///< Of the last attempt.
   std::deque<Staged> unvalidated_;  ///< While validating, newest first.
   std::set<int> validating_;        ///< The nodes that have yet to answer for the first of those.

@@ -18,17 +18,23 @@ constexpr int bursts_of_a_running_program = 3;
 constexpr Duration max_busy_startup = 6h;
 constexpr Duration default_in_training = 10min;
 constexpr Duration default_otherwise = 2h;
+constexpr Duration default_when_observed = 30min;
+
+/// Those of Workers or, if there are none, those of observed processes.
+const std::map<int, RankPulse>& pulses_in(const Vitals& vitals) {
+  return vitals.pulses.empty() ? vitals.observed : vitals.pulses;
+}
 
 std::uint64_t total_beats(const Vitals& vitals) {
   std::uint64_t total = 0;
-  for (const auto& [rank, pulse] : vitals.pulses) total += pulse.beats;
+  for (const auto& [rank, pulse] : pulses_in(vitals)) total += pulse.beats;
   return total;
 }
 
 /// Ranks wait in training for one that evaluates or saves, so such a rank sets the phase of the pool.
 Phase phase_of(const Vitals& vitals) {
   Phase phase = Phase::train;
-  for (const auto& [rank, pulse] : vitals.pulses) {
+  for (const auto& [rank, pulse] : pulses_in(vitals)) {
     if (pulse.heartbeat.phase != Phase::train && phase != Phase::eval) phase = pulse.heartbeat.phase;
   }
   return phase;
@@ -77,7 +83,11 @@ std::optional<int> odd_one_out(const std::vector<policies::RankEvidence>& ranks)
 HangWatch::HangWatch(std::optional<std::chrono::milliseconds> timeout, Time now)
     : timeout_(timeout), start_(now), last_life_(now), last_beat_(now) {}
 
-bool HangWatch::starting() const { return seen_.pulses.empty() ? bursts_ < bursts_of_a_running_program : !beaten_; }
+bool HangWatch::is_observed() const { return seen_.pulses.empty() && !seen_.observed.empty() && phase_ != Phase::startup; }
+
+bool HangWatch::starting() const {
+  if (is_observed()) return false;
+  return seen_.pulses.empty() ? bursts_ < bursts_of_a_running_program : !beaten_; }
 
 void HangWatch::on_sample(const PoolSample& sample, Time now) {
   // A wrapped program that has printed may as well be spinning in a collective, so its work excuses less.
@@ -87,14 +97,16 @@ void HangWatch::on_sample(const PoolSample& sample, Time now) {
   // CUDA spins while it waits, so once every Worker has restored, use of the CPU shows nothing.
   const auto has_restored = [](const auto& entry) { return entry.second.heartbeat.phase != Phase::startup; };
   const bool in_first_step = !seen_.pulses.empty() && std::ranges::all_of(seen_.pulses, has_restored);
+  // Only a timeout of the user's can tell whether a script that has stopped training is stuck or at work.
+  if (is_observed() && !timeout_ && sample.cpu_ticks > sample_.cpu_ticks + 1) last_life_ = now;
   if (sample.debugged || (working && starting() && !in_first_step)) last_life_ = now;
   sample_ = sample;
 }
 
 void HangWatch::observe(const Vitals& vitals, Time now) {
   if (total_beats(vitals) != total_beats(seen_)) {
-    if (beaten_) longest_gap_[phase_] = std::max(longest_gap_[phase_], now - last_beat_);
-    beaten_ = true;
+    if (beaten_ || is_observed()) longest_gap_[phase_] = std::max(longest_gap_[phase_], now - last_beat_);
+    beaten_ |= !vitals.pulses.empty();
     last_life_ = last_beat_ = now;
   }
   phase_ = phase_of(vitals);
@@ -104,13 +116,20 @@ void HangWatch::observe(const Vitals& vitals, Time now) {
     last_output_ = now;
     ++bursts_;
     // In training, a Worker's heartbeat is the proof: a rank can print warnings for ever while it is stuck.
-    if (vitals.pulses.empty() || phase_ != Phase::train || !beaten_) last_life_ = now;
+    // An observed trainer cannot say that it has finished, so what it prints counts for a while after its last step.
+    const bool is_overdue = is_observed() && timeout_ && phase_ == Phase::train && now - last_beat_ > (margin - 1) * *timeout_;
+    if (vitals.pulses.empty() ? !is_overdue : phase_ != Phase::train || !beaten_) last_life_ = now;
   }
   if (vitals.at_prompt) last_life_ = now;
   seen_ = vitals;
 }
 
 std::optional<Duration> HangWatch::allowance() const {
+  if (is_observed() && timeout_) return phase_ == Phase::train ? *timeout_ : margin * *timeout_;
+  if (is_observed()) {
+    const auto gap = longest_gap_.find(phase_);
+    return std::max(default_when_observed, gap == longest_gap_.end() ? Duration{} : margin * gap->second);
+  }
   if (seen_.pulses.empty()) return timeout_ && bursts_ == 0 ? margin * *timeout_ : timeout_;
   if (starting()) return timeout_ ? margin * *timeout_ : default_otherwise;
   if (timeout_ && phase_ == Phase::train) return timeout_;
@@ -134,7 +153,7 @@ std::optional<int> HangWatch::stuck_rank(const std::vector<policies::RankEvidenc
 
 std::optional<int> HangWatch::rank_behind() const {
   std::map<int, std::int64_t> steps;
-  for (const auto& [rank, pulse] : seen_.pulses) steps[rank] = pulse.heartbeat.step;
+  for (const auto& [rank, pulse] : pulses_in(seen_)) steps[rank] = pulse.heartbeat.step;
   return alone_behind(steps);
 }
 
@@ -143,7 +162,7 @@ std::optional<policies::Finding> HangWatch::on_tick(const Vitals& vitals, Time n
   const auto allowed = allowance();
   if (!allowed || now - last_life_ <= *allowed) return std::nullopt;
   const auto silence = std::chrono::duration<double>(now - last_life_).count();
-  std::string evidence = fmt::format("no {} for {:.0f} s", seen_.pulses.empty() ? "output" : "heartbeat", silence);
+  std::string evidence = fmt::format("no {} for {:.0f} s", is_observed() ? "step" : seen_.pulses.empty() ? "output" : "heartbeat", silence);
   frozen_rank_ = sample_.frozen_rank;
   if (frozen_rank_) evidence += "; its process is stopped, or stuck in the kernel";
   return policies::Finding{Cause::hang, std::nullopt, std::move(evidence)};

@@ -32,6 +32,8 @@ class HangWatch {
  private:
   void observe(const Vitals& vitals, Time now);
   [[nodiscard]] std::optional<Duration> allowance() const;
+  /// Whether the hook sees a trainer with no Worker train.
+  [[nodiscard]] bool is_observed() const;
   [[nodiscard]] bool starting() const;
 
   std::optional<Duration> timeout_;

@@ -56,9 +56,26 @@ std::vector<Knob> KnobSet::given() const {
   return knobs;
 }
 
+std::vector<Knob> KnobSet::seen(const History& history) const {
+  Sources sources = sources_;
+  if (history.has_description()) sources.command = history.described->knobs;
+  std::vector<Knob> knobs = KnobSet(sources).given();
+  const bool has_batch_norm = std::ranges::any_of(history.baseline.updates, &Update::batch_norm);
+  for (Knob& knob : knobs) {
+    if (knob.role == Role::batch && has_batch_norm && !std::exchange(knob.changes_results, true))
+      knob.caveat = "the model has BatchNorm layers";
+    const auto finding = history.findings.find(knob.name);
+    if (finding == history.findings.end()) continue;
+    knob.changes_results = true;
+    knob.caveat = finding->second.caveat;
+    if (finding->second.has_no_effect) knob.floor = knob.value.value_or(knob.floor);
+  }
+  return knobs;
+}
+
 std::vector<Knob> KnobSet::unadapted(const History& history) const {
-  std::vector<Knob> knobs = given();
-  const bool resizable = sources_.allows_fewer_ranks && (!history.linked || history.linked->resizable);
+  std::vector<Knob> knobs = seen(history);
+  const bool resizable = sources_.allows_fewer_ranks && (!history.has_description() || history.described->allows_fewer_ranks) && (!history.linked || history.linked->resizable);
   const auto caveat = caveat_for_ranks(history);
   for (Knob& knob : knobs) {
     if (knob.role != Role::ranks) continue;
@@ -70,13 +87,18 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
     }
   }
   if (history.linked) {
-    for (const Knob& declared : history.linked->knobs) {
+    std::vector<Knob> of_worker = history.linked->knobs;
+    for (Knob& declared : of_worker) {
+      // The user's floor still holds where the hook's knob takes the place of the command's.
+      const auto own = std::ranges::find(knobs, declared.role, &Knob::role);
+      if (history.linked->attached && own != knobs.end() && declared.value)
+        declared.floor = std::clamp(own->floor, std::min(declared.floor, *declared.value), *declared.value);
       std::erase_if(knobs, [&](const Knob& knob) {
         return knob.name == declared.name || (knob.role == declared.role && knob.role != Role::cap) ||
                (knob.role == Role::accumulation && declared.keeps_global_batch);
       });
     }
-    knobs.insert(knobs.end(), history.linked->knobs.begin(), history.linked->knobs.end());
+    knobs.insert(knobs.end(), of_worker.begin(), of_worker.end());
     knobs.push_back({.name = slots_name, .role = Role::slots, .value = all_slots, .floor = 0});
   }
   knobs.push_back({.name = open_files_name,
@@ -114,7 +136,7 @@ std::optional<std::string> KnobSet::describe_move(const History& history) const 
 }
 
 std::vector<Knob> KnobSet::for_planned_nodes(const History& history) const {
-  std::vector<Knob> knobs = given();
+  std::vector<Knob> knobs = seen(history);
   // A name that a Worker has declared means the Worker's knob.
   if (history.linked) {
     for (const Knob& declared : history.linked->knobs) {
@@ -141,7 +163,7 @@ std::optional<int> KnobSet::ranks(const History& history) const {
 }
 
 std::optional<std::int64_t> KnobSet::planned_ranks(const History& history) const {
-  const std::vector<Knob> before = given();
+  const std::vector<Knob> before = seen(history);
   const std::vector<Knob> now = for_launch(history);
   const auto value = [](const std::vector<Knob>& knobs, Role role) {
     const auto knob = std::ranges::find(knobs, role, &Knob::role);

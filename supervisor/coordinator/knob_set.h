@@ -40,6 +40,8 @@ class KnobSet {
   [[nodiscard]] static std::optional<std::int64_t> open_files(const History& history);
 
  private:
+  /// The same as given(), but with what the hook has seen of them.
+  [[nodiscard]] std::vector<Knob> seen(const History& history) const;
   [[nodiscard]] std::vector<Knob> unadapted(const History& history) const;
   [[nodiscard]] std::vector<Knob> for_planned_nodes(const History& history) const;
 

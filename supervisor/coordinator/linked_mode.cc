@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "policies/diagnosis/wording.h"
 #include "supervisor/coordinator/knob_set.h"
 
 namespace supervise::supervisor {
@@ -12,13 +13,21 @@ namespace {
 
 constexpr std::size_t max_knobs = 256;
 constexpr std::size_t max_inexact_reasons = 8;
+// Attached ranks have all joined before the collective with which DDP begins, which is before any of them restores.
+constexpr Duration time_for_last_hello = std::chrono::seconds(10);
+// Besides those that --keep-last keeps: one that shares no file with them, and one that is being written.
+constexpr std::int64_t other_checkpoints = 2;
 constexpr const char* same_release_hint = "use the `supervise` of the release that the trainer was built with";
 
 }  // namespace
 
-LinkedMode::LinkedMode(Run& run, Committer& committer, int ranks)
-    : run_(run), committer_(committer), workers_{run, ranks} {
-  if (!run.history.linked) run.record(event::Linked{});
+LinkedMode::LinkedMode(Run& run, Committer& committer, int ranks, bool attached)
+    : run_(run), committer_(committer), workers_{run, ranks, attached} {
+  if (!run.history.linked || run.history.linked->attached != attached) {
+    event::Linked link = run.history.linked.value_or(event::Linked{});
+    link.attached = attached;
+    run.record(link);
+  }
   begin_stage(0);
 }
 
@@ -55,6 +64,7 @@ std::optional<Error> LinkedMode::objection(const from_rank::Hello& hello) const 
 }
 
 Error LinkedMode::second_worker(int rank) const {
+  if (attached()) return Error("a second training has begun before the first has finished");
   const char* hint =
       finished() || (has_stages() && stage_->restoring)
           ? "to run several trainings in turn, give each Worker a `stage`, and finish() it before the next; or give "
@@ -66,6 +76,11 @@ Error LinkedMode::second_worker(int rank) const {
 }
 
 ToRank LinkedMode::admit(int node, const from_rank::Hello& hello) {
+  if (hello.attached && !attached()) return to_rank::Refused{};
+  if (attached() && !hello.attached) {
+    workers_.raise(Dismissal{"the program makes a Worker of its own", true, true});
+    return to_rank::Refused{"this attempt is over"};
+  }
   std::optional<Error> error = objection(hello);
   if (!error) {
     const bool next_stage = finished() && has_stages() && !hello.stage.empty();
@@ -73,11 +88,12 @@ ToRank LinkedMode::admit(int node, const from_rank::Hello& hello) {
     if (!workers_.node_of_rank.emplace(hello.rank, node).second) error = second_worker(hello.rank);
   }
   if (error) {
-    workers_.raise(*error);
-    return to_rank::Refused{error->what(), error->hint()};
+    workers_.object(*error);
+    return attached() ? to_rank::Refused{} : to_rank::Refused{error->what(), error->hint()};
   }
   stage_->present.insert(hello.rank);
   if (std::ranges::count(hello.capabilities, capability::overlap) == 0) snapshots().forbid_overlap();
+  if (hello.snapshots_on_request) snapshots().take_only_on_request();
   return to_rank::Welcome{run_.run_dir, run_.history.adapted, choice_.stage.index, choice_.stage.first_step,
                           choice_.superseded};
 }
@@ -95,7 +111,7 @@ void LinkedMode::on_message(const report::Said& said) {
                           if (stage.restoring) record_link();
                         },
                         [&](const from_rank::Ready&) {
-                          stage.restoring = true;
+                          if (!std::exchange(stage.restoring, true)) stage.restoring_since = run_.now;
                           record_link();
                           if (!stage.snapshots.closed()) stage.restorer.on_ready(rank);
                         },
@@ -107,6 +123,7 @@ void LinkedMode::on_message(const report::Said& said) {
                           stage.stepped |= rank == 0;
                           if (rank == 0 || !measured.resizable) record_link(measured.resizable);
                           stage.snapshots.on_measured(rank, measured.bytes);
+                          fit_to_disk();
                         },
                         [&](const from_rank::Want& want) { stage.snapshots.on_want(rank, want); },
                         [&](const from_rank::Copying& copying) {
@@ -115,6 +132,9 @@ void LinkedMode::on_message(const report::Said& said) {
                         [&](const from_rank::Taken& taken) { stage.snapshots.on_taken(rank, taken, said.has_slot); },
                         [&](const from_rank::Diverged& diverged) {
                           workers_.raise(policies::Finding{Cause::diverged, rank, diverged.evidence});
+                        },
+                        [&](const from_rank::Detach& detach) {
+                          if (attached()) workers_.raise(Dismissal{detach.reason, detach.restart, detach.restart});
                         },
                         [](const auto&) {}},
              said.message);
@@ -150,12 +170,30 @@ void LinkedMode::record_link(std::optional<bool> resizable) {
   if (choice_.superseded) return;
   const event::Linked& before = *run_.history.linked;
   event::Linked link{stage_->declared, resizable.value_or(before.resizable),
-                     fmt::format("{}", fmt::join(stage_->inexact_reasons, "; "))};
+                     fmt::format("{}", fmt::join(stage_->inexact_reasons, "; ")), attached()};
   for (const auto& [index, stage] : run_.history.stages)
     link.resizable &= index == choice_.stage.index || stage.resizable;
   // Some reasons show only in a step, so until there has been one, those of the last attempt stand.
   if (link.inexact.empty() && !stage_->stepped) link.inexact = before.inexact;
   if (link != before) run_.record(link);
+}
+
+void LinkedMode::fit_to_disk() {
+  const auto bytes = snapshots().bytes();
+  if (!attached() || !bytes || !committer_.disk || finished()) return;
+  const auto [free, used] = *committer_.disk;
+  const std::uint64_t budget = (free + used) / 2;
+  const auto fitting = static_cast<std::int64_t>(budget / std::max<std::uint64_t>(*bytes, 1)) - other_checkpoints;
+  const std::string each = policies::size_in_words(*bytes);
+  if (fitting < 1 || used + *bytes > budget) {
+    return workers_.raise(Dismissal{fmt::format("checkpoints of {} each would take over half of the {} that is free for {}",
+                                                each, policies::size_in_words(free + used), run_.name)});
+  }
+  const int kept = static_cast<int>(std::min<std::int64_t>(fitting, run_.options.keep.last));
+  if (std::exchange(committer_.max_keep_last, kept) == kept) return;
+  run_.say(Tone::note, fmt::format("a checkpoint takes up to {}; keeping the last {} takes up to {}, of {} free", each, kept,
+                                   policies::size_in_words(*bytes * static_cast<std::uint64_t>(kept + other_checkpoints)),
+                                   policies::size_in_words(free + used)));
 }
 
 void LinkedMode::on_left(int rank) {
@@ -167,6 +205,7 @@ void LinkedMode::on_left(int rank) {
 
 void LinkedMode::on_commit_ended(const Committer::Outcome& outcome) {
   snapshots().on_commit_ended(outcome);
+  fit_to_disk();
   if (!finished() || !choice_.is_journalled() || choice_.stage.last) return;
   choice_.stage.last = run_.history.newest;
   choice_.stage.resizable = run_.history.linked->resizable;
@@ -195,6 +234,13 @@ bool LinkedMode::on_vitals(const Vitals& vitals) {
 std::optional<Alarm> LinkedMode::advance() {
   if (!snapshots().closed()) stage_->restorer.advance();
   snapshots().advance();
+  const bool has_saved = run_.history.newest || committer_.table.newest() != nullptr;
+  if (attached() && stage_->restoring && !all_joined() && !has_saved &&
+      run_.now - stage_->restoring_since > time_for_last_hello) {
+    workers_.raise(Dismissal{fmt::format("only {} of the {} ranks run under this supervisor",
+                                         workers_.node_of_rank.size(), workers_.ranks),
+                             true});
+  }
   if (last_step_to_fit_ && has_unsaved_steps() && snapshots().last_staged_step() >= last_step_to_fit_) {
     workers_.raise(
         policies::Finding{.cause = Cause::host_memory,
@@ -210,7 +256,7 @@ void LinkedMode::stop(int signal) {
 }
 
 bool LinkedMode::has_nothing_to_save() const {
-  if (!stage_->restorer.begun()) return true;
+  if (!stage_->restorer.begun() || (snapshots().only_on_request() && !finished())) return true;
   // An evaluation may outlast the grace period, but its step is staged.
   const std::vector<const Staged*> staged = committer_.restorable();
   const std::int64_t safe = staged.empty() ? run_.history.durable_step() : staged.front()->info.step;

@@ -12,7 +12,7 @@
 
 namespace supervise::supervisor {
 
-/// A trainer whose ranks link a Worker. It admits those Workers, journals what they declare, and passes the rest of
+/// A trainer whose ranks link a Worker, or have had one attached by the hook. It admits those Workers, journals what they declare, and passes the rest of
 /// what they say to a Restorer and to Snapshots.
 ///
 /// The Workers need not be the processes that we started: a shell or a launcher may stand between. A program with
@@ -25,7 +25,7 @@ class LinkedMode final : public TrainerMode {
     Time time;
   };
 
-  LinkedMode(Run& run, Committer& committer, int ranks);
+  LinkedMode(Run& run, Committer& committer, int ranks, bool attached);
 
   /// Returns Welcome, or else Refused and raises an alarm.
   ToRank admit(int node, const from_rank::Hello& hello);
@@ -39,6 +39,8 @@ class LinkedMode final : public TrainerMode {
 
   [[nodiscard]] Snapshots& snapshots() { return stage_->snapshots; }
   [[nodiscard]] const Snapshots& snapshots() const { return stage_->snapshots; }
+  [[nodiscard]] bool attached() const { return workers_.attached; }
+  [[nodiscard]] bool is_loading() const { return stage_->restorer.is_loading(); }
   [[nodiscard]] bool all_joined() const { return std::ssize(workers_.node_of_rank) == workers_.ranks; }
   [[nodiscard]] const std::optional<Departure>& first_departure() const { return first_departure_; }
 
@@ -70,6 +72,7 @@ class LinkedMode final : public TrainerMode {
     std::map<std::string, std::set<int>> ranks_with_caveat = {};  ///< By knob.
     std::set<std::string> inexact_reasons = {};
     bool restoring = false;  ///< Some rank has called restore().
+    Time restoring_since = {};
     bool stepped = false;
   };
 
@@ -78,6 +81,8 @@ class LinkedMode final : public TrainerMode {
   [[nodiscard]] std::optional<Error> objection(const from_rank::Hello& hello) const;
   [[nodiscard]] Error second_worker(int rank) const;
   void on_declared(int rank, const Knob& knob);
+  /// A trainer that did not ask for checkpoints must not have its disk filled with them.
+  void fit_to_disk();
   void record_link(std::optional<bool> resizable = {});
 
   Run& run_;

@@ -99,6 +99,16 @@ std::string describe_knobs(const History& history) {
   return describe(labelled);
 }
 
+std::string describe_reconfiguration(const std::string& reason, const std::vector<Knob>& knobs,
+                                     const std::vector<Change>& changes) {
+  std::vector<std::string> details;
+  for (const Change& change : changes) {
+    const Knob* const knob = policies::find_knob(knobs, change.knob);
+    if (knob != nullptr) details.push_back(policies::describe_change(*knob, policies::with_changes({*knob}, {change})[0]));
+  }
+  return with_details("restarting with other settings: " + reason, details);
+}
+
 std::string describe_finish(const History& history) {
   std::string line = history.newest ? fmt::format("finished at step {}", history.newest->step) : "finished";
   if (history.restarts > 0) line += " after " + counted(history.restarts, "restart");

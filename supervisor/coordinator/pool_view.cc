@@ -12,6 +12,12 @@ PoolView::PoolView(Membership members) : members_(std::move(members)) {
 
 void PoolView::on_vitals(int node, const Vitals& vitals) {
   for (const auto& [rank, pulse] : vitals.pulses) vitals_.pulses[rank] = pulse;
+  // An observed process has no pulse once it has left.
+  for (const int rank : std::exchange(observed_ranks_[node], {})) vitals_.observed.erase(rank);
+  for (const auto& [rank, pulse] : vitals.observed) {
+    vitals_.observed[rank] = pulse;
+    observed_ranks_[node].push_back(rank);
+  }
   const NodeAssignment& assignment = members_.assignment(node);
   if (std::ssize(vitals.output) == assignment.processes)
     std::ranges::copy(vitals.output, vitals_.output.begin() + assignment.first_rank);

@@ -40,6 +40,7 @@ class PoolView {
 
   Membership members_;
   Vitals vitals_;
+  std::map<int, std::vector<int>> observed_ranks_;  ///< By node.
   std::set<int> at_prompt_;
   std::map<int, PoolSample> samples_;
   std::set<int> sampled_;

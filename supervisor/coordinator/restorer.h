@@ -29,6 +29,7 @@ class Restorer {
   void advance();
 
   /// The step that the ranks began from, once they have.
+  [[nodiscard]] bool is_loading() const { return state_ == State::loading || state_ == State::abandoning; }
   [[nodiscard]] std::optional<std::int64_t> begun() const {
     return state_ == State::training ? loaded_step_ : std::nullopt;
   }

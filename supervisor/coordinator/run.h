@@ -41,13 +41,21 @@ struct Run {
   }
 };
 
-/// A reason to end the attempt: a failure of the trainer, which may be remedied, or an error, which ends the run.
-using Alarm = std::variant<policies::Finding, Error>;
+/// A reason to do without the Workers that the hook has attached.
+struct Dismissal {
+  std::string reason;
+  bool lasting = false;  ///< For the rest of the run, and not only of the attempt.
+  bool restart = false;  ///< The trainer cannot go on without them.
+};
+
+/// A failure of the trainer, which may be remedied, an error, which ends the run, or a dismissal.
+using Alarm = std::variant<policies::Finding, Error, Dismissal>;
 
 /// What the parts that deal with the Workers of one stage share.
 struct WorkerGroup {
   Run& run;
   int ranks = 1;
+  bool attached = false;
   std::map<int, int> node_of_rank = {};  ///< Of those that have joined.
   std::optional<Alarm> alarm = {};       ///< The first that was raised. The Attempt acts on it.
 
@@ -55,6 +63,8 @@ struct WorkerGroup {
   void raise(Alarm reason) {
     if (!alarm) alarm = std::move(reason);
   }
+  /// For an error that would not have come up without the Workers. It ends the run only if the trainer asked for them.
+  void object(const Error& error) { attached ? raise(Dismissal{error.what(), true}) : raise(error); }
 };
 
 }  // namespace supervise::supervisor

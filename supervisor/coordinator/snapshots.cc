@@ -73,6 +73,12 @@ void Snapshots::give_up_slots(const std::string& why) {
   run_.tell_workers(to_rank::Release{});
 }
 
+void Snapshots::abandon() {
+  if (request_) cancel();
+  closed_ = true;
+  run_.tell_workers(to_rank::Release{});
+}
+
 void Snapshots::hurry() {
   hurried_ = true;
   const bool distant = request_ && request_->purpose == Purpose::periodic && !steps_.empty() &&
@@ -93,7 +99,7 @@ void Snapshots::advance() {
   if (closed_ || !slot_count_) return;
   arrange_slots();
   std::erase_if(waiting_, [this](const auto& entry) { return answer(entry.first, entry.second); });
-  if (!request_ && !closing_ && waiting_.empty() && !steps_.empty()) request_next();
+  if (!request_ && !closing_ && waiting_.empty() && !steps_.empty() && !on_request_) request_next();
 }
 
 void Snapshots::arrange_slots() {
@@ -278,12 +284,13 @@ void Snapshots::on_commit_ended(const Committer::Outcome& outcome) {
 void Snapshots::raise(const Problem& problem, std::optional<int> rank) {
   if (problem.trouble == Trouble::not_finite)
     return workers_.raise(policies::Finding{Cause::diverged, rank, problem.text});
-  workers_.raise(Error("the ranks disagree: " + problem.text,
+  workers_.object(Error("the ranks disagree: " + problem.text,
                        "average the gradients over the ranks before each update, and build the model from the same "
                        "seed on all; only state that is meant to differ should be tracked as per-rank"));
 }
 
 void Snapshots::refuse(const Problem& problem) {
+  if (workers_.attached) return workers_.raise(Dismissal{"the last step could not be saved: " + problem.text});
   closing_problem_ = problem;
   closed_ = true;
   run_.tell_workers(to_rank::Refused{"the last step could not be saved: " + problem.text,

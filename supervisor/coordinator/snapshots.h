@@ -48,10 +48,19 @@ class Snapshots {
   void close() { closed_ = true; }
   /// Some rank cannot copy while it trains on.
   void forbid_overlap() { overlap_forbidden_ = true; }
+  /// The ranks can be resumed only from the steps at which they ask for a snapshot.
+  void take_only_on_request() { on_request_ = true; }
+  /// The ranks train on, but take no more snapshots.
+  void abandon();
   /// For ranks that have loaded the result of a finished stage, and will add nothing to it.
   void finish_without_saving() { saved_ = Purpose::last; }
 
   [[nodiscard]] std::int64_t sequence() const { return sequence_; }
+  [[nodiscard]] bool only_on_request() const { return on_request_; }
+  /// The size of a snapshot, once every rank has told its part's.
+  [[nodiscard]] std::optional<std::uint64_t> bytes() const {
+    return measured() ? std::optional(total_bytes_) : std::nullopt;
+  }
   [[nodiscard]] bool closed() const { return closed_; }
   [[nodiscard]] std::optional<checkpoint::SnapshotId> requested() const {
     return request_ ? std::optional(request_->take.snapshot.id) : std::nullopt;
@@ -134,6 +143,7 @@ class Snapshots {
 
   int invalidated_ = 0;  ///< Overlapped snapshots whose state changed too soon.
   bool overlap_forbidden_ = false;
+  bool on_request_ = false;
   bool hurried_ = false;
   bool stopping_ = false;
   bool closed_ = false;

@@ -5,7 +5,7 @@
 namespace supervise::supervisor {
 
 /// How an Attempt deals with the trainer, which depends on what the trainer tells us. Every attempt begins in
-/// WrappedMode, and changes to LinkedMode when a Worker joins. The defaults are those of a trainer that tells nothing.
+/// ObservedMode, and changes to LinkedMode when a Worker joins. The defaults are those of a trainer that tells nothing.
 class TrainerMode {
  public:
   virtual ~TrainerMode() = default;
@@ -36,25 +36,6 @@ class TrainerMode {
   [[nodiscard]] virtual bool awaits_peers_of(int /*rank*/) const { return false; }
   /// Whether killing the pool now is known to lose no step.
   [[nodiscard]] virtual bool has_nothing_to_save() const { return false; }
-};
-
-/// A trainer that is known only by its output and its exit code, and that saves in its own way.
-class WrappedMode final : public TrainerMode {
- public:
-  explicit WrappedMode(Run& run) : run_(run) {}
-
-  bool on_vitals(const Vitals& vitals) override { return std::exchange(output_, vitals.output) != vitals.output; }
-  void stop(int signal) override { run_.broadcast(order::Signal{signal}); }
-  [[nodiscard]] Duration time_to_save_alone(Duration left) const override { return left; }
-  void complete(policies::Evidence& evidence, policies::Elapsed silence) override {
-    evidence.silence = silence;
-    // Without -n, the one process that we started is no rank.
-    if (evidence.finding && evidence.own_ranks) evidence.finding->rank.reset();
-  }
-
- private:
-  Run& run_;
-  std::vector<std::uint64_t> output_;
 };
 
 }  // namespace supervise::supervisor

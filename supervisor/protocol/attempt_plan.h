@@ -13,6 +13,7 @@
 #include "policies/diagnosis/evidence.h"
 #include "policies/knobs/knob_spec.h"
 #include "supervise/policy.h"
+#include "supervisor/protocol/observation.h"
 #include "supervisor/protocol/save_record.h"
 
 namespace supervise::supervisor {
@@ -37,9 +38,11 @@ struct LaunchRequest {
   bool linked = false;           ///< The trainer has linked a Worker.
   bool changes_results = false;  ///< The run has had a remedy, an edit or a number of nodes that can change them.
   bool has_run_long = false;     ///< Some attempt lived long enough for most trainers to have saved.
+  std::optional<Invocation> invocation = {};  ///< What the hook has seen of the process that trains.
+  bool corrected = false;                     ///< The knobs keep the global batch, whatever their product.
 };
 BOOST_DESCRIBE_STRUCT(LaunchRequest, (),
-                      (attempt, ranks, knobs, saves, run_dir, run_id, nodes, linked, changes_results, has_run_long))
+                      (attempt, ranks, knobs, saves, run_dir, run_id, nodes, linked, changes_results, has_run_long, invocation, corrected))
 
 /// The value that an attempt gives to one knob, or to an option that a resume needs. Each node applies these to its own
 /// command, which may differ from the head node's, as by a `--node_rank` for a launcher.
@@ -56,11 +59,15 @@ BOOST_DESCRIBE_STRUCT(Setting, (), (action, target, value))
 struct AttemptPlan {
   std::vector<Setting> settings;
   std::optional<OwnCheckpoint> resumes_from;
+  bool edits_inside = false;  ///< The settings change the arguments of a process that only the hook can reach.
 
   // For the user.
   /// Where it resumes and how faithfully, such as "from out/checkpoint-40 (same samples)". Empty if unknown.
   std::string resume;
   std::vector<std::string> warnings;
+  // Some of those warnings do not hold if a Worker joins. The first kind is also void once the hook has seen the knobs.
+  std::vector<std::string> knob_warnings;
+  std::vector<std::string> resume_warnings;
   std::vector<std::string> notes;       ///< Where copies of its checkpoints are kept.
   std::string outlook;                  ///< What a failure would cost, unless the trainer turns out to link a Worker.
   std::chrono::seconds time_to_link{};  ///< How long to wait for a Worker before saying so.
@@ -73,7 +80,7 @@ struct AttemptPlan {
   std::optional<Baseline> baseline;
 };
 BOOST_DESCRIBE_STRUCT(AttemptPlan, (),
-                      (settings, resumes_from, resume, warnings, notes, outlook, time_to_link, unrecorded, newest,
+                      (settings, resumes_from, edits_inside, resume, warnings, knob_warnings, resume_warnings, notes, outlook, time_to_link, unrecorded, newest,
                        point, kept, baseline))
 
 /// What an attempt has left of the trainer's own checkpoints.

@@ -14,7 +14,7 @@ namespace supervise::supervisor {
 
 /// All nodes must have the same. Raise it with any change to the orders and reports. Every release must understand
 /// Join and Refused, so that it can say when they differ.
-constexpr int cluster_version = 2;
+constexpr int cluster_version = 3;
 
 namespace to_head {
 

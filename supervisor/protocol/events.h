@@ -15,6 +15,7 @@
 #include "supervise/policy.h"
 #include "supervisor/base/enum_names.h"
 #include "supervisor/protocol/membership.h"
+#include "supervisor/protocol/observation.h"
 #include "supervisor/protocol/save_record.h"
 #include "supervisor/protocol/worker_messages.h"
 
@@ -98,12 +99,55 @@ struct Linked {
   std::vector<Knob> knobs;
   bool resizable = true;
   std::string inexact;  ///< Why a resume may differ from a run that was never stopped. Empty if nothing suggests it.
+  bool attached = false;  ///< The hook has put the Worker in.
 
   bool operator==(const Linked&) const = default;
   void fields(auto& field) {
     field("knobs", knobs);
     field("resizable", resizable);
     field("inexact", inexact);
+    field("attached", attached);
+  }
+};
+
+/// The attached Workers were dismissed, and the run goes on from the trainer's own checkpoints.
+struct Detached {
+  static constexpr const char* kind = "detached";
+  std::string reason;
+  bool lasting = false;  ///< No later attempt is attached either.
+
+  void fields(auto& field) {
+    field("reason", reason);
+    field("lasting", lasting);
+  }
+};
+
+/// How the process that trains was started. Its knobs replace those that were found in the command.
+struct Described {
+  static constexpr const char* kind = "described";
+  std::optional<Invocation> invocation = {};  ///< Empty if there is no one such process, so the command's knobs apply.
+  std::vector<Knob> knobs = {};               ///< With the user's own values.
+  bool allows_fewer_ranks = true;
+  bool replaced_another = false;  ///< An attempt was started again because of it.
+
+  bool operator==(const Described&) const = default;
+  void fields(auto& field) {
+    field("invocation", invocation);
+    field("knobs", knobs);
+    field("allows_fewer_ranks", allows_fewer_ranks);
+    field("replaced_another", replaced_another);
+  }
+};
+
+/// The hook sees the trainer's updates. These are some of one attempt, with its knobs, or none as training begins.
+struct Updates {
+  static constexpr const char* kind = "updates";
+  std::vector<Knob> knobs = {};
+  std::vector<Update> updates = {};
+
+  void fields(auto& field) {
+    field("knobs", knobs);
+    field("updates", updates);
   }
 };
 
@@ -160,19 +204,25 @@ struct Failure {
   }
 };
 
-/// The attempt was saved and ended in order to change knobs. That is no failure.
+/// The attempt was ended in order to change knobs. That is no failure.
 struct Reconfigured {
   static constexpr const char* kind = "reconfigured";
   std::int64_t attempt = 0;
   std::vector<Knob> knobs;  ///< With the values that the attempt had.
   Adapted adapted;          ///< As in Failure.
   std::string reason;
+  bool trained = true;         ///< False if what the attempt trained is thrown away.
+  bool is_correction = false;  ///< The new values were worked out from observation to keep the global batch.
+  KnobFindings findings = {};
 
   void fields(auto& field) {
     field("attempt", attempt);
     field("knobs", knobs);
     field("adapted", adapted);
     field("reason", reason);
+    field("trained", trained);
+    field("is_correction", is_correction);
+    field("findings", findings);
   }
 };
 
@@ -229,7 +279,7 @@ struct Stage {
 
 using Event = std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed,
                            event::Metric, event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage,
-                           event::Saved, event::Reconfigured>;
+                           event::Saved, event::Reconfigured, event::Detached, event::Described, event::Updates>;
 
 /// Where a running attempt stands. It is rewritten every second, and is not durable.
 struct Live {

@@ -5,6 +5,8 @@
 
 #include <cerrno>
 #include <new>
+#include <algorithm>
+#include <cmath>
 #include <system_error>
 
 #include "supervisor/base/system.h"
@@ -36,6 +38,19 @@ HeartbeatPage::HeartbeatPage(std::shared_ptr<const Descriptor> file) : file_(std
   void* mapping = ::mmap(nullptr, page_size, PROT_READ | PROT_WRITE, MAP_SHARED, file_->get(), 0);
   checked(mapping == MAP_FAILED ? -1 : 0, "map the heartbeat page");
   pulse_ = static_cast<Pulse*>(mapping);
+}
+
+RankPulse HeartbeatPage::read() const {
+  const Phase phase = pulse_->phase;
+  const std::int64_t epoch = pulse_->epoch;
+  const double loss = pulse_->loss;
+  const std::int64_t total = pulse_->total_steps;
+  return {{.phase = phase >= Phase::unknown && phase <= Phase::save ? phase : Phase::unknown,
+           .step = std::clamp<std::int64_t>(pulse_->step, 0, INT64_MAX / 4),
+           .epoch = epoch >= 0 ? std::optional(epoch) : std::nullopt},
+          pulse_->beats,
+          std::isfinite(loss) ? std::optional(loss) : std::nullopt,
+          total > 0 ? std::optional(total) : std::nullopt};
 }
 
 HeartbeatPage::~HeartbeatPage() { ::munmap(pulse_, page_size); }

@@ -7,6 +7,7 @@
 
 #include "checkpoint/io/descriptor.h"
 #include "supervise/diagnosis.h"
+#include "supervisor/protocol/measurements.h"
 
 namespace supervise::supervisor {
 
@@ -34,6 +35,8 @@ class HeartbeatPage {
   ~HeartbeatPage();
 
   [[nodiscard]] Pulse& pulse() const { return *pulse_; }
+  /// A crashing rank may have written anything over its page, so this gives only sound values.
+  [[nodiscard]] RankPulse read() const;
   [[nodiscard]] const std::shared_ptr<const Descriptor>& file() const { return file_; }
 
  private:

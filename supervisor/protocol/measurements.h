@@ -47,8 +47,16 @@ struct Vitals {
   std::map<int, RankPulse> pulses;    ///< By rank, for those that link a Worker.
   std::vector<std::uint64_t> output;  ///< Bytes so far, for each process that we started.
   bool at_prompt = false;             ///< The output ends in a debugger's prompt.
+  std::map<int, RankPulse> observed = {};  ///< By rank, for the processes that the hook reports on.
 };
-BOOST_DESCRIBE_STRUCT(Vitals, (), (pulses, output, at_prompt))
+BOOST_DESCRIBE_STRUCT(Vitals, (), (pulses, output, at_prompt, observed))
+
+/// Of the run directory, in bytes.
+struct DiskSpace {
+  std::uint64_t free = 0;
+  std::uint64_t checkpoints = 0;  ///< What ours take already.
+};
+BOOST_DESCRIBE_STRUCT(DiskSpace, (), (free, checkpoints))
 
 /// What is done when memory runs short, from the mildest to the harshest. agent/memory/pressure.h chooses among them.
 enum class Relief {

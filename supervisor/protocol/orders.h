@@ -75,10 +75,12 @@ struct Start {
   std::optional<int> master_port;
   std::string run_id;
   std::filesystem::path run_dir;  ///< As the head node sees it. Settings may name files in it.
+  bool attach = true;
+  std::optional<Invocation> invocation = {};  ///< As in the LaunchRequest.
 };
 BOOST_DESCRIBE_STRUCT(Start, (),
                       (attempt, restarts, assignment, own_ranks, settings, open_files, master_addr, master_port, run_id,
-                       run_dir))
+                       run_dir, attach, invocation))
 
 struct Signal {
   int signal = 0;
@@ -106,6 +108,12 @@ struct Answer {
   ToRank message;
 };
 BOOST_DESCRIBE_STRUCT(Answer, (), (connection, message))
+
+/// Lets an observed process go on, which waits after a Described, or an Observed that carries an update.
+struct Release {
+  std::int64_t process = 0;
+};
+BOOST_DESCRIBE_STRUCT(Release, (), (process))
 
 struct Tell {
   std::optional<int> rank;  ///< Empty for all Workers on the node.
@@ -142,6 +150,6 @@ struct KillWriter {};
 
 using Order = std::variant<order::Record, order::Say, order::Publish, order::Exit, order::Prepare, order::Recover,
                            order::Start, order::Signal, order::DumpStacks, order::Sample, order::End, order::Answer,
-                           order::Tell, order::HoldSlots, order::Validate, order::Write, order::KillWriter>;
+                           order::Tell, order::HoldSlots, order::Validate, order::Write, order::KillWriter, order::Release>;
 
 }  // namespace supervise::supervisor

@@ -35,8 +35,9 @@ struct Journalled {};
 struct Prepared {
   AttemptPlan plan;
   std::optional<int> free_port = {};
+  std::optional<DiskSpace> disk = {};
 };
-BOOST_DESCRIBE_STRUCT(Prepared, (), (plan, free_port))
+BOOST_DESCRIBE_STRUCT(Prepared, (), (plan, free_port, disk))
 
 struct Started {};
 
@@ -98,6 +99,36 @@ struct Left {
 };
 BOOST_DESCRIBE_STRUCT(Left, (), (rank))
 
+/// News of a process that the hook reports on.
+struct Observed {
+  enum class Kind {
+    joined,
+    updated,
+    left,
+    raised,    ///< It has exited with an exception that nothing caught.
+    vanished,  ///< It has ended without a word, as on SIGKILL.
+  };
+
+  std::int64_t process = 0;
+  int rank = 0;
+  Kind kind = Kind::joined;
+  Update update = {};
+};
+BOOST_DESCRIBE_STRUCT(Observed, (), (process, rank, kind, update))
+
+/// Rank 0 of a training has said how it was started, and its agent has worked out what follows from that.
+struct Described {
+  std::int64_t process = 0;
+  Invocation invocation;
+  bool edited = false;  ///< It has this attempt's arguments, so its settings are not the user's own.
+  std::vector<Knob> knobs = {};
+  bool allows_fewer_ranks = true;
+  // These are as in an AttemptPlan.
+  std::string outlook = {};
+  std::vector<std::string> knob_warnings = {};
+};
+BOOST_DESCRIBE_STRUCT(Described, (), (process, invocation, edited, knobs, allows_fewer_ranks, outlook, knob_warnings))
+
 struct Sampled {
   PoolSample sample;
 };
@@ -139,14 +170,17 @@ BOOST_DESCRIBE_STRUCT(Lost, (), (how, died))
 struct Reconfigure {
   std::vector<Change> changes;
   std::string reason;
+  // These two are as in event::Reconfigured.
+  bool is_correction = false;
+  KnobFindings findings = {};
 };
-BOOST_DESCRIBE_STRUCT(Reconfigure, (), (changes, reason))
+BOOST_DESCRIBE_STRUCT(Reconfigure, (), (changes, reason, is_correction, findings))
 
 }  // namespace report
 
 using Report = std::variant<report::Journalled, report::Prepared, report::Started, report::Ended, report::Validated,
                             report::Wrote, report::WriterDied, report::Failed, report::Exited, report::Hello,
                             report::Said, report::Left, report::Sampled, report::MemoryShort, report::Heartbeat,
-                            report::Signalled, report::Resumed, report::Lost, report::Reconfigure>;
+                            report::Signalled, report::Resumed, report::Lost, report::Reconfigure, report::Observed, report::Described>;
 
 }  // namespace supervise::supervisor

@@ -24,6 +24,9 @@ struct SavedCheckpoint {
   std::int64_t attempt = 0;
   std::chrono::duration<double> into_attempt{};  ///< How long the attempt had run by then.
   std::string doubt = {};                        ///< Why it may not be wholly this run's, and must not be resumed from.
+  // What the hook saw as the trainer saved it.
+  std::optional<std::int64_t> step = {};
+  std::optional<bool> whole = {};  ///< Whether this one file holds both weights and an optimizer's state.
 
   void fields(auto& field) {
     field("path", path);
@@ -32,6 +35,8 @@ struct SavedCheckpoint {
     field("attempt", attempt);
     field("seconds", into_attempt);
     field("doubt", doubt);
+    field("step", step);
+    field("whole", whole);
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "supervisor/base/enum_names.h"
 #include "supervisor/protocol/json_messages.h"
+#include "supervisor/protocol/observation.h"
 #include "supervisor/protocol/writer_messages.h"
 
 namespace supervise::supervisor {
@@ -50,6 +51,7 @@ template std::string encode(const FromRank&);
 template std::optional<FromRank> decode(std::string_view);
 template std::string encode(const ToRank&);
 template std::optional<ToRank> decode(std::string_view);
+template std::optional<FromObserver> decode(std::string_view);
 template std::string encode(const WriterJob&);
 template std::optional<WriterJob> decode(std::string_view);
 template std::string encode(const FromWriter&);

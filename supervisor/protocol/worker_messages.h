@@ -71,8 +71,11 @@ struct Hello {
   int ranks = 1;
   std::string stage;                                              ///< As in WorkerOptions.
   std::vector<std::string> capabilities = {capability::overlap};  ///< A Worker that sends no list has this one.
+  // These are as in WorkerOptions too.
+  bool attached = false;
+  bool snapshots_on_request = false;
 };
-BOOST_DESCRIBE_STRUCT(Hello, (), (version, token, rank, ranks, stage, capabilities))
+BOOST_DESCRIBE_STRUCT(Hello, (), (version, token, rank, ranks, stage, capabilities, attached, snapshots_on_request))
 
 /// Offers a knob, with the trainer's own value. It is sent again if its caveat or its label changes.
 struct Declare {
@@ -155,11 +158,19 @@ struct Inexact {
 };
 BOOST_DESCRIBE_STRUCT(Inexact, (), (reason))
 
+/// As in Worker::detach().
+struct Detach {
+  static constexpr const char* kind = "detach";
+  std::string reason;
+  bool restart = false;
+};
+BOOST_DESCRIBE_STRUCT(Detach, (), (reason, restart))
+
 }  // namespace from_rank
 
 using FromRank = std::variant<from_rank::Hello, from_rank::Declare, from_rank::Ready, from_rank::Loaded,
                               from_rank::Measured, from_rank::Want, from_rank::Copying, from_rank::Taken,
-                              from_rank::Metric, from_rank::Signalled, from_rank::Diverged, from_rank::Inexact>;
+                              from_rank::Metric, from_rank::Signalled, from_rank::Diverged, from_rank::Inexact, from_rank::Detach>;
 
 namespace to_rank {
 

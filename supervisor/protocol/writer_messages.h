@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "supervisor/protocol/measurements.h"
 #include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {
@@ -77,8 +78,9 @@ struct Done {
   std::uint64_t raw_bytes = 0;
   std::uint64_t stored_bytes = 0;
   std::vector<checkpoint::SnapshotId> listed;  ///< The newest ones, oldest first.
+  std::optional<DiskSpace> disk = {};          ///< After a commit.
 };
-BOOST_DESCRIBE_STRUCT(Done, (), (problem, committed, raw_bytes, stored_bytes, listed))
+BOOST_DESCRIBE_STRUCT(Done, (), (problem, committed, raw_bytes, stored_bytes, listed, disk))
 
 }  // namespace from_writer
 

@@ -1,52 +1,40 @@
-# The Python package. native/ binds the C++ Worker, and supervise/ adds what knows of PyTorch and its frameworks. hook/
-# is no part of the package: it is the start-up code that the agent gives to any Python rank under --standby.
+# The Python side, which works in any CPython from 3.8 on and needs none to be built.
+#
+# supervise/ is the package: the Worker library (worker/c/) through ctypes, and what knows of PyTorch and its
+# frameworks. hook/ is the start-up code that the agent gives to every Python process of a job. It is compiled into the
+# command (agent/hook/), and tells the interpreter where the package is, so nothing is installed in the trainer's Python.
 
-# pip needs the module; any other build leaves it out where it cannot be made.
-if(SKBUILD)
-  set(need REQUIRED)
-else()
-  set(need QUIET)
-endif()
-find_package(Python 3.12 ${need} COMPONENTS Interpreter Development.Module Development.SABIModule)
-if(Python_FOUND)
-  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
-                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  find_package(nanobind 2.4 CONFIG ${need})
-endif()
-if(NOT nanobind_FOUND)
-  message(STATUS "Python 3.12 or later with nanobind was not found: the Python module is left out")
-  return()
-endif()
-
-nanobind_add_module(supervise_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-  native/errors.cc
-  native/load.cc
-  native/module.cc
-  native/state.cc)
-supervise_defaults(supervise_python)
-target_link_libraries(supervise_python PRIVATE supervise::worker fmt::fmt)
-target_compile_definitions(supervise_python PRIVATE SUPERVISE_VERSION="${PROJECT_VERSION}")
-# Only the entry point is exported, so nothing of ours can clash with what else the trainer loads.
-target_link_options(supervise_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
-option(SUPERVISE_PORTABLE_MODULE "Link libstdc++ into the Python module, for machines that have an older one" OFF)
-if(SUPERVISE_PORTABLE_MODULE)
-  target_link_options(supervise_python PRIVATE -static-libstdc++)
-endif()
-
-# The build tree's package is the sources, by links, with the module and the command beside them.
+# The build tree's package is the sources, by links, with the library and the command beside them.
+set(library libsupervise_c.so.1)
 set(package ${PROJECT_BINARY_DIR}/python/supervise)
-set_target_properties(supervise_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+file(REMOVE_RECURSE ${package})
 file(MAKE_DIRECTORY ${package}/bin)
-file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/supervise ${package}/bin/supervise SYMBOLIC)
-file(GLOB entries CONFIGURE_DEPENDS supervise/*.py* supervise/py.typed supervise/_[a-z]*)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin/supervise ${package}/bin/supervise SYMBOLIC)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib/${library} ${package}/${library} SYMBOLIC)
+file(GLOB entries CONFIGURE_DEPENDS supervise/*.py supervise/py.typed supervise/_[a-z]*)
 foreach(entry IN LISTS entries)
   cmake_path(GET entry FILENAME name)
   file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
 endforeach()
+add_library(supervise_path_guard MODULE path_guard.c)
+target_compile_options(supervise_path_guard PRIVATE -Wall -Wextra $<$<BOOL:${SUPERVISE_WERROR}>:-Werror>)
+target_link_options(supervise_path_guard PRIVATE -fno-sanitize=all)
+set_target_properties(supervise_path_guard PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib/libsupervise_path_guard.so ${package}/libsupervise_path_guard.so SYMBOLIC)
+add_dependencies(supervise supervise_c supervise_path_guard)
 
 if(SKBUILD)
   # A source install keeps using the libraries that it was built against, wherever they are.
-  set_target_properties(supervise_python supervise PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS supervise_python LIBRARY DESTINATION supervise COMPONENT python)
+  set_target_properties(supervise PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS supervise_c supervise_path_guard LIBRARY DESTINATION supervise COMPONENT python NAMELINK_SKIP)
   install(TARGETS supervise RUNTIME DESTINATION supervise/bin COMPONENT python)
+  install(FILES ../include/supervise/worker_c.h DESTINATION supervise/include/supervise COMPONENT python)
+elseif(SUPERVISE_INSTALL)
+  # agent/hook/package.cc looks for it here.
+  set(installed lib/supervise/python/supervise)
+  install(DIRECTORY supervise/ DESTINATION ${installed} PATTERN __pycache__ EXCLUDE PATTERN __main__.py EXCLUDE)
+  install(TARGETS supervise_path_guard LIBRARY DESTINATION ${installed})
+  file(RELATIVE_PATH to_library ${CMAKE_INSTALL_PREFIX}/${installed} ${CMAKE_INSTALL_FULL_LIBDIR}/${library})
+  file(CREATE_LINK ${to_library} ${CMAKE_CURRENT_BINARY_DIR}/${library} SYMBOLIC)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${library} DESTINATION ${installed})
 endif()

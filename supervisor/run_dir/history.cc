@@ -27,11 +27,7 @@ void History::on(const event::Started& event) {
   const bool trained = newest || own_checkpoint || !ended || ended->step || ended->state == RunState::stopped;
   if (!started || !trained || !same_settings(started->knobs, event.knobs)) planned_nodes = std::max(event.nodes, 1);
   if (started && !same_settings(started->knobs, event.knobs)) {
-    // The command's knobs were adapted as a set, to keep the global batch. The user's new values replace them all.
-    for (const Knob& knob : started->knobs) {
-      adapted.erase(knob.name);
-      proven_.erase(knob.name);
-    }
+    forget_remedies(started->knobs);
     forgiven = failures.size();
     settings_edited |= std::ranges::any_of(started->knobs, [&](const Knob& before) {
       const auto now = std::ranges::find(event.knobs, before.name, &Knob::name);
@@ -39,6 +35,12 @@ void History::on(const event::Started& event) {
     });
   }
   if (started && started->command != event.command && !attempt_open) linked.reset();
+  if (started && started->command != event.command && described) {
+    if (!same_settings(command_knobs(), event.knobs)) forget_remedies(command_knobs());
+    is_description_stale = true;
+  }
+  // The user may have edited a file, so that the updates are no longer the same.
+  if (ended) baseline = {};
   if (started) pin_kept_steps(started->keep, event.keep);
   started = event;
   ended.reset();
@@ -81,6 +83,7 @@ void History::on(const event::Failure& event) {
   failures.push_back(event.failure);
   attempt_open = false;
   after_failure_ = true;
+  if (adapted != event.adapted) correction_on_trial = false;
   gave_up = event.failure.decision.action != Action::restart;
   last_lifetime = event.lasted;
   if (event.failure.made_progress) prove_knobs();
@@ -92,9 +95,49 @@ void History::on(const event::Failure& event) {
 
 void History::on(const event::Reconfigured& event) {
   attempt_open = false;
-  prove_knobs();
+  if (event.trained) prove_knobs();
   remedies.on_change(event.knobs, adapted);
   adapted = event.adapted;
+  correction_on_trial = event.is_correction;
+  if (event.is_correction) remedies.on_corrected(adapted);
+  for (const auto& [name, finding] : event.findings) findings[name] = finding;
+}
+
+void History::on(const event::Detached& event) {
+  if (linked) forget_remedies(linked->knobs);
+  linked.reset();
+  newest.reset();
+  stages.clear();
+  if (event.lasting) detached = event;
+}
+
+void History::on(const event::Described& event) {
+  const std::vector<Knob> before = command_knobs();
+  described = event;
+  is_description_stale = false;
+  if (same_settings(before, command_knobs())) return;
+  forget_remedies(before);
+}
+
+void History::on(const event::Updates& event) {
+  observed = true;
+  if (event.updates.empty()) return;
+  baseline = event;
+  correction_on_trial = false;
+}
+
+const std::vector<Knob>& History::command_knobs() const { return has_description() ? described->knobs : started->knobs; }
+
+std::string_view History::mode() const {
+  if (linked) return linked->attached ? "attached" : "linked";
+  return observed ? "observed" : "wrapped";
+}
+
+void History::forget_remedies(const std::vector<Knob>& knobs) {
+  for (const Knob& knob : knobs) {
+    adapted.erase(knob.name);
+    proven_.erase(knob.name);
+  }
 }
 
 void History::on(const event::Stopping& /*event*/) {
@@ -112,6 +155,7 @@ void History::on(const event::Reset& /*event*/) {
   attempt_open = false;
   adapted.clear();
   proven_.clear();
+  findings.clear();
   forgiven = failures.size();
 }
 

@@ -16,6 +16,9 @@ namespace supervise::supervisor {
 
 /// All that is known of a run: the sum of its events. A live supervisor and a reader of the journal build it alike.
 struct History {
+  /// Updates that are known to keep the recipe, and the knobs under which they were made.
+  using Baseline = event::Updates;
+
   void apply(const Event& event);
 
   [[nodiscard]] std::int64_t durable_step() const { return newest ? newest->step : 0; }
@@ -23,10 +26,23 @@ struct History {
   [[nodiscard]] checkpoint::Retention retention(const Keep& keep) const;
   /// The remedies that can change the run's results: those in force, and those that it has trained under.
   [[nodiscard]] std::vector<std::string> result_changes() const { return remedies.result_changes(adapted); }
+  /// The trainer's knobs other than a Worker's, with the user's own values: as the hook has seen them, if it has.
+  [[nodiscard]] const std::vector<Knob>& command_knobs() const;
+  [[nodiscard]] bool has_description() const { return described && described->invocation && !is_description_stale; }
+  /// One of "linked", "attached", "observed" and "wrapped".
+  [[nodiscard]] std::string_view mode() const;
 
   std::optional<event::Started> started;  ///< The latest owner.
   std::optional<event::Ended> ended;      ///< Empty while that owner runs, or if it was killed.
   std::optional<event::Linked> linked;
+  std::optional<event::Detached> detached;  ///< Only one that lasts.
+
+  bool observed = false;
+  std::optional<event::Described> described;
+  bool is_description_stale = false;  ///< The user has edited the command since.
+  Baseline baseline;
+  bool correction_on_trial = false;
+  KnobFindings findings;
 
   std::int64_t attempt = 0;
   bool attempt_open = false;  ///< It has not failed, ended, been told to stop or been reset.
@@ -66,7 +82,12 @@ struct History {
   void on(const event::Reset& event);
   void on(const event::Stage& event) { stages[event.index] = event; }
   void on(const event::Saved& event);
+  void on(const event::Detached& event);
+  void on(const event::Described& event);
+  void on(const event::Updates& event);
 
+  /// The knobs were adapted as a set, to keep the global batch. So when they are replaced, all are undone.
+  void forget_remedies(const std::vector<Knob>& knobs);
   /// Notes that the run has made progress with the knobs as they are.
   void prove_knobs();
   /// Pins the checkpoints that an earlier owner was told to keep, where the new one is not told the same.

@@ -31,6 +31,13 @@ void redact(Event& event, const Redactor& redactor) {
   const auto clean = [&](std::string& text) { text = redactor(std::move(text)); };
   std::visit(Overloaded{[&](event::Started& started) { started.command = redactor.command(started.command); },
                         [&](event::Ended& ended) { clean(ended.reason); },
+                        [&](event::Detached& detached) { clean(detached.reason); },
+                        [&](event::Reconfigured& reconfigured) { clean(reconfigured.reason); },
+                        [&](event::Described& described) {
+                          // A shell script may give the trainer secrets that our own command does not hold.
+                          if (auto& seen = described.invocation)
+                            seen->command = Redactor(seen->command).command(redactor.command(seen->command));
+                        },
                         [&](event::Failure& failed) {
                           Diagnosis& diagnosis = failed.failure.diagnosis;
                           std::ranges::for_each(diagnosis.evidence, clean);

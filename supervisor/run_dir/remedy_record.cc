@@ -22,6 +22,20 @@ void RemedyRecord::on_change(const std::vector<Knob>& knobs, const Adapted& adap
 
 void RemedyRecord::on_trained(const Adapted& adapted) { trained_under_ = result_changes(adapted); }
 
+void RemedyRecord::on_corrected(const Adapted& adapted) {
+  corrected_product_ = policies::global_batch(knobs_with(adapted));
+}
+
+bool RemedyRecord::is_corrected(const Adapted& adapted) const {
+  return corrected_product_ == policies::global_batch(knobs_with(adapted));
+}
+
+std::vector<policies::ResultChange> RemedyRecord::in_force(const Adapted& adapted) const {
+  std::vector<Knob> knobs = knobs_with(adapted);
+  for (Knob& knob : knobs) knob.keeps_global_batch |= knob.role == Role::batch && is_corrected(adapted);
+  return policies::result_changes(own_, knobs);
+}
+
 std::vector<Knob> RemedyRecord::knobs_with(const Adapted& adapted) const {
   std::vector<Knob> knobs = own_;
   for (Knob& knob : knobs) {
@@ -32,7 +46,7 @@ std::vector<Knob> RemedyRecord::knobs_with(const Adapted& adapted) const {
 
 std::vector<std::string> RemedyRecord::result_changes(const Adapted& adapted) const {
   std::vector<std::string> lines = trained_under_;
-  for (const policies::ResultChange& change : policies::result_changes(own_, knobs_with(adapted))) {
+  for (const policies::ResultChange& change : in_force(adapted)) {
     if (std::ranges::count(lines, change.text()) == 0) lines.push_back(change.text());
   }
   return lines;

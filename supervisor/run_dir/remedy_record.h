@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "policies/decision/recipe.h"
 #include "supervise/policy.h"
 #include "supervisor/protocol/worker_messages.h"
 
@@ -16,6 +17,11 @@ class RemedyRecord {
   void on_change(const std::vector<Knob>& knobs, const Adapted& adapted);
   /// The run has made progress with these values, so lifting them later does not take their effect back.
   void on_trained(const Adapted& adapted);
+  /// These values are known from observation to keep the global batch, though their product is another.
+  void on_corrected(const Adapted& adapted);
+  [[nodiscard]] bool is_corrected(const Adapted& adapted) const;
+  /// The remedies among `adapted` that can change results.
+  [[nodiscard]] std::vector<policies::ResultChange> in_force(const Adapted& adapted) const;
 
   /// The knobs at the last change, with the user's own values.
   [[nodiscard]] const std::vector<Knob>& own_knobs() const { return own_; }
@@ -27,6 +33,7 @@ class RemedyRecord {
  private:
   std::vector<Knob> own_;
   std::vector<std::string> trained_under_;
+  std::optional<long double> corrected_product_;
 };
 
 }  // namespace supervise::supervisor

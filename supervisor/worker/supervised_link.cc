@@ -45,8 +45,13 @@ class SupervisedLink final : public Link {
         overlap_(worker.place.ranks,
                  [this](const from_rank::Taken& taken, const checkpoint::Slot* slot) { deliver(taken, slot); }) {
     flush_output_by_line();
-    mailbox_.send(from_rank::Hello{protocol_version, environment(token_variable).value_or(""), worker.place.rank,
-                                   worker.place.ranks, options.stage},
+    mailbox_.send(from_rank::Hello{.version = protocol_version,
+                                   .token = environment(token_variable).value_or(""),
+                                   .rank = worker.place.rank,
+                                   .ranks = worker.place.ranks,
+                                   .stage = options.stage,
+                                   .attached = options.attached,
+                                   .snapshots_on_request = options.snapshots_on_request},
                   {worker.page.file()});
     welcome_ = wait_for<to_rank::Welcome>();
     worker.stage = welcome_.stage;
@@ -107,6 +112,7 @@ class SupervisedLink final : public Link {
   void report(const from_rank::Metric& metric) override { mailbox_.send(metric); }
   void diverged(const std::string& evidence) override { mailbox_.send(from_rank::Diverged{evidence}); }
   void inexact(const std::string& reason) override { mailbox_.send(from_rank::Inexact{reason}); }
+  void detach(const from_rank::Detach& detach) override { mailbox_.send(detach); }
 
   bool stopping() override {
     // This cannot deadlock a collective: a peer either reaches the same step, or is past it and has cancelled.

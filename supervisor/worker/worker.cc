@@ -374,6 +374,10 @@ bool Worker::stopping() {
   return !superseded() && impl_->link->stopping();
 }
 
+void Worker::detach(std::string_view reason, bool restart) {
+  impl_->link->detach({checked_reason("detach()", reason), restart});
+}
+
 int Worker::finish() {
   impl_->expect(Impl::Usage::training, "finish");
   impl_->read_deferred_loss();

@@ -12,6 +12,7 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr std::size_t max_deaths = 64;
+constexpr long pidfd_open_call = 434;  // On every architecture. The headers of glibc 2.28 are older than the call.
 
 /// The first version of the kernel's struct pidfd_info, which older headers lack.
 struct PidfdInfo {
@@ -48,7 +49,7 @@ int Descendants::see(const ProcessInfo& process, std::uint64_t memory) {
                      : parent != followed_.end() ? parent->second.death.rank
                                                  : 0;
     if (process.dead()) return rank;
-    Descriptor handle(static_cast<int>(::syscall(SYS_pidfd_open, process.pid, 0)));
+    Descriptor handle(static_cast<int>(::syscall(pidfd_open_call, process.pid, 0)));
     // The ranks' own descriptors matter more than how a loader worker ended.
     if (handle.get() > descriptor_limit() / 2) handle.reset();
     known = followed_.emplace(process.pid, Followed{{rank, own_rank(process.pid)}, std::move(handle)}).first;

@@ -1,5 +1,8 @@
 #include "supervisor/agent/standby/hook_link.h"
 
+#include <fmt/format.h>
+#include <unistd.h>
+
 #include <sstream>
 
 namespace supervise::supervisor {
@@ -28,6 +31,13 @@ bool HookLink::receive() {
   const Handler handler = handler_;
   handler(message);
   return true;
+}
+
+Spawn HookLink::added_to(Spawn how, Role role, const std::string& own_package) const {
+  how.environment["SUPERVISE_STANDBY"] =
+      fmt::format("{} {} {} {}", role == Role::rank ? "rank" : "standby", child_end(), ::getpid(), own_package);
+  how.inherited.push_back(child_end());
+  return how;
 }
 
 }  // namespace supervise::supervisor

@@ -23,6 +23,7 @@
 #include <utility>
 #include <vector>
 
+#include "supervisor/agent/processes/spawn.h"
 #include "supervisor/base/async/event_loop.h"
 #include "supervisor/protocol/channel.h"
 
@@ -42,6 +43,9 @@ class HookLink {
   HookLink& operator=(const HookLink&) = delete;
 
   /// The socket that the process inherits. It is valid until close_child_end(), which follows the process's start.
+  enum class Role { rank, standby };
+  /// Makes the process's hook talk to this link. `own_package` is never imported ahead of time.
+  [[nodiscard]] Spawn added_to(Spawn how, Role role, const std::string& own_package) const;
   [[nodiscard]] int child_end() const { return child_end_->fd(); }
   void close_child_end() { child_end_.reset(); }
 

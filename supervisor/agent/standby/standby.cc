@@ -51,11 +51,6 @@ void Standby::begin_attempt(PythonCommand command, int processes) {
   }
   if (killed_for_memory_.exchange(false)) yield_memory();
   command_ = std::move(command);
-  try {
-    if (command_.obstacle.empty() && !hook_) hook_.emplace();
-  } catch (const std::system_error& error) {
-    command_.obstacle = error.what();
-  }
   if (!command_.obstacle.empty()) {
     say_once("--standby does nothing here: " + command_.obstacle);
     return ranks_.clear();
@@ -89,7 +84,7 @@ std::optional<pid_t> Standby::start_warm(int number, Spawn& how, Relay& relay) {
   if (restarting_) say_once("this restart is cold: " + *refusal);
   rank.link = std::make_unique<HookLink>(events_, std::move(handler));
   rank.hooked = false;
-  how = hook_->added_to(rank.how, Hook::Role::rank, *rank.link, command_.own_package);
+  how = rank.link->added_to(rank.how, HookLink::Role::rank, command_.own_package);
   return std::nullopt;
 }
 
@@ -153,7 +148,7 @@ void Standby::start_standby(Rank& rank) {
   std::erase_if(sessions_, is_gone);
   rank.standby = std::make_unique<StandbyProcess>(
       std::move(like),
-      StandbyProcess::Setup{events_, console_, *hook_, command_, rank.imports, on_unfit, on_successor});
+      StandbyProcess::Setup{events_, console_, command_, rank.imports, on_unfit, on_successor});
   sessions_.insert(rank.standby->pid());
   why_absent_.clear();
 }

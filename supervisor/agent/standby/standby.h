@@ -63,7 +63,6 @@ class Standby final : public RankStarter {
   EventLoop& events_;
   Console& console_;
   const Log& log_;
-  std::optional<Hook> hook_;
   Descriptor dev_null_;
 
   PythonCommand command_;

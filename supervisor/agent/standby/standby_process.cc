@@ -12,6 +12,7 @@
 #include "supervisor/agent/probes/process_memory.h"
 #include "supervisor/agent/probes/process_table.h"
 #include "supervisor/base/numbers.h"
+#include "supervisor/protocol/observation.h"
 #include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {
@@ -24,7 +25,7 @@ constexpr int max_oom_score = 1000;
 
 /// Every attempt has new values for these.
 constexpr std::array per_attempt{"MASTER_PORT", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE",
-                                 socket_variable, token_variable};
+                                 socket_variable, token_variable, observer_variable, resumed_step_variable};
 
 Fields::const_iterator first_argument(const Spawn& how, const PythonCommand& command) {
   return how.arguments.end() - static_cast<std::ptrdiff_t>(command.arguments);
@@ -70,7 +71,7 @@ StandbyProcess::StandbyProcess(Spawn like, Setup setup)
   const Relay::RankEnds ends = std::move(streams_.ends);
   like.streams[1] = ends.out.get();
   like.streams[2] = (ends.err ? ends.err : ends.out).get();
-  pid_ = spawn(setup_.hook.added_to(std::move(like), Hook::Role::standby, *link_, setup_.command.own_package));
+  pid_ = spawn(link_->added_to(std::move(like), HookLink::Role::standby, setup_.command.own_package));
   link_->close_child_end();
   set_oom_score(pid_, max_oom_score);
 }

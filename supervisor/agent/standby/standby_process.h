@@ -7,7 +7,6 @@
 #include <string>
 
 #include "supervisor/agent/output/relay.h"
-#include "supervisor/agent/standby/hook.h"
 #include "supervisor/agent/standby/hook_link.h"
 #include "supervisor/agent/standby/import_list.h"
 #include "supervisor/agent/standby/python_command.h"
@@ -23,7 +22,6 @@ class StandbyProcess {
   struct Setup {
     EventLoop& events;
     Console& console;
-    const Hook& hook;
     const PythonCommand& command;
     const ImportList& imports;  ///< It must outlive this.
     HookLink::Handler on_unfit;

@@ -7,6 +7,9 @@
 #   2. find_bindings() (binding.h) ties each knob to the option, variable or config key that holds its value.
 #   3. A Resume (resume/resume.h) works out where the trainer saves, and how it is told to load a checkpoint.
 #
+# Once the hook has reported how the process that trains was started, those three steps are done again with that
+# Invocation: with the parser's real options, and with that process's own command if ours does not hold it.
+#
 # Before each attempt:
 #   4. An Inventory (resume/inventory.h) finds the newest complete checkpoint that this run wrote.
 #   5. A Rewrite (rewrite.h) collects the edits: the knobs' values, that checkpoint, and what the framework needs

@@ -101,6 +101,7 @@ std::optional<std::string> read_target(const Trainer& trainer, KnobSpec& spec) {
 std::optional<std::int64_t> default_value(const Trainer& trainer, const KnobSpec& spec,
                                           std::optional<std::int64_t> known_default) {
   const bool is_option = spec.target.kind == Target::Kind::option;
+  if (const auto variable = is_option ? trainer.variable_default(spec.target.name) : std::nullopt) return variable;
   if (!is_option || trainer.declared(spec.target.name) == nullptr) return known_default;
   const auto declared = trainer.declared_default(spec.target.name);
   const bool may_be_zero = spec.role == Role::loader_workers;

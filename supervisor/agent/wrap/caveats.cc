@@ -8,44 +8,24 @@
 namespace supervise::supervisor {
 namespace {
 
-/// A reason applies to a trainer that uses the preset, if one is named, and that mentions the pattern, if there is one.
-struct Reason {
-  Role role;
-  std::string_view preset;
-  const char* pattern;
-  std::string_view caveat;
-};
+/// The most telling reason of all, so it comes before those of a preset.
+const policies::Caveat batch_norm_caveat{
+    Role::batch,
+    "BatchNorm|batch_?norm|sync[_-]?bn|ultralytics|(?i:resnet|resnext|densenet|efficientnet|mobilenet|regnet|yolo)",
+    "the model seems to have BatchNorm layers"};
 
-constexpr std::string_view in_batch_negatives = "its loss compares the samples of a batch with each other";
-
-constexpr std::array reasons{
-    Reason{
-        Role::batch, "",
-        "BatchNorm|batch_?norm|sync[_-]?bn|ultralytics|(?i:resnet|resnext|densenet|efficientnet|mobilenet|regnet|yolo)",
-        "the model seems to have BatchNorm layers"},
-    Reason{Role::batch, "timm", nullptr, "timm's BatchNorm layers and mixup work on one batch at a time"},
-    Reason{Role::batch, "", "(?i:contrastive|in.?batch.neg|info_?nce)|MultipleNegatives|ClipLoss|KTOTrainer",
-           in_batch_negatives},
-    Reason{Role::batch, "bpr", nullptr, in_batch_negatives},
-    Reason{Role::ranks, "bpr", nullptr, in_batch_negatives},
-    Reason{Role::batch, "", "(GRPO|RLOO|PPO|OnlineDPO)Trainer", "it generates and scores its samples batch by batch"},
-    Reason{Role::batch, "", R"((?s)Accelerator\(.*\.load_state\(|\.load_state\(.*Accelerator\()",
-           "Accelerate restores its count of micro-batches, so a resume can group them into other updates"},
-    Reason{Role::batch, "", R"(drop[_-]last\s*=\s*(?i:true))",
-           "the loader drops an epoch's last short batch, and another size drops other samples"},
-    Reason{Role::batch, "fairseq", "max[_-]tokens",
-           "fairseq packs its batches anew, which changes the updates in an epoch"},
-    Reason{Role::batch, "fairseq", nullptr, "fairseq shuffles whole batches, and replays data if it resumes mid-epoch"},
-    Reason{Role::batch, "lightning", "every_n_train_steps|train_time_interval|val_check_interval",
-           "Lightning replays data if it resumes mid-epoch"},
-    Reason{Role::batch, "lightning", R"(shuffle\s*=\s*(?i:true))",
-           "Lightning does not restore the order of shuffled data, so the samples of an update are not known"},
-    Reason{Role::batch, "lightning", "limit_train_batches", "limit_train_batches counts batches, whatever their size"},
-    Reason{Role::batch, "nanogpt", nullptr, "nanoGPT draws other samples for batches of another size"},
-    Reason{Role::accumulation, "", R"(batch_size\s*//?=?\s*[\w.]*accum)", "the script divides its batch by it"},
-    Reason{Role::loader_workers, "", "IterableDataset|webdataset|StreamingDataset|streaming=(?i:true)",
-           "the workers share out a stream, so their number decides the order of its samples"},
-};
+const std::array<policies::Caveat, 6> general_caveats{{
+    {Role::batch, "(?i:contrastive|in.?batch.neg|info_?nce)|MultipleNegatives|ClipLoss|KTOTrainer",
+     "its loss compares the samples of a batch with each other"},
+    {Role::batch, "(GRPO|RLOO|PPO|OnlineDPO)Trainer", "it generates and scores its samples batch by batch"},
+    {Role::batch, R"((?s)Accelerator\(.*\.load_state\(|\.load_state\(.*Accelerator\()",
+     "Accelerate restores its count of micro-batches, so a resume can group them into other updates"},
+    {Role::batch, R"(drop[_-]last\s*=\s*(?i:true))",
+     "the loader drops an epoch's last short batch, and another size drops other samples"},
+    {Role::accumulation, R"(batch_size\s*//?=?\s*[\w.]*accum)", "the script divides its batch by it"},
+    {Role::loader_workers, "IterableDataset|webdataset|StreamingDataset|streaming=(?i:true)",
+     "the workers share out a stream, so their number decides the order of its samples"},
+}};
 
 /// Whether a smaller batch gives another learning rate. Accumulation keeps a rate that follows the global batch.
 bool rate_follows_batch(const Trainer& trainer, bool accumulates) {
@@ -79,16 +59,18 @@ void add_caveat(Binding& binding, std::string_view caveat) {
 
 void add_caveats(const Trainer& trainer, std::vector<Binding>& bindings) {
   const bool accumulates = has_role(bindings, Role::accumulation);
+  std::vector<policies::Caveat> reasons{batch_norm_caveat};
+  for (const auto* preset : trainer.presets()) reasons.insert(reasons.end(), preset->caveats.begin(), preset->caveats.end());
+  reasons.insert(reasons.end(), general_caveats.begin(), general_caveats.end());
   for (auto& binding : bindings) {
     if (binding.knob.role == Role::batch && rate_follows_batch(trainer, accumulates)) {
       add_caveat(binding, "the script works out its learning rate from the batch");
     }
     // One reason is enough, and the first is the most telling.
-    const auto reason = std::ranges::find_if(reasons, [&](const Reason& each) {
-      return each.role == binding.knob.role && (each.preset.empty() || trainer.uses(each.preset)) &&
-             (each.pattern == nullptr || trainer.mentions(each.pattern));
+    const auto reason = std::ranges::find_if(reasons, [&](const policies::Caveat& each) {
+      return each.role == binding.knob.role && (each.mentions.empty() || trainer.mentions(each.mentions));
     });
-    if (reason != reasons.end()) add_caveat(binding, reason->caveat);
+    if (reason != reasons.end()) add_caveat(binding, reason->text);
     if (binding.knob.role == Role::batch && binding.knob.caveat.empty() && averages_micro_batch_means(trainer))
       binding.knob.caveat = "an epoch's last update may weigh its samples differently";
   }
@@ -101,7 +83,7 @@ bool needs_a_loader_worker(const Trainer& trainer) {
       return entry.first.ends_with(".persistent_workers") && parse_truth(entry.second) == true;
     });
   };
-  return trainer.uses("timm") || trainer.uses("bpr") || std::ranges::any_of(trainer.configs(), in_config) ||
+  return std::ranges::any_of(trainer.presets(), &policies::Preset::needs_a_loader_worker) || std::ranges::any_of(trainer.configs(), in_config) ||
          trainer.source_matches(R"(persistent_workers["']?\s*[=:]\s*True|prefetch_factor["']?\s*[=:]\s*\d)"
                                 R"(|multiprocessing_context\s*=\s*["']|timm\.data import[^\n]*create_loader)");
 }

@@ -107,6 +107,13 @@ class Finder {
     const auto preset_default = std::exchange(spec.value, std::nullopt);
     auto binding = try_bind(trainer_, spec, trainer_.keeps_default(preset, name) ? preset_default : std::nullopt);
     if (binding && binding->is_assumed && trainer_.hidden_settings()) binding.reset();
+    if (binding && !preset.keys_follow.empty() && !name.starts_with('-'))
+      binding->knob.name = preset.keys_follow + ' ' + binding->knob.name;
+    const auto file = preset.edits_config && trainer_.find_option(name) == nullptr ? trainer_.config_with(name) : std::nullopt;
+    if (binding && file) {
+      binding->spec.target = {Target::Kind::file, policies::plain_name(name), *file};
+      binding->knob.name = to_string(binding->spec.target);
+    }
     const bool is_factor = spec.role == Role::batch || spec.role == Role::accumulation;
     if (!binding && preset_default && is_factor) unknown_.push_back(spec);
     return binding;
@@ -114,15 +121,15 @@ class Finder {
 
   Bindings of_preset(const policies::Preset& preset) {
     std::vector<std::string> specs;
-    for (const auto knob : preset.knobs) {
+    for (const auto& knob : preset.knobs) {
       if (auto spec = trainer_.expand(knob, true)) specs.push_back(std::move(*spec));
     }
-    for (const auto keyword : preset.keywords) {
+    for (const auto& keyword : preset.keywords) {
       const auto name = keyword.find('=') + 1;
       const auto flag = trainer_.flag_passed_as(keyword.substr(name));
       // Under Hydra, the value of a key that the command does not give is in configs that we do not read.
       if (flag && (flag->starts_with('-') || keyword.starts_with("resume=") || trainer_.setting(*flag)))
-        specs.push_back(std::string(keyword.substr(0, name)) + *flag);
+        specs.push_back(keyword.substr(0, name) + *flag);
     }
     framework(preset).amend_knobs(trainer_, specs);
     Bindings found;
@@ -177,7 +184,11 @@ class Finder {
       }
       found.push_back(std::move(binding));
     }
-    for (const Role role : {Role::accumulation, Role::resume}) {
+    for (const Role role : {Role::batch, Role::accumulation, Role::eval_batch, Role::loader_workers, Role::resume}) {
+      const auto is_unclear = [&](const auto& entry) { return entry.first == role; };
+      if (std::ranges::any_of(unclear_, is_unclear)) continue;
+      auto configured = has_role(found, role) ? std::nullopt : recognise_configured(trainer_, role);
+      if (configured) found.push_back(std::move(*configured));
       auto declared = has_role(found, role) ? std::nullopt : recognise_declared(trainer_, role);
       if (declared) found.push_back(std::move(*declared));
     }

@@ -1,6 +1,8 @@
+#include "supervise/error.h"
 #include "supervisor/agent/wrap/recognised.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <array>
@@ -103,6 +105,15 @@ std::optional<Binding> declared_resume(const Trainer& trainer, const Declaration
       {.role = Role::resume, .target = {Target::Kind::option, declaration.long_flag()}, .is_switch = is_switch});
 }
 
+/// Empty for DeepSpeed's file, which its preset edits, and for one that we cannot read but the trainer may.
+std::vector<std::pair<std::string, std::string>> entries_of(const Trainer& trainer, const std::string& file) try {
+  const Document& config = trainer.document(file);
+  if (config.get("train_micro_batch_size_per_gpu") || config.get("zero_optimization.stage")) return {};
+  return config.entries();
+} catch (const Error&) {
+  return {};
+}
+
 }  // namespace
 
 std::vector<Binding> recognise_given(const Trainer& trainer) {
@@ -143,8 +154,11 @@ std::vector<Binding> recognise_given(const Trainer& trainer) {
 std::optional<Binding> recognise_declared(const Trainer& trainer, Role role) {
   // With subparsers or REMAINDER, an added flag might not reach the option that we mean. A script that imports
   // supervise links a Worker, which needs neither knob.
-  if (trainer.source_matches("add_subparsers|REMAINDER") || trainer.source_matches(import_of_supervise))
+  if (!trainer.has_seen_parser() &&
+      (trainer.source_matches("add_subparsers|REMAINDER") || trainer.source_matches(import_of_supervise)))
     return std::nullopt;
+  // The text of a script shows too little of what becomes of its other defaults.
+  if (role != Role::accumulation && role != Role::resume && !trainer.has_seen_parser()) return std::nullopt;
   const auto has_this_role = [&](const Declaration& each) { return policies::recognise(each.long_flag()) == role; };
   const auto& declarations = trainer.declarations();
   if (std::ranges::count_if(declarations, has_this_role) != 1) return std::nullopt;
@@ -153,7 +167,39 @@ std::optional<Binding> recognise_declared(const Trainer& trainer, Role role) {
     // The command abbreviates it.
     return role == Role::resume ? std::nullopt : try_bind(trainer, {role, {Target::Kind::option, given->name}});
   }
-  return role == Role::resume ? declared_resume(trainer, declaration) : declared_accumulation(trainer, declaration);
+  if (role == Role::resume) return declared_resume(trainer, declaration);
+  if (role == Role::accumulation) return declared_accumulation(trainer, declaration);
+  if (role == Role::batch && divides_its_batch(trainer) && !policies::names_micro_batch(declaration.long_flag()))
+    return std::nullopt;
+  return try_bind(trainer, {role, {Target::Kind::option, declaration.long_flag()}});
+}
+
+std::optional<Binding> recognise_configured(const Trainer& trainer, Role role) {
+  // A preset knows its framework's config better.
+  const auto has_own_knobs = [](const policies::Preset* preset) { return !preset->is_add_on && preset->keywords.empty() && !preset->knobs.empty(); };
+  if (std::ranges::any_of(trainer.presets(), has_own_knobs) || !trainer.configs().empty()) return std::nullopt;
+  std::vector<Target> found;
+  bool has_smaller = divides_its_batch(trainer);
+  const auto consider = [&](const Target& target, bool is_set) {
+    const std::string leaf = target.name.substr(target.name.rfind('.') + 1);
+    has_smaller |= has_any(leaf, {"micro_batch", "mini_batch", "rollout"});
+    if (role != Role::resume) {
+      if (is_set && policies::recognise(target.name) == role) found.push_back(target);
+      return;
+    }
+    // A key that nothing reads would make a restart begin from zero unnoticed.
+    const bool is_read = trainer.source_matches(fmt::format(R"([\w)\]]\.{0}\b|["']{0}["'])", RE2::QuoteMeta(leaf)));
+    if (!is_set && is_read && (policies::recognise(leaf) == role || leaf == "ckpt_path")) found.push_back(target);
+  };
+  for (const auto& [key, value] : trainer.seen() ? trainer.seen()->config : Invocation::Numbers())
+    consider({Target::Kind::option, key}, value.has_value());
+  for (const std::string& file : trainer.uses("hydra") ? std::vector<std::string>() : trainer.named_config_files()) {
+    for (const auto& [key, value] : entries_of(trainer, file))
+      consider({Target::Kind::file, key, file}, !value.empty() && value != "null");
+  }
+  if (role == Role::batch && has_smaller)
+    std::erase_if(found, [](const Target& each) { return !policies::names_micro_batch(each.name); });
+  return found.size() == 1 ? try_bind(trainer, {role, found.front()}) : std::nullopt;
 }
 
 }  // namespace supervise::supervisor

@@ -15,4 +15,7 @@ std::vector<Binding> recognise_given(const Trainer& trainer);
 /// just one, and its default and its meaning are clear.
 std::optional<Binding> recognise_declared(const Trainer& trainer, Role role);
 
+/// The knob of this role in Hydra's composed config, or in a config file that the command names, if there is just one.
+std::optional<Binding> recognise_configured(const Trainer& trainer, Role role);
+
 }  // namespace supervise::supervisor

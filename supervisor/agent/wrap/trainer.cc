@@ -12,6 +12,7 @@
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
 #include "supervisor/agent/wrap/files/paths.h"
+#include "supervisor/base/config/preset_files.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -37,10 +38,11 @@ bool names_option(std::string_view word) {
 
 }  // namespace
 
-Trainer::Trainer(std::vector<std::string> command, const Options& options)
-    : line_(std::move(command)), supervised_ranks_(options.ranks) {
+Trainer::Trainer(std::vector<std::string> command, const Options& options, std::optional<Invocation> seen)
+    : line_(std::move(command)), supervised_ranks_(options.ranks), seen_(std::move(seen)) {
   read_script();
   if (policies::plain_name(options.preset) == "none") return;
+  known_presets_ = std::make_shared<std::vector<Preset>>(known_presets());
   choose_presets(options.preset);
   try {
     read_configs();
@@ -55,10 +57,15 @@ Trainer::Trainer(std::vector<std::string> command, const Options& options)
     sole_file_.reset();
   }
   // Add-on presets are detected last, because their markers may be in the config files.
-  for (const auto& preset : policies::presets()) {
-    if (preset.is_add_on && has_marker_of(preset) && !uses(preset.name)) presets_.push_back(&preset);
+  const bool is_under_hydra = seen_ && !seen_->config.empty();
+  for (const auto& preset : *known_presets_) {
+    const bool matches = has_marker_of(preset) || (is_under_hydra && preset.name == "hydra");
+    if (preset.is_add_on && matches && !uses(preset.name)) presets_.push_back(&preset);
   }
   if (std::ranges::any_of(presets_, &Preset::joins_values)) line_.join_values();
+  for (const Preset* preset : presets_) {
+    if (!preset->keys_follow.empty()) line_.put_keys_after(preset->keys_follow);
+  }
 }
 
 bool Trainer::uses(std::string_view preset) const { return std::ranges::count(presets_, preset, &Preset::name) > 0; }
@@ -68,7 +75,7 @@ bool Trainer::has_marker_of(const Preset& preset) const {
     return line_.script().find(marker.script) != std::string::npos &&
            std::ranges::all_of(policies::split(marker.source, '&'),
                                [&](const auto& text) { return source_has(text); }) &&
-           (marker.option.empty() || setting(marker.option));
+           (marker.option.empty() || is_on(marker.option));
   });
 }
 
@@ -76,12 +83,18 @@ void Trainer::choose_presets(const std::string& names) {
   const auto choose = [&](const Preset& preset) {
     if (!uses(preset.name)) presets_.push_back(&preset);
   };
-  for (const auto& given : policies::split(names, ',')) {
+  std::vector<std::string> chosen = policies::split(names, ',');
+  for (std::string& given : chosen) {
+    if (!is_preset_file(given)) continue;
+    const Preset read = read_preset(given);
+    std::erase_if(*known_presets_, [&](const Preset& other) { return other.name == read.name; });
+    given = known_presets_->emplace_back(read).name;
+  }
+  for (const auto& given : chosen) {
     const std::string name = policies::plain_name(given);
-
     if (name.empty()) continue;
     const Preset* found = nullptr;
-    for (const auto& preset : policies::presets()) {
+    for (const auto& preset : *known_presets_) {
       const bool own_options = std::ranges::any_of(preset.knobs, [&](std::string_view knob) {
         return line_.find(knob.substr(0, knob.find(',')).substr(knob.find('=') + 1)) != nullptr;
       });
@@ -91,11 +104,11 @@ void Trainer::choose_presets(const std::string& names) {
     }
     if (found == nullptr) {
       throw Error(fmt::format("there is no preset named '{}'", given),
-                  policies::suggest(given, policies::preset_names()));
+                  policies::suggest(given, preset_names(*known_presets_)));
     }
     choose(*found);
   }
-  for (const auto& preset : policies::presets()) {
+  for (const auto& preset : *known_presets_) {
     if (presets_.empty() && has_marker_of(preset)) choose(preset);
   }
 }
@@ -107,7 +120,10 @@ void Trainer::read_configs() {
     if (preset->takes_sole_file && arguments.size() == 1 && is_config_name(arguments[0])) {
       sole_file_ = files.emplace_back(arguments[0]);
     }
-    for (const auto config : preset->configs) {
+    const auto first = std::ranges::find_if(arguments, [](const fs::path& word) { return is_config_name(word); });
+    if (preset->config_argument && first != arguments.end() && is_file(locate(*first)))
+      sole_file_ = files.emplace_back(*first);
+    for (const auto& config : preset->configs) {
       for (const auto& option : line_.options()) {
         if (option.name == config && option.value) files.push_back(*option.value);
       }
@@ -120,6 +136,26 @@ void Trainer::read_configs() {
     configs_.push_back(document(file));
     config_files_.push_back(file);
   }
+}
+
+std::optional<std::string> Trainer::config_with(std::string_view option) const {
+  for (std::size_t i = configs_.size(); i-- > 0;) {
+    if (configs_[i].get(policies::plain_name(option))) return config_files_[i];
+  }
+  const bool holds_all = std::ranges::any_of(presets_, &Preset::config_argument);
+  return holds_all ? sole_file_ : std::nullopt;
+}
+
+std::vector<std::string> Trainer::named_config_files() const {
+  constexpr std::uintmax_t max_config_size = 256 << 10;  // A larger file is data.
+  std::vector<std::string> files;
+  for (const auto& argument : line_.arguments()) {
+    const std::string file = argument.substr(argument.find('=') + 1);
+    std::error_code absent;
+    const bool is_small = has_config_extension(file) && fs::file_size(locate(file), absent) <= max_config_size;
+    if (is_small && std::ranges::count(files, file) == 0) files.push_back(file);
+  }
+  return files;
 }
 
 const Document& Trainer::document(const std::string& file) const {
@@ -135,7 +171,12 @@ std::optional<std::string> Trainer::unread_config() const {
       return file == name || file.filename() == name || file.stem() == name;
     });
   };
+  const auto sets_no_knob = [&](const std::string& option) {
+    return std::ranges::any_of(presets_, [&](const Preset* each) { return std::ranges::count(each->not_configs, option) > 0; });
+  };
+  if (sets_no_knob("*")) return std::nullopt;
   for (const auto& option : line_.options()) {
+    if (sets_no_knob(option.name)) continue;
     std::string value = option.value.value_or("");
     const std::string name = policies::plain_name(option.name);
     if (option.of_launcher || value.empty() || name.starts_with("deepspeed") || name.starts_with("fsdp")) continue;
@@ -179,12 +220,18 @@ bool Trainer::mentions(const std::string& pattern) const {
   return RE2::PartialMatch(source_, wanted) || RE2::PartialMatch(fs::path(line_.script()).filename().string(), wanted);
 }
 
-fs::path Trainer::locate(const std::string& path) const { return fs::path(line_.directory().value_or("")) / path; }
+fs::path Trainer::locate(const std::string& path) const {
+  return (seen_ && seen_->inside ? seen_->directory : fs::path(line_.directory().value_or(""))) / path;
+}
 
 std::optional<std::string> Trainer::setting(std::string_view option) const {
   if (const auto* given = line_.find(option)) {
     if (!given->literal) return "$";
     return given->value.value_or("");
+  }
+  if (seen_ && seen_->config.contains(std::string(option))) {
+    const auto value = seen_->config.at(std::string(option));
+    return value ? std::optional(std::to_string(*value)) : std::nullopt;
   }
   const std::string key = policies::plain_name(option);
   for (const auto& config : std::views::reverse(configs_)) {
@@ -230,6 +277,7 @@ std::optional<std::string> Trainer::expand(std::string_view text, bool for_knob_
 
 std::optional<std::int64_t> Trainer::local_ranks() const {
   if (supervised_ranks_) return supervised_ranks_;
+  if (seen_ && seen_->inside && seen_->ranks > 1) return seen_->ranks;
   for (const auto* name : {"--nproc_per_node", "--nproc", "--num_processes", "--num_gpus"}) {
     const auto* option = line_.find(name);
     if (option != nullptr && option->of_launcher) return number(name);

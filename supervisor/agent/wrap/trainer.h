@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,24 +12,33 @@
 #include "supervise/options.h"
 #include "supervisor/agent/wrap/declarations.h"
 #include "supervisor/agent/wrap/files/document.h"
+#include "supervisor/protocol/observation.h"
 
 namespace supervise::supervisor {
 
 /// An RE2 pattern for a statement that imports our Python package, alone or in a list.
 inline constexpr const char* import_of_supervise = R"(\b(?:from +|import +(?:[\w.]+(?: +as +\w+)? *, *)*)supervise\b)";
 
-/// What can be told of a trainer without running it: from its command, its script and its framework's config files.
+/// What can be told of a trainer from its command, its script and its config files, and from what the hook has seen of
+/// it, if it has run.
 class Trainer {
  public:
   /// Throws Error for an unknown preset.
-  Trainer(std::vector<std::string> command, const Options& options);
+  Trainer(std::vector<std::string> command, const Options& options, std::optional<Invocation> seen = {});
 
+  [[nodiscard]] const std::optional<Invocation>& seen() const { return seen_; }
+  /// Whether the declarations are those of its real parser, with the values that it came to.
+  [[nodiscard]] bool has_seen_parser() const { return seen_ && !seen_->options.empty(); }
   [[nodiscard]] const policies::CommandLine& line() const { return line_; }
   [[nodiscard]] const std::vector<const policies::Preset*>& presets() const { return presets_; }
   [[nodiscard]] bool uses(std::string_view preset) const;
   /// The lone argument that holds all its options, as it was typed. No flag may be added beside it.
   [[nodiscard]] const std::optional<std::string>& sole_file() const { return sole_file_; }
   [[nodiscard]] const std::vector<Document>& configs() const { return configs_; }
+  /// The name, as it was typed, of the config that sets this option or, if that holds all options, would.
+  [[nodiscard]] std::optional<std::string> config_with(std::string_view option) const;
+  /// The small YAML, JSON and TOML files among the trainer's arguments.
+  [[nodiscard]] std::vector<std::string> named_config_files() const;
   /// A config file as it was when first asked for, which is at start-up, so that a later edit of it cannot make a
   /// restart fail. Throws Error.
   [[nodiscard]] const Document& document(const std::string& file) const;
@@ -64,6 +74,10 @@ class Trainer {
   [[nodiscard]] bool has_word(std::string_view part) const;
 
   [[nodiscard]] bool is_shell_script() const { return is_shell_script_; }
+  /// Also if we have looked behind it.
+  [[nodiscard]] bool has_shell_script() const { return is_shell_script_ || !shell_source_.empty(); }
+  /// Whether the command, or the shell script that it runs, sets PYTHONPATH.
+  [[nodiscard]] bool sets_python_path() const;
   [[nodiscard]] const std::string& source() const { return source_; }
   [[nodiscard]] bool source_has(std::string_view text) const { return source_.find(text) != std::string::npos; }
   [[nodiscard]] bool source_matches(const std::string& pattern) const;
@@ -76,6 +90,8 @@ class Trainer {
   [[nodiscard]] std::optional<std::string> declared_flag(std::string_view name) const;
   /// Nothing if it is not a plain number, or if something that we cannot see may replace it.
   [[nodiscard]] std::optional<std::int64_t> declared_default(std::string_view flag) const;
+  /// The value of the global variable that the flag sets, in a script whose options are its variables.
+  [[nodiscard]] std::optional<std::int64_t> variable_default(std::string_view flag) const;
   /// Whether the option is known to have its framework's default when the command does not give it.
   [[nodiscard]] bool keeps_default(const policies::Preset& preset, std::string_view option) const;
   /// `--x`, if the script declares that and has `keyword=args.x`. Under Hydra, the key `x` for `keyword=cfg.x`.
@@ -91,12 +107,16 @@ class Trainer {
   [[nodiscard]] bool overrides(const Declaration& declaration) const;
   [[nodiscard]] std::optional<std::string> unread_config() const;
   void read_script();
+  void look_behind_shell_script();
   void choose_presets(const std::string& names);
   void read_configs();
 
   policies::CommandLine line_;
   std::optional<int> supervised_ranks_;
+  std::optional<Invocation> seen_;
+  std::shared_ptr<std::vector<policies::Preset>> known_presets_;
   std::string source_;  ///< Without the lines that are only comments.
+  std::string shell_source_;  ///< Of a shell script. If it only hands its arguments to a Python script, source_ is that one's.
   bool is_shell_script_ = false;
   std::vector<Declaration> declarations_;
   std::vector<const policies::Preset*> presets_;

@@ -40,12 +40,7 @@ std::vector<fs::path> installed_trl_scripts(const Trainer& trainer) {
   return scripts;
 }
 
-std::string read_source(const Trainer& trainer) {
-  const std::string script = trainer.line().script();
-  std::string module = script;
-  std::ranges::replace(module, '.', '/');
-  auto files = installed_trl_scripts(trainer);
-  for (const auto& name : {script, module + ".py", module + "/__main__.py"}) files.push_back(trainer.locate(name));
+std::string first_readable(const std::vector<fs::path>& files) {
   for (const auto& file : files) {
     if (!is_file(file)) continue;
     try {
@@ -58,6 +53,20 @@ std::string read_source(const Trainer& trainer) {
   return "";
 }
 
+std::string read_source(const Trainer& trainer) {
+  const std::string script = trainer.line().script();
+  std::string module = script;
+  std::ranges::replace(module, '.', '/');
+  auto files = installed_trl_scripts(trainer);
+  for (const auto& name : {script, module + ".py", module + "/__main__.py"}) files.push_back(trainer.locate(name));
+  return first_readable(files);
+}
+
+std::string without_comments(std::string source) {
+  RE2::GlobalReplace(&source, RE2(R"((?m)^[ \t]*#.*$)", RE2::Latin1), "");
+  return source;
+}
+
 }  // namespace
 
 void Trainer::read_script() {
@@ -67,8 +76,37 @@ void Trainer::read_script() {
   const bool follows_shell = script != words.begin() && RE2::FullMatch(*(script - 1), R"((.*/)?(ba|da|z)?sh)");
   is_shell_script_ =
       follows_shell || line_.script().ends_with(".sh") || source_matches(R"(^#![^\n]*\b(ba|da|z|k)?sh\b)");
-  RE2::GlobalReplace(&source_, RE2(R"((?m)^[ \t]*#.*$)", RE2::Latin1), "");
+  source_ = without_comments(source_);
+  if (is_shell_script_) look_behind_shell_script();
   if (!is_shell_script_) declarations_ = find_declarations(source_);
+  if (!has_seen_parser()) return;
+  declarations_.clear();
+  for (const auto& [flags, text] : seen_->options) {
+    if (!flags.empty() && flags.front().find_first_not_of('-') != std::string::npos) declarations_.push_back({flags, text});
+  }
+}
+
+/// Follows a script such as `torchrun --nproc_per_node=$1 train.py "${@:2}"`.
+void Trainer::look_behind_shell_script() {
+  static const RE2 python_file(R"(([\w./-]+\.py)\b)", RE2::Latin1);
+  shell_source_ = source_;
+  std::string joined = source_;
+  RE2::GlobalReplace(&joined, R"(\\\r?\n)", " ");
+  std::vector<std::string> named;
+  std::string file;
+  for (re2::StringPiece rest(joined); RE2::FindAndConsume(&rest, python_file, &file);) named.push_back(file);
+  if (named.size() != 1 || !RE2::PartialMatch(joined, RE2(R"(\.py\b[^\n;|&]*\$\{?[@*])", RE2::Latin1))) return;
+  // A name that starts with a slash is most likely the rest of `$(dirname "$0")/train.py`.
+  const fs::path beside = fs::path(line_.script()).parent_path() / fs::path(file).relative_path();
+  const std::string text = first_readable({locate(file), locate(beside)});
+  if (text.empty()) return;
+  source_ = without_comments(text);
+  is_shell_script_ = false;
+}
+
+bool Trainer::sets_python_path() const {
+  const auto sets_it = [](const std::string& text) { return text.find("PYTHONPATH") != std::string::npos; };
+  return sets_it(shell_source_) || std::ranges::any_of(line_.edited(), sets_it);
 }
 
 bool Trainer::source_matches(const std::string& pattern) const {
@@ -87,7 +125,7 @@ std::optional<std::string> Trainer::declared_flag(std::string_view name) const {
   for (const auto& flag : {std::string(name), "--" + policies::plain_name(name), "--" + dashed}) {
     // A script may also declare its flags in a loop, or look for them in sys.argv.
     const bool is_quoted = source_has(fmt::format("\"{}\"", flag)) || source_has(fmt::format("'{}'", flag));
-    if (flag.starts_with('-') && is_quoted) return flag;
+    if (flag.starts_with('-') && (is_quoted || declared(flag) != nullptr)) return flag;
   }
   return std::nullopt;
 }
@@ -107,6 +145,7 @@ const policies::Option* Trainer::find_option(std::string_view name) const {
 }
 
 bool Trainer::reads(const Declaration& declaration) const {
+  if (declaration.keyword("read")) return true;
   // It is read from the parsed arguments, as an attribute or by its name.
   const std::string name = RE2::QuoteMeta(declaration.attribute());
   return source_matches(fmt::format(R"([\w)]\.{0}(?:[^\w(]|$)|\[["']{0}["']\])", name));
@@ -129,15 +168,33 @@ bool Trainer::overrides(const Declaration& declaration) const {
 
 std::optional<std::int64_t> Trainer::declared_default(std::string_view flag) const {
   const Declaration* const declaration = declared(flag);
-  if (declaration == nullptr || hidden_settings() || overrides(*declaration)) return std::nullopt;
-  return declaration->default_number();
+  if (declaration == nullptr || declaration->keyword("replaced")) return std::nullopt;
+  if (has_seen_parser()) return declaration->default_number();
+  // A shell script that we have looked behind may give the option itself, or in a variable.
+  const auto is_in_shell = [&](const std::string& name) { return shell_source_.find(' ' + name) != std::string::npos; };
+  const bool may_be_given = std::ranges::any_of(declaration->flags, is_in_shell) ||
+                            RE2::PartialMatch(shell_source_, RE2(R"((?i)\$\{?\w*(args|opts|flags))", RE2::Latin1));
+  return may_be_given || hidden_settings() || overrides(*declaration) ? std::nullopt : declaration->default_number();
+}
+
+std::optional<std::int64_t> Trainer::variable_default(std::string_view flag) const {
+  if (std::ranges::none_of(presets_, &policies::Preset::options_are_variables)) return std::nullopt;
+  const std::string name = policies::plain_name(flag);
+  // The text comes first, since the script may have changed the variable by the time that it is seen.
+  const RE2 assignment(fmt::format(R"((?m)^{} *= *(\d{{1,6}})(?: *\* *(\d{{1,6}}))? *(?:#.*)?\r?$)", RE2::QuoteMeta(name)),
+                       RE2::Latin1);
+  std::int64_t value = 0;
+  std::string factor;
+  if (!hidden_settings() && shell_source_.empty() && RE2::PartialMatch(source_, assignment, &value, &factor))
+    return value * policies::parse_integer(factor).value_or(1);
+  return seen_ && seen_->variables.contains(name) ? seen_->variables.at(name) : std::nullopt;
 }
 
 bool Trainer::keeps_default(const policies::Preset& preset, std::string_view option) const {
   const bool uses_parser = preset.parsers.empty() ? has_marker_of(preset) : has_parser_of(preset);
   const std::string name = policies::plain_name(option.substr(option.rfind('.') + 1));
   const std::string pattern = RE2::QuoteMeta(name);
-  return uses_parser && !hidden_settings() && !assigns(R"(\b)" + pattern, name) &&
+  return uses_parser && !hidden_settings() && shell_source_.find(name) == std::string::npos && !assigns(R"(\b)" + pattern, name) &&
          !source_matches(pattern + R"(["']\s*:\s*\d)");
 }
 
@@ -173,7 +230,8 @@ bool Trainer::may_know(const policies::Preset& preset, std::string_view option) 
   if (is_shell_script_ && !source_.empty() && !source_matches(R"(\$\{?[@*])")) return false;
   // A Hydra script takes no flags. Its keys are those that it passes to the framework as keywords.
   if (uses("hydra") && !preset.keywords.empty()) return !option.starts_with('-');
-  if (has_parser_of(preset)) return true;
+  if (has_parser_of(preset) || preset.config_argument || !preset.keys_follow.empty()) return true;
+  if (has_seen_parser() && option.starts_with('-') && declared_flag(option)) return true;
   if (option.starts_with('-') && line_.has_only_assignments()) return false;
   const bool parses_its_own = source_has("add_argument(") && source_has("parse_args(");
   if (has_marker_of(preset) ? preset.parsers.empty() : !parses_its_own) return true;

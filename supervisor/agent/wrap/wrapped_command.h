@@ -14,6 +14,7 @@
 #include "supervise/policy.h"
 #include "supervisor/protocol/attempt_plan.h"
 #include "supervisor/protocol/membership.h"
+#include "supervisor/protocol/reports.h"
 
 namespace supervise::supervisor {
 
@@ -22,6 +23,9 @@ struct Command {
   std::vector<std::string> command;
   std::map<std::string, std::string> environment;  ///< Set on top of ours.
   std::vector<std::string> edits;                  ///< What differs in the copies of config files.
+  // If the hook has to edit the command of a process further down: that command, and what it becomes.
+  std::vector<std::string> inside_as_seen = {};
+  std::vector<std::string> inside = {};
 };
 
 /// An attempt on a single machine, from its plan to its command.
@@ -43,9 +47,14 @@ class WrappedCommand {
   [[nodiscard]] AttemptPlan plan(const LaunchRequest& request) const;
   /// On every node: edits that node's own command and copies of its config files. Throws Error.
   [[nodiscard]] Command command_with(const std::vector<Setting>& settings, const std::filesystem::path& run_dir,
-                                     std::int64_t attempt, const NodeAssignment& node) const;
+                                     std::int64_t attempt, const NodeAssignment& node,
+                                     const std::optional<Invocation>& seen = {}) const;
+  /// Works out the knobs from what the hook has seen. The last two are those with which the attempt was started.
+  [[nodiscard]] report::Described interpret(Invocation seen, const std::vector<Setting>& settings,
+                                            const std::optional<Invocation>& earlier) const;
   /// Once no process of the attempt is left. It also puts back what plan() hid from the trainer. Throws Error.
-  [[nodiscard]] WrappedResult end_attempt(const LaunchRequest& request, const policies::Evidence& evidence) const;
+  [[nodiscard]] WrappedResult end_attempt(const LaunchRequest& request, const policies::Evidence& evidence,
+ const std::vector<from_observer::Saved>& saves = {}) const;
   /// It changes nothing, so it can watch a run from outside: a request that records no attempt is filled in from the
   /// journal of its run directory.
   [[nodiscard]] std::optional<OwnCheckpoint> newest_checkpoint(LaunchRequest request) const;
@@ -54,12 +63,19 @@ class WrappedCommand {
   [[nodiscard]] Launch preview(const LaunchRequest& request) const;
   /// Those that were named, or that the trainer shows signs of.
   [[nodiscard]] std::vector<std::string> presets() const;
+  [[nodiscard]] bool sets_python_path() const;
   /// How a restart finds its checkpoint. Empty if there is no resume knob.
   [[nodiscard]] std::string describe_resume() const;
 
  private:
   struct Parts;
+  struct Observed;
+
+  /// The parts as they are with what the hook has seen, if that can be used.
+  [[nodiscard]] std::shared_ptr<const Parts> parts_with(const std::optional<Invocation>& seen) const;
+
   std::shared_ptr<const Parts> parts_;
+  std::shared_ptr<Observed> observed_;
 };
 
 }  // namespace supervise::supervisor

@@ -13,6 +13,7 @@
 #include "supervisor/base/signals.h"
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/writer_messages.h"
+#include "supervisor/run_dir/disk_space.h"
 #include "supervisor/run_dir/owner_folder.h"
 
 namespace supervise::supervisor {
@@ -113,7 +114,8 @@ int run_writer(const std::filesystem::path& run_dir, const std::optional<std::fi
   while (auto packet = channel.receive_waiting()) {
     const auto job = decode<WriterJob>(packet->text);
     if (!job) return 1;
-    const from_writer::Done done = writer.run(*job, packet->files);
+    from_writer::Done done = writer.run(*job, packet->files);
+    if (std::holds_alternative<job::Commit>(*job)) done.disk = measure_disk(run_dir);
     packet.reset();
     channel.send_waiting(encode(FromWriter(done)));
     // Return the job's buffers to the kernel, since the ranks may need that memory before the next job does.

@@ -10,7 +10,7 @@
 #include "policies/diagnosis/diagnose.h"
 #include "policies/knobs/knob_spec.h"
 #include "policies/knobs/spelling.h"
-#include "policies/presets/preset.h"
+#include "supervisor/base/config/preset_files.h"
 #include "supervise/error.h"
 #include "supervisor/base/config/ranks.h"
 #include "supervisor/base/config/text_file.h"
@@ -123,10 +123,11 @@ Enum as_enum(Node node, Enum last) {
 }
 
 std::string presets(Node node) {
-  auto known = policies::preset_names();
+  auto known = preset_names(known_presets());
   known.emplace_back("none");
   std::string names;
   read_each(node, [&](Node value) {
+    if (is_preset_file(text(value))) return static_cast<void>(names += (names.empty() ? "" : ",") + text(value));
     for (const auto& name : policies::split(as_keyword(value), ',')) {
       if (std::ranges::count(known, policies::trimmed(name)) == 0) {
         throw Error(fmt::format("there is no preset named '{}'", name), policies::suggest(name, known));
@@ -234,6 +235,8 @@ Readers option_readers(Options& options) {
       {"max_restarts", [&](Node value) { options.max_restarts = as_integer(value, 0); }},
       {"adapt", [&](Node value) { options.adapt = as_boolean(value); }},
       {"keep_recipe", [&](Node value) { options.keep_recipe = as_boolean(value); }},
+      {"attach", [&](Node value) { options.attach = as_boolean(value); }},
+      {"observe", [&](Node value) { options.observe = as_boolean(value); }},
       {"memory_guard", [&](Node value) { options.memory_guard = as_boolean(value); }},
       {"memory_limit", [&](Node value) { options.memory_limit = parse_size(text(value)); }},
       {"hang_timeout", [&](Node value) { options.hang_timeout = as_timeout(value); }},

@@ -44,6 +44,13 @@ struct WorkerOptions {
   /// For a program that runs several trainings in turn, such as the folds of a cross-validation: the name of this one.
   /// Once finish() has returned 0, the process may create a Worker for the next. Keep the name the same in each start.
   std::string stage = {};
+
+  // These two are for the adapters of frameworks, under a supervisor.
+  /// The trainer did not ask for this Worker. So what would otherwise end the run only dismisses the Worker: its
+  /// constructor, or the next call that waits for the supervisor, throws Error, and the trainer should go on without it.
+  bool attached = false;
+  /// Training can be resumed only where evaluate() or finish() is called, so no snapshot is taken in step().
+  bool snapshots_on_request = false;
 };
 
 struct SizeOptions {
@@ -164,6 +171,9 @@ class Worker {
   /// Makes the last step durable, and returns the exit code for main(): 0, or 75 after a stop.
   /// Throws Error if it cannot be saved.
   [[nodiscard]] int finish();
+  /// For an attached Worker that cannot go on: dismisses those of all ranks, and tells the user why. With `restart`, the
+  /// trainer cannot go on either, and the run is started again with nothing attached.
+  void detach(std::string_view reason, bool restart);
 
  private:
   class Impl;

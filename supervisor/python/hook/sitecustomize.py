@@ -1,33 +1,31 @@
-"""The interpreter imports this as it starts, and runs the user's script by itself once this returns.
+"""Every Python of a job imports this as it starts, and runs its script by itself once this returns.
 
-So a standby is an ordinary `python script.py` that has paused here. Every version of Python must be able to read this
-file, since it has to remove our traces even where the rest cannot work.
+It only arranges for _supervise_hook to be called if the script imports a training framework, since most Python
+processes are no trainers and must not be slowed. A standby is an ordinary `python script.py` that has paused here.
+Every version of Python must be able to read this file, since it has to remove our traces even where the rest cannot work.
 """
 
 import os
 import sys
 
-setting = os.environ.pop("SUPERVISE_STANDBY", "")
 archive = os.path.dirname(__file__)
-usable = setting and sys.hexversion >= 0x03080000
+standby = os.environ.pop("SUPERVISE_STANDBY", "")
+usable = sys.hexversion >= 0x03080000
 
 try:
-    if usable:
+    if usable and standby:
         from _supervise_standby import start
+    if usable and "SUPERVISE_HOOK" in os.environ:
+        __import__("_supervise_hook")
 except BaseException:
-    if setting.startswith("standby"):
+    if standby.startswith("standby"):
         os._exit(1)
     usable = False
 
+# The variable keeps the archive, for the processes that this one starts.
 sys.path[:] = [folder for folder in sys.path if folder != archive]
-sys.path_importer_cache.pop(archive, None)
 for name in [name for name in sys.modules if name.startswith("_supervise_standby")]:
-    sys.path_importer_cache.pop(os.path.join(archive, name), None)
     del sys.modules[name]
-os.close(int(os.path.basename(archive)))
-others = [folder for folder in os.environ.pop("PYTHONPATH", archive).split(":") if folder != archive]
-if others:
-    os.environ["PYTHONPATH"] = ":".join(others)
 
 ours = sys.modules.pop("sitecustomize")
 try:
@@ -37,5 +35,5 @@ except BaseException:
     sys.modules["sitecustomize"] = ours  # For the importer to remove, which before Python 3.10 must find it.
     raise
 finally:
-    if usable:
-        start(setting)
+    if usable and standby:
+        start(standby)

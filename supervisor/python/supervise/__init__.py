@@ -9,6 +9,8 @@ for done in range(worker.restore(), steps):
 sys.exit(worker.finish())
 """
 
+from __future__ import annotations
+
 import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING

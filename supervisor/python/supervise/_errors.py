@@ -1,3 +1,15 @@
+import sys
+
+
+def with_hint(error: Exception, hint: str) -> Exception:
+    """A traceback shows the hint below the message."""
+    if sys.version_info >= (3, 11):
+        error.add_note(f"hint: {hint}")
+    else:
+        error.args = (f"{error}\nhint: {hint}",)
+    return error
+
+
 class Error(Exception):
     """A problem that the user can put right. The message names the thing and the cause; `hint` says what to try."""
 
@@ -7,7 +19,7 @@ class Error(Exception):
         super().__init__(message)
         self.hint = hint
         if hint:
-            self.add_note(f"hint: {hint}")
+            with_hint(self, hint)
 
 
 class StateMismatch(Error):

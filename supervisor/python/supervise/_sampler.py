@@ -1,5 +1,7 @@
 """Partitions samples so that a run sees the same data whatever its micro-batch and number of ranks."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -42,11 +44,8 @@ class Sampler:
         """
         self._worker, self._samples, self._seed = worker, samples, seed % 2**64
         self._global_batch = global_batch
-        knob = micro_batch_floor, adapt_micro_batch, changes_results
-        self._native = _native.Sampler(
-            worker._native, samples, global_batch, micro_batch or 0, self._seed, shuffle, *knob
-        )
-        worker._native.track_sampler(name, self._native)
+        options = samples, global_batch, micro_batch or 0, self._seed, shuffle, micro_batch_floor, adapt_micro_batch
+        self._native = _native.Sampler(worker._native, name, *options, changes_results=changes_results)
         worker._coverage.data_is_covered = True
 
     @property

@@ -1,5 +1,7 @@
 """In a drill, writes down the samples and learning rates of each update. supervisor/worker/trace.h has the format."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Callable, Iterable

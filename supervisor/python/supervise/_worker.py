@@ -1,5 +1,7 @@
 """A rank's link to the supervisor."""
 
+from __future__ import annotations
+
 import atexit
 import dataclasses
 import datetime
@@ -11,7 +13,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
-from typing import Any, Self, SupportsFloat, TypeVar
+from typing import Any, SupportsFloat, TypeVar
 
 from supervise import _native
 from supervise._state import tracking
@@ -22,9 +24,10 @@ from supervise._state.tracking import Layout
 from supervise._trace import Trace
 
 T = TypeVar("T")
+Self = TypeVar("Self", bound="Worker")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Keep:
     """Which checkpoints stay on disk. Two that share no file always do."""
 
@@ -96,6 +99,10 @@ class Worker:
     torch are tracked as "rng".
     """
 
+    # As in the C++ WorkerOptions. Only the Workers that the hook attaches set them.
+    _attached = _on_request = False
+    _has_been_linked = False  # Whether the program has made a Worker itself. The hook then keeps out.
+
     def __init__(
         self,
         *,
@@ -114,16 +121,17 @@ class Worker:
         `stage` names one of several trainings that the program runs in turn. Once finish() has returned 0, the process
         may create a Worker for the next. Keep the name the same in each start.
         """
-        steps = milliseconds = None
+        steps = milliseconds = 0
         if isinstance(checkpoint_every, datetime.timedelta) and checkpoint_every > datetime.timedelta():
-            milliseconds = checkpoint_every // datetime.timedelta(milliseconds=1)
+            milliseconds = max(1, checkpoint_every // datetime.timedelta(milliseconds=1))
         elif checkpoint_every is None or (isinstance(checkpoint_every, int) and checkpoint_every > 0):
-            steps = checkpoint_every
+            steps = checkpoint_every or 0
         else:
             raise ValueError(f"checkpoint_every is {checkpoint_every!r}, not a positive int or timedelta")
-        retention = _native.Keep(*dataclasses.astuple(keep or Keep()))
+        Worker._has_been_linked |= not self._attached
+        stage, retention = stage.encode(errors="backslashreplace").decode(), dataclasses.astuple(keep or Keep())
         self._native = _native.Worker(
-            rank, ranks, run_dir or "", steps, milliseconds, retention, stage.encode(errors="backslashreplace").decode()
+            rank, ranks, stage, run_dir or "", (steps, milliseconds), retention, self._attached, self._on_request
         )
         self._rank, self._ranks, self._superseded = self._native.rank, self._native.ranks, self._native.superseded
         self._coverage, self._trace = CoverageChecker(self._native), Trace(self._rank)
@@ -132,7 +140,7 @@ class Worker:
         self._unhook: list[Callable[[], None]] = []
         self._add(tracking.Generators("rng", _native.Scope.RESIZABLE))
 
-    def __enter__(self) -> Self:
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -169,10 +177,10 @@ class Worker:
         If another value can change what is trained, `changes_results` says why. `label` is what the trainer's user
         calls this setting, for messages.
         """
-        return self._native.micro_batch(wanted, _native.SizeOptions(floor, changes_results, label))
+        return self._native.micro_batch(wanted, floor, changes_results, label)
 
     def eval_batch(self, wanted: int, floor: int = 1, *, changes_results: str = "", label: str = "") -> int:
-        return self._native.eval_batch(wanted, _native.SizeOptions(floor, changes_results, label))
+        return self._native.eval_batch(wanted, floor, changes_results, label)
 
     def loader_workers(self, wanted: int, *, label: str = "") -> int:
         """Sampler.loader() calls it for you."""

@@ -4,10 +4,12 @@ supervise.huggingface.attach(trainer)
 trainer.train()
 """
 
+from __future__ import annotations
+
 import os
 from typing import Any
 
-from supervise._adapters import hf_export, hf_training
+from supervise._adapters import hf_attach, hf_export
 from supervise._worker import Worker
 
 __all__ = ["attach", "export"]
@@ -19,7 +21,7 @@ def attach(trainer: Any, worker: Worker | None = None) -> None:
     Pass a `worker` to track more state, to offer more knobs, or to set the options of a run with no supervisor.
     train() restores and finishes it.
     """
-    hf_training.attach(trainer, worker)
+    hf_attach.attach(trainer, worker)
 
 
 def export(run_dir: str | os.PathLike[str], out: str | os.PathLike[str], *, step: int | None = None) -> None:

@@ -4,9 +4,11 @@ supervise.lightning.attach(trainer)
 trainer.fit(model)
 """
 
+from __future__ import annotations
+
 from typing import Any
 
-from supervise._adapters import lightning_fit
+from supervise._adapters import lightning_attach
 from supervise._worker import Worker
 
 __all__ = ["attach"]
@@ -18,4 +20,4 @@ def attach(trainer: Any, worker: Worker | None = None) -> None:
     Pass a `worker` to track more state, to offer more knobs, or to set the options of a run with no supervisor.
     fit() restores and finishes it.
     """
-    lightning_fit.attach(trainer, worker)
+    lightning_attach.attach(trainer, worker)

@@ -57,7 +57,14 @@ TEST(Explain, ForgetsAFailureThatTrainingWentOnFrom) {
 }
 
 TEST(Explain, HoldsNoMoreMemoryForALongerLog) {
-  const auto heap = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  const auto heap = [] {
+#if __GLIBC_PREREQ(2, 33)
+    const auto counts = mallinfo2();
+#else
+    const auto counts = mallinfo();
+#endif
+    return counts.uordblks + counts.hblkhd;
+  };
   const auto log = repeated(fmt::format("[rank1]:   File \"a.py\", line 1, in f\n{}{:9000}.\n", out_of_memory, ""));
   Explainer explainer;
   explainer.feed(log);

@@ -1,12 +1,14 @@
 #include "supervisor/agent/wrap/frameworks/framework.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 
 #include "policies/knobs/knob_spec.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/agent/wrap/resume/files.h"
 #include "supervisor/agent/wrap/frameworks/one_folder.h"
 #include "supervisor/agent/wrap/resume/integrity.h"
 
@@ -14,7 +16,7 @@ namespace supervise::supervisor {
 namespace {
 
 std::optional<std::int64_t> all_ranks(const Trainer& trainer) {
-  if (trainer.is_shell_script()) return std::nullopt;
+  if (trainer.has_shell_script()) return std::nullopt;
   const auto local = trainer.local_ranks();
   const auto nodes = trainer.nodes();
   if (local > 0 && nodes > 0) return *local * *nodes;
@@ -89,6 +91,46 @@ void amend_deepspeed_knobs(const Trainer& trainer, std::vector<std::string>& spe
   return;  // The option may hold the JSON itself, or be a switch; DeepSpeed will say if the file is wrong.
 }
 
+constexpr const char* torchtitan_global_option = "--training.global-batch-size";
+
+/// Its default, which would shrink with the local batch unless it were pinned.
+std::optional<std::int64_t> torchtitan_global_batch(const Trainer& trainer) {
+  const auto local = trainer.number("--training.local-batch-size");
+  auto replicas = all_ranks(trainer);
+  if (!local || !replicas) return std::nullopt;
+  for (const char* kind : {"tensor", "pipeline", "context"})
+    *replicas /= std::max<std::int64_t>(trainer.number(fmt::format("--parallelism.{}-parallel-degree", kind)).value_or(1), 1);
+  return *replicas > 0 ? std::optional(*local * *replicas) : std::nullopt;
+}
+
+Framework torchtitan() {
+  Framework titan;
+  titan.amend_knobs = [](const Trainer& trainer, std::vector<std::string>& specs) {
+    if (trainer.number(torchtitan_global_option) > 0 || torchtitan_global_batch(trainer))
+      specs.emplace_back("accumulation=auto");
+  };
+  titan.prepare = [](Preparation& attempt) {
+    const auto global = torchtitan_global_batch(attempt.trainer);
+    if (attempt.batch_changed && global && attempt.trainer.number(torchtitan_global_option).value_or(0) <= 0)
+      attempt.rewrite.set(torchtitan_global_option, std::to_string(*global));
+  };
+  return titan;
+}
+
+/// Its config is a Python file, such as `train_dataloader = dict(batch_size=8, num_workers=4, ...)`.
+void amend_mmengine_knobs(const Trainer& trainer, std::vector<std::string>& specs) {
+  constexpr std::size_t max_config_bytes = 1 << 20;
+  const auto files = trainer.line().positionals();
+  const auto file = std::ranges::find_if(files, [](const std::string& name) { return name.ends_with(".py"); });
+  const std::string text = file == files.end() ? "" : FileReader(trainer.locate(*file)).read(0, max_config_bytes);
+  for (const auto& [role, key] : {std::pair("batch", "batch_size"), std::pair("loader-workers", "num_workers")}) {
+    const RE2 setting(fmt::format(R"((?m)^train_dataloader\s*=\s*dict\([^()]*?\b{}\s*=\s*(\d+)\s*[,)])", key), RE2::Latin1);
+    std::string value;
+    const bool is_known = RE2::PartialMatch(text, setting, &value);
+    specs.push_back(fmt::format("{}=train_dataloader.{}{}", role, key, is_known ? ",value=" + value : ""));
+  }
+}
+
 void prepare_fairseq(Preparation& attempt) {
   const Trainer& trainer = attempt.trainer;
   for (const auto* option : {"--no-save-optimizer-state", "checkpoint.no_save_optimizer_state"}) {
@@ -103,8 +145,10 @@ void prepare_fairseq(Preparation& attempt) {
 }  // namespace
 
 Framework framework(const policies::Preset& preset) {
-  if (preset.name == "hf") return hugging_face();
-  if (preset.name == "lightning") return lightning();
+  if (preset.name == "hf" || preset.builds_on == "hf") return hugging_face();
+  if (preset.name == "lightning" || preset.builds_on == "lightning") return lightning();
+  if (preset.name == "torchtitan") return torchtitan();
+  if (preset.name == "mmengine") return {.amend_knobs = amend_mmengine_knobs};
   if (preset.name == "megatron") return megatron();
   if (preset.name == "deepspeed") return {.amend_knobs = amend_deepspeed_knobs};
   if (preset.name == "fairseq") return {.prepare = prepare_fairseq};

@@ -30,6 +30,13 @@ struct Preparation {
   policies::Fidelity fidelity;
   Rewrite& rewrite;
   std::vector<std::string>& warnings;
+  std::vector<std::string>& resume_warnings;
+
+  /// For a warning about the trainer's own resume, which does not hold if it gets a Worker.
+  void warn_unless_attached(const std::string& text) {
+    warnings.push_back(text);
+    resume_warnings.push_back(text);
+  }
 };
 
 struct Framework {

@@ -110,7 +110,7 @@ void prepare_hf(Preparation& attempt) {
         attempt.ranks));
   }
   if (trainer.is_on("--save_only_model") || trainer.setting("--save_strategy") == "no") {
-    attempt.warnings.emplace_back("--save_only_model and --save_strategy no leave nothing to resume from");
+    attempt.warn_unless_attached("--save_only_model and --save_strategy no leave nothing to resume from");
   }
   if (attempt.batch_changed) attempt.rewrite.drop("--auto_find_batch_size");
   // Trainer's skipping finds its place again only in an order that depends on nothing but the seed and the epoch.
@@ -123,7 +123,7 @@ void prepare_hf(Preparation& attempt) {
 
   if (trainer.source_has(".train()") && trainer.source_has("Trainer(") &&
       !trainer.source_has("resume_from_checkpoint") && !trainer.source_has("supervise.huggingface")) {
-    attempt.warnings.emplace_back(
+    attempt.warn_unless_attached(
         "the script never passes resume_from_checkpoint to trainer.train(), so a restart will begin from zero");
     attempt.checkpoint.reset();
     attempt.checkpoint_argument.clear();

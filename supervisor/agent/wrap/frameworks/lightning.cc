@@ -108,7 +108,7 @@ void keep_version_folder(Preparation& attempt) {
     attempt.rewrite.set("--trainer.logger.init_args.version", name.substr(name.find('_') + 1));
     return set_config_aside(folder / "config.yaml", attempt);
   }
-  attempt.warnings.push_back(fmt::format(
+  attempt.warn_unless_attached(fmt::format(
       "Lightning gives this restart a new version_N folder and forgets its best score; the earlier logs and "
       "checkpoints stay in {}. A dirpath for ModelCheckpoint would keep the checkpoints together",
       folder.string()));
@@ -120,7 +120,7 @@ void prepare_lightning(Preparation& attempt) {
   const bool one_device = devices == "1" || (!devices && count_accelerators(trainer) == 0 &&
                                              trainer.source_has("LightningCLI") && !trainer.source_has("devices"));
   if (attempt.ranks > 1 && one_device && trainer.nodes() == 1) {
-    attempt.warnings.push_back(fmt::format(
+    attempt.warn_unless_attached(fmt::format(
         "Lightning is set to one device, so each of the {0} ranks will train alone; add --trainer.devices {0}",
         attempt.ranks));
   }

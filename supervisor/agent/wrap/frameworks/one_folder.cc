@@ -34,7 +34,7 @@ void keep_hydra_folder(Preparation& attempt) {
   const auto* const short_flag = trainer.line().find("-m");
   const bool sweeps = trainer.setting("--multirun") || (short_flag != nullptr && !short_flag->of_launcher);
   if (sweeps || trainer.source_matches(R"(CSVLogger\([^)]*version\s*=)")) {
-    attempt.warnings.push_back(
+    attempt.warn_unless_attached(
         fmt::format("Hydra gives this restart a new folder; the earlier output stays in {}", folder->string()));
     return;
   }
@@ -46,14 +46,14 @@ void keep_hydra_folder(Preparation& attempt) {
 void keep_timm_folder(Preparation& attempt) {
   const Trainer& trainer = attempt.trainer;
   if (!attempt.checkpoint) return;
-  attempt.warnings.emplace_back(
+  attempt.warn_unless_attached(
       "timm forgets its best score on a restart, so model_best.pth.tar will be the best since then; the earlier "
       "checkpoint-N files stay");
   if (trainer.find_option("--experiment") != nullptr || trainer.declared("--experiment") == nullptr) return;
   const fs::path folder = folder_of(*attempt.checkpoint);
   // Older versions also name their W&B project after it.
   if (trainer.setting("--log-wandb") && trainer.source_has("project=args.experiment")) {
-    attempt.warnings.push_back(
+    attempt.warn_unless_attached(
         fmt::format("timm gives this restart a new folder; the earlier output stays in {}", folder.string()));
     return;
   }

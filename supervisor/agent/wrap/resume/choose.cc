@@ -62,8 +62,8 @@ bool can_be_resumed_from(const Candidate& candidate, const Criteria& criteria) {
   const Resume& resume = criteria.resume;
   if (candidate.likeness == Likeness::part) return false;
   // With no resume knob, checkpoints only measure progress. A trainer that starts from zero writes last.pt again, so
-  // only a name with a counter can show any.
-  if (resume.way() == Resume::Way::unknown) return candidate.counter.has_value();
+  // only a name with a counter, or an observed step, can show any.
+  if (resume.way() == Resume::Way::unknown) return candidate.counter || candidate.saved->step;
   if (candidate.is_folder || !resume.spec().from.empty()) return true;
   return resume.folder_needs().empty() &&
          (!resume.given() || candidate.path.extension() == resume.given()->extension());
@@ -183,6 +183,8 @@ std::string place_of(const Candidate& one, const Candidate& other) {
 std::int64_t order_of(const Candidate& checkpoint, const std::vector<SavedCheckpoint>& progress, bool from_zero) {
   const std::string shape = name_template(checkpoint.path.filename());
   const auto as_far = std::ranges::find_if(progress, [&](const SavedCheckpoint& earlier) {
+    if (earlier.step && checkpoint.saved->step && earlier.path == checkpoint.path)
+      return from_zero ? earlier.step >= checkpoint.saved->step : earlier.digest == checkpoint.saved->digest;
     const auto counter = counter_in(earlier.path.filename().string());
     if (!counter || !checkpoint.counter || name_template(earlier.path.filename()) != shape)
       return earlier.digest == checkpoint.saved->digest;

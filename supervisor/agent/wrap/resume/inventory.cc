@@ -21,19 +21,23 @@ constexpr auto time_in_other_places = 1s;
 }  // namespace
 
 Inventory::Inventory(const Trainer& trainer, const Resume& resume, const LaunchRequest& request, std::int64_t ranks,
-                     bool to_resume)
-    : request_(request), record_(request.saves), criteria_{trainer, resume, record_.rejected, ranks, to_resume} {
+                     bool to_resume, ObservedSaves observed)
+    : request_(request), observed_(std::move(observed)), record_(request.saves), criteria_{trainer, resume, record_.rejected, ranks, to_resume} {
   // A linked trainer with no resume knob resumes only from its Worker's snapshots, so there is nothing to search for.
   if (request.linked && resume.way() == Resume::Way::unknown) return;
   const std::chrono::milliseconds time = record_.attempt == 0          ? time_at_first_start
                                          : resume.places_are_guessed() ? time_in_guessed_places
                                                                        : time_in_named_places;
-  found_ = search(resume.places(), {.skipped = request.run_dir, .time = time, .known = record_.own});
+  std::vector<std::string> places = resume.places();
+  if (resume.spec().from.empty()) std::ranges::move(observed_places(observed_, record_.own), std::back_inserter(places));
+  found_ = search(places, {.skipped = request.run_dir, .time = time, .known = record_.own});
   if (auto written = record_.open ? find_written() : std::nullopt) {
+    apply_observed(observed_, *written);
     unrecorded_ = Saves{.checkpoints = std::move(*written)};
     record_.add(*unrecorded_);
   }
   mark_own(found_.candidates, record_.own);
+  if (resume.spec().from.empty()) rank_by_contents(found_.candidates);
   sort_best_first(found_.candidates);
   own_ = own_checkpoints(found_.candidates, resume);
   choice_ = choose(own_, criteria_);
@@ -93,7 +97,7 @@ std::optional<OwnCheckpoint> Inventory::newest() const {
   const Candidate& chosen = *choice_.checkpoint;
   return OwnCheckpoint{
       .path = chosen.path,
-      .step = chosen.counter && chosen.counter->is_step ? std::optional(chosen.counter->value) : std::nullopt,
+      .step = chosen.counter && chosen.counter->is_step ? std::optional(chosen.counter->value) : chosen.saved->step,
       .order = order_of(chosen, record_.progress, criteria_.resume.way() == Resume::Way::unknown)};
 }
 

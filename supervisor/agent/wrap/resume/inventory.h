@@ -1,5 +1,5 @@
-// Finds the checkpoint that a wrapped trainer should resume from. The trainer does not report its saves, so that is
-// worked out from the disk, before and after each attempt:
+// Finds the checkpoint that a trainer with no Worker should resume from. That is worked out from the disk, before and
+// after each attempt, and from the saves that the hook has seen, if any (observed_saves.h):
 //
 //   1. The command and its configs suggest where to look (resume.h).
 //   2. A search of those places (search.h) lists whatever is named like a checkpoint (names.h).
@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "supervisor/agent/wrap/resume/choose.h"
+#include "supervisor/agent/wrap/resume/observed_saves.h"
 #include "supervisor/agent/wrap/wrapped_command.h"
 
 namespace supervise::supervisor {
@@ -24,9 +25,9 @@ namespace supervise::supervisor {
 /// from. It changes nothing on disk.
 class Inventory {
  public:
-  /// `to_resume` is as in Criteria. Throws Error.
+  /// `to_resume` is as in Criteria, and `observed` is of the attempt that has just ended. Throws Error.
   Inventory(const Trainer& trainer, const Resume& resume, const LaunchRequest& request, std::int64_t ranks,
-            bool to_resume = false);
+            bool to_resume = false, ObservedSaves observed = {});
   Inventory(const Inventory&) = delete;
   Inventory& operator=(const Inventory&) = delete;
 
@@ -53,6 +54,7 @@ class Inventory {
   [[nodiscard]] std::optional<std::vector<SavedCheckpoint>> find_written() const;
 
   const LaunchRequest& request_;
+  const ObservedSaves observed_;
   const FileTime began_ = file_time_now();
   SaveRecord record_;
   const Criteria criteria_;

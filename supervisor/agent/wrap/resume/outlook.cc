@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// These bound the search for an import of supervise. Its answer only decides when a line is printed, so it must not
+// These bound the search for an import. Its answer only decides when a line is printed, so it must not
 // delay the start.
 constexpr std::size_t max_files_tried = 100;
 constexpr std::uint64_t max_script_size = 256 << 10;
@@ -44,8 +44,8 @@ std::optional<std::string> unused_resume_option(const Trainer& trainer) {
   return std::nullopt;
 }
 
-bool imports_supervise(const Trainer& trainer) {
-  const RE2 ours(import_of_supervise, RE2::Latin1);
+bool imports(const Trainer& trainer, const std::string& statement) {
+  const RE2 ours(statement, RE2::Latin1);
   const RE2 mention(R"(([\w./-]+\.(?:py|sh))\b|(?:\bimport|\bfrom|-m)\s+([\w.]+))", RE2::Latin1);
   std::deque<std::pair<fs::path, std::string>> texts{
       {trainer.locate("."), fmt::format("{}", fmt::join(trainer.line().words(), " "))}};

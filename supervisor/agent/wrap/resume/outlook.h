@@ -12,7 +12,7 @@ std::string describe_outlook(const Trainer& trainer, const Resume& resume);
 /// A resume option that the script declares, but that is no knob.
 std::optional<std::string> unused_resume_option(const Trainer& trainer);
 
-/// Whether the trainer's script, or one that it imports or starts, imports our Python package.
-bool imports_supervise(const Trainer& trainer);
+/// Whether the trainer's script, or one that it imports or starts, has a statement that matches the RE2 pattern.
+bool imports(const Trainer& trainer, const std::string& statement);
 
 }  // namespace supervise::supervisor

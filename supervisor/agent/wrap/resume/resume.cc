@@ -20,9 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 using policies::Target;
 
-/// A larger file that the command names is data.
-constexpr std::uint64_t max_config_size = 256 << 10;
-
 bool is_keyword(const std::string& value) {
   const std::string word = policies::lower_case(value);
   return word == "auto" || word == "latest" || word == "last" || word == "allow" || parse_truth(word) == true;
@@ -52,25 +49,14 @@ std::string as_place(const std::string& option, const fs::path& path) {
   return (may_be_file ? path : path / "").string();
 }
 
-/// The config files that the command names.
-std::set<std::string> config_files(const Trainer& trainer, const Target& target) {
-  std::set<std::string> files;
-  if (target.kind == Target::Kind::file) files.insert(target.file);
-  for (const auto& argument : trainer.line().arguments()) {
-    const fs::path path = value_in(argument);
-    if (!has_config_extension(path)) continue;
-    const auto file = inspect(trainer.locate(path));
-    if (file && file->is_regular && file->size <= max_config_size) files.insert(path);
-  }
-  return files;
-}
-
-/// The output folders in those files, but for those that the command overrides.
+/// The output folders in the config files that the command names, but for those that the command overrides.
 std::vector<std::string> places_in_configs(const Trainer& trainer, const Target& target) {
   std::set<std::string> overridden;
   for (const auto& option : trainer.line().options()) overridden.insert(leaf_of(option.name));
   std::vector<std::string> places;
-  for (const std::string& file : config_files(trainer, target)) {
+  std::vector<std::string> files = trainer.named_config_files();
+  if (target.kind == Target::Kind::file && std::ranges::count(files, target.file) == 0) files.push_back(target.file);
+  for (const std::string& file : files) {
     try {
       for (const auto& [key, value] : trainer.document(file).entries()) {
         if (key == target.name || !policies::names_output_folder(key) || names_log_folder(key)) continue;

@@ -24,9 +24,9 @@ class Invocation:
         command = _read_list("cmdline")
         self.first_argument = len(command) - (len(sys.argv) - 1)
         self._interpreter = command[: self.first_argument]
-        # The interpreter and `site` may have added to os.environ. The hook has removed its own two entries from it.
+        # The interpreter and `site` may have added to os.environ.
         started_with = {name: value for name, _, value in (entry.partition("=") for entry in _read_list("environ"))}
-        self._variables = {**started_with, "PYTHONPATH": os.environ.get("PYTHONPATH"), "SUPERVISE_STANDBY": None}
+        self._variables = {**started_with, "SUPERVISE_STANDBY": None}
         self._descriptors = _open_descriptors()
         self._cores = os.sched_getaffinity(0)
 

@@ -78,6 +78,8 @@ class Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         # importlib.util.find_spec() comes here too, when a library only asks whether another is installed.
         caller = sys._getframe(1).f_back
+        if name.startswith("_supervise_hook"):
+            return None
         if not self.is_watching() or caller is None or caller.f_code.co_name != "_find_and_load_unlocked":
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:

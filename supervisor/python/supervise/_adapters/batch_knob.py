@@ -1,5 +1,7 @@
 """The micro-batch knob, and what may be claimed for it."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch
@@ -23,7 +25,7 @@ def shuffle_caveat(loader: Any, model: Any, ranks: int) -> str:
     dropout on a CPU draws from that, and with fewer ranks it is seeded anew.
     """
     *_, sampler = chain = list(sampler_chain(loader))
-    seeded = isinstance(sampler, DistributedSampler | SequentialSampler | range | list)
+    seeded = isinstance(sampler, (DistributedSampler, SequentialSampler, range, list))
     seeded |= is_a(sampler, "accelerate.data_loader", "SeedableRandomSampler")
     if seeded or any(getattr(one, "generator", None) is not None for one in chain[1:]):
         return ""

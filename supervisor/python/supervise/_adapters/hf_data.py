@@ -1,5 +1,7 @@
 """The training data of transformers' Trainer: cut to this attempt's micro-batch, and entered at any batch."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import torch
 from accelerate.data_loader import BatchSamplerShard, DataLoaderShard
 from torch.utils.data import BatchSampler
+from transformers.trainer_utils import has_length
 
 from supervise._adapters.batch_knob import BatchKnob, shuffle_caveat
 from supervise._adapters.hooks import Hooks, Method
@@ -14,6 +17,7 @@ from supervise._adapters.link import SharedKnob, inexact_reporter
 from supervise._data.feed import Feed, is_indexed
 from supervise._data.plan import Piece, Plan, divide_up, planned_ranks, spread, warn_if_not_as_planned
 from supervise._data.replay import Replay
+from supervise._data.stream_plan import StreamPlan
 from supervise._worker import Worker
 
 # Classes whose methods are known to train on each batch as it comes, with a loss that treats its samples alike.
@@ -53,17 +57,31 @@ def _has_regulariser(model: Any) -> bool:
     return any(getattr(config, "orth_reg_weight", 0) for config in getattr(model, "peft_config", {}).values())
 
 
-class _Replayed:
-    """A loader whose epochs go through a Replay."""
+class _Loader:
+    """What Trainer gets in place of its loader, for which it passes in all but its batches and their number."""
 
-    def __init__(self, loader: Any, replay: Replay) -> None:
-        self._loader, self._replay = loader, replay
+    def __init__(self, loader: Any, data: Data) -> None:
+        self._loader, self._data = loader, data
+        self.done = 0  # The pieces of this epoch that were trained on before.
+        self.hidden = 0  # So many are left out of the length.
 
     def __iter__(self) -> Iterator[Any]:
-        return self._replay.open(partial(iter, self._loader))
+        source, plan = self._data.source, self._data.plan
+        if isinstance(source, Feed):
+            return iter(self._loader)
+        batches = source.open(partial(iter, self._loader))
+        return plan.cut(batches, self.done) if isinstance(plan, StreamPlan) else batches
+
+    def __len__(self) -> int:
+        plan = self._data.plan
+        return len(self._loader) * (plan.per_fetch if isinstance(plan, StreamPlan) else 1) - self.hidden
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._loader)  # So isinstance() sees a DataLoader.
 
 
 class Data:
@@ -74,7 +92,7 @@ class Data:
         self.batch_knob = BatchKnob(worker, "per_device_train_batch_size")
         self.source: Feed | Replay
         self.plan: Plan | None = None
-        self.resizable = False
+        self.may_resize, self.resizable = True, False
         self.samples: int | None = None
         args = trainer.args
         hooks.assign(args, auto_find_batch_size=False)
@@ -87,22 +105,32 @@ class Data:
     def get_train_dataloader(self, original: Method) -> Any:
         if hasattr(self, "loader"):  # A callback wants one of its own.
             return original()
-        self.loader = loader = original()
+        loader = original()
         inner = loader.base_dataloader if type(loader) is DataLoaderShard else loader
         if is_indexed(inner):
-            self.source = feed = self.feed_for(inner)
+            self.source = feed = self.feed_for(inner, is_prepared=inner is not loader)
             self.hooks.callback(feed.close)
             if inner is loader:
-                self.loader = feed.loader
+                loader = feed.loader
             else:
                 loader.base_dataloader = feed.loader
         else:
             self.source = Replay([getattr(loader, "base_dataloader", loader)], self.report_inexact)
+            self.plan_stream(loader)
         if not self.resizable:
             warn_if_not_as_planned(self.worker)
+        self.loader = _Loader(loader, self)
         return self.loader
 
-    def feed_for(self, loader: Any) -> Feed:
+    def plan_stream(self, loader: Any) -> None:
+        trainer, accumulation = self.trainer, self.trainer.args.gradient_accumulation_steps
+        batch = trainer._train_batch_size
+        if _trains_on_each_batch(trainer, batch) and not trainer.accelerator.dataloader_config.split_batches:
+            cuts = self.batch_knob.cuts(batch, caveat=self.caveat(), known_loss=_has_known_loss(trainer))
+            self.plan = plan = StreamPlan(self.worker, batch, len(loader) if has_length(loader) else None, accumulation, cuts)
+            self.hooks.assign(trainer.args, gradient_accumulation_steps=plan.accumulation)
+
+    def feed_for(self, loader: Any, *, is_prepared: bool) -> Feed:
         trainer, worker, args = self.trainer, self.worker, self.trainer.args
         own, accumulation = loader.batch_sampler, args.gradient_accumulation_steps
         whole = own.batch_sampler if isinstance(own, BatchSamplerShard) else own
@@ -111,12 +139,13 @@ class Data:
         sources, cuts = [own] * worker.ranks, 1
         if _trains_on_each_batch(trainer, batch):
             sharded = whole is not own or worker.ranks == 1
-            self.resizable = loader is not self.loader and isinstance(whole, BatchSampler) and sharded
+            self.resizable = self.may_resize and is_prepared and isinstance(whole, BatchSampler) and sharded
             if self.resizable and (ranks := planned_ranks(worker.ranks)) != worker.ranks:
                 shard = partial(BatchSamplerShard, whole, ranks, split_batches=config.split_batches)
                 sources = [shard(one, even_batches=config.even_batches) if ranks > 1 else whole for one in range(ranks)]
             batch //= len(sources) if config.split_batches else 1
-            cuts = self.batch_knob.cuts(batch, caveat=self.caveat(loader), known_loss=_has_known_loss(trainer))
+            caveat = self.caveat() or shuffle_caveat(loader, trainer.model, worker.ranks)
+            cuts = self.batch_knob.cuts(batch, caveat=caveat, known_loss=_has_known_loss(trainer))
             cuts = spread(cuts, batch, accumulation, len(sources), worker)
         self.plan = plan = Plan(worker, sources, len(sources[0]), accumulation, cuts)
         self.samples = len(loader.dataset) if hasattr(loader.dataset, "__len__") else None
@@ -128,15 +157,15 @@ class Data:
             self.limit_eval_workers(workers)
         return Feed(loader, plan, workers, self.report_inexact)
 
-    def caveat(self, loader: Any) -> str:
+    def caveat(self) -> str:
         trainer = self.trainer
         if not _is_known(trainer, "training_step"):
             return f"{type(trainer).__name__} has a training_step of its own"
         if _package_of(type(trainer)) == "trl" and not _is_known(trainer, "compute_loss"):
             return f"the loss of {type(trainer).__name__} may depend on which samples share a batch"
-        if self.worker.ranks > 1 and not trainer.args.average_tokens_across_devices:
+        if self.worker.ranks > 1 and not getattr(trainer.args, "average_tokens_across_devices", False):
             return "without average_tokens_across_devices, a token's weight depends on the rank that it falls to"
-        return shuffle_caveat(loader, trainer.model, self.worker.ranks)
+        return ""
 
     def limit_eval_workers(self, workers: int) -> None:
         args = self.trainer.args
@@ -147,10 +176,17 @@ class Data:
                 if hasattr(args, "dataloader_multiprocessing_context"):
                     self.hooks.assign(args, dataloader_multiprocessing_context=None)
 
-    def enter_epoch(self, loader: Any, epoch: int, done: int) -> Any:
-        """Returns a loader that goes on after the epoch's first `done` batches."""
-        self.source.begin(epoch, done)
-        return loader if isinstance(self.source, Feed) else _Replayed(loader, self.source)
+    def enter_epoch(self, epoch: int, done: int) -> None:
+        """Makes the loader go on after the epoch's first `done` pieces."""
+        self.loader.done = done
+        self.source.begin(epoch, done // self.plan.per_fetch if isinstance(self.plan, StreamPlan) else done)
+
+    def length(self, *, otherwise: int) -> int:
+        """Of a whole epoch, in pieces."""
+        return len(self.loader) + self.loader.hidden if has_length(self.loader) else otherwise
+
+    def hide_from_length(self, pieces: int) -> None:
+        self.loader.hidden = min(pieces, self.length(otherwise=0))
 
     def piece(self, index: int) -> Piece | None:
         return self.plan.pieces[index] if self.plan is not None and index < len(self.plan.pieces) else None

@@ -1,5 +1,7 @@
 """A checkpoint carries a recipe for its from_pretrained() folder, so that exporting needs no model class."""
 
+from __future__ import annotations
+
 import copy
 import importlib
 import json
@@ -49,7 +51,7 @@ class Recipe:
             if self._with_embeddings == "auto":  # PEFT may ask the Hub to decide, so it is asked only once.
                 without = select(model, dict(state), model.active_adapter, save_embedding_layers=False)
                 self._with_embeddings = len(adapter) > len(without)
-        config = model.peft_config[model.active_adapter].to_dict() | {"inference_mode": True}
+        config = {**model.peft_config[model.active_adapter].to_dict(), "inference_mode": True}
         return {
             "files": {"adapter_config.json": json.dumps(config, indent=2, default=sorted)},
             "weights": "adapter_model.safetensors",
@@ -61,13 +63,16 @@ class Recipe:
 def _for_whole_model(model: Any) -> dict[str, Any]:
     state = model.state_dict()
     files = {}
-    if is_a(getattr(model, "config", None), "transformers", "PreTrainedConfig"):
+    if is_a(getattr(model, "config", None), "transformers", "PretrainedConfig"):
         config = copy.deepcopy(model.config)
-        config.architectures, config.dtype = [type(model).__name__], getattr(model, "dtype", None)
+        config.architectures = [type(model).__name__]
+        setattr(config, "dtype" if hasattr(config, "dtype") else "torch_dtype", getattr(model, "dtype", None))
         files["config.json"] = config.to_json_string()
     if generation := getattr(model, "generation_config", None):
         files["generation_config.json"] = generation.to_json_string()
-    tied = getattr(model, "all_tied_weights_keys", {})
+    # Before transformers 5 there is only a list of the weights that may be tied.
+    ties = getattr(getattr(model, "config", None), "tie_word_embeddings", False)
+    tied = getattr(model, "all_tied_weights_keys", ties and getattr(model, "_tied_weights_keys", None)) or ()
     return {"files": files, "weights": "model.safetensors", "names": {name: name for name in state if name not in tied}}
 
 
@@ -80,7 +85,8 @@ def export(run_dir: str | os.PathLike[str], out: str | os.PathLike[str], step: i
         hint = "load the weights from supervise.load(run_dir) into the model, and call its save_pretrained()"
         raise Error(f"PEFT could not say which weights belong to the adapter: {recipe['problem']}", hint)
     folder.mkdir(parents=True, exist_ok=True)
-    weights = {name: state["model"][saved] for name, saved in recipe["names"].items()} | recipe.get("computed", {})
+    weights = {name: state["model"][saved] for name, saved in recipe["names"].items()}
+    weights.update(recipe.get("computed", {}))
     save_file(weights, folder / Path(recipe["weights"]).name, metadata={"format": "pt"})
     for name, text in recipe["files"].items():
         (folder / Path(name).name).write_text(text, encoding="utf-8")

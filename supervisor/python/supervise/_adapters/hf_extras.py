@@ -1,5 +1,7 @@
 """What TRL and PEFT keep outside the model's and the optimizer's state_dict()."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +37,7 @@ def save_extras(trainer: Any, on_inexact: Callable[[str], None]) -> dict[str, An
             Flat(extras, "trainer")
         except TypeError:
             on_inexact(f"{type(trainer).__name__} keeps state that cannot be saved")
-            extras["trl"] = {name: value for name, value in extras["trl"].items() if isinstance(value, int | float)}
+            extras["trl"] = {name: value for name, value in extras["trl"].items() if isinstance(value, (int, float))}
         if getattr(trainer.args, "sync_ref_model", False) and getattr(trainer, "ref_model", None) is not None:
             extras["reference"] = dict(unwrap(trainer.ref_model).state_dict())
         if getattr(trainer.args, "use_vllm", False):

@@ -1,5 +1,7 @@
 """The settings of a transformers Trainer, as a resume compares them."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import hashlib
@@ -18,8 +20,8 @@ UNSTABLE = ("local_rank", "logging_dir", "run_name", "resume_from_checkpoint")
 # Parts of the names of settings that do not bear on the weights.
 INCIDENTAL = ("log", "save", "eval", "hub", "report", "tqdm", "dataloader_", "_dir", "ddp_", "project", "trackio")
 NOTES = dict.fromkeys(("model", WEIGHTS), "not in effect: the snapshot's weights are used")
-NOTES |= dict.fromkeys((SAMPLES, "per_device_train_batch_size", "gradient_accumulation_steps"), NEXT_EPOCH)
-NOTES |= {"seed": f"the random generators are the snapshot's, and {NEXT_EPOCH}", "data_seed": NEXT_EPOCH}
+NOTES.update(dict.fromkeys((SAMPLES, "per_device_train_batch_size", "gradient_accumulation_steps"), NEXT_EPOCH))
+NOTES.update(seed=f"the random generators are the snapshot's, and {NEXT_EPOCH}", data_seed=NEXT_EPOCH)
 
 
 def _fingerprint(model: Any) -> str | None:
@@ -48,7 +50,7 @@ def of_model_and_data(trainer: Any, samples: int | None) -> Settings:
 def report(worker: Worker, changed: dict[str, tuple[Any, Any]], in_optimizer: dict[str, tuple[Any, Any]]) -> None:
     # Where TrainingArguments made the optimizer, its own names say the same.
     named = list(changed.values())
-    changed = changed | {name: pair for name, pair in in_optimizer.items() if pair not in named}
-    notes = NOTES | {name: "takes effect now" for name, pair in changed.items() if pair in in_optimizer.values()}
+    changed = {**changed, **{name: pair for name, pair in in_optimizer.items() if pair not in named}}
+    notes = {**NOTES, **{name: "takes effect now" for name, pair in changed.items() if pair in in_optimizer.values()}}
     recipe = {name for name in changed if not any(part in name for part in INCIDENTAL)} - {WEIGHTS}
     settings.report(worker, changed, notes, recipe)

@@ -1,14 +1,14 @@
 """Neither framework's public callbacks can restore a position in the data, so the adapters wrap private methods."""
 
+from __future__ import annotations
+
 import contextlib
 import inspect
+import re
 import sys
 import warnings
-from collections.abc import Callable
 from functools import partial, update_wrapper
-from typing import Any
-
-from packaging.version import Version
+from typing import Any, Callable
 
 from supervise._errors import Error
 
@@ -17,22 +17,32 @@ Method = Callable[..., Any]
 DO_WITHOUT = "leave attach() out: `supervise -- COMMAND` then resumes from the framework's own checkpoints"
 
 
+def release_of(version: str) -> tuple[int, ...]:
+    """Its major and minor number."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
 class Hooks(contextlib.ExitStack):
-    """Wraps methods of single objects, until it is closed."""
+    """Wraps methods of single objects, until it is closed. `tested` is the newest release that is known to work."""
 
     def __init__(self, package: str, tested: str) -> None:
         super().__init__()
         self.framework, self.tested = package.partition(".")[0], tested
         self.version: str = sys.modules[package].__version__
 
-    def check_version(self, oldest: str, newest: str) -> None:
-        """Refuses a release older than `oldest`, and warns of one outside those from the tested one to `newest`."""
-        release = Version(self.version).release[:2]
-        if release < Version(oldest).release:
-            raise self.refusal(f"attach() needs {oldest} or later")
-        if not Version(self.tested).release <= release <= Version(newest).release:
-            message = f"supervise is tested with {self.framework} {self.tested}, not {self.version}"
-            warnings.warn(f"{message}: a resumed run may not be exact", stacklevel=4)
+    def require_version(self, oldest: str) -> None:
+        if release_of(self.version) < release_of(oldest):
+            raise self.refusal(f"the adapter needs {oldest} or later")
+
+    def require_torch(self) -> None:
+        """A Feed needs a DataLoader that asks its data set for whole batches."""
+        if release_of(version := sys.modules["torch"].__version__) < (2, 0):
+            raise Error(f"torch {version} is not supported: the adapter needs 2.0 or later", DO_WITHOUT)
+
+    def warn_if_newer(self) -> None:
+        if release_of(self.version) > release_of(self.tested):
+            message = f"supervise is tested with {self.framework} up to {self.tested}, not {self.version}"
+            warnings.warn(f"{message}: a resumed run may not be exact", stacklevel=5)
 
     def refusal(self, why: str) -> Error:
         hint = f"install {self.framework} {self.tested}, or {DO_WITHOUT}"

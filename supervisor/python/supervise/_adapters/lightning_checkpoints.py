@@ -4,6 +4,8 @@ ModelCheckpoint forgets its best scores if its folder has changed. So a resumed 
 the new folder, which then holds what an undisturbed run's would. The old folder is left as it is.
 """
 
+from __future__ import annotations
+
 import os
 import shutil
 from typing import Any
@@ -31,7 +33,8 @@ def _link(source: str, target: str) -> bool:
 def carry_over(trainer: Any, callback_states: dict[str, Any]) -> None:
     """Rewrites the saved state of each ModelCheckpoint for its present folder."""
     for callback in trainer.checkpoint_callbacks:
-        state, new = callback_states.get(callback.state_key, {}), getattr(callback, "dirpath", None)
+        state = callback_states.get(getattr(callback, "state_key", type(callback).__qualname__), {})
+        new = getattr(callback, "dirpath", None)
         if not new or (old := state.get("dirpath")) in (None, new) or "best_k_models" not in state:
             continue
         moved = {}
@@ -41,4 +44,4 @@ def carry_over(trainer: Any, callback_states: dict[str, Any]) -> None:
                     moved[path] = target
         moved = trainer.strategy.broadcast(moved)
         state["best_k_models"] = {moved.get(path, path): score for path, score in state["best_k_models"].items()}
-        state |= {name: moved.get(state[name], state[name]) for name in PATHS} | {"dirpath": new}
+        state.update({name: moved.get(state[name], state[name]) for name in PATHS}, dirpath=new)

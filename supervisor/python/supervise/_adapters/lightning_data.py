@@ -1,9 +1,12 @@
 """The training data of Lightning's fit loop: cut to this attempt's micro-batch, and entered at any batch."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import importlib
 import itertools
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -11,14 +14,14 @@ from typing import Any
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from supervise._adapters.batch_knob import BatchKnob, shuffle_caveat
-from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
+from supervise._adapters.hooks import Hooks, Method, release_of
 from supervise._adapters.link import SharedKnob, inexact_reporter
 from supervise._data.feed import Feed, is_indexed
 from supervise._data.loading import limit_workers
 from supervise._data.plan import Piece, Plan, planned_ranks, seed_order, spread, warn_if_not_as_planned
 from supervise._data.replay import Replay
 from supervise._data.sources import Randomness, State, differing
-from supervise._errors import Error
+from supervise._data.stream_plan import StreamPlan
 from supervise._state.generators import seeded
 from supervise._worker import Worker
 
@@ -51,7 +54,11 @@ class Data:
         self.undo = hooks.enter_context(contextlib.ExitStack())
         hooks.wrap(trainer._data_connector, "_prepare_dataloader", self.prepare_loader)
         hooks.wrap(trainer.fit_loop, "setup_data", self.set_up)
-        hooks.wrap(trainer.fit_loop, "_load_combined_loader_states", self.take_over)
+        # From 2.1 on, Lightning makes its first iterator as it sets the loaders up, and each loader has a limit.
+        self.iterates_early = release_of(hooks.version) >= (2, 1)
+        self.done = 0  # The pieces of this epoch that were trained on before.
+        if self.iterates_early:
+            hooks.wrap(fit_loop, "_select_data_fetcher", self.take_over_before)
 
     def close_knobs(self) -> None:
         for knob in (self.batch_knob, self.eval_batch, self.loader_workers):
@@ -72,45 +79,84 @@ class Data:
 
     def set_up(self, original: Method) -> None:
         trainer, loop = self.trainer, self.trainer.fit_loop
-        before, self.before_set_up = loop._data_fetcher, Randomness().get()
+        is_due = loop._combined_loader is None or loop._should_reload_train_dl
+        self.before_set_up = Randomness().get()
         with contextlib.nullcontext() if self.seed is None else seeded(self.seed, "loaders", trainer.current_epoch):
             original()
-        if loop._data_fetcher is before:
+        if not is_due or loop._combined_loader is None:
             return
-        if "DataLoaderIter" in type(loop._data_fetcher).__name__:
-            raise Error("a training_step that takes dataloader_iter is not supported", DO_WITHOUT)
+        if not self.iterates_early:
+            self.take_over(loop.max_batches)
+            if self.plan is not None and self.plan.is_remedy and loop.max_batches != math.inf:
+                loop.max_batches = len(self.plan)
         if not self.resizable:
             warn_if_not_as_planned(self.worker)
         if (plan := self.plan) is not None and plan.is_remedy:
             self.hooks.assign(trainer, accumulate_grad_batches=plan.accumulation)
             interval, length = trainer.val_check_interval, plan.planned_length
-            if getattr(trainer, "_val_check_time_interval", None) is None:
+            if trainer.val_check_batch not in (None, math.inf):
                 planned = interval if isinstance(interval, int) else max(1, int(length * interval))
                 scaled = round(planned * plan.accumulation / self.accumulation)
                 trainer.val_check_batch = len(plan) if planned == length else max(1, scaled)
 
-    def take_over(self, original: Method) -> None:
-        """Lightning calls this when it has the loaders, just before it first iterates over them."""
-        original()
+    def take_over_before(self, original: Method, *arguments: Any) -> Any:
+        self.take_over(self.trainer.fit_loop._combined_loader.limits[0])
+        return original(*arguments)
+
+    def take_over(self, limit: Any) -> None:
+        """Call it when Lightning has the loaders, before it iterates over them. `limit` is the first one's length."""
         self.undo.close()
         drawn = differing(self.before_set_up, Randomness().get())
         self.made = {"epoch": self.trainer.current_epoch, "from": {name: self.before_set_up[name] for name in drawn}}
         combined = self.trainer.fit_loop._combined_loader
         loaders, self.plan, self.resizable = combined.flattened, None, False
-        if len(loaders) == 1 and is_indexed(loaders[0]) and combined.limits[0] > 0:
-            self.source = feed = self.feed_for(loaders[0], combined.limits[0])
+        if len(loaders) == 1 and is_indexed(loaders[0]) and limit > 0:
+            self.source = feed = self.feed_for(loaders[0], limit)
             feed.seed = None if self.plan is None else self.seed
             self.undo.callback(feed.close)
             combined.flattened = [feed.loader]
-            combined.limits = [len(feed.plan)] if feed.plan.is_remedy else combined.limits
+            if feed.plan.is_remedy and self.iterates_early:
+                combined.limits = [len(feed.plan)]
         else:
-            self.source = replay = Replay(loaders, self.report_inexact)
-            # Python looks for __iter__ in the class alone, so a hook on the object would not be called.
-            plain = type(combined)
-            methods = {"__iter__": lambda _: replay.open(partial(plain.__iter__, combined))}
-            combined.__class__ = type(plain.__name__, (plain,), methods)
-            self.undo.callback(setattr, combined, "__class__", plain)
-        self.source.begin(self.trainer.current_epoch)
+            self.source = Replay(loaders, self.report_inexact)
+            self.plan = self.plan_stream(loaders[0], limit) if len(loaders) == 1 and self.seed is None else None
+            self.replay_through(combined, self.source)
+        self.begin_epoch(self.trainer.current_epoch)
+
+    def plan_stream(self, loader: Any, limit: Any) -> StreamPlan | None:
+        batch = getattr(loader, "batch_size", None)
+        if not isinstance(batch, int) or not self.accumulates():
+            return None
+        # Lightning also validates after every so many batches of a stream with no length.
+        counts = isinstance(self.trainer.limit_train_batches, int) and self.trainer.enable_validation
+        cuts = self.batch_knob.cuts(batch, caveat="limit_train_batches counts batches" if counts else self.caveat())
+        return StreamPlan(self.worker, batch, None if limit == math.inf else limit, self.accumulation, cuts)
+
+    def replay_through(self, combined: Any, replay: Replay) -> None:
+        plain, plan = type(combined), self.plan
+
+        def iterate(_: object) -> Iterator[Any]:
+            items = replay.open(partial(plain.__iter__, combined))
+            if not isinstance(plan, StreamPlan):
+                return items
+            if not self.iterates_early:
+                return plan.cut(items, self.done)
+            # An item is the batch, its index and its loader's.
+            pieces = plan.cut((item[0] for item in items), self.done)
+            return ((piece, index, 0) for index, piece in enumerate(pieces, self.done))
+
+        # Python looks for these in the class alone, so a hook on the object would not be called.
+        methods = {"__iter__": iterate, "__len__": lambda own: plain.__len__(own) * (plan.per_fetch if plan else 1)}
+        combined.__class__ = type(plain.__name__, (plain,), methods)
+        self.undo.callback(setattr, combined, "__class__", plain)
+
+    def is_indexed(self) -> bool:
+        return self.plan is not None and isinstance(self.source, Feed)
+
+    def begin_epoch(self, epoch: int, done: int = 0) -> None:
+        self.done = done
+        if self.source is not None:
+            self.source.begin(epoch, done // self.plan.per_fetch if isinstance(self.plan, StreamPlan) else done)
 
     def feed_for(self, loader: Any, length: int) -> Feed:
         trainer, worker = self.trainer, self.worker
@@ -123,16 +169,15 @@ class Data:
         if len(sources) != worker.ranks:
             length = _portion(len(sources[0]), trainer.limit_train_batches)
         if batch := getattr(loader.batch_sampler, "batch_size", None):
-            cuts = self.batch_knob.cuts(batch, caveat=self.caveat(loader))
+            reshuffles = "" if trainer.max_epochs == 1 else shuffle_caveat(loader, trainer.lightning_module, worker.ranks)
+            cuts = self.batch_knob.cuts(batch, caveat=self.caveat() or reshuffles)
             cuts = spread(cuts, batch, self.accumulation, len(sources), worker)
         self.plan = Plan(worker, sources, length, self.accumulation, cuts)
         return Feed(loader, self.plan, workers, self.report_inexact)
 
-    def caveat(self, loader: Any) -> str:
-        trainer = self.trainer
-        if any(one.interval == "step" and one.frequency > 1 for one in trainer.lr_scheduler_configs):
-            return "the frequency of a scheduler counts batches"
-        return "" if trainer.max_epochs == 1 else shuffle_caveat(loader, trainer.lightning_module, self.worker.ranks)
+    def caveat(self) -> str:
+        counts = any(one.interval == "step" and one.frequency > 1 for one in self.trainer.lr_scheduler_configs)
+        return "the frequency of a scheduler counts batches" if counts else ""
 
     def accumulation_schedulers(self) -> list[Any]:
         return [one for one in self.trainer.callbacks if type(one).__name__ == "GradientAccumulationScheduler"]
@@ -163,7 +208,7 @@ class Data:
         return other
 
     def piece(self, batch: int) -> Piece | None:
-        pieces = self.source.plan.pieces if isinstance(self.source, Feed) else []
+        pieces = self.source.plan.pieces if isinstance(self.source, Feed) else self.plan.pieces if self.plan is not None else []
         return pieces[batch] if batch < len(pieces) else None
 
     def scale(self, batch: int) -> float:
@@ -203,14 +248,14 @@ class Data:
         """Makes the fetcher go on after the epoch's first `done` batches."""
         assert self.source is not None
         epoch = self.trainer.current_epoch
-        for loader in fetcher.combined_loader.flattened:
+        for loader in self.trainer.fit_loop._combined_loader.flattened:
             self.set_epoch(loader, epoch)
-        if self.seed is not None and self.plan is None:
+        if self.seed is not None and not self.is_indexed():
             self.enter_seeded_epoch(fetcher, self.seed, done)
             return
         if isinstance(self.source, Feed):
             self.source.seed = self.seed
-        self.source.begin(epoch, done)
+        self.begin_epoch(epoch, done)
         iter(fetcher).fetched += done
 
     def enter_seeded_epoch(self, fetcher: Any, seed: int, done: int) -> None:

@@ -4,75 +4,25 @@ A step ends when an update's last batch has, just before Lightning decides wheth
 the loop at that very place, so that it validates again and ends the epoch as the first would.
 """
 
-import os
+from __future__ import annotations
+
+import inspect
 from functools import partial
 from typing import Any
 
 from supervise._adapters import lightning_state, settings
-from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
-from supervise._adapters.lightning_checkpoints import carry_over, folder_of
+from supervise._adapters.hooks import Hooks, Method
+from supervise._adapters.lightning_checkpoints import carry_over
 from supervise._adapters.lightning_data import Data
-from supervise._adapters.link import Stateful, join, record_metrics, stage_name, step_or_exit
+from supervise._adapters.link import Stateful, record_metrics, step_or_exit
 from supervise._adapters.optimizer_settings import OptimizerSettings
-from supervise._data.plan import divide_up, planned_ranks
-from supervise._errors import Error
-from supervise._state.arrays import is_a
+from supervise._data.plan import divide_up
 from supervise._state.generators import global_state, set_global_state
 from supervise._state.tracking import Layout
 from supervise._worker import Worker
 
-TESTED, OLDEST = "2.6", "2.5"
 TRAINER_SETTINGS = ["max_epochs", "max_steps", "min_epochs", "min_steps", "limit_train_batches", "precision"]
 TRAINER_SETTINGS += ["gradient_clip_val", "gradient_clip_algorithm", "val_check_interval", "check_val_every_n_epoch"]
-
-
-def attach(trainer: Any, worker: Worker | None) -> None:
-    package = next(
-        (name for name in ("lightning.pytorch", "pytorch_lightning") if is_a(trainer, name, "Trainer")), None
-    )
-    if package is None:
-        raise TypeError(f"attach() takes a Lightning Trainer, not a {type(trainer).__name__}")
-    uses = partial(is_a, trainer.strategy, f"{package}.strategies")
-    if not (uses("SingleDeviceStrategy") or uses("DDPStrategy")) or uses("DeepSpeedStrategy"):
-        raise Error(f"attach() supports one device and DDP, not {type(trainer.strategy).__name__}", DO_WITHOUT)
-    if "_run" in vars(trainer):
-        raise RuntimeError("this Trainer is attached already")
-    hooks = Hooks(package, TESTED)
-    hooks.check_version(OLDEST, TESTED)
-    hooks.require(trainer, "_run", "_signal_connector", "_checkpoint_connector", "_data_connector")
-    lightning_state.require_what_a_resume_needs(trainer, hooks)
-    _match_world_size(trainer)
-    # Not a closure: the spawn strategies pickle the Trainer.
-    trainer._run = partial(_run, package, trainer, worker)
-
-
-def _match_world_size(trainer: Any) -> None:
-    """The run may have other ranks or nodes now than the script asks for, which Lightning would refuse."""
-    ranks, strategy = int(os.environ.get("WORLD_SIZE", 0)), trainer.strategy
-    if ranks in (0, planned_ranks(ranks)) or not hasattr(strategy, "parallel_devices"):
-        return
-    local = int(os.environ.get("LOCAL_WORLD_SIZE", ranks))
-    strategy.parallel_devices, strategy.num_nodes = strategy.parallel_devices[:local], ranks // local
-    strategy._configure_launcher()
-
-
-def _run(package: str, trainer: Any, worker: Worker | None, *arguments: Any, **options: Any) -> Any:
-    def set_up_environment(original: Method) -> None:
-        random_state = global_state()
-        original()
-        if planned_ranks(trainer.world_size) == 1 < trainer.world_size:
-            set_global_state(random_state)  # DDP has seeded them anew, so they would shuffle unlike one device's.
-        hint = "give the Trainer devices= the number of ranks on this node"
-        stage = stage_name(trainer.lightning_module, folder_of(trainer))
-        joined = hooks.enter_context(join(worker, trainer.global_rank, trainer.world_size, hint, stage))
-        Fit(trainer, joined, hooks, Data(trainer, joined, hooks, package))
-
-    # A Tuner calls fit() too, and leaves it as soon as it has found its value.
-    is_tuning = any(getattr(callback, "_early_exit", False) for callback in trainer.callbacks)
-    with Hooks(package, TESTED) as hooks:
-        if trainer.state.fn == "fit" and not is_tuning:
-            hooks.wrap(trainer.strategy, "setup_environment", set_up_environment)
-        return type(trainer)._run(trainer, *arguments, **options)
 
 
 class Fit:
@@ -111,11 +61,11 @@ class Fit:
     def current_settings(self) -> settings.Settings:
         trainer, loader = self.trainer, self.data.given_loader
         found = {name: getattr(trainer, name) for name in TRAINER_SETTINGS}
-        found |= {"accumulate_grad_batches": self.data.accumulation, "batch_size": getattr(loader, "batch_size", None)}
+        found.update(accumulate_grad_batches=self.data.accumulation, batch_size=getattr(loader, "batch_size", None))
         found["training samples"] = (
-            len(loader.dataset) if self.data.plan and hasattr(loader.dataset, "__len__") else None
+            len(loader.dataset) if self.data.is_indexed() and hasattr(loader.dataset, "__len__") else None
         )
-        found |= {"hparams": trainer.lightning_module.hparams, "data": getattr(trainer.datamodule, "hparams", {})}
+        found.update(hparams=trainer.lightning_module.hparams, data=getattr(trainer.datamodule, "hparams", {}))
         return settings.flatten(found)
 
     def val_loaders(self) -> list[Any]:
@@ -164,7 +114,7 @@ class Fit:
         trainer, data = self.trainer, self.data
         data.seed, self.in_epoch, self.validation_due = saved["seed"], saved["in_epoch"], saved["validation_due"]
         lightning_state.load_progress(trainer, saved["progress"])
-        for loader, has_workers in zip(self.val_loaders(), saved.get("has_workers", ()), strict=False):
+        for loader, has_workers in zip(self.val_loaders(), saved.get("has_workers", ())):
             if has_workers:  # Persistent workers draw their seed in the first validation only.
                 iter(loader)
         data.load_state_dict(saved.get("data", {}))
@@ -178,10 +128,10 @@ class Fit:
         then = saved.get("optimizer") or self.optimizer_settings.as_loaded()
         applied = self.optimizer_settings.apply(then, schedule_changed=bool(changed))
         notes = dict.fromkeys(("batch_size", "accumulate_grad_batches", "training samples"), settings.NEXT_EPOCH)
-        notes |= dict.fromkeys(applied, "takes effect now")
+        notes.update(dict.fromkeys(applied, "takes effect now"))
         # A text is often a path or a run's name, which may be new at each start.
         recipe = {name for name, (_, new) in changed.items() if not isinstance(new, str)} | applied.keys()
-        settings.report(self.worker, changed | applied, notes, recipe)
+        settings.report(self.worker, {**changed, **applied}, notes, recipe)
 
     def total_steps(self) -> int:
         """Not Trainer's estimated_stepping_batches, which may set the data up anew. It is 0 if unknown."""
@@ -211,7 +161,7 @@ class Fit:
                 scheduler.on_train_epoch_start(self.trainer, self.trainer.lightning_module)
             fit_loop.advance()
             fit_loop.on_advance_end()
-            fit_loop.on_iteration_done()
+            lightning_state.end_restart(fit_loop)
         elif self.random_state:
             set_global_state(self.random_state)
             self.random_state = None
@@ -225,8 +175,7 @@ class Fit:
         epoch, done = self.trainer.current_epoch, self.loop.batch_progress.current.ready
         self.worker.epoch(epoch + 1)
         if not (self.must_enter or done or self.data.seed is not None):
-            if self.data.source is not None:
-                self.data.source.begin(epoch)
+            self.data.begin_epoch(epoch)
             original(fetcher)
             return
         self.must_enter = False
@@ -236,7 +185,8 @@ class Fit:
             set_global_state(self.random_state)
             self.random_state = None
             self.trainer._logger_connector._first_loop_iter = False  # A first batch would clear the logged sums.
-            type(self.loop).on_advance_end(self.loop, fetcher)
+            on_advance_end = type(self.loop).on_advance_end
+            on_advance_end(*(self.loop, fetcher)[: len(inspect.signature(on_advance_end).parameters)])
             self.validation_due = False
 
     def backward(self, original: Method, loss: Any, *arguments: Any, **options: Any) -> Any:
@@ -246,23 +196,23 @@ class Fit:
         self.losses.append(loss.detach().sum() * scale)
         return original(loss if scale == 1 else loss * scale, *arguments, **options)
 
-    def after_batch(self, original: Method, fetcher: Any) -> None:
+    def after_batch(self, original: Method, *arguments: Any) -> None:
         module = self.trainer.lightning_module
-        if (piece := self.data.piece(self.loop.batch_idx)) and piece.share:
+        if (piece := self.data.piece(self.loop.batch_idx)) and piece.share and self.data.is_indexed():
             self.worker._trace.samples(piece.samples)
         self.updated = not self.loop._should_accumulate()
         if not module.automatic_optimization and self.accumulating:  # It accumulates gradients by itself.
             self.updated = all(parameter.grad is None for parameter in module.parameters())
         if self.updated:
             step_or_exit(self.worker, self.losses)
-        original(fetcher)
+        original(*arguments)
         self.validation_due &= not self.updated
 
-    def should_validate(self, original: Method, fetcher: Any) -> bool:
+    def should_validate(self, original: Method, *arguments: Any) -> bool:
         """In a run that an early release began, validation goes on waiting for the end of the update."""
         if self.loop.restarting or self.data.seed is None:
-            return bool(original(fetcher))
-        self.validation_due |= bool(original(fetcher))
+            return bool(original(*arguments))
+        self.validation_due |= bool(original(*arguments))
         return self.validation_due and not self.loop._should_accumulate()
 
     def validate(self, original: Method) -> Any:

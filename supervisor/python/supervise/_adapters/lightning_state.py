@@ -1,9 +1,11 @@
 """What a Lightning run holds besides its weights and optimizers."""
 
+from __future__ import annotations
+
+import math
 from typing import Any
 
 from supervise._adapters.hooks import Hooks
-from supervise._data.plan import divide_up
 from supervise._state.arrays import is_tensor
 
 # Tracked by themselves, or given again by the program.
@@ -14,11 +16,11 @@ LOG_OPTIONS = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enabl
 def require_what_a_resume_needs(trainer: Any, hooks: Hooks) -> None:
     """A release that lacks any of it is refused before it has trained, rather than at its first resume."""
     fit_loop, loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
-    hooks.require(fit_loop, "on_iteration_done", "advance", "on_advance_end", "_combined_loader", "epoch_progress")
+    hooks.require(fit_loop, "advance", "on_advance_end", "_combined_loader", "epoch_progress")
     hooks.require(
         loop, "_on_before_fetch", "_on_after_fetch", "_results", "automatic_optimization", "manual_optimization"
     )
-    hooks.require(loop.batch_progress.current, "increment_by", "reset")
+    hooks.require(loop.batch_progress.current, "ready", "completed")
     hooks.require(trainer._logger_connector, "_callback_metrics", "_first_loop_iter")
     restorers = ("datamodule", "callbacks", "precision_plugin_state", "lr_schedulers")
     hooks.require(trainer._checkpoint_connector, "_loaded_checkpoint", *(f"restore_{name}" for name in restorers))
@@ -28,17 +30,21 @@ def require_what_a_resume_needs(trainer: Any, hooks: Hooks) -> None:
 def save_extras(trainer: Any) -> dict[str, Any]:
     """Schedulers, callbacks, the data module, the loss scaler, and whatever on_save_checkpoint() hooks add."""
     checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-    own = {value.data_ptr() for value in trainer.lightning_module.state_dict().values() if is_tensor(value)}
+    return without_what_is_kept_elsewhere(checkpoint, trainer.lightning_module)
+
+
+def without_what_is_kept_elsewhere(checkpoint: dict[str, Any], module: Any) -> dict[str, Any]:
+    own = {value.data_ptr() for value in module.state_dict().values() if is_tensor(value)}
     # Weight averaging puts other weights in their place.
     if all(value.data_ptr() in own for value in checkpoint.get("state_dict", {}).values() if is_tensor(value)):
         checkpoint.pop("state_dict", None)
     rebuilt = ("hyper_parameters", *KEPT_ELSEWHERE)
-    return {name: value for name, value in checkpoint.items() if name.removeprefix("datamodule_") not in rebuilt}
+    return {name: value for name, value in checkpoint.items() if name.replace("datamodule_", "", 1) not in rebuilt}
 
 
 def load_extras(trainer: Any, extras: dict[str, Any]) -> None:
     connector = trainer._checkpoint_connector
-    connector._loaded_checkpoint = checkpoint = connector.dump_checkpoint(weights_only=False) | extras
+    connector._loaded_checkpoint = checkpoint = {**connector.dump_checkpoint(weights_only=False), **extras}
     trainer.lightning_module.on_load_checkpoint(checkpoint)
     connector.restore_datamodule()
     connector.restore_callbacks()
@@ -53,12 +59,17 @@ def save_progress(trainer: Any) -> dict[str, Any]:
     return {"counters": counters, "accumulation": trainer.accumulate_grad_batches, "should_stop": trainer.should_stop}
 
 
+def end_restart(loop: Any) -> None:
+    loop._restarting = False
+    getattr(loop, "on_iteration_done", lambda: None)()  # From 2.5 on there are more flags.
+
+
 def load_progress(trainer: Any, saved: dict[str, Any]) -> None:
     fit_loop, loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
     fit_loop.load_state_dict(saved["counters"])
     # Lightning's own idea of a restart is what replays data.
     for each in (fit_loop, loop, loop.val_loop, loop.automatic_optimization, loop.manual_optimization):
-        each.on_iteration_done()
+        end_restart(each)
     trainer.should_stop = saved["should_stop"]
 
 
@@ -67,9 +78,8 @@ def rescale_progress(trainer: Any, saved_accumulation: int) -> None:
     fit_loop, progress = trainer.fit_loop, trainer.fit_loop.epoch_loop.batch_progress
     if trainer.accumulate_grad_batches != saved_accumulation:
         for tracker, maximum in ((progress.current, fit_loop.max_batches), (progress.total, 2**63)):
-            batches = min(divide_up(tracker.ready, saved_accumulation) * trainer.accumulate_grad_batches, maximum)
-            tracker.reset()
-            tracker.increment_by(batches)
+            batches = min(math.ceil(tracker.ready / saved_accumulation) * trainer.accumulate_grad_batches, maximum)
+            tracker.ready = tracker.started = tracker.processed = tracker.completed = batches
 
 
 def save_logged(trainer: Any) -> dict[str, Any]:
@@ -78,8 +88,9 @@ def save_logged(trainer: Any) -> dict[str, Any]:
     for metric in trainer.fit_loop.epoch_loop._results.values():
         meta = metric.meta
         if metric.is_tensor and meta.on_epoch and not metric.has_reset and meta.sync.group is None:
-            options = {name: getattr(meta, name) for name in LOG_OPTIONS} | {"reduce_fx": meta.reduce_fx.__name__}
-            options |= {"sync_dist": meta.sync.should, "rank_zero_only": meta.sync.rank_zero_only}
+            options = {name: getattr(meta, name) for name in LOG_OPTIONS}
+            options.update(reduce_fx=meta.reduce_fx.__name__)
+            options.update(sync_dist=meta.sync.should, rank_zero_only=meta.sync.rank_zero_only)
             sums.append((options, {name: getattr(metric, name) for name in metric._defaults}))
     latest = {name: value for name, value in trainer._logger_connector._callback_metrics.items() if is_tensor(value)}
     return {"sums": sums, "latest": latest}

@@ -1,5 +1,7 @@
 """What both adapters do with their Worker."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import numbers
@@ -20,12 +22,12 @@ VOLATILE_PARTS = re.compile(
 )
 
 
-def join(worker: Worker | None, rank: int, ranks: int, hint: str, stage: str) -> Worker:
+def join(worker: Worker | None, rank: int, ranks: int, hint: str, stage: str, kind: type[Worker] = Worker) -> Worker:
     """Checks that the framework has become as many ranks as were started. `hint` says how to make it so."""
     started = worker.ranks if worker else int(os.environ.get("WORLD_SIZE", ranks))
     if started != ranks:
         raise Error(f"{started} ranks were started, but the Trainer counts {ranks}, so they would not cooperate", hint)
-    return worker or Worker(rank=rank, ranks=ranks, stage=stage)
+    return worker or kind(rank=rank, ranks=ranks, stage=stage)
 
 
 def stage_name(model: object, folder: str | os.PathLike[str]) -> str:
@@ -48,7 +50,7 @@ def say(worker: Worker, text: str) -> None:
 def inexact_reporter(worker: Worker) -> Callable[[str], None]:
     """Passes on each reason why a resume may not be exact, once."""
 
-    @functools.cache
+    @functools.lru_cache(maxsize=None)
     def report_inexact(reason: str) -> None:
         worker.inexact(reason)
         say(worker, f"a resume may not be exact: {reason}")

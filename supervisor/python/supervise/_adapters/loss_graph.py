@@ -5,6 +5,8 @@ depend on one sample. The reduction must be one that is known here. Below it, on
 recognised. The graph does not show what is done to inputs and targets, such as mixup.
 """
 
+from __future__ import annotations
+
 import contextlib
 import math
 import re

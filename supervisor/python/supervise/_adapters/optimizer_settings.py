@@ -4,6 +4,8 @@ Their saved state mixes settings with progress, and loading it would put the old
 the values that the script gave them at first. Where the script now gives another value, that one wins.
 """
 
+from __future__ import annotations
+
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -35,7 +37,7 @@ def _with_nested(schedulers: Sequence[Any]) -> list[Any]:
 
 def _active(scheduler: Any) -> Any:
     """The part of a SequentialLR that sets the rate at its present step."""
-    while isinstance(scheduler, lr_scheduler.SequentialLR):
+    while hasattr(scheduler, "_milestones"):
         scheduler = scheduler._schedulers[sum(scheduler.last_epoch >= one for one in scheduler._milestones)]
     return scheduler
 
@@ -46,7 +48,7 @@ def _rates_from_step(scheduler: Any) -> list[Any] | None:
     if isinstance(scheduler, lr_scheduler.CosineAnnealingLR):
         return list(scheduler._get_closed_form_lr())
     if isinstance(scheduler, lr_scheduler.LambdaLR):
-        pairs = zip(scheduler.base_lrs, scheduler.lr_lambdas, strict=True)
+        pairs = zip(scheduler.base_lrs, scheduler.lr_lambdas)
         return [base * factor(scheduler.last_epoch) for base, factor in pairs]
     return None
 
@@ -64,7 +66,8 @@ class OptimizerSettings:
     def _parts(self) -> dict[str, dict[str, Any]]:
         groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
         parts = {f"group {index}": group for index, group in enumerate(groups)}
-        return parts | {f"scheduler {index}": vars(one) for index, one in enumerate(_with_nested(self._schedulers))}
+        parts.update({f"scheduler {index}": vars(one) for index, one in enumerate(_with_nested(self._schedulers))})
+        return parts
 
     def as_loaded(self) -> dict[str, dict[str, Any]]:
         """For a snapshot that lacks the given values. Only those that a scheduler keeps as they were can be told."""
@@ -87,10 +90,10 @@ class OptimizerSettings:
                 if key != "lr":
                     values[key] = new
                 if key != "base_lrs":
-                    changed[f"{key.removeprefix('initial_')} of {name}"] = (old, new)
+                    changed[f"{key.replace('initial_', '', 1)} of {name}"] = (old, new)
         for scheduler in self._schedulers if changed or schedule_changed else ():
             groups = getattr(getattr(scheduler, "optimizer", None), "param_groups", [])
-            for group, rate in zip(groups, _rates_from_step(scheduler) or (), strict=False):
+            for group, rate in zip(groups, _rates_from_step(scheduler) or ()):
                 group["lr"] = rate
             if hasattr(scheduler, "_last_lr"):
                 scheduler._last_lr = [group["lr"] for group in groups]

@@ -1,17 +1,19 @@
 """Compares a script's settings with those that its snapshot was taken under."""
 
+from __future__ import annotations
+
 import argparse
 import enum
 import numbers
 from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Dict
 
 from supervise._adapters.link import say, without_volatile_parts
 from supervise._errors import Error
 from supervise._worker import Worker
 
-Settings = dict[str, Any]
+Settings = Dict[str, Any]
 
 MAX_TEXT, MAX_ITEMS, MAX_DEPTH = 200, 64, 6
 NEXT_EPOCH = "the epoch under way may skip or repeat samples"
@@ -28,10 +30,10 @@ def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         yield name, value
     elif isinstance(value, numbers.Real):
         yield name, int(value) if isinstance(value, numbers.Integral) else float(value)
-    elif isinstance(value, str | PurePath):
+    elif isinstance(value, (str, PurePath)):
         if not name.lower().endswith(SECRET_ENDINGS) and "://" not in str(value):
             yield name, str(value)[:MAX_TEXT]
-    elif isinstance(value, Mapping | Sequence | Set) and depth < MAX_DEPTH and (depth == 0 or len(value) <= MAX_ITEMS):
+    elif isinstance(value, (Mapping, Sequence, Set)) and depth < MAX_DEPTH and (depth == 0 or len(value) <= MAX_ITEMS):
         try:
             items = dict(value) if isinstance(value, Mapping) else dict(enumerate(value))
         except Exception:  # A Hydra config raises for a value that is missing or cannot be interpolated.

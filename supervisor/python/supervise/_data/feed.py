@@ -10,6 +10,8 @@ goes exactly as it does without one. To go on in mid-epoch it needs three things
 - What the framework has read ahead. That is loaded again, from the state that it was first loaded with.
 """
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import copy
@@ -27,7 +29,8 @@ from supervise._data.loading import Order, Seeded, exact_loader, limit_workers
 from supervise._data.plan import Piece, Plan
 from supervise._data.sources import Counters, Randomness, State
 
-MAX_READ_AHEAD = 4  # In batches that a framework has taken but not trained on. Accelerate takes one.
+# In batches that a framework has taken beyond those of the update under way. Accelerate takes one.
+MAX_READ_AHEAD = 4
 
 
 def is_indexed(loader: Any) -> bool:
@@ -165,7 +168,8 @@ class Feed:
         self._opening: dict[str, Any] = {}
         self._order: _Order | None = None
         self._worker_states: dict[int, State | None] = {}
-        self._states_before: collections.deque[tuple[int, State | None]] = collections.deque(maxlen=MAX_READ_AHEAD)
+        ahead = plan.planned_accumulation + MAX_READ_AHEAD
+        self._states_before: collections.deque[tuple[int, State | None]] = collections.deque(maxlen=ahead)
 
     def close(self) -> None:
         """Ends persistent workers, and makes `loader` a plain copy."""
@@ -192,13 +196,13 @@ class Feed:
         """`done` pieces of the epoch have been trained on."""
         own = {"own": self._randomness.get(own_only=True)}
         if self._saved or self._order is None:
-            return (self._saved or {}) | own
+            return {**(self._saved or {}), **own}
         unused = {index: state for index, state in self._states_before if index >= done // self.plan.per_fetch}
         workers = dict(self._worker_states)
         for index in sorted(unused, reverse=True) if self._workers else ():
             workers[index % self._workers] = unused.pop(index)
         order = {"began": self._order.began, "draws": self._order.draws, "checksum": self._order.checksum}
-        return self._opening | order | own | {"workers": workers, "read_ahead": unused}
+        return {**self._opening, **order, **own, "workers": workers, "read_ahead": unused}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._randomness.set(state.get("own", {}))
@@ -230,7 +234,7 @@ class Feed:
                 randomness.set(saved["opened"])
                 self._counters.set(saved["counters"])
             self._opening = {"epoch": self._epoch, "shape": self._shape(), "reused": reused}
-            self._opening |= {"opened": randomness.get(), "counters": self._counters.get()}
+            self._opening.update(opened=randomness.get(), counters=self._counters.get())
             self._order = order = _Order(self.plan, self._epoch, randomness, saved["began"] if in_epoch else None)
             draws = saved["draws"] if in_epoch and same_shape else first
             # A DataLoader sends its requests to the workers in turn. Empty ones set each worker's generators, and

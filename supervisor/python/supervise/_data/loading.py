@@ -1,11 +1,13 @@
 """A DataLoader whose batches follow from their samples alone, not from its workers or from where it was started."""
 
+from __future__ import annotations
+
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, List
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -18,7 +20,7 @@ STOP_SIGNALS |= {signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU, signal.SIGPWR}
 CARRIED_OVER = ("num_workers", "pin_memory", "timeout", "multiprocessing_context", "persistent_workers")
 
 
-class Order(list[int]):
+class Order(List[int]):
     """The samples of a micro-batch, with what seeds their random augmentation."""
 
     def __init__(self, samples: Iterable[int], key: tuple[int, ...]) -> None:
@@ -26,7 +28,7 @@ class Order(list[int]):
         self.key = key
 
 
-class Seeded(torch.utils.data.Dataset[Any]):
+class Seeded(torch.utils.data.Dataset):
     """Fetches and collates a whole Order. In all else it passes for the data set."""
 
     def __init__(self, dataset: Any, collate: Callable[[Any], Any]) -> None:

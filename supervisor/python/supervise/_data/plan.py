@@ -1,5 +1,7 @@
 """Cuts a framework's own batches into smaller ones, or for other ranks, so that each update keeps its samples."""
 
+from __future__ import annotations
+
 import itertools
 import os
 import warnings
@@ -84,17 +86,20 @@ class Plan:
         self.own_source = self._sources[0]
         self.is_remedy = cuts > 1 or not self.ranks_as_planned
         self.per_fetch = cuts if self.ranks_as_planned else 1  # The pieces of one batch are loaded together.
-        self.accumulation = self._pieces_for(accumulation)
+        self.accumulation = self.pieces_for(accumulation)
         self.pieces: list[Piece] = []
         self._key: tuple[int, ...] = ()
         self._skip = 0
 
-    def _pieces_for(self, batches: int) -> int:
+    def pieces_for(self, batches: int) -> int:
         return divide_up(batches * self._cuts * self.planned_ranks, self._ranks)
 
     def __len__(self) -> int:
         updates, rest = divmod(self.planned_length, self.planned_accumulation)
-        return updates * self.accumulation + self._pieces_for(rest)
+        return updates * self.accumulation + self.pieces_for(rest)
+
+    def __bool__(self) -> bool:
+        return True
 
     def add(self, batch: list[int]) -> list[Piece]:
         """With the ranks as planned: takes this rank's next batch, and returns its pieces."""
@@ -142,5 +147,5 @@ class Plan:
         edges = [divide_up(len(batch) * index, self._cuts) for index in range(self._cuts + 1)]
         return [
             Piece(batch[begin:end] if end > begin else batch[:1], (end - begin) / len(batch))
-            for begin, end in itertools.pairwise(edges)
+            for begin, end in zip(edges, edges[1:])
         ]

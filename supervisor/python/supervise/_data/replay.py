@@ -1,5 +1,7 @@
 """Enters an epoch of any iterable, such as a stream, at any batch, by reading it again from the start."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 from collections.abc import Callable, Iterator
@@ -36,7 +38,7 @@ class Replay:
             self._state["epoch"] = epoch  # Lightning makes its first iterator before it knows for which epoch.
 
     def state_dict(self) -> dict[str, Any]:
-        return self._state | {"own": self._randomness.get(own_only=True), "last_counters": self._counters.get()}
+        return {**self._state, "own": self._randomness.get(own_only=True), "last_counters": self._counters.get()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._randomness.set(state.get("own", {}))
@@ -52,7 +54,7 @@ class Replay:
                 self._counters.set(self._state["counters"])
             else:
                 self._state = {"epoch": self._epoch, "opened": randomness.get(), "counters": self._counters.get()}
-                self._state |= {"jumps": {}, "reads": 0}
+                self._state.update(jumps={}, reads=0)
             batches = open_batches()
             ahead: collections.deque[Any] = collections.deque()  # What the framework had read but not trained on.
             for index in range(reads := max(done, self._state["reads"])):
@@ -72,7 +74,7 @@ class Replay:
             drawn = {name: before[name] for name in differing(before, after)}
             if jump := {name: drawn[name] for name in differing(drawn, self._left_by_loading)}:
                 self._note(jump)
-            self._left_by_loading |= {name: after[name] for name in drawn}
+            self._left_by_loading.update({name: after[name] for name in drawn})
             self._state["reads"] += 1
             if batch is END:
                 return

@@ -1,11 +1,13 @@
 """What a loader's batches depend on besides the data: random generators, and counters that samplers keep."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import pickle
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Dict
 
 import numpy as np
 import torch
@@ -14,12 +16,12 @@ from torch.utils.data import IterableDataset, Sampler
 from supervise._state.arrays import is_array
 from supervise._state.generators import as_generator, host_generators
 
-State = dict[str, Any]
+State = Dict[str, Any]
 
 # The search for generators follows a loader's attributes, but must not wander through its samples.
 MAX_DEPTH, MAX_OBJECTS, MAX_ITEMS = 5, 1000, 32
 # Their samplers keep nothing from epoch to epoch but a generator and the number that set_epoch() gave them.
-STATELESS_PACKAGES = ("torch", "accelerate", "transformers", "trl", "lightning", "lightning_fabric")
+STATELESS_PACKAGES = ("torch", "accelerate", "transformers", "trl", "lightning", "lightning_fabric", "pytorch_lightning")
 
 
 def differing(states: State, others: State) -> list[str]:
@@ -31,6 +33,10 @@ def _as_bytes(state: Any) -> bytes:
     if isinstance(state, dict):
         return b"".join(map(_as_bytes, state.values()))
     return state.tobytes() if isinstance(state, np.ndarray) else state if type(state) is bytes else pickle.dumps(state)
+
+
+def _as_tensor(state: bytes) -> Any:
+    return torch.from_numpy(np.frombuffer(bytearray(state), np.uint8))
 
 
 def sampler_chain(source: Any) -> Iterator[Any]:
@@ -45,17 +51,17 @@ def _reachable(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Objects by their path of attributes, nearest first."""
     found, seen = [(path, value, 0) for path, value in roots.items()], set()
     for path, value, depth in found:
-        if id(value) in seen or isinstance(value, type | types.ModuleType) or is_array(value):
+        if id(value) in seen or isinstance(value, (type, types.ModuleType)) or is_array(value):
             continue
         seen.add(id(value))
         yield path, value
         children: Any = getattr(value, "__dict__", {}).items()
-        if isinstance(value, list | tuple | dict):
+        if isinstance(value, (list, tuple, dict)):
             children = () if len(value) > MAX_ITEMS else value.items() if isinstance(value, dict) else enumerate(value)
         elif isinstance(value, types.MethodType):
             children = [("self", value.__self__)]
         if depth < MAX_DEPTH and len(found) < MAX_OBJECTS:
-            simple = str | bytes | int | float | None
+            simple = str, bytes, int, float, type(None)
             found += [(f"{path}.{key}", child, depth + 1) for key, child in children if not isinstance(child, simple)]
 
 
@@ -89,7 +95,7 @@ class Randomness:
             if generator := as_generator(owner.generator):
                 self._own[path] = generator
                 del self._unset[path]
-        states = {name: one.get() for name, one in (self._own if own_only else self._global | self._own).items()}
+        states = {name: one.get() for name, one in (self._own if own_only else {**self._global, **self._own}).items()}
         # A tensor would need a file of shared memory to get out of a loader's worker.
         return {name: state.numpy().tobytes() if torch.is_tensor(state) else state for name, state in states.items()}
 
@@ -100,7 +106,7 @@ class Randomness:
                 owner.generator = owner.generator or torch.Generator()
                 self._own[name] = as_generator(owner.generator)
             if generator := self._global.get(name) or self._own.get(name):
-                generator.set(torch.frombuffer(bytearray(state), dtype=torch.uint8) if type(state) is bytes else state)
+                generator.set(_as_tensor(state) if type(state) is bytes else state)
 
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
@@ -120,7 +126,7 @@ class Counters:
         self._owners = {
             path: value
             for path, value in _reachable(_all_roots(loaders))
-            if (id(value) in samplers or isinstance(value, Sampler | IterableDataset))
+            if (id(value) in samplers or isinstance(value, (Sampler, IterableDataset)))
             and type(value).__module__.partition(".")[0] not in STATELESS_PACKAGES
         }
         self._first = self._read()
@@ -148,6 +154,6 @@ class Counters:
         }
 
     def set(self, changed: dict[tuple[str, str], Any]) -> None:
-        for (path, name), value in ({key: self._first.get(key) for key in self.get()} | changed).items():
+        for (path, name), value in {**{key: self._first.get(key) for key in self.get()}, **changed}.items():
             if path in self._owners and value is not None:
                 setattr(self._owners[path], name, copy.deepcopy(value))

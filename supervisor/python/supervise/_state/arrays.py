@@ -1,15 +1,17 @@
 """Torch tensors and NumPy arrays as memory for the engine. Neither library is imported before the program has."""
 
+from __future__ import annotations
+
 import functools
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Dict, Tuple
 
 from supervise._errors import StateMismatch
-from supervise._native import Reader
+from supervise._native import Memory, Reader
 
-Array: TypeAlias = Any
+Array = Any
 
 NUMPY_TYPES = frozenset(
     ["bool", "float16", "float32", "float64", "complex64", "complex128"]
@@ -18,11 +20,7 @@ NUMPY_TYPES = frozenset(
 TORCH_TYPES = NUMPY_TYPES | {"bfloat16", "complex32"}
 TORCH_TYPES |= {f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")}
 
-
-# The owner, its address, type, shape and strides in elements (none if contiguous), and for CUDA memory the device's
-# index and the trainer's stream. It is a bare tuple since training waits while one is made for each tensor.
-Memory: TypeAlias = tuple[Array, int, str, Sequence[int], Sequence[int], tuple[int, int] | None]
-Streams: TypeAlias = dict[int, tuple[int, int]]
+Streams = Dict[int, Tuple[int, int]]
 
 
 def is_a(value: object, module: str, name: str) -> bool:
@@ -54,9 +52,19 @@ def is_trained(array: Array) -> bool:
     return getattr(array, "requires_grad", False) and array.is_leaf
 
 
-@functools.cache
+def is_on_cpu(tensor: Array) -> bool:
+    # The attribute is five times as quick, but torch before 1.13 lacks it.
+    return bool(getattr(tensor, "is_cpu", False) or tensor.device.type == "cpu")
+
+
+def _is_lazily_negated(tensor: Array) -> bool:
+    """Whether it is a view that stands for the conjugate or the negative of its memory. Old releases have none."""
+    return hasattr(tensor, "is_neg") and (tensor.is_conj() or tensor.is_neg())
+
+
+@functools.lru_cache(maxsize=None)
 def name_of(dtype: object) -> str:
-    return str(dtype).removeprefix("torch.")
+    return str(dtype).rpartition(".")[2]
 
 
 def flaw_of(tensor: Array) -> str | None:
@@ -65,9 +73,9 @@ def flaw_of(tensor: Array) -> str | None:
     if kind is not torch.Tensor:
         if is_lazy(tensor):
             return None
-        if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        if getattr(kind, "__torch_dispatch__", None) is not getattr(torch.Tensor, "__torch_dispatch__", None):
             return f"a {kind.__name__}, which has no plain memory of its own"
-    if tensor.layout is not torch.strided or tensor.is_nested:
+    if tensor.layout is not torch.strided or getattr(tensor, "is_nested", False):
         return "a sparse or nested tensor"
     if tensor.is_meta:
         return "a tensor on the meta device"
@@ -79,9 +87,9 @@ def own_memory(array: Array, streams: Streams) -> Memory | None:
     if not is_tensor(array):
         plain = array.flags.c_contiguous and array.flags.aligned
         return (array, array.ctypes.data, name_of(array.dtype), array.shape, (), None) if plain else None
-    if array.is_conj() or array.is_neg():
+    if _is_lazily_negated(array):
         return None
-    if array.is_cpu:
+    if is_on_cpu(array):
         return array, array.data_ptr(), name_of(array.dtype), array.shape, array.stride(), None
     # A contiguous copy on the device could be what exhausts its memory.
     if not (array.is_cuda and array.is_contiguous()):
@@ -96,7 +104,8 @@ def own_memory(array: Array, streams: Streams) -> Memory | None:
 
 def host_copy(array: Array) -> Memory:
     """For an array that has no own_memory()."""
-    memory = own_memory(array.detach().cpu().resolve_conj().resolve_neg() if is_tensor(array) else array.copy(), {})
+    copy = array.detach().cpu() if is_tensor(array) else array.copy()
+    memory = own_memory(copy.resolve_conj().resolve_neg() if _is_lazily_negated(copy) else copy, {})
     assert memory
     return memory
 

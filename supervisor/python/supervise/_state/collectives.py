@@ -4,9 +4,13 @@ One rank may take a snapshot that another skips. Its collective would then be pa
 such as the sum of the gradients, and training would go on with a wrong result.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from typing import Any
+
+from supervise._errors import with_hint
 
 
 def _collectives_so_far() -> list[int]:
@@ -14,7 +18,7 @@ def _collectives_so_far() -> list[int]:
     world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
     counts = []
     for group in [group for group in world.pg_map if group.size() > 1] if world else []:
-        for device in group._device_types:
+        for device in getattr(group, "_device_types", ()):  # torch before 2.1 has none.
             try:
                 counts.append(group._get_backend(device)._get_sequence_number_for_group())
             except RuntimeError:  # Some backends, such as MPI, do not count.
@@ -30,11 +34,11 @@ def without_collectives(name: str, get: Callable[[], Any]) -> Callable[[], Any]:
         state = get()
         if _collectives_so_far() != before:
             error = TypeError(f"{name} cannot be saved: its state_dict() communicates with other ranks")
-            error.add_note(
-                "hint: ranks take snapshots without waiting for each other, so track an object whose state_dict() "
-                "returns only this rank's own shard, with Layout.PER_RANK"
+            raise with_hint(
+                error,
+                "ranks take snapshots without waiting for each other, so track an object whose state_dict() "
+                "returns only this rank's own shard, with Layout.PER_RANK",
             )
-            raise error
         return state
 
     return checked

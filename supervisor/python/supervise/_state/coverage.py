@@ -1,5 +1,7 @@
 """Checks whether the tracked state covers the training, so that a resume is not wrongly called exact."""
 
+from __future__ import annotations
+
 import gc
 import sys
 from typing import Any
@@ -33,7 +35,7 @@ def _has_scheduler(optimizer: Any) -> bool:
 def _holds_key(state: object, key: str) -> bool:
     if isinstance(state, dict):
         return key in state or any(_holds_key(value, key) for value in state.values())
-    return isinstance(state, list | tuple) and any(_holds_key(value, key) for value in state)
+    return isinstance(state, (list, tuple)) and any(_holds_key(value, key) for value in state)
 
 
 def _instances(module: str, name: str) -> list[Any]:
@@ -61,7 +63,7 @@ class CoverageChecker:
             self._check_models()
         elif isinstance(tracked, tracking.Optimizer):
             self._optimizers.append(tracked.optimizer)
-        elif not isinstance(tracked, tracking.Generators | tracking.OneArray):
+        elif not isinstance(tracked, (tracking.Generators, tracking.OneArray)):
             # A scheduler's state may be tracked as a part of some other object's.
             self.schedule_is_covered |= _holds_key(tracked.get(), "last_epoch")
             known = is_a(state, "torch.optim.lr_scheduler", "LRScheduler") or is_a(state, "torch.amp", "GradScaler")
@@ -70,7 +72,7 @@ class CoverageChecker:
     def on_step(self) -> None:
         """Looks after steps 1, 2, 4 and so on, since layers may be unfrozen later but each look walks the models."""
         self._steps += 1
-        if self._steps.bit_count() > 1:
+        if self._steps & (self._steps - 1):
             return
         self._check_models()
         if not self.schedule_is_covered and any(map(_has_scheduler, self._optimizers)):

@@ -1,10 +1,12 @@
 """Places Worker.fence() before each update of an optimizer."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Dict, Tuple
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+Arguments = Tuple[Tuple[Any, ...], Dict[str, Any]]
 
 
 class _Fenced:
@@ -43,7 +45,7 @@ def fence_updates(optimizer: Any, fence: Callable[[], None]) -> Callable[[], Non
             return None
         # A closure is the forward and backward pass. The first argument is the optimizer.
         if callable(options.get("closure")):
-            return arguments, options | {"closure": _Fenced(options["closure"], fence)}
+            return arguments, {**options, "closure": _Fenced(options["closure"], fence)}
         if len(arguments) > 1 and callable(arguments[1]):
             return (arguments[0], _Fenced(arguments[1], fence), *arguments[2:]), options
         fence()

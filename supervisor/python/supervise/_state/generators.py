@@ -1,5 +1,7 @@
 """Random generators: the program's own, and the global ones of Python, NumPy and torch."""
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import importlib
@@ -70,7 +72,7 @@ def global_generators() -> dict[str, Generator]:
     for kind in ("torch.cuda", "torch.xpu"):
         if (backend := sys.modules.get(kind)) and backend.is_initialized():
             own, every = backend.current_device(), backend.default_generators
-            found |= {f"{kind}:{i}": _of_torch(one) for i, one in enumerate(every[own:] + every[:own])}
+            found.update({f"{kind}:{i}": _of_torch(one) for i, one in enumerate(every[own:] + every[:own])})
     return found
 
 

@@ -1,5 +1,7 @@
 """Reads a checkpoint outside training."""
 
+from __future__ import annotations
+
 import importlib.util
 import os
 from collections.abc import Callable, Collection

@@ -1,10 +1,12 @@
 """How each kind of object is saved and loaded."""
 
+from __future__ import annotations
+
 import enum
 import json
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +22,7 @@ from supervise._state.arrays import (
     is_a,
     is_array,
     is_lazy,
+    is_on_cpu,
     is_tensor,
     is_trained,
     name_of,
@@ -54,13 +57,21 @@ def _holds_infinity(tensor: Array) -> bool:
     if is_lazy(tensor) or not tensor.is_floating_point() or tensor.element_size() < 2 or tensor.numel() == 0:
         return False
     # Unlike isinf() of the whole, this allocates nothing of the tensor's size.
-    return any(extreme.isinf() for extreme in tensor.detach().aminmax())
+    return any(extreme.isinf() for extreme in (tensor.detach().min(), tensor.detach().max()))
 
 
 def _is_same(first: Any, second: Any) -> bool:
     if is_tensor(first) and is_tensor(second):
         return same_bytes(first, second)
     return type(first) is type(second) and bool(first == second)
+
+
+def members(module: Any, kind: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A module's "_parameters" or "_buffers" under each of their names. torch can list a tied one twice only from 2.0."""
+    yield from ((prefix + name, one) for name, one in getattr(module, kind).items() if one is not None)
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from members(child, kind, f"{prefix}{name}.")
 
 
 class Tracked:
@@ -94,7 +105,7 @@ class Tracked:
 
     def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
         """What this rank must know to put its arrays back where they were. The structure is the same on all ranks."""
-        devices = {name: array.device.index for name, array in arrays.items() if is_tensor(array) and not array.is_cpu}
+        devices = {name: array.device.index for name, array in arrays.items() if is_tensor(array) and not is_on_cpu(array)}
         return {"devices": devices} if devices else {}
 
     def write(self, out: Writer, arrays: dict[str, Array], scope_of: Callable[[str], Scope]) -> None:
@@ -187,7 +198,7 @@ class Entries(Tracked):
     def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
         # A nested array may start out as another's alias, so it is filled in place only if training never replaced it.
         kept = [name for name, array in self.first_nested.items() if arrays.get(name) is array]
-        return super().placement(arrays) | ({"in_place": kept} if kept else {})
+        return {**super().placement(arrays), **({"in_place": kept} if kept else {})}
 
     def _replace(self, loaded: dict[Any, Any]) -> None:
         self.get().clear()
@@ -199,7 +210,7 @@ class Entries(Tracked):
         own = {id(value) for value in self.get().values()}
         once = {id(array): name for name, array in reversed(arrays.items()) if id(array) in own}
         kept = arrays.keys() & self.saved_placement.get("in_place", [])
-        return {name: arrays[name] for name in kept | set(once.values())} | self.trained(arrays)
+        return {**{name: arrays[name] for name in kept | set(once.values())}, **self.trained(arrays)}
 
 
 class Module(Tracked):
@@ -208,6 +219,7 @@ class Module(Tracked):
     def __init__(self, name: str, scope: Scope, module: Any) -> None:
         self.module = unwrap(module)
         self.names: list[str] | None = None
+        self.may_lack: set[str] = set()  # What a checkpoint need not hold.
         super().__init__(name, scope, self.module.state_dict, self._load_state_dict)
 
     def _load_state_dict(self, loaded: dict[str, Any]) -> None:
@@ -216,7 +228,7 @@ class Module(Tracked):
         state.clear()
         state.update(loaded)
         missing, unexpected = self.module.load_state_dict(state, strict=False) or ((), ())
-        if missing:
+        if missing := [name for name in missing if name not in self.may_lack]:
             raise ValueError(f"Missing keys: {', '.join(missing)}")
         # A quantised layer saves its scales under keys that it does not load. Those have been filled in place.
         now = self.get() if unexpected else {}
@@ -230,8 +242,8 @@ class Module(Tracked):
         """Walking the module takes as long as the rest of save(), so it is done only when the names change."""
         if self.names != list(arrays):
             self.names = list(arrays)
-            self.parameters = dict(self.module.named_parameters(remove_duplicate=False))
-            self.own = {name for name, _ in self.module.named_buffers(remove_duplicate=False)}
+            self.parameters = dict(members(self.module, "_parameters"))
+            self.own = {name for name, _ in members(self.module, "_buffers")}
             self.own |= {name for name in arrays if "_extra_state" in name}
 
     def trained(self, arrays: dict[str, Array]) -> dict[str, Array]:
@@ -245,8 +257,12 @@ class Module(Tracked):
     def is_fixed(self, name: str, array: Array) -> bool:
         return name in self.parameters
 
+    def to_save(self) -> dict[str, Any]:
+        state: dict[str, Any] = self.get()
+        return state
+
     def save(self, out: Writer) -> None:
-        state = self.get()
+        state = self.to_save()
         flat = Flat(state, self.name)
         self.index_module(flat.arrays)
         if self.names != list(state) or not all(map(is_tensor, state.values())):
@@ -291,12 +307,12 @@ class Optimizer(Tracked):
             if (parameter := self.parameters.get(index)) is not None:
                 now = self.optimizer.state[parameter]
                 self.optimizer.state[parameter] = self._refill(states.get(parameter, now), now, saved)
-        for index, (old, saved) in enumerate(zip(groups, loaded.get("param_groups", []), strict=False)):
+        for index, (old, saved) in enumerate(zip(groups, loaded.get("param_groups", []))):
             self.optimizer.param_groups[index] = self._refill(old, self.optimizer.param_groups[index], saved)
 
     @classmethod
     def _refill(cls, old: dict[str, Any], new: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
-        entries = new | {key: cls._own_tensors(old.get(key), new[key], saved[key]) for key in new.keys() & saved.keys()}
+        entries = {key: cls._own_tensors(old.get(key), one, saved[key]) if key in saved else one for key, one in new.items()}
         old.clear()
         old.update(entries)
         return old
@@ -312,7 +328,7 @@ class Optimizer(Tracked):
 
     def create(self, name: str, dtype: str, shape: Sequence[int], device: str | None) -> Array:
         """On its parameter's device and with its strides, as the optimizer would have made it."""
-        index = name.removeprefix("state.").partition(".")[0]
+        index = name.split(".")[1] if name.startswith("state.") else ""
         parameter = self.parameters.get(int(index)) if index.isdecimal() else None
         if parameter is None or parameter.device.type != device:
             return super().create(name, dtype, shape, device)
@@ -347,6 +363,8 @@ def unwrap(module: Any) -> Any:
 def tracked(name: str, state: Any, layout: Layout) -> Tracked:
     if not isinstance(layout, Layout):
         raise TypeError(f"the layout of {name!r} must be a supervise.Layout, such as Layout.DATA_PARALLEL")
+    if isinstance(state, Tracked):  # An adapter's own kind.
+        return state
     scope = SCOPES[layout]
     if is_a(state, "supervise", "Sampler"):
         raise TypeError(f"{name!r} is a Sampler, which tracks itself: leave this call out, or give the Sampler name=")

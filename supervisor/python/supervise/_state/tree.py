@@ -1,5 +1,7 @@
 """Nested state as JSON and named arrays, without pickle. docs/python.md specifies the encoding, which is frozen."""
 
+from __future__ import annotations
+
 import base64
 import collections
 import importlib
@@ -7,23 +9,22 @@ import io
 import json
 import math
 import sys
-from collections.abc import Callable
 from pathlib import PosixPath
-from typing import Any
+from typing import Any, Callable, Optional, Tuple
 
-from supervise._errors import Error
-from supervise._state.arrays import Array, flaw_of, is_a, is_array, is_tensor
+from supervise._errors import Error, with_hint
+from supervise._state.arrays import Array, flaw_of, is_a, is_array, is_on_cpu, is_tensor, name_of
 
 STRUCTURE = "python:structure"
 PLACEMENT = "python:placement"
 
-Keys = tuple[object, ...]
-Fetch = Callable[[str, str | None], Array]  # By name and type of device, which is None for a NumPy array.
+Keys = Tuple[object, ...]
+Fetch = Callable[[str, Optional[str]], Array]  # By name and type of device, which is None for a NumPy array.
 
 MAPPINGS: dict[str, Any] = {"dict": dict, "ordered": collections.OrderedDict, "counter": collections.Counter}
 COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 BINARIES: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray}
-FACTORIES: dict[str | None, Any] = {None: None} | {kind.__name__: kind for kind in (dict, list, set, int, float)}
+FACTORIES: dict[str | None, Any] = {None: None, **{kind.__name__: kind for kind in (dict, list, set, int, float)}}
 TAGS = {kind: tag for table in (MAPPINGS, COLLECTIONS, BINARIES) for tag, kind in table.items()}
 
 
@@ -39,11 +40,10 @@ class Flat:
     def structure(self) -> bytes:
         return json.dumps(self._root, separators=(",", ":")).encode()
 
-    def _refuse(self, keys: Keys, what: str) -> TypeError:
+    def _refuse(self, keys: Keys, what: str) -> Exception:
         place = self._label + "".join(f"[{key!r}]" for key in keys)
         error = TypeError(f"{place} cannot be saved: it is {what}")
-        error.add_note("hint: state is kept without pickle; use tensors, arrays, numbers, text and plain containers")
-        return error
+        return with_hint(error, "state is kept without pickle; use tensors, arrays, numbers, text and plain containers")
 
     def _encode(self, value: Any, keys: Keys) -> object:
         kind = type(value)
@@ -74,7 +74,7 @@ class Flat:
         self.arrays[name] = array
         if not tensor:
             return {"ndarray": name}
-        return {"tensor": [name, "cpu" if array.is_cpu else "cuda" if array.is_cuda else array.device.type]}
+        return {"tensor": [name, "cuda" if array.is_cuda else "cpu" if is_on_cpu(array) else array.device.type]}
 
     def _encode_container(self, value: Any, keys: Keys) -> object:
         def items() -> list[object]:
@@ -119,7 +119,7 @@ class Flat:
         if is_a(value, "torch", "Size"):
             return {"torch.Size": list(value)}
         if is_a(value, "torch", "dtype") or is_a(value, "torch", "device"):
-            return {f"torch.{kind.__name__}": str(value).removeprefix("torch.")}
+            return {f"torch.{kind.__name__}": name_of(value)}
         numpy = sys.modules.get("numpy")
         if numpy and (kind is numpy.ndarray or isinstance(value, numpy.generic)):
             if value.dtype.hasobject:
@@ -144,37 +144,35 @@ def assemble(structure: bytes, fetch: Fetch) -> Any:
     return decode(json.loads(structure))
 
 
+def _load_npy(text: str) -> Any:
+    return importlib.import_module("numpy").load(io.BytesIO(base64.b64decode(text)), allow_pickle=False)
+
+
+BUILDERS: dict[str, Callable[[Any], Any]] = {
+    **COLLECTIONS,
+    "int": lambda text: int(text, 16),
+    "float": float,
+    "complex": lambda parts: complex(*parts),
+    "path": PosixPath,
+    "deque": lambda content: collections.deque(content[1], content[0]),
+    "defaultdict": lambda content: collections.defaultdict(FACTORIES[content[0]], content[1]),
+    "torch.Size": lambda sizes: importlib.import_module("torch").Size(sizes),
+    "torch.device": lambda name: importlib.import_module("torch").device(name),
+    "torch.dtype": lambda name: getattr(importlib.import_module("torch"), name),
+    "npy": _load_npy,
+    "npy-scalar": lambda text: _load_npy(text)[()],
+}
+
+
 def _build(tag: str, content: Any, fetch: Fetch) -> Any:
-    match tag:
-        case "tensor":
-            return fetch(*content)
-        case "ndarray":
-            return fetch(content, None)
-        case _ if tag in MAPPINGS:
-            return MAPPINGS[tag](dict(content))
-        case _ if tag in COLLECTIONS:
-            return COLLECTIONS[tag](content)
-        case _ if tag in BINARIES:
-            return BINARIES[tag](base64.b64decode(content))
-        case "int":
-            return int(content, 16)
-        case "float":
-            return float(content)
-        case "complex":
-            return complex(*content)
-        case "path":
-            return PosixPath(content)
-        case "deque":
-            return collections.deque(content[1], content[0])
-        case "defaultdict":
-            return collections.defaultdict(FACTORIES[content[0]], content[1])
-        case "torch.Size":
-            return importlib.import_module("torch").Size(content)
-        case "torch.device":
-            return importlib.import_module("torch").device(content)
-        case "torch.dtype":
-            return getattr(importlib.import_module("torch"), content)
-        case "npy" | "npy-scalar":
-            array = importlib.import_module("numpy").load(io.BytesIO(base64.b64decode(content)), allow_pickle=False)
-            return array if tag == "npy" else array[()]
+    if tag == "tensor":
+        return fetch(*content)
+    if tag == "ndarray":
+        return fetch(content, None)
+    if tag in MAPPINGS:
+        return MAPPINGS[tag](dict(content))
+    if tag in BINARIES:
+        return BINARIES[tag](base64.b64decode(content))
+    if tag in BUILDERS:
+        return BUILDERS[tag](content)
     raise Error(f"the checkpoint holds a value of the unknown kind {tag!r}", "use a newer release of supervise")

@@ -1,0 +1,80 @@
+"""Puts the observer into PyTorch, and the adapters into the Trainers. Each is loaded only when training begins."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+
+from . import MODE, PACKAGE, load
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+
+def carried_package(installed: Any) -> Any:
+    """Finds `supervise`: the package of the command that runs this job, in place of any other release of it."""
+    places = list(getattr(installed, "submodule_search_locations", None) or ())
+    is_ours = any(os.path.exists(os.path.join(place, "_worker.py")) for place in places)
+    if not PACKAGE or (installed and installed.origin and not is_ours):
+        return installed
+    # Only an installed package has the command, and its __main__.py.
+    places = [PACKAGE, *(places if is_ours else ())]
+    start = os.path.join(PACKAGE, "__init__.py")
+    return importlib.util.spec_from_file_location("supervise", start, submodule_search_locations=places)
+
+
+@functools.lru_cache(maxsize=None)
+def _adapter(name: str) -> Any:
+    try:
+        return importlib.import_module(f"supervise._adapters.{name}")
+    except Exception as error:
+        if os.environ.get("RANK", "0") == "0":
+            reason = f"its Python cannot load the adapter: {error}"
+            print(f"supervise: observing the trainer instead of attaching: {reason}", file=sys.stderr, flush=True)
+        return None
+
+
+def _attach(owner: type, method: str, adapter: str, function: str) -> None:
+    original = getattr(owner, method)
+
+    @functools.wraps(original)
+    def attached(*arguments: Any, **options: Any) -> Any:
+        if module := _adapter(adapter):
+            return getattr(module, function)(original, *arguments, **options)
+        return original(*arguments, **options)
+
+    setattr(owner, method, attached)
+
+
+def _observe_from_first_optimizer(optimizer: Any) -> None:
+    original: Callable[..., None] = optimizer.__init__
+
+    @functools.wraps(original)
+    def create(self: Any, *arguments: Any, **options: Any) -> None:
+        original(self, *arguments, **options)
+        try:
+            load("observer").on_optimizer(self)
+        except Exception as error:
+            optimizer.__init__ = original
+            print(f"supervise: cannot observe the trainer: {error!r}", file=sys.stderr, flush=True)
+
+    optimizer.__init__ = create
+
+
+def after_import(module: Any) -> None:
+    if module.__name__ == "torch":
+        _observe_from_first_optimizer(module.optim.Optimizer)
+    elif MODE != "attach":
+        return
+    elif module.__name__ == "transformers.trainer":
+        _attach(module.Trainer, "train", "hf_attach", "train_attached")
+    elif hasattr(module.Trainer, "_run_stage") and not hasattr(module.Trainer, "_run_train"):  # Lightning 2.
+        _attach(module.Trainer, "fit", "lightning_attach", "fit_attached")
+        _attach(module.Trainer, "_run", "lightning_attach", "run_attached")
+    else:
+        method = next(name for name in ("_run_train", "run_train", "train") if hasattr(module.Trainer, name))
+        _attach(module.Trainer, method, "lightning_attach", "train_attached_by_epoch")

@@ -1,0 +1,174 @@
+"""Reports on a PyTorch training that knows nothing of us. It changes no value, and no error of its own gets out.
+
+Each update goes to a page of shared memory. The first few of the process, and those after each save, are also measured
+and sent, since a restart that has other knobs is compared with them.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import math
+import os
+import sys
+import traceback
+import weakref
+from typing import Any
+
+import torch
+
+from . import invocation, saves
+from .link import TRAIN, Link
+from .passes import Passes, after, is_compiling
+
+MEASURED_UPDATES = 3
+MAX_TRACEBACK = 8000
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+
+
+def _place() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def _is_accountable() -> bool:
+    """Whether it is an error if this process dies. Other parents, such as `timeout` or a pool, end theirs on purpose."""
+    if __file__.startswith(f"/proc/{os.getppid()}/"):  # The supervisor sees how its own children end.
+        return False
+    with open(f"/proc/{os.getppid()}/comm") as name, open(f"/proc/{os.getppid()}/cmdline") as command:
+        parent = name.read().strip(), os.path.basename(command.read().partition("\0")[0])
+    return not set(parent).isdisjoint(SHELLS) or "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def _is_linked() -> bool:
+    return bool(getattr(getattr(sys.modules.get("supervise"), "Worker", None), "_has_been_linked", False))
+
+
+def _is_attached() -> bool:
+    attached = sys.modules.get("supervise._adapters.attached")
+    return attached is not None and attached.AttachedWorker.current is not None
+
+
+def _steps_in(optimizer: Any) -> int | None:
+    """Adam and its kin count their updates."""
+    step = next((state["step"] for state in optimizer.state.values() if "step" in state), None)
+    return None if step is None else int(step)
+
+
+class Observer:
+    def __init__(self) -> None:
+        self._rank, self._ranks = _place()
+        self._link = link = Link(self._rank, _is_accountable())
+        self._stepped: set[int] = set()  # The optimizers that have had their turn in this update.
+        self._in_step = self._has_begun = False
+        self._to_measure = 0
+        self._wrapped: weakref.WeakSet[type] = weakref.WeakSet()
+        self._passes = Passes(link, self._on_first_pass)
+        os.register_at_fork(after_in_child=link.close)
+        atexit.register(self._on_exit)
+        self._watch_quick_exit()
+        saves.watch(link, self._measure)
+        after(torch.optim.Optimizer, "load_state_dict", self._on_loaded)
+        if hooks := getattr(sys.modules["torch.optim.optimizer"], "register_optimizer_step_pre_hook", None):
+            hooks(self._before_step)
+            sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(self._after_step)
+        self._has_hooks = bool(hooks)
+        if self._rank == 0:
+            link.ask("described", invocation=invocation.describe(self._ranks), edited="SUPERVISE_EDITED" in os.environ)
+        self._measure()
+
+    def watch(self, optimizer: Any) -> None:
+        """torch before 2.0 has no hooks for a step."""
+        if not self._has_hooks and (kind := type(optimizer)) not in self._wrapped:
+            self._wrapped.add(kind)
+            original = kind.step
+
+            @functools.wraps(original)
+            def step(own: Any, *arguments: Any, **options: Any) -> Any:
+                self._before_step(own)
+                result = original(own, *arguments, **options)
+                self._after_step(own)
+                return result
+
+            kind.step = step
+
+    def _measure(self) -> None:
+        if self._rank == 0 and not _is_linked() and not _is_attached():
+            if self._to_measure == 0:
+                self._passes.count(True)
+            self._to_measure = MEASURED_UPDATES
+
+    def _on_loaded(self, optimizer: Any, *_: object, **__: object) -> None:
+        if not self._has_begun:
+            with contextlib.suppress(Exception):
+                self._link.step = _steps_in(optimizer) or int(os.environ.get("SUPERVISE_RESUMED_STEP", 0))
+
+    def _on_first_pass(self, shape: list[int]) -> None:
+        if shape and self._to_measure:
+            self._link.ask("updated", update=self._update([shape], whole=False))
+
+    def _update(self, shapes: list[list[int]], **fields: Any) -> dict[str, Any]:
+        axes = list(zip(*shapes))
+        sizes = {"passes": len(shapes), "total": list(map(sum, axes)), "largest": list(map(max, axes))}
+        return {"step": self._link.step, "ranks": _place()[1], "batch_norm": self._passes.has_batch_norm, **sizes, **fields}
+
+    def _before_step(self, *_: object) -> None:
+        if not is_compiling():
+            self._in_step = True
+
+    def _after_step(self, optimizer: Any, *_: object) -> None:
+        # An optimizer that wraps another steps with it, and a trainer with several steps each of them in an update.
+        if is_compiling() or not self._in_step:
+            return
+        self._in_step = False
+        if self._stepped and id(optimizer) not in self._stepped:
+            self._stepped.add(id(optimizer))
+            return
+        self._stepped, self._has_begun = {id(optimizer)}, True
+        self._link.step += 1
+        self._link.show(TRAIN)
+        if self._to_measure or not self._passes.is_idle:
+            self._end_update(optimizer)
+
+    def _end_update(self, optimizer: Any) -> None:
+        if _is_linked() or _is_attached():  # The script made its optimizer first.
+            self._to_measure = 0
+        if self._to_measure:
+            self._to_measure -= 1
+            rate = None
+            with contextlib.suppress(LookupError, TypeError, ValueError):
+                rate = math.fsum(float(group["lr"]) for group in optimizer.param_groups)
+            # It waits, so that an update which was not as planned is never saved.
+            self._link.ask("updated", update=self._update(self._passes.shapes, whole=True, rate=rate))
+        self._passes.count(self._to_measure > 0)
+
+    def _on_exit(self) -> None:
+        error = getattr(sys, "last_value", None)  # The interpreter sets it for an exception that nothing caught.
+        lines = traceback.format_exception(type(error), error, error.__traceback__) if isinstance(error, Exception) else []
+        self._link.tell("leaving", traceback="".join(lines)[-MAX_TRACEBACK:].encode(errors="replace").decode())
+
+    def _watch_quick_exit(self) -> None:
+        original = os._exit
+
+        @functools.wraps(original)
+        def leave(status: int) -> Any:
+            if status == 0:
+                self._link.tell("leaving")
+            original(status)
+
+        os._exit = leave  # type: ignore[assignment]
+
+
+@functools.lru_cache(maxsize=None)
+def _observer() -> Observer | None:
+    # A container or another user may have inherited the variables without being able to reach the agent.
+    with contextlib.suppress(OSError, KeyError):
+        return Observer()
+    return None
+
+
+def on_optimizer(optimizer: Any) -> None:
+    if not _is_linked() and (observer := _observer()):
+        observer.watch(optimizer)

@@ -1,0 +1,157 @@
+"""One call of fit() in Lightning 1.2 to 1.9, which is resumed at the start of the epoch in which it died.
+
+The loops of these releases differ too much to be entered in mid-epoch. So a snapshot is taken before each epoch, and
+holds what Lightning's own checkpoint would. A resume hands that to Lightning's own code for restoring one.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from supervise._adapters import lightning_state, settings
+from supervise._adapters.hooks import Hooks, Method, release_of
+from supervise._adapters.lightning_checkpoints import carry_over
+from supervise._adapters.link import Stateful
+from supervise._data.sources import Randomness
+from supervise._errors import Error
+from supervise._state.generators import global_state, set_global_state
+from supervise._state.tracking import Layout
+from supervise._worker import Worker
+
+OLDEST = "1.2"
+STRATEGIES = {"SingleDevice", "DataParallel", "DDP", "DDPSpawn"}
+
+
+def _connector(trainer: Any) -> Any:
+    return getattr(trainer, "_checkpoint_connector", None) or trainer.checkpoint_connector
+
+
+def _name(key: Any) -> str:
+    """Up to 1.4, a callback's state is kept under its class."""
+    return key if isinstance(key, str) else key.__qualname__
+
+
+def _loops(loop: Any) -> list[Any]:
+    inner = [one for one in vars(loop).values() if hasattr(one, "on_run_start") and hasattr(one, "advance")]
+    return [loop, *(each for one in inner for each in _loops(one))]
+
+
+def check(trainer: Any, hooks: Hooks) -> None:
+    hooks.require_version(OLDEST)
+    hooks.require(_connector(trainer), "dump_checkpoint", "restore_training_state")
+    name = type(getattr(trainer, "strategy", None) or trainer.training_type_plugin).__name__
+    if name.replace("Strategy", "").replace("Plugin", "") not in STRATEGIES:
+        raise Error(f"the adapter supports one device, DP and DDP, not {name}")
+
+
+class EpochFit:
+    def __init__(self, trainer: Any, worker: Worker, hooks: Hooks) -> None:
+        self.trainer, self.worker, self.hooks = trainer, worker, hooks
+        self.has_loops = release_of(hooks.version) >= (1, 4)
+        self.epoch = trainer.current_epoch  # The next to begin.
+        self.saved: dict[str, Any] = {}
+        self.random_state: dict[str, Any] | None = None  # Set while a resumed run has yet to begin its epoch.
+        self.ended_early = False
+        self.settings = settings.flatten(
+            {"max_epochs": trainer.max_epochs, "max_steps": trainer.max_steps, "hparams": trainer.lightning_module.hparams}
+        )
+
+    def run(self, train: Method) -> None:
+        trainer, worker, hooks = self.trainer, self.worker, self.hooks
+        worker.inexact("Lightning 1 goes back to the start of the epoch")
+        worker.track("model", trainer.lightning_module, Layout.DATA_PARALLEL)
+        for index, optimizer in enumerate(trainer.optimizers):
+            plain = getattr(optimizer, "_optimizer", optimizer)
+            worker.track(f"optimizer-{index}" if index else "optimizer", plain, Layout.DATA_PARALLEL)
+        worker.track("trainer", Stateful(self.state_dict, partial(setattr, self, "saved")), Layout.RESIZABLE)
+        worker.derived_from_step(learning_rate=True)
+        worker.restore()
+        if self.saved:
+            self.random_state = global_state()
+            self.start_from_snapshot()
+        self.counted = trainer.global_step
+        if self.has_loops:
+            hooks.wrap(trainer.fit_loop, "on_advance_start", self.begin_epoch)
+            hooks.wrap(trainer.fit_loop.epoch_loop, "advance", self.train_batch)
+            hooks.wrap(trainer.fit_loop.epoch_loop, "_run_validation", self.validate)
+        else:
+            hooks.wrap(trainer.train_loop, "on_train_epoch_start", self.begin_epoch)
+            hooks.wrap(trainer.train_loop, "run_training_batch", self.train_batch)
+            hooks.wrap(trainer, "run_evaluation", self.validate)
+        if not (self.ended_early or 0 <= (trainer.max_epochs or -1) <= self.epoch):
+            train()
+            self.ended_early = trainer.should_stop or 0 <= (trainer.max_steps or -1) <= trainer.global_step
+        if trainer.interrupted:  # Lightning has swallowed a KeyboardInterrupt, and the state is that of mid-epoch.
+            raise SystemExit(130)
+        self.count_steps()
+        if code := worker.finish():
+            raise SystemExit(code)
+
+    def state_dict(self) -> dict[str, Any]:
+        trainer = self.trainer
+        checkpoint = _connector(trainer).dump_checkpoint()
+        extras = lightning_state.without_what_is_kept_elsewhere(checkpoint, trainer.lightning_module)
+        extras["callbacks"] = {_name(key): state for key, state in checkpoint.get("callbacks", {}).items()}
+        return {
+            # Lightning's own figures assume that it saves just before the end of an epoch.
+            "checkpoint": {**extras, "epoch": self.epoch, "global_step": trainer.global_step},
+            "loops": trainer.fit_loop.state_dict() if release_of(self.hooks.version) >= (1, 6) else None,
+            "generators": Randomness(trainer.train_dataloader).get(own_only=True),
+            "ended_early": self.ended_early,
+            "settings": self.settings,
+        }
+
+    def start_from_snapshot(self) -> None:
+        trainer, connector, saved = self.trainer, _connector(self.trainer), self.saved
+        checkpoint = {**connector.dump_checkpoint(), **saved["checkpoint"], "optimizer_states": []}
+        checkpoint.pop("loops", None)
+        if saved["loops"] is not None:
+            checkpoint["loops"] = {"fit_loop": saved["loops"]}
+        carry_over(trainer, states := checkpoint["callbacks"])
+        if release_of(self.hooks.version) < (1, 5):
+            kinds = map(type, trainer.callbacks)
+            checkpoint["callbacks"] = {kind: states[_name(kind)] for kind in kinds if _name(kind) in states}
+        trainer.lightning_module.on_load_checkpoint(checkpoint)
+        if self.has_loops:
+            connector._loaded_checkpoint = checkpoint
+            connector.restore_datamodule()
+            getattr(connector, "restore_callbacks", lambda: None)()
+            connector.restore_training_state()
+            connector._loaded_checkpoint = {}
+            for loop in _loops(trainer.fit_loop):  # It would finish the epoch before, which is over.
+                vars(loop)["_restarting" if "_restarting" in vars(loop) else "restarting"] = False
+        else:
+            if trainer.datamodule is not None:
+                trainer.datamodule.on_load_checkpoint(checkpoint)
+            connector.restore_training_state(checkpoint)
+        self.epoch, self.ended_early = checkpoint["epoch"], saved["ended_early"]
+        changed = settings.changes(saved["settings"], self.settings)
+        self.ended_early &= "max_steps" not in changed
+        recipe = {name for name, (_, new) in changed.items() if not isinstance(new, str)}
+        settings.report(self.worker, changed, dict.fromkeys(recipe, "the optimizer keeps its saved settings"), recipe)
+
+    def count_steps(self) -> None:
+        while self.counted < self.trainer.global_step:
+            self.counted += 1
+            self.worker.step()
+
+    def begin_epoch(self, original: Method, *arguments: Any) -> Any:
+        self.count_steps()
+        self.worker.epoch(self.epoch + 1)
+        if self.random_state is None:
+            self.worker.evaluate(lambda: None)
+        else:
+            Randomness(self.trainer.train_dataloader).set(self.saved["generators"])
+            set_global_state(self.random_state)
+            self.random_state, self.saved = None, {}
+        self.epoch += 1
+        return original(*arguments)
+
+    def train_batch(self, original: Method, *arguments: Any, **options: Any) -> Any:
+        self.count_steps()
+        self.worker.heartbeat()
+        return original(*arguments, **options)
+
+    def validate(self, original: Method, *arguments: Any, **options: Any) -> Any:
+        return self.worker.evaluate(partial(original, *arguments, **options), snapshot=False)
