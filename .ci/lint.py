@@ -92,7 +92,7 @@ def check_layers() -> bool:
 
 def main(action: str, *paths: str) -> int:
     files = files_in(*paths)
-    cxx = [name for name in files if name.endswith((".cc", ".h"))]
+    cxx = [name for name in files if name.endswith((".c", ".cc", ".h"))]
     python = [name for name in files if name.endswith(".py")]
     if action == "format":
         results = [run(["clang-format", "-i"], cxx), run(["ruff", "format", "-q"], python)]

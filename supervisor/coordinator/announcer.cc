@@ -13,7 +13,7 @@ std::string describe_no_restarts(const Options& options) {
   return options.max_restarts == 0 ? "; under --max-restarts 0 it would also end the run" : "";
 }
 
-std::string describe_mode(const History& history) { return fmt::format("\n  mode: {}", history.mode()); }
+std::string describe_mode(const History& history) { return fmt::format(" (mode: {})", history.mode()); }
 
 }  // namespace
 
@@ -52,7 +52,8 @@ void Announcer::tell_wrapped_outlook() {
   }
   // If it was told of attached Workers, they have been dismissed since.
   if (told_ == Told::wrapped || wrapped_outlook_.empty()) return;
-  run_.say(Tone::note, wrapped_outlook_ + describe_no_restarts(run_.options) + describe_mode(run_.history));
+  std::string text = wrapped_outlook_ + describe_no_restarts(run_.options);
+  run_.say(Tone::note, text.insert(std::min(text.find('\n'), text.size()), describe_mode(run_.history)));
   told_ = Told::wrapped;
 }
 

@@ -99,6 +99,12 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
       });
     }
     knobs.insert(knobs.end(), of_worker.begin(), of_worker.end());
+    // An unmodified trainer must end on the same bits after a stray kill. With a caveat, these are not tried on a guess.
+    for (Knob& knob : knobs) {
+      const bool draws_otherwise = knob.role == Role::batch || knob.role == Role::loader_workers;
+      if (history.linked->attached && draws_otherwise && knob.caveat.empty() && !knob.changes_results)
+        knob.caveat = "dropout and augmentation then draw other numbers";
+    }
     knobs.push_back({.name = slots_name, .role = Role::slots, .value = all_slots, .floor = 0});
   }
   knobs.push_back({.name = open_files_name,

@@ -67,6 +67,21 @@ std::string without_comments(std::string source) {
   return source;
 }
 
+/// Whether these arguments in a shell script hand on all of the script's own, and can set no knob besides.
+bool only_forwards(const std::string& arguments, const std::string& script) {
+  static const RE2 may_set_knob(R"((?i)batch|accum|worker|resum|conf|freq|\$\(|`|\.(ya?ml|json|toml)|\s-[a-z]\b|-(bs|gas)\b)", RE2::Latin1);
+  static const RE2 variable(R"(\$\{?([A-Za-z_]\w*))", RE2::Latin1);
+  std::string literal = arguments;
+  RE2::GlobalReplace(&literal, variable, "");
+  if (!RE2::PartialMatch(arguments, RE2(R"(\$\{?[@*])", RE2::Latin1)) || RE2::PartialMatch(literal, may_set_knob))
+    return false;
+  std::string name;
+  for (re2::StringPiece rest(arguments); RE2::FindAndConsume(&rest, variable, &name);) {
+    if (!RE2::PartialMatch(script, RE2(fmt::format(R"((?m)^\s*{}="?\$\d"?\s*$)", name), RE2::Latin1))) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void Trainer::read_script() {
@@ -95,7 +110,9 @@ void Trainer::look_behind_shell_script() {
   std::vector<std::string> named;
   std::string file;
   for (re2::StringPiece rest(joined); RE2::FindAndConsume(&rest, python_file, &file);) named.push_back(file);
-  if (named.size() != 1 || !RE2::PartialMatch(joined, RE2(R"(\.py\b[^\n;|&]*\$\{?[@*])", RE2::Latin1))) return;
+  std::string arguments;
+  if (named.size() != 1 || !RE2::PartialMatch(joined, RE2(R"(\.py\b([^\n;|&]*))", RE2::Latin1), &arguments)) return;
+  if (!only_forwards(arguments, joined)) return;
   // A name that starts with a slash is most likely the rest of `$(dirname "$0")/train.py`.
   const fs::path beside = fs::path(line_.script()).parent_path() / fs::path(file).relative_path();
   const std::string text = first_readable({locate(file), locate(beside)});
@@ -170,11 +187,7 @@ std::optional<std::int64_t> Trainer::declared_default(std::string_view flag) con
   const Declaration* const declaration = declared(flag);
   if (declaration == nullptr || declaration->keyword("replaced")) return std::nullopt;
   if (has_seen_parser()) return declaration->default_number();
-  // A shell script that we have looked behind may give the option itself, or in a variable.
-  const auto is_in_shell = [&](const std::string& name) { return shell_source_.find(' ' + name) != std::string::npos; };
-  const bool may_be_given = std::ranges::any_of(declaration->flags, is_in_shell) ||
-                            RE2::PartialMatch(shell_source_, RE2(R"((?i)\$\{?\w*(args|opts|flags))", RE2::Latin1));
-  return may_be_given || hidden_settings() || overrides(*declaration) ? std::nullopt : declaration->default_number();
+  return hidden_settings() || overrides(*declaration) ? std::nullopt : declaration->default_number();
 }
 
 std::optional<std::int64_t> Trainer::variable_default(std::string_view flag) const {
@@ -185,7 +198,7 @@ std::optional<std::int64_t> Trainer::variable_default(std::string_view flag) con
                        RE2::Latin1);
   std::int64_t value = 0;
   std::string factor;
-  if (!hidden_settings() && shell_source_.empty() && RE2::PartialMatch(source_, assignment, &value, &factor))
+  if (!hidden_settings() && RE2::PartialMatch(source_, assignment, &value, &factor))
     return value * policies::parse_integer(factor).value_or(1);
   return seen_ && seen_->variables.contains(name) ? seen_->variables.at(name) : std::nullopt;
 }
@@ -194,7 +207,7 @@ bool Trainer::keeps_default(const policies::Preset& preset, std::string_view opt
   const bool uses_parser = preset.parsers.empty() ? has_marker_of(preset) : has_parser_of(preset);
   const std::string name = policies::plain_name(option.substr(option.rfind('.') + 1));
   const std::string pattern = RE2::QuoteMeta(name);
-  return uses_parser && !hidden_settings() && shell_source_.find(name) == std::string::npos && !assigns(R"(\b)" + pattern, name) &&
+  return uses_parser && !hidden_settings() && !assigns(R"(\b)" + pattern, name) &&
          !source_matches(pattern + R"(["']\s*:\s*\d)");
 }
 

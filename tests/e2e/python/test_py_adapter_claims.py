@@ -107,9 +107,12 @@ def test_a_trainer_that_regroups_its_batches_has_no_batch_knob_and_keeps_its_ran
     ("framework", "options"),
     [("huggingface", {"dataloader_num_workers": 1}), ("lightning", {"loading": {"num_workers": 1}})],
 )
-def test_a_stream_keeps_its_batch_and_its_workers_which_decide_its_order(framework, options, knobs):
+def test_a_stream_keeps_its_workers_which_decide_its_order(framework, options, knobs):
     train(framework, "run", stream=True, max_steps=1, **options)
-    assert set(knobs) <= {"per_device_eval_batch_size", "validation batch_size"}
+    assert {name for name in knobs if "eval" not in name and "validation" not in name} in (
+        {"per_device_train_batch_size"},
+        {"batch_size"},
+    )
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

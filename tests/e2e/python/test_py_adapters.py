@@ -196,7 +196,7 @@ def test_a_checkpoint_exports_to_a_folder_that_from_pretrained_loads():
 def test_an_untested_version_gets_a_warning_and_a_missing_hook_an_error(monkeypatch):
     train("huggingface", "first", max_steps=1)  # On first use, transformers replaces its own module.
     monkeypatch.setattr("transformers.__version__", "7.0.0")
-    with pytest.warns(UserWarning, match=r"tested with transformers 5\.9, not 7\.0\.0"):
+    with pytest.warns(UserWarning, match=r"tested with transformers up to 5\.27, not 7\.0\.0"):
         train("huggingface", "run", max_steps=1)
     monkeypatch.delattr("transformers.Trainer._run_epoch")
     with pytest.raises(supervise.Error, match=r"transformers 7\.0\.0 is not supported: it has no Trainer\._run_epoch"):
@@ -206,11 +206,11 @@ def test_an_untested_version_gets_a_warning_and_a_missing_hook_an_error(monkeypa
 def test_a_lightning_that_could_not_resume_is_refused_before_it_trains(monkeypatch):
     samples, seen = recorder()
     with monkeypatch.context() as patch:
-        patch.setattr("lightning.pytorch.__version__", "2.4.0")
-        with pytest.raises(supervise.Error, match=r"lightning 2\.4\.0 is not supported: attach\(\) needs 2\.5"):
+        patch.setattr("lightning.pytorch.__version__", "1.9.5")
+        with pytest.raises(supervise.Error, match=r"lightning 1\.9\.5 is not supported: the adapter needs 2\.0"):
             train("lightning", "run", seen)
-    monkeypatch.delattr("lightning.pytorch.loops.loop._Loop.on_iteration_done")
-    with pytest.raises(supervise.Error, match="on_iteration_done"):
+    monkeypatch.delattr("lightning.pytorch.loops.training_epoch_loop._TrainingEpochLoop._on_before_fetch")
+    with pytest.raises(supervise.Error, match="_on_before_fetch"):
         train("lightning", "run", seen)
     assert not samples
 

@@ -1,11 +1,12 @@
 """Small trainers for the adapters' tests. Each returns its model, and calls `seen(step, samples)` on each batch.
 
-As a program, `trainers.py FRAMEWORK JSON` is one rank.
+As a program, `trainers.py FRAMEWORK JSON` is one rank. It also runs in Python 3.8, with the oldest frameworks.
 """
 
 import collections
 import gc
 import hashlib
+import importlib.util
 import json
 import os
 import random
@@ -16,8 +17,6 @@ from functools import partial
 import numpy as np
 import torch
 from torch import nn
-
-import supervise
 
 SAMPLES = 45  # The last update of an epoch is short.
 
@@ -77,9 +76,9 @@ def huggingface(attach, seen, dropout=0.1, noisy=False, stream=False, mean_loss=
     rates = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
     config = transformers.GPT2Config(vocab_size=64, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
     config.update(rates)
-    options = {"learning_rate": 0.1} | options
+    options = {"learning_rate": 0.1, "report_to": [], **options}
     kind = options.pop("kind", transformers.Trainer)
-    settings = {"num_train_epochs": 3, "eval_strategy": "epoch", "save_strategy": "no", "logging_steps": 2} | options
+    settings = {"num_train_epochs": 3, "eval_strategy": "epoch", "save_strategy": "no", "logging_steps": 2, **options}
     args = transformers.TrainingArguments(
         settings.pop("output_dir", "out"),
         use_cpu=True,
@@ -100,7 +99,7 @@ def huggingface(attach, seen, dropout=0.1, noisy=False, stream=False, mean_loss=
 
 
 def lightning(attach, seen, dropout=0.1, noisy=False, stream=False, shuffle=True, resume=None, **options):
-    import lightning.pytorch as pl
+    pl = importlib.import_module("pytorch_lightning" if importlib.util.find_spec("lightning") is None else "lightning.pytorch")
 
     rate, loading = options.pop("learning_rate", 0.1), options.pop("loading", {})
 
@@ -114,12 +113,12 @@ def lightning(attach, seen, dropout=0.1, noisy=False, stream=False, shuffle=True
             seen(step, rows[:, 0].tolist())
             return nn.functional.cross_entropy(self.layers(rows[:, :-1]).transpose(1, 2), rows[:, 1:])
 
-        def training_step(self, batch):
+        def training_step(self, batch, _):
             loss = self.loss(batch, self.global_step + 1)
             self.log("loss", loss, on_step=False, on_epoch=True, sync_dist=True, batch_size=len(batch["labels"]))
             return loss
 
-        def validation_step(self, batch):
+        def validation_step(self, batch, _):
             self.log("eval_loss", self.loss(batch, None), sync_dist=True)
 
         def on_train_epoch_end(self):
@@ -131,14 +130,14 @@ def lightning(attach, seen, dropout=0.1, noisy=False, stream=False, shuffle=True
             optimizer = torch.optim.SGD(self.parameters(), rate, momentum=0.9)
             return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)]
 
-    pl.seed_everything(0, verbose=False)
+    pl.seed_everything(0)
     quiet = {
         "logger": False,
         "enable_checkpointing": False,
         "enable_model_summary": False,
         "enable_progress_bar": False,
     }
-    settings = {"max_epochs": 3, "devices": int(os.environ.get("WORLD_SIZE", 1))} | quiet | options
+    settings = {"max_epochs": 3, "devices": int(os.environ.get("WORLD_SIZE", 1)), **quiet, **options}
     trainer = pl.Trainer(accelerator="cpu", accumulate_grad_batches=2, **settings)
     attach(trainer)
     order = {"shuffle": shuffle and not stream}
@@ -155,6 +154,8 @@ def train(framework, run_dir, seen=lambda *_: None, micro_batch=None, workers=No
     """With no run directory, the framework trains without the adapter."""
     if run_dir is None:
         return globals()[framework](lambda _: None, seen, **options)
+    import supervise
+
     with supervise.Worker(run_dir=run_dir, checkpoint_every=every) as worker:
         if micro_batch:
             worker.micro_batch = lambda _: micro_batch
@@ -173,6 +174,8 @@ def digest(model):
 
 
 def main(framework, too_large_from=None, held_at=None, **options):
+    import supervise
+
     rank = int(os.environ["RANK"])
 
     def seen(step, samples):

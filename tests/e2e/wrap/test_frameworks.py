@@ -34,7 +34,7 @@ def test_hugging_face_takes_the_same_steps_to_the_same_weights(box):
     options += " --optim sgd --learning_rate 0.5 --disable_tqdm true"
     command = "-n", 2, "--", sys.executable, PROGRAMS / "hf_script.py", *options.split(), "--output_dir"
     box.tool("--run-dir", "calm-run", *command, "calm", env=QUIET)
-    job = box.supervise(*command, "out", env=QUIET | {"FAULTS": "1"})
+    job = box.supervise("--no-attach", *command, "out", env=QUIET | {"FAULTS": "1"})
     tear_and_kill(job, box.path / "out/checkpoint-6/optimizer.pt")
     job.ends()
 
@@ -55,7 +55,7 @@ def test_hugging_face_is_not_resumed_past_its_last_step(box):
     options = "--use_cpu --max_steps 6 --save_steps 3 --lr_scheduler_type constant --report_to none --output_dir out"
     results = []
     for _ in range(2):
-        box.supervise("--", sys.executable, PROGRAMS / "hf_script.py", *options.split(), env=QUIET).ends()
+        box.supervise("--no-attach", "--", sys.executable, PROGRAMS / "hf_script.py", *options.split(), env=QUIET).ends()
         results.append((box.path / "out/model.safetensors").read_bytes())
     assert box.events("attempt")[-1]["resume"]["path"] == "out/checkpoint-3"
     assert results[0] == results[1]
@@ -88,7 +88,7 @@ def test_lightning_takes_the_same_steps_to_the_same_weights(box, script):
     (box.path / "calm").mkdir()
     for folder in box.path, box.path / "calm":
         (folder / "fit.yaml").write_text(LIGHTNING_CONFIG)
-    job = box.supervise("--", *command, env=QUIET | {"FAULTS": "1"})
+    job = box.supervise("--no-attach", "--", *command, env=QUIET | {"FAULTS": "1"})
     tear_and_kill(job, box.path / "saves/epoch=2-step=6.ckpt")
     job.ends()
 

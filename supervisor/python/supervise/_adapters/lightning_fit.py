@@ -184,7 +184,8 @@ class Fit:
         if self.random_state:
             set_global_state(self.random_state)
             self.random_state = None
-            self.trainer._logger_connector._first_loop_iter = False  # A first batch would clear the logged sums.
+            # A first batch would clear the logged sums. Lightning 2.0 tells it by the index.
+            vars(self.trainer._logger_connector).update(_first_loop_iter=False, _batch_idx=done - 1)
             on_advance_end = type(self.loop).on_advance_end
             on_advance_end(*(self.loop, fetcher)[: len(inspect.signature(on_advance_end).parameters)])
             self.validation_due = False

@@ -21,7 +21,7 @@ def require_what_a_resume_needs(trainer: Any, hooks: Hooks) -> None:
         loop, "_on_before_fetch", "_on_after_fetch", "_results", "automatic_optimization", "manual_optimization"
     )
     hooks.require(loop.batch_progress.current, "ready", "completed")
-    hooks.require(trainer._logger_connector, "_callback_metrics", "_first_loop_iter")
+    hooks.require(trainer._logger_connector, "_callback_metrics", "should_reset_tensors")
     restorers = ("datamodule", "callbacks", "precision_plugin_state", "lr_schedulers")
     hooks.require(trainer._checkpoint_connector, "_loaded_checkpoint", *(f"restore_{name}" for name in restorers))
     hooks.require_parameters(loop._results.log, *LOG_OPTIONS, "sync_dist_fn", "rank_zero_only")
