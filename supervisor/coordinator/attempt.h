@@ -56,6 +56,7 @@ class Attempt {
   [[nodiscard]] const std::optional<report::Reconfigure>& restart() const { return restart_; }
   /// Null until a Worker has joined, and once attached ones have been dismissed.
   [[nodiscard]] const LinkedMode* linked() const { return linked_ ? &*linked_ : nullptr; }
+  [[nodiscard]] std::optional<std::int64_t> observed_step() const { return linked_ ? std::nullopt : observed_.step(); }
   [[nodiscard]] bool has_dismissed() const { return dismissed_; }
   /// Whether the trainer starts its own ranks, and some have yet to join.
   [[nodiscard]] bool awaits_own_ranks() const { return own_ranks() && linked_ && !linked_->all_joined(); }

@@ -198,7 +198,7 @@ void Coordinator::on(int /*node*/, const report::Started& /*started*/) {
   if (state_ != State::starting) return;
   state_ = State::running;
   attempt_.emplace(run_, committer_, next_members(), launch_request(run_.history.attempt),
-                   ObservedMode(run_, knobs_.offered(run_.history), edits_inside_));
+                   ObservedMode(run_, knobs_, edits_inside_));
   if (stop_signal_) attempt_->kill();
 }
 
@@ -315,7 +315,7 @@ void Coordinator::on_pool_gone(AttemptResult result) {
   result_ = std::move(result);
   if (const auto& saves = result_.wrapped.saves)
     run_.record(event::Saved{run_.history.attempt, result_.lasted, *saves});
-  announcer_.tell_wrapped_outlook();
+  if (!attempt_ || !attempt_->restart()) announcer_.tell_wrapped_outlook();
   state_ = State::validating;
   unvalidated_.clear();
   if (impatient_ || (attempt_ && attempt_->finished() && !attempt_->failed())) return;
@@ -367,7 +367,7 @@ void Coordinator::end_attempt(std::optional<checkpoint::SnapshotId> valid) {
   switch (how_it_ended()) {
     case AttemptEnd::finished:
       if (attempt_->linked() == nullptr && !attempt_->has_dismissed()) announcer_.on_wrapped_success();
-      conclude({.state = RunState::finished, .exit_code = exit_code::finished});
+      conclude({.state = RunState::finished, .exit_code = exit_code::finished, .step = attempt_->observed_step()});
       break;
     case AttemptEnd::stopped:
       conclude_stopped();
@@ -441,7 +441,7 @@ void Coordinator::conclude(event::Ended ending) {
   run_.outbox.withdraw_attempts();
   ending_ = std::move(ending);
   if (ending_.exit_code == exit_code::stopped) ending_.state = RunState::stopped;
-  if (result_.wrapped.newest) ending_.step = result_.wrapped.newest->step;
+  if (!ending_.step && result_.wrapped.newest) ending_.step = result_.wrapped.newest->step;
   state_ = State::draining;
 }
 

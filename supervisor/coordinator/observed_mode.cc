@@ -12,8 +12,8 @@ constexpr std::size_t max_updates = 16;
 
 }  // namespace
 
-ObservedMode::ObservedMode(Run& run, const std::vector<Knob>& knobs, bool edits_inside)
-    : run_(run), knobs_(knobs), edits_inside_(edits_inside), check_(run.history, knobs) {}
+ObservedMode::ObservedMode(Run& run, const KnobSet& knobs, bool edits_inside)
+    : run_(run), knobs_(knobs), edits_inside_(edits_inside), check_(run.history, knobs.offered(run.history)) {}
 
 std::optional<report::Reconfigure> ObservedMode::on(int node, const report::Observed& observed) {
   using Kind = report::Observed::Kind;
@@ -67,7 +67,8 @@ void ObservedMode::on_another_training(const Invocation& invocation) {
 }
 
 void ObservedMode::record_updates() {
-  if (!updates_.empty() && !check_.is_pending()) run_.record(event::Updates{knobs_, updates_});
+  // The knobs may have been found only since the attempt began.
+  if (!updates_.empty() && !check_.is_pending()) run_.record(event::Updates{knobs_.offered(run_.history), updates_});
 }
 
 bool ObservedMode::on_vitals(const Vitals& vitals) {
@@ -78,10 +79,14 @@ bool ObservedMode::on_vitals(const Vitals& vitals) {
   return has_trained_ && !vitals.observed.empty() ? has_stepped : has_printed || has_stepped;
 }
 
+std::optional<std::int64_t> ObservedMode::step() const {
+  if (pulses_.empty() || pulses_.begin()->second.heartbeat.phase == Phase::startup) return std::nullopt;
+  return pulses_.begin()->second.heartbeat.step;
+}
+
 void ObservedMode::describe(Live& live) const {
-  if (pulses_.empty() || pulses_.begin()->second.heartbeat.phase == Phase::startup) return;
-  live.phase = pulses_.begin()->second.heartbeat.phase;
-  live.step = pulses_.begin()->second.heartbeat.step;
+  live.step = step();
+  if (live.step) live.phase = pulses_.begin()->second.heartbeat.phase;
 }
 
 void ObservedMode::complete(policies::Evidence& evidence, policies::Elapsed silence) {

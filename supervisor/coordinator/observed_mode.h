@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "supervisor/coordinator/knob_set.h"
 #include "supervisor/coordinator/recipe_check.h"
 #include "supervisor/coordinator/trainer_mode.h"
 
@@ -15,8 +16,8 @@ namespace supervise::supervisor {
 /// wrapped: it is known only by its output and its exit code.
 class ObservedMode final : public TrainerMode {
  public:
-  /// `knobs` have this attempt's values. `edits_inside` says that the hook is to give the trainer other arguments.
-  ObservedMode(Run& run, const std::vector<Knob>& knobs, bool edits_inside);
+  /// `edits_inside` says that the hook is to give the trainer other arguments.
+  ObservedMode(Run& run, const KnobSet& knobs, bool edits_inside);
 
   // If these return a request, the process is left waiting, and the attempt must be started again with it.
   std::optional<report::Reconfigure> on(int node, const report::Observed& observed);
@@ -24,6 +25,8 @@ class ObservedMode final : public TrainerMode {
 
   /// The first death in the latest training, for when whatever launched that exits with 0 all the same.
   [[nodiscard]] const std::optional<report::Exited>& death() const { return death_; }
+  /// The last step that the hook has counted.
+  [[nodiscard]] std::optional<std::int64_t> step() const;
   /// Journals the updates that a remedy will be compared with.
   void record_updates();
 
@@ -37,7 +40,7 @@ class ObservedMode final : public TrainerMode {
   void on_another_training(const Invocation& invocation);
 
   Run& run_;
-  const std::vector<Knob> knobs_;
+  const KnobSet& knobs_;
   const bool edits_inside_;
   RecipeCheck check_;
   std::vector<Update> updates_;

@@ -238,7 +238,7 @@ struct Ended {
   static constexpr const char* kind = "ended";
   RunState state = RunState::stopped;
   int exit_code = 0;
-  std::optional<std::int64_t> step;  ///< Of a wrapped trainer's own newest checkpoint.
+  std::optional<std::int64_t> step;  ///< Where an observed trainer finished, or else of its own newest checkpoint.
   std::string reason;
 
   void fields(auto& field) {

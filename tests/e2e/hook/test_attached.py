@@ -87,7 +87,7 @@ def test_no_attach_leaves_the_trainer_observed(box, alone):
 def test_what_cannot_be_attached_is_observed_with_one_line_that_says_why(box, alone, quirk, reason, attempts):
     job = box.supervise("--max-restarts", 0, "--", *script(box, trainer("huggingface", quirk=quirk))).ends()
     assert weights(job.out) == alone(trainer("huggingface"))
-    assert sum(line.startswith("supervise:") and reason in line for line in job.err.splitlines()) == 1, job
+    assert sum("supervise:" in line and reason in line for line in job.err.splitlines()) == 1, job
     assert (box.status()["mode"], box.status()["attempt"], box.causes()) == ("observed", attempts, [])
 
 

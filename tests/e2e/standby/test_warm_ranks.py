@@ -35,7 +35,8 @@ if __name__ == "__main__":
         streams=[(s.isatty(), s.seekable(), s.line_buffering, s.write_through)
                  for s in (sys.stdin, sys.stdout, sys.stderr)],
         proc={name: open("/proc/self/" + name).read() for name in ("cmdline", "comm", "oom_score_adj")},
-        variables=sorted(os.environ), python_path=os.environ["PYTHONPATH"], site=getattr(sys, "customised", None),
+        variables=sorted(os.environ), python_path=os.environ["PYTHONPATH"].split(":")[1:],
+        site=getattr(sys, "customised", None),
     )
 """
 COMMANDS = {

@@ -42,7 +42,8 @@ class Libraries:
         folders = [
             folder for folder in sys.path if os.path.basename(folder) in installed and os.access(folder, os.R_OK)
         ]
-        self._folders = (standard, *(os.path.realpath(folder) + os.sep for folder in folders))
+        carried = os.environ.get("SUPERVISE_HOOK", "").partition(":")[2]  # The folder of the `supervise` package.
+        self._folders = (standard, *(os.path.realpath(folder) + os.sep for folder in [*folders, carried] if folder))
         # A script may lie among the installed packages, with its modules beside it.
         beside_script = os.path.dirname(os.path.realpath(sys.argv[0])) + os.sep
         self._own_folders = (beside_script,) if beside_script.startswith(self._folders) else ()

@@ -22,7 +22,8 @@ parser.add_argument("--resume")
 parser.add_argument("--token")
 parser.add_argument("--name", default="")
 args = parser.parse_args()
-rows = {"divides": args.batch_size // args.grad_accum, "ignores": DEFAULTS["batch"]}.get(QUIRK, args.batch_size)
+passes = args.grad_accum
+rows = {"divides": args.batch_size // passes, "ignores": DEFAULTS["batch"]}.get(QUIRK, args.batch_size)
 
 
 def once():
