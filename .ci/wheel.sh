@@ -15,11 +15,11 @@ create_wheel_tools() {
 }
 
 build_wheel() {
-  [[ ${route:?} == conda ]] || fail "the wheel needs Python 3.12 or later, and so the conda route"
+  [[ ${route:?} == conda ]] || fail "the wheel is built against glibc 2.28, which needs the conda route"
   once wheel-tools "${wheel_tools[*]}" create_wheel_tools
   rm -f "$root"/build/supervise-*.whl "$root"/build/wheel/supervise-*.whl
   CMAKE_BUILD_PARALLEL_LEVEL=${SUPERVISE_JOBS:-$(nproc)} python3 -m pip wheel --no-build-isolation --no-deps \
-    --wheel-dir "$root/build/wheel" "${wheel_settings[@]}" -Ccmake.define.SUPERVISE_PORTABLE_MODULE=ON "$root" >&2
+    --wheel-dir "$root/build/wheel" "${wheel_settings[@]}" "$root" >&2
   PATH=$cache/wheel-tools/bin:$PATH "$cache/wheel-tools/bin/python" "$root/supervisor/python/bundle.py" \
     "$root"/build/wheel/supervise-*.whl "$root/build" \
     "$(sed -n 's/^SUPERVISE_HDF5_LIBRARY:INTERNAL=//p' "$root/build/wheel/CMakeCache.txt")"

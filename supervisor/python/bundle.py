@@ -54,9 +54,9 @@ def copy_stripped(source: Path, target: Path) -> Path:
 
 
 def bundle(root: Path, hdf5: Path) -> None:
-    module, command = root / "supervise/_native.abi3.so", root / "supervise/bin/supervise"
-    libraries = libraries_of(module) | libraries_of(command) | libraries_of(hdf5) | {hdf5.name: hdf5}
-    # Only the command gets this one. The module has it linked in, and leaves the trainer's process to the system's.
+    library, command = root / "supervise/libsupervise_c.so.1", root / "supervise/bin/supervise"
+    libraries = libraries_of(library) | libraries_of(command) | libraries_of(hdf5) | {hdf5.name: hdf5}
+    # Only the command gets this one. The library has it linked in, and leaves the trainer's process to the system's.
     runtime = copy_stripped(libraries.pop(LIBSTDCXX), command.with_name(LIBSTDCXX))
     names = {name: private_name(name, path) for name, path in libraries.items()}
     names[hdf5.name] = BUNDLED_HDF5
@@ -67,7 +67,8 @@ def bundle(root: Path, hdf5: Path) -> None:
         patch(copy, names, "$ORIGIN")
     patch(runtime, names, "$ORIGIN/../../supervise.libs")
     del names[LIBGCC]  # Exceptions must be unwound by the same copy that glibc uses.
-    patch(module, names, "$ORIGIN/../supervise.libs")
+    patch(library, names, "$ORIGIN/../supervise.libs")
+    output("patchelf", "--remove-rpath", root / "supervise/libsupervise_path_guard.so")
     patch(command, names, "$ORIGIN:$ORIGIN/../../supervise.libs")
     output("env", "LD_BIND_NOW=1", command, "--version")  # It fails if any symbol is missing.
 

@@ -20,8 +20,8 @@ ON_ANY_TOOLCHAIN = [
 ]
 ABSENT_BY_DESIGN = {
     "conda": ["a .deb needs a build against Debian's packages"],
-    # Debian 12 has no PyTorch 2 for Python, and its Python is too old for our own package.
-    "debian": ["No module named '(supervise|torch|transformers|lightning)'"],
+    # Debian 12 has no PyTorch 2 for Python.
+    "debian": ["No module named '(torch|transformers|lightning)'"],
 }
 
 

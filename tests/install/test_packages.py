@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from pathlib import Path
@@ -30,6 +31,20 @@ def test_a_lone_trainer_may_use_hdf5_itself(home, prefix, outside):
     user = OrdinaryUser(home, prefix / "bin/supervise", outside / "train_hdf5")
     user.run(outside / "train_hdf5")
     user.run(prefix / "bin/supervise", "verify", next(user.folder.glob(".supervise/train*")))
+
+
+def test_a_project_in_c_needs_only_the_header_and_the_library(home, prefix):
+    settings = f"-Dsupervise_ROOT={prefix}", "-DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON"
+    run("cmake", "-S", ROOT / "tests/install/outside_c", "-B", home / "c build", "-G", "Ninja", *settings)
+    run("cmake", "--build", home / "c build")
+    check_main_job(home, prefix / "bin/supervise", home / "c build/train")
+
+
+def test_the_command_carries_the_package_into_the_systems_python(home, prefix):
+    user = OrdinaryUser(home, prefix / "bin/supervise", *prefix.glob("lib*/libsupervise_c.so.1"))
+    script = "import supervise; worker = supervise.Worker(); worker.restore(); worker.step(); worker.finish()"
+    user.run(prefix / "bin/supervise", "--run-dir", "run", "--", "python3", "-c", script)
+    assert json.loads(user.run(prefix / "bin/supervise", "status", "--json", "run"))["step"] == 1
 
 
 def test_every_public_header_is_installed(prefix):

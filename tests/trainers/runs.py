@@ -62,18 +62,17 @@ def run(box, trainer, project, variables, fault=None, rows=None, supervised=True
     """Copies the project into the sandbox, and runs the trainer there to its end."""
     shutil.copytree(project, box.path, dirs_exist_ok=True)
     (box.path / "observe.json").write_text(json.dumps(vars(trainer) | {"fault": fault, "rows": rows}))
-    search_path = f"{HERE / 'observer'}:{box.env['PYTHONPATH']}"
-    box.env |= variables | {"OBSERVED": str(box.path), "PYTHONPATH": search_path}
+    box.env |= variables | {"OBSERVED": str(box.path), "PYTHONPATH": str(HERE / "observer")}
     # Under pytest or GitHub Actions, ultralytics writes its runs into its own package.
     for name in "PYTEST_CURRENT_TEST", "GITHUB_ACTIONS":
         box.env.pop(name, None)
-    command = trainer.command.split()
+    command = trainer.command.format(port=free_ports(1)[0]).split()
     if not supervised:
         if trainer.ranks:
             launcher = f"-m torch.distributed.run --nproc-per-node {trainer.ranks} --master-addr 127.0.0.1"
             command[1:1] = [*launcher.split(), "--master-port", *free_ports(1)]
         return Run(box, box.start(*command).ends())
-    options = trainer.options.split() + (["-n", trainer.ranks] if trainer.ranks else [])
+    options = (["--no-attach"] if trainer.no_attach else []) + (["-n", trainer.ranks] if trainer.ranks else [])
     if trainer.attach:
         options += ["--checkpoint-every", 1]  # The whole job takes less time than the automatic interval.
         command.append(trainer.attach)

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from importlib.resources import files
 from pathlib import Path
 
 import h5py
@@ -38,7 +37,7 @@ def supervise_says(*arguments):
 def assert_self_contained():
     """Nothing but the C and C++ runtimes may come from outside the installed package."""
     package = Path(supervise.__file__).parent
-    for binary in (package / "_native.abi3.so", package / "bin/supervise"):
+    for binary in (package / "libsupervise_c.so.1", package / "bin/supervise"):
         for line in subprocess.run(["ldd", binary], check=True, capture_output=True, text=True).stdout.splitlines():
             name, _, path = line.strip().partition(" => ")
             runtime = name.split(".")[0] in ("libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++")
@@ -50,7 +49,7 @@ def assert_self_contained():
 def check(run_dir, *options):
     assert supervise.__file__.startswith(sys.prefix)
     assert supervise.__version__ in supervise_says("--version")
-    assert all(files("supervise").joinpath(name).is_file() for name in ("py.typed", "_native.pyi"))
+    assert all((Path(supervise.__file__).parent / name).is_file() for name in ("py.typed", "include/supervise/worker_c.h"))
     if "--self-contained" in options:
         assert_self_contained()
 

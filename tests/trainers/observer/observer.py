@@ -5,6 +5,7 @@ and the weights. An update's number is Adam's own count, so it goes back with th
 The settings come from observe.json in the folder that OBSERVED names.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -14,7 +15,6 @@ import signal
 from pathlib import Path
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 FOLDER = Path(os.environ["OBSERVED"])
 SETTINGS = json.loads((FOLDER / "observe.json").read_text())
@@ -108,7 +108,25 @@ def remember(optimizer, *arguments, construct=torch.optim.Optimizer.__init__, **
     optimizers.append(optimizer)
 
 
+def with_hooks(step):
+    @functools.wraps(step)
+    def hooked(optimizer, closure=None):
+        # Lightning's closure makes the passes.
+        loss = closure and closure()
+        before_update(optimizer)
+        step(optimizer)
+        after_update(optimizer)
+        return loss
+
+    return hooked
+
+
 torch.optim.Optimizer.__init__ = remember
 torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
-register_optimizer_step_pre_hook(before_update)
-register_optimizer_step_post_hook(after_update)
+if torch.__version__.startswith("1."):
+    torch.optim.AdamW.step = with_hooks(torch.optim.AdamW.step)
+else:
+    from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+    register_optimizer_step_pre_hook(before_update)
+    register_optimizer_step_post_hook(after_update)

@@ -1,4 +1,4 @@
-"""Writes a tiny random Llama into tiny/, and data for it into sft/, dpo/ and grpo/."""
+"""Writes a tiny random Llama into tiny/, and data for it into sft/, dpo/, grpo/ and alpaca/."""
 
 import json
 import random
@@ -31,9 +31,11 @@ rows = {
     "sft": lambda: {"text": text(4, 16)},
     "dpo": lambda: {"prompt": text(4, 6), "chosen": " " + text(2, 8), "rejected": " " + text(2, 8)},
     "grpo": lambda: {"prompt": text(4, 6)},
+    "alpaca": lambda: {"instruction": text(4, 6), "input": "", "output": text(2, 8)},
 }
 for name, row in rows.items():
     Path(name).mkdir()
     # Five updates make an epoch, so a fault after the seventh falls in the middle of the second.
     count = 20 if name == "grpo" else 80
     Path(name, "train.jsonl").write_text("".join(json.dumps(row()) + "\n" for _ in range(count)))
+Path("alpaca/dataset_info.json").write_text(json.dumps({"words": {"file_name": "train.jsonl"}}))

@@ -1,4 +1,4 @@
-"""A user's own script around one of TRL's trainers: trl_script.py dpo|grpo|qlora [--attach]"""
+"""A user's own script around one of TRL's trainers: trl_script.py sft|dpo|grpo|qlora [--attach]"""
 
 import sys
 
@@ -22,7 +22,9 @@ settings = {
     "bf16": False,
     "report_to": "none",
 }
-if method == "dpo":
+if method == "sft":
+    trainer = trl.SFTTrainer("tiny", train_dataset=data, args=trl.SFTConfig(**settings))
+elif method == "dpo":
     trainer = trl.DPOTrainer("tiny", train_dataset=data, args=trl.DPOConfig(**settings))
 elif method == "grpo":
     config = trl.GRPOConfig(num_generations=4, max_completion_length=6, **settings)

@@ -42,8 +42,8 @@ class Libraries:
         folders = [
             folder for folder in sys.path if os.path.basename(folder) in installed and os.access(folder, os.R_OK)
         ]
-        carried = os.environ.get("SUPERVISE_HOOK", "").partition(":")[2]  # The folder of the `supervise` package.
-        self._folders = (standard, *(os.path.realpath(folder) + os.sep for folder in [*folders, carried] if folder))
+        self._folders = (standard, *(os.path.realpath(folder) + os.sep for folder in folders))
+        self._carried = os.environ.get("SUPERVISE_HOOK", "").partition(":")[2]  # The `supervise` package's folder.
         # A script may lie among the installed packages, with its modules beside it.
         beside_script = os.path.dirname(os.path.realpath(sys.argv[0])) + os.sep
         self._own_folders = (beside_script,) if beside_script.startswith(self._folders) else ()
@@ -54,7 +54,7 @@ class Libraries:
         """Whether the module is a library's. An editable install is not, since its real path lies elsewhere."""
         if package_of(spec.name) in self._own_packages:
             return False
-        if not spec.has_location:
+        if not spec.has_location or (self._carried and (spec.origin or "").startswith(self._carried + os.sep)):
             return True
         file = os.path.realpath(spec.origin or "")
         return file.startswith(self._folders) and not file.startswith(self._own_folders)

@@ -1,0 +1,17 @@
+model_name_or_path: tiny
+stage: sft
+do_train: true
+finetuning_type: lora
+lora_rank: 4
+dataset_dir: alpaca
+dataset: words
+template: empty
+output_dir: out
+overwrite_output_dir: true
+max_steps: 12
+per_device_train_batch_size: 8
+gradient_accumulation_steps: 2
+learning_rate: 1.0e-3
+save_steps: 3
+use_cpu: true
+report_to: none

@@ -1,0 +1,12 @@
+model_name_or_path: tiny
+dataset_name: sft
+output_dir: out
+max_steps: 12
+per_device_train_batch_size: 8
+gradient_accumulation_steps: 2
+learning_rate: 1.0e-3
+save_steps: 3
+save_total_limit: 1
+use_cpu: true
+bf16: false
+report_to: none
