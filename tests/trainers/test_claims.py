@@ -111,11 +111,12 @@ def test_kill(supervised, baseline, trainer):
     found = supervised("kill")
     found.job.ends()
     assert len(found.box.events("failure")) == 1
+    assert found.box.status()["mode"] == trainer.mode, found.job
     # Nothing suggests a lack of memory, so there is no reason to depart from the recipe.
     assert found.box.status()["changes_results"] is False
     assert_claims_hold(found, baseline, trainer)
     assert_no_checkpoint_is_lost(found, trainer)
-    if trainer.mode != "observed":
+    if trainer.mode == "attached":
         assert_exact(found, baseline)
     assert min(list(found.began_at.values())[1:]) >= max(trainer.saved, 1), found.job
 

@@ -96,7 +96,7 @@ def before_update(optimizer, *_):
 def after_update(optimizer, *_):
     weights = weights_of(optimizer)
     update = {"update": updates_done(optimizer), "rank": RANK, "pid": os.getpid(), **pending}
-    update |= {"weights": digest(weights.tobytes()), "excerpt": excerpt(weights)}
+    update.update(weights=digest(weights.tobytes()), excerpt=excerpt(weights))
     with (FOLDER / "observed.jsonl").open("ab", buffering=0) as file:
         file.write(json.dumps(update).encode() + b"\n")
     pending.clear()

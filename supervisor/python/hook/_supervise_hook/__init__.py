@@ -3,12 +3,9 @@
 It runs in the user's own interpreter, from 3.8 on, and needs only the standard library:
 
 - edits.py edits a command line that is out of the reach of the supervisor.
-- arguments.py notes what argparse and Hydra make of the command line.
 - frameworks.py puts the adapters of the `supervise` package into Hugging Face's and Lightning's Trainer.
 - observer.py reports on any PyTorch training, from the moment that it makes an optimizer.
 """
-
-from __future__ import annotations
 
 import os
 import sys
@@ -19,33 +16,49 @@ if TYPE_CHECKING:
 
 # The mode is "attach" or "observe". The folder is that of the `supervise` package, and may be empty.
 MODE, _, PACKAGE = os.environ["SUPERVISE_HOOK"].partition(":")
-# For each module, which of ours has the after_import() for it.
-WATCHED = {"argparse": "arguments", "hydra._internal.hydra": "arguments", "torch": "frameworks"}
-for trainer in "transformers", "lightning.pytorch.trainer", "pytorch_lightning.trainer":
-    WATCHED[trainer + ".trainer"] = "frameworks"
+TRAINERS = "transformers.trainer", "lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"
+WATCHED = "supervise", "argparse", "hydra._internal.hydra", "torch.optim.optimizer", *TRAINERS
+MAX_PARSES = 16
+
+# For invocation.py: each parser, its namespace and the values as they were parsed, and Hydra's config.
+parses: "list[tuple[Any, Any, dict[str, Any]]]" = []
+configs: "list[Any]" = []
 
 
-def load(name: str) -> Any:
+def load(name: str) -> "Any":
     return __import__(f"{__name__}.{name}", fromlist=["*"])
 
 
+def watch_parser(kind: "Any") -> None:
+    parse = kind.parse_known_args
+
+    def parse_known_args(self: "Any", args: "Any" = None, namespace: "Any" = None) -> "Any":
+        result = parse(self, args, namespace)
+        if len(parses) < MAX_PARSES:
+            parses.append((self, result[0], dict(getattr(result[0], "__dict__", {}))))
+        return result
+
+    kind.parse_known_args = parse_known_args
+
+
 class Finder:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in WATCHED and name != "supervise":
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in WATCHED:
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (one.find_spec(name, path, target) for one in later if hasattr(one, "find_spec"))), None)
+        spec = None
+        for later in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = spec or (later.find_spec(name, path, target) if hasattr(later, "find_spec") else None)
         if name == "supervise":
             return load("frameworks").carried_package(spec)
         if spec and hasattr(spec.loader, "exec_module"):
             run = spec.loader.exec_module
 
-            def exec_module(module: Any) -> None:
+            def exec_module(module: "Any") -> None:
                 run(module)
                 if module.__name__ == name:
                     del spec.loader.exec_module
                     try:
-                        load(WATCHED[name]).after_import(module)
+                        watch_parser(module.ArgumentParser) if name == "argparse" else load("frameworks").enter(module)
                     except Exception as error:
                         print(f"supervise: cannot watch {name}: {error!r}", file=sys.stderr)
 
@@ -53,6 +66,7 @@ class Finder:
         return spec
 
 
+DIRECTORY = os.getcwd()  # Hydra may change it.
 sys.meta_path.insert(0, Finder())
 if "SUPERVISE_ARGUMENTS" in os.environ:
     load("edits").apply()

@@ -8,7 +8,7 @@ import importlib.util
 import os
 import sys
 
-from . import MODE, PACKAGE, load
+from . import MODE, PACKAGE, configs, load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,9 +65,23 @@ def _observe_from_first_optimizer(optimizer: Any) -> None:
     optimizer.__init__ = create
 
 
-def after_import(module: Any) -> None:
-    if module.__name__ == "torch":
-        _observe_from_first_optimizer(module.optim.Optimizer)
+def _keep_config(hydra: Any) -> None:
+    original = hydra.compose_config
+
+    @functools.wraps(original)
+    def compose_config(*arguments: Any, **options: Any) -> Any:
+        configs[:] = [original(*arguments, **options)]
+        return configs[0]
+
+    hydra.compose_config = compose_config
+
+
+def enter(module: Any) -> None:
+    """Call it once the module has been imported."""
+    if module.__name__ == "hydra._internal.hydra":
+        _keep_config(module.Hydra)
+    elif module.__name__ == "torch.optim.optimizer":
+        _observe_from_first_optimizer(module.Optimizer)
     elif MODE != "attach":
         return
     elif module.__name__ == "transformers.trainer":

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import arguments
+from . import DIRECTORY, configs, parses
 from .edits import command_of
 
 # The options whose help and use matter. Of the others, only those with a number for a value are described.
@@ -61,7 +61,7 @@ def _options() -> list[dict[str, Any]]:
     """Of the parsers that have read the command line. A later one overrides an earlier one."""
     found: dict[str, dict[str, Any]] = {}
     sources = _own_sources()
-    for parser, namespace, values in arguments.parses:
+    for parser, namespace, values in parses:
         # A flag that is added at the end would not reach a parser that hands the rest to another.
         if any(action.nargs in ("A...", "...") for action in parser._actions):
             continue
@@ -85,9 +85,9 @@ def _leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, int | None]]:
 
 
 def _config() -> dict[str, int | None]:
-    if not arguments.configs:
+    if not configs:
         return {}
-    leaves = _leaves(sys.modules["omegaconf"].OmegaConf.to_container(arguments.configs[0]))
+    leaves = _leaves(sys.modules["omegaconf"].OmegaConf.to_container(configs[0]))
     return dict(sorted(leaves, key=lambda leaf: not OF_INTEREST.search(leaf[0]))[:MAX_KEYS])
 
 
@@ -95,7 +95,7 @@ def describe(ranks: int) -> dict[str, Any]:
     variables = vars(sys.modules["__main__"]).items()
     return {
         "command": _command(),
-        "directory": arguments.directory,
+        "directory": DIRECTORY,
         "ranks": ranks,
         "options": _options(),
         "config": _config(),

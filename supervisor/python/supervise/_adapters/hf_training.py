@@ -294,6 +294,8 @@ class Training(abc.ABC):
         if self.step_ended:
             self.step_ended, self.to_log = False, [arguments[1], options.get("learning_rate")]
             step_or_exit(self.worker, self.losses)
+        if self.trainer.control.should_save and not self.losses:
+            self.worker.evaluate(lambda: None)  # A restart must not go back further than Trainer's own would.
         original(*arguments, **options)
 
     def evaluate(self, original: Method, *arguments: Any, **options: Any) -> Any:

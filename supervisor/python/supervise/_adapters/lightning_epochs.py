@@ -11,7 +11,7 @@ from typing import Any
 
 from supervise._adapters import lightning_state, settings
 from supervise._adapters.hooks import Hooks, Method, release_of
-from supervise._adapters.lightning_checkpoints import carry_over
+from supervise._adapters.lightning_checkpoints import PATHS, carry_over, strategy_of
 from supervise._adapters.link import Stateful
 from supervise._data.sources import Randomness
 from supervise._errors import Error
@@ -21,6 +21,8 @@ from supervise._worker import Worker
 
 OLDEST = "1.2"
 STRATEGIES = {"SingleDevice", "DataParallel", "DDP", "DDPSpawn"}
+# What a ModelCheckpoint needs to go on choosing the best. Its own state has only some of these.
+RANKING = (*PATHS, "dirpath", "best_k_models", "best_model_score", "kth_value", "_last_global_step_saved")
 
 
 def _connector(trainer: Any) -> Any:
@@ -39,8 +41,9 @@ def _loops(loop: Any) -> list[Any]:
 
 def check(trainer: Any, hooks: Hooks) -> None:
     hooks.require_version(OLDEST)
+    hooks.require(trainer, "_pre_training_routine")
     hooks.require(_connector(trainer), "dump_checkpoint", "restore_training_state")
-    name = type(getattr(trainer, "strategy", None) or trainer.training_type_plugin).__name__
+    name = type(strategy_of(trainer)).__name__
     if name.replace("Strategy", "").replace("Plugin", "") not in STRATEGIES:
         raise Error(f"the adapter supports one device, DP and DDP, not {name}")
 
@@ -48,6 +51,9 @@ def check(trainer: Any, hooks: Hooks) -> None:
 class EpochFit:
     def __init__(self, trainer: Any, worker: Worker, hooks: Hooks) -> None:
         self.trainer, self.worker, self.hooks = trainer, worker, hooks
+        # It settles the folder for checkpoints, and before 1.4 loads one that the script has named.
+        trainer._pre_training_routine()
+        hooks.wrap(trainer, "_pre_training_routine", lambda _: None)
         self.has_loops = release_of(hooks.version) >= (1, 4)
         self.epoch = trainer.current_epoch  # The next to begin.
         self.saved: dict[str, Any] = {}
@@ -98,6 +104,10 @@ class EpochFit:
             "checkpoint": {**extras, "epoch": self.epoch, "global_step": trainer.global_step},
             "loops": trainer.fit_loop.state_dict() if release_of(self.hooks.version) >= (1, 6) else None,
             "generators": Randomness(trainer.train_dataloader).get(own_only=True),
+            "rankings": [
+                {name: getattr(callback, name) for name in RANKING if hasattr(callback, name)}
+                for callback in trainer.checkpoint_callbacks
+            ],
             "ended_early": self.ended_early,
             "settings": self.settings,
         }
@@ -108,7 +118,7 @@ class EpochFit:
         checkpoint.pop("loops", None)
         if saved["loops"] is not None:
             checkpoint["loops"] = {"fit_loop": saved["loops"]}
-        carry_over(trainer, states := checkpoint["callbacks"])
+        states = checkpoint["callbacks"]
         if release_of(self.hooks.version) < (1, 5):
             kinds = map(type, trainer.callbacks)
             checkpoint["callbacks"] = {kind: states[_name(kind)] for kind in kinds if _name(kind) in states}
@@ -125,6 +135,9 @@ class EpochFit:
             if trainer.datamodule is not None:
                 trainer.datamodule.on_load_checkpoint(checkpoint)
             connector.restore_training_state(checkpoint)
+        for callback, ranking in zip(trainer.checkpoint_callbacks, saved["rankings"]):
+            carry_over(trainer, callback, ranking)
+            vars(callback).update(ranking)
         self.epoch, self.ended_early = checkpoint["epoch"], saved["ended_early"]
         changed = settings.changes(saved["settings"], self.settings)
         self.ended_early &= "max_steps" not in changed

@@ -34,6 +34,7 @@ class Fit:
         self.validation_due = False
         self.updated = True  # Whether the last batch ended an update.
         self.accumulating = False  # Whether there has been a backward pass since an optimizer last stepped.
+        self.own_checkpoint = 0  # The step of the last one that Lightning has written.
         self.must_enter = False  # The iterator that Lightning has made is not the one to go on with.
         self.settings: settings.Settings = {}
         self.restored = self.finished = False
@@ -121,7 +122,8 @@ class Fit:
         if data.plan is not None:
             lightning_state.rescale_progress(trainer, saved["progress"]["accumulation"])
         lightning_state.load_logged(trainer, saved["logged"])
-        carry_over(trainer, saved["extras"].get("callbacks", {}))
+        for callback in trainer.checkpoint_callbacks:
+            carry_over(trainer, callback, saved["extras"].get("callbacks", {}).get(callback.state_key, {}))
         lightning_state.load_extras(trainer, saved["extras"])
 
         changed = settings.changes(saved.get("settings", self.settings), self.settings)
@@ -206,8 +208,16 @@ class Fit:
             self.updated = all(parameter.grad is None for parameter in module.parameters())
         if self.updated:
             step_or_exit(self.worker, self.losses)
+            self.follow_own_checkpoint()
         original(*arguments)
         self.validation_due &= not self.updated
+
+    def follow_own_checkpoint(self) -> None:
+        """Takes a snapshot, so that a restart does not go back further than Lightning's own would."""
+        steps = [getattr(callback, "_last_global_step_saved", 0) for callback in self.trainer.checkpoint_callbacks]
+        if max(steps, default=0) > self.own_checkpoint:
+            self.own_checkpoint = max(steps)
+            self.worker.evaluate(lambda: None)
 
     def should_validate(self, original: Method, *arguments: Any) -> bool:
         """In a run that an early release began, validation goes on waiting for the end of the update."""

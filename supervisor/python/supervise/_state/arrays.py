@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import ctypes
 import importlib
 import sys
 from collections.abc import Sequence
@@ -114,8 +115,9 @@ def same_bytes(first: Array, second: Array) -> bool:
     """Of two tensors. Unlike torch.equal(), it takes a NaN for equal to itself."""
     if first.dtype != second.dtype or first.shape != second.shape:
         return False
-    ours, theirs = (one.detach().cpu().reshape(-1).view(sys.modules["torch"].uint8) for one in (first, second))
-    return bool(ours.equal(theirs))
+    ours, theirs = (one.detach().cpu().contiguous() for one in (first, second))
+    size = ctypes.c_size_t(ours.numel() * ours.element_size())
+    return not ctypes.CDLL(None).memcmp(ctypes.c_void_p(ours.data_ptr()), ctypes.c_void_p(theirs.data_ptr()), size)
 
 
 def allocate(dtype: str, shape: Sequence[int], device: str | None) -> Array:
