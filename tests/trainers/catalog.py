@@ -98,6 +98,6 @@ TRAINERS = [
         "lightning_1",
         "jerex",
         "python lightning_1.py --max_epochs 3",
-        **LIGHTNING | {"checkpoints": "lightning_logs/*/checkpoints/*.ckpt"},
+        **LIGHTNING | {"checkpoints": "start-*/checkpoints/*.ckpt"},
     ),
 ]

@@ -74,8 +74,8 @@ def before_forward(module, arguments):
     if type(module).__name__ != SETTINGS["first_layer"] or not module.training or not torch.is_grad_enabled():
         return
     batch = arguments[0]
-    # A later layer of the same type gets activations, and YOLO measures its strides on zeros.
-    if batch.requires_grad or not batch.any():
+    # A later layer of the same type gets activations or positions, and YOLO measures its strides on zeros.
+    if batch.requires_grad or batch.dim() < 2 or not batch.any():
         return
     if SETTINGS["fault"] and max(map(updates_done, optimizers), default=0) >= SETTINGS["fault_after"]:
         first = note_checkpoints()

@@ -1,6 +1,8 @@
 """A script in the manner of Lightning 1.2, whose Trainer declares its own options."""
 
 import argparse
+import os
+import tempfile
 
 import pytorch_lightning as pl
 import torch
@@ -30,12 +32,13 @@ parser = pl.Trainer.add_argparse_args(argparse.ArgumentParser())
 parser.add_argument("--batch_size", type=int, default=16)
 args = parser.parse_args()
 
+os.chdir(tempfile.mkdtemp(prefix="start-", dir="."))  # As Hydra 1.0 does.
 pl.seed_everything(0)
 inputs = torch.randn(80, 8)
 data = torch.utils.data.TensorDataset(inputs, inputs.sum(1, keepdim=True).sin())
 shuffled = torch.utils.data.DataLoader(data, batch_size=args.batch_size, shuffle=True)
 whole = torch.utils.data.DataLoader(data, batch_size=len(data))
-best = pl.callbacks.ModelCheckpoint(monitor="score", mode="max")
+best = pl.callbacks.ModelCheckpoint("checkpoints", monitor="score", mode="max")
 trainer = pl.Trainer.from_argparse_args(args, callbacks=[best])
 trainer.fit(Model(), shuffled, whole)
 trainer.test(test_dataloaders=whole, verbose=False)

@@ -29,11 +29,14 @@ std::string describe_outlook(const Trainer& trainer, const Resume& resume) {
         "unless the trainer resumes by itself\n  to lower that, add --knob resume={}, or link a Worker",
         unused_resume_option(trainer).value_or("FLAG"));
   }
+  std::string where = fmt::format(" in {}", fmt::join(resume.places(), " or "));
+  // The hook sees where the trainer saves.
+  if (resume.places_are_guessed())
+    where = trainer.seen() ? "" : where + " (a guess: from= in the resume knob names the folder)";
   return fmt::format(
-      "a failure would cost the work since the trainer's last checkpoint in {}{}\n  to lower that, save more often, or "
-      "link a Worker",
-      fmt::join(resume.places(), " or "),
-      resume.places_are_guessed() ? " (a guess: from= in the resume knob names the folder)" : "");
+      "a failure would cost the work since the trainer's last checkpoint{}\n  to lower that, save more often, or link "
+      "a Worker",
+      where);
 }
 
 std::optional<std::string> unused_resume_option(const Trainer& trainer) {

@@ -6,6 +6,8 @@ holds what Lightning's own checkpoint would. A resume hands that to Lightning's 
 
 from __future__ import annotations
 
+import os
+import re
 from functools import partial
 from typing import Any
 
@@ -37,6 +39,17 @@ def _name(key: Any) -> str:
 def _loops(loop: Any) -> list[Any]:
     inner = [one for one in vars(loop).values() if hasattr(one, "on_run_start") and hasattr(one, "advance")]
     return [loop, *(each for one in inner for each in _loops(one))]
+
+
+def _ranking(callback: Any) -> dict[str, Any]:
+    def absolute(path: Any) -> Any:  # Hydra may give each start a working directory of its own.
+        return os.path.abspath(path) if path and "://" not in str(path) else path
+
+    ranking = {name: getattr(callback, name) for name in RANKING if hasattr(callback, name)}
+    ranking.update({name: absolute(ranking[name]) for name in (*PATHS, "dirpath") if name in ranking})
+    if "best_k_models" in ranking:
+        ranking["best_k_models"] = {absolute(path): score for path, score in ranking["best_k_models"].items()}
+    return ranking
 
 
 def check(trainer: Any, hooks: Hooks) -> None:
@@ -104,10 +117,7 @@ class EpochFit:
             "checkpoint": {**extras, "epoch": self.epoch, "global_step": trainer.global_step},
             "loops": trainer.fit_loop.state_dict() if release_of(self.hooks.version) >= (1, 6) else None,
             "generators": Randomness(trainer.train_dataloader).get(own_only=True),
-            "rankings": [
-                {name: getattr(callback, name) for name in RANKING if hasattr(callback, name)}
-                for callback in trainer.checkpoint_callbacks
-            ],
+            "rankings": [_ranking(callback) for callback in trainer.checkpoint_callbacks],
             "ended_early": self.ended_early,
             "settings": self.settings,
         }
@@ -142,7 +152,8 @@ class EpochFit:
         changed = settings.changes(saved["settings"], self.settings)
         self.ended_early &= "max_steps" not in changed
         recipe = {name for name, (_, new) in changed.items() if not isinstance(new, str)}
-        settings.report(self.worker, changed, dict.fromkeys(recipe, "the optimizer keeps its saved settings"), recipe)
+        of_optimizer = filter(re.compile(r"\blr|rate|decay|momentum|warmup").search, recipe)
+        settings.report(self.worker, changed, dict.fromkeys(of_optimizer, "the optimizer keeps its saved value"), recipe)
 
     def count_steps(self) -> None:
         while self.counted < self.trainer.global_step:
