@@ -15,13 +15,15 @@ namespace {
 using Tensors = std::map<std::string, at::Tensor>;
 
 supervise_tensor describe(const at::Tensor& tensor) {
-  return {tensor.data_ptr(), "float32", static_cast<size_t>(tensor.dim()), tensor.sizes().data(), tensor.strides().data()};
+  return {tensor.data_ptr(), "float32", static_cast<size_t>(tensor.dim()), tensor.sizes().data(),
+          tensor.strides().data()};
 }
 
 void save(void* tensors, supervise_writer* out, bool* ok) {
   for (const auto& [name, tensor] : *static_cast<Tensors*>(tensors)) {
     const supervise_tensor view = describe(tensor);
-    if (supervise_write_tensor(out, name.data(), name.size(), &view, SUPERVISE_REPLICATED, true) != SUPERVISE_OK) return;
+    if (supervise_write_tensor(out, name.data(), name.size(), &view, SUPERVISE_REPLICATED, true) != SUPERVISE_OK)
+      return;
   }
   *ok = true;
 }

@@ -48,7 +48,8 @@ struct Preset {
 
   /// Knob specs, as --knob takes them. In them, {a|b|default} stands for the value of the first of the options a and b
   /// that is set, and a knob is left out if one of its placeholders has no value. If the command does not give a knob's
-  /// option, the knob is used only if it has a `first`, or a `value` that no unread config or script can have overridden.
+  /// option, the knob is used only if it has a `first`, or a `value` that no unread config or script can have
+  /// overridden.
   std::vector<std::string> knobs;
   /// ROLE=KEYWORD: if the script has `KEYWORD=args.x`, its own flag --x is such a knob.
   std::vector<std::string> keywords;

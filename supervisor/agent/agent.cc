@@ -107,7 +107,8 @@ void Agent::on(const order::Prepare& order) {
     // The head node waits before the attempt is journalled, so that the time counts as the restart's, not as training.
     wait_for_gpu_memory();
     const report::Prepared prepared{program_.wrapped.plan(order.request),
-                                    order.find_port ? std::optional(fresh_port()) : std::nullopt, measure_disk(setup_.run_dir)};
+                                    order.find_port ? std::optional(fresh_port()) : std::nullopt,
+                                    measure_disk(setup_.run_dir)};
     return [this, prepared] { setup_.report(prepared); };
   });
 }
@@ -121,13 +122,15 @@ void Agent::on(const order::Start& order) {
     const std::filesystem::path folder = attempt_folder(setup_.run_dir, order.attempt);
     for (const auto& level : {folder.parent_path(), folder}) ::mkdir(level.c_str(), 0700);
 
-    const Command edited =
-        program_.wrapped.command_with(order.settings, setup_.run_dir, order.attempt, order.assignment, order.invocation);
+    const Command edited = program_.wrapped.command_with(order.settings, setup_.run_dir, order.attempt,
+                                                         order.assignment, order.invocation);
     const std::filesystem::path& program = program_.job.program;
     const Pool::Setup setup{
         .program = program.empty() ? find_program(edited.command.front()) : program,
         .arguments = edited.command,
-        .environment = with_hook(pool_environment(marked_environment(), edited.environment, order, program_.options.max_restarts), edited, order.attach),
+        .environment =
+            with_hook(pool_environment(marked_environment(), edited.environment, order, program_.options.max_restarts),
+                      edited, order.attach),
         .assignment = order.assignment,
         .own_ranks = order.own_ranks,
         // Python is told not to buffer, and under a shell a terminal would reach tools that then start a pager.

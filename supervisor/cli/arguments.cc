@@ -54,8 +54,8 @@ Help drill_help(Help run) {
           {"1", "it does not, or a remedy that is meant to keep the recipe changes it"},
           {"2", "cannot tell: the trainer is not deterministic, leaves nothing to compare, or ended before a kill"},
           {"125", "supervise itself could not go on"}}};
-  for (const char* name :
-       {"-h", "-n", "--run-dir", "--checkpoint-every", "--knob", "--no-adapt", "--keep-recipe", "--no-attach", "--config"})
+  for (const char* name : {"-h", "-n", "--run-dir", "--checkpoint-every", "--knob", "--no-adapt", "--keep-recipe",
+                           "--no-attach", "--config"})
     help.options.push_back(run.option(name));
   return help;
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "supervisor/base/config/preset_files.h"
 #include "supervisor/base/config/config_file.h"
+#include "supervisor/base/config/preset_files.h"
 #include "supervisor/base/config/ranks.h"
 #include "supervisor/base/config/values.h"
 #include "supervisor/cli/parsing.h"

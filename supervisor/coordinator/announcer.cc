@@ -72,7 +72,9 @@ void Announcer::tell_linked_outlook(bool by_epoch) {
                                                  : "as often as costs about 1% of the time";
   run_.say(Tone::note,
            fmt::format("{} failure would cost the steps since the {}last snapshot, taken {}{}{}{}",
-                       before != Told::wrapped ? "a" : attached ? "the trainer has now been attached, so a" : "the trainer has now linked a Worker, so a",
+                       before != Told::wrapped ? "a"
+                       : attached              ? "the trainer has now been attached, so a"
+                                               : "the trainer has now linked a Worker, so a",
                        attached ? "" : "Worker's ", interval,
                        steps != nullptr && steps->count == 1 ? "" : "; a shorter --checkpoint-every would lower that",
                        describe_no_restarts(run_.options), describe_mode(run_.history)));

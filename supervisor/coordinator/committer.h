@@ -40,7 +40,7 @@ class Committer {
   Writers writers;
   SnapshotTable table;
   Schedule schedule;
-  std::optional<DiskSpace> disk;      ///< As it was last measured.
+  std::optional<DiskSpace> disk;     ///< As it was last measured.
   std::optional<int> max_keep_last;  ///< If fewer checkpoints than --keep-last fit.
 
  private:

@@ -216,7 +216,8 @@ void Coordinator::on(int node, const report::Hello& hello) {
   if (state_ != State::running)
     return run_.send(node, order::Answer{hello.connection, to_rank::Refused{"this attempt is over"}});
   attempt_->on(node, hello);
-  if (const LinkedMode* linked = attempt_->linked()) announcer_.tell_linked_outlook(linked->snapshots().only_on_request());
+  if (const LinkedMode* linked = attempt_->linked())
+    announcer_.tell_linked_outlook(linked->snapshots().only_on_request());
 }
 
 void Coordinator::on(int node, const report::Observed& observed) {
@@ -385,8 +386,8 @@ void Coordinator::end_attempt(std::optional<checkpoint::SnapshotId> valid) {
 void Coordinator::on_reconfigured(const report::Reconfigure& request, bool trained) {
   const History& history = run_.history;
   const std::vector<Knob> knobs = knobs_.offered(history);
-  run_.record(event::Reconfigured{history.attempt, knobs, knobs_.after(history, request.changes), request.reason, trained,
-                                  request.is_correction, request.findings});
+  run_.record(event::Reconfigured{history.attempt, knobs, knobs_.after(history, request.changes), request.reason,
+                                  trained, request.is_correction, request.findings});
   run_.say(Tone::note, describe_reconfiguration(request.reason, knobs, request.changes));
   state_ = State::freeing_slots;
 }

@@ -83,11 +83,14 @@ std::optional<int> odd_one_out(const std::vector<policies::RankEvidence>& ranks)
 HangWatch::HangWatch(std::optional<std::chrono::milliseconds> timeout, Time now)
     : timeout_(timeout), start_(now), last_life_(now), last_beat_(now) {}
 
-bool HangWatch::is_observed() const { return seen_.pulses.empty() && !seen_.observed.empty() && phase_ != Phase::startup; }
+bool HangWatch::is_observed() const {
+  return seen_.pulses.empty() && !seen_.observed.empty() && phase_ != Phase::startup;
+}
 
 bool HangWatch::starting() const {
   if (is_observed()) return false;
-  return seen_.pulses.empty() ? bursts_ < bursts_of_a_running_program : !beaten_; }
+  return seen_.pulses.empty() ? bursts_ < bursts_of_a_running_program : !beaten_;
+}
 
 void HangWatch::on_sample(const PoolSample& sample, Time now) {
   // A wrapped program that has printed may as well be spinning in a collective, so its work excuses less.
@@ -117,7 +120,8 @@ void HangWatch::observe(const Vitals& vitals, Time now) {
     ++bursts_;
     // In training, a Worker's heartbeat is the proof: a rank can print warnings for ever while it is stuck.
     // An observed trainer cannot say that it has finished, so what it prints counts for a while after its last step.
-    const bool is_overdue = is_observed() && timeout_ && phase_ == Phase::train && now - last_beat_ > (margin - 1) * *timeout_;
+    const bool is_overdue =
+        is_observed() && timeout_ && phase_ == Phase::train && now - last_beat_ > (margin - 1) * *timeout_;
     if (vitals.pulses.empty() ? !is_overdue : phase_ != Phase::train || !beaten_) last_life_ = now;
   }
   if (vitals.at_prompt) last_life_ = now;
@@ -162,7 +166,11 @@ std::optional<policies::Finding> HangWatch::on_tick(const Vitals& vitals, Time n
   const auto allowed = allowance();
   if (!allowed || now - last_life_ <= *allowed) return std::nullopt;
   const auto silence = std::chrono::duration<double>(now - last_life_).count();
-  std::string evidence = fmt::format("no {} for {:.0f} s", is_observed() ? "step" : seen_.pulses.empty() ? "output" : "heartbeat", silence);
+  std::string evidence = fmt::format("no {} for {:.0f} s",
+                                     is_observed()          ? "step"
+                                     : seen_.pulses.empty() ? "output"
+                                                            : "heartbeat",
+                                     silence);
   frozen_rank_ = sample_.frozen_rank;
   if (frozen_rank_) evidence += "; its process is stopped, or stuck in the kernel";
   return policies::Finding{Cause::hang, std::nullopt, std::move(evidence)};

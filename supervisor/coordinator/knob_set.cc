@@ -75,7 +75,9 @@ std::vector<Knob> KnobSet::seen(const History& history) const {
 
 std::vector<Knob> KnobSet::unadapted(const History& history) const {
   std::vector<Knob> knobs = seen(history);
-  const bool resizable = sources_.allows_fewer_ranks && (!history.has_description() || history.described->allows_fewer_ranks) && (!history.linked || history.linked->resizable);
+  const bool resizable = sources_.allows_fewer_ranks &&
+                         (!history.has_description() || history.described->allows_fewer_ranks) &&
+                         (!history.linked || history.linked->resizable);
   const auto caveat = caveat_for_ranks(history);
   for (Knob& knob : knobs) {
     if (knob.role != Role::ranks) continue;
@@ -99,7 +101,8 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
       });
     }
     knobs.insert(knobs.end(), of_worker.begin(), of_worker.end());
-    // An unmodified trainer must end on the same bits after a stray kill. With a caveat, these are not tried on a guess.
+    // An unmodified trainer must end on the same bits after a stray kill. With a caveat, these are not tried on a
+    // guess.
     for (Knob& knob : knobs) {
       const bool draws_otherwise = knob.role == Role::batch || knob.role == Role::loader_workers;
       if (history.linked->attached && draws_otherwise && knob.caveat.empty() && !knob.changes_results)

@@ -186,14 +186,16 @@ void LinkedMode::fit_to_disk() {
   const auto fitting = static_cast<std::int64_t>(budget / std::max<std::uint64_t>(*bytes, 1)) - other_checkpoints;
   const std::string each = policies::size_in_words(*bytes);
   if (fitting < 1 || used + *bytes > budget) {
-    return workers_.raise(Dismissal{fmt::format("checkpoints of {} each would take over half of the {} that is free for {}",
-                                                each, policies::size_in_words(free + used), run_.name)});
+    return workers_.raise(
+        Dismissal{fmt::format("checkpoints of {} each would take over half of the {} that is free for {}", each,
+                              policies::size_in_words(free + used), run_.name)});
   }
   const int kept = static_cast<int>(std::min<std::int64_t>(fitting, run_.options.keep.last));
   if (std::exchange(committer_.max_keep_last, kept) == kept) return;
-  run_.say(Tone::note, fmt::format("a checkpoint takes up to {}; keeping the last {} takes up to {}, of {} free", each, kept,
-                                   policies::size_in_words(*bytes * static_cast<std::uint64_t>(kept + other_checkpoints)),
-                                   policies::size_in_words(free + used)));
+  run_.say(Tone::note,
+           fmt::format("a checkpoint takes up to {}; keeping the last {} takes up to {}, of {} free", each, kept,
+                       policies::size_in_words(*bytes * static_cast<std::uint64_t>(kept + other_checkpoints)),
+                       policies::size_in_words(free + used)));
 }
 
 void LinkedMode::on_left(int rank) {
@@ -237,9 +239,9 @@ std::optional<Alarm> LinkedMode::advance() {
   const bool has_saved = run_.history.newest || committer_.table.newest() != nullptr;
   if (attached() && stage_->restoring && !all_joined() && !has_saved &&
       run_.now - stage_->restoring_since > time_for_last_hello) {
-    workers_.raise(Dismissal{fmt::format("only {} of the {} ranks run under this supervisor",
-                                         workers_.node_of_rank.size(), workers_.ranks),
-                             true});
+    workers_.raise(Dismissal{
+        fmt::format("only {} of the {} ranks run under this supervisor", workers_.node_of_rank.size(), workers_.ranks),
+        true});
   }
   if (last_step_to_fit_ && has_unsaved_steps() && snapshots().last_staged_step() >= last_step_to_fit_) {
     workers_.raise(

@@ -12,8 +12,8 @@
 
 namespace supervise::supervisor {
 
-/// A trainer whose ranks link a Worker, or have had one attached by the hook. It admits those Workers, journals what they declare, and passes the rest of
-/// what they say to a Restorer and to Snapshots.
+/// A trainer whose ranks link a Worker, or have had one attached by the hook. It admits those Workers, journals what
+/// they declare, and passes the rest of what they say to a Restorer and to Snapshots.
 ///
 /// The Workers need not be the processes that we started: a shell or a launcher may stand between. A program with
 /// several stages has one set of Workers after another, and this follows the latest.

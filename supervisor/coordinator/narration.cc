@@ -104,7 +104,8 @@ std::string describe_reconfiguration(const std::string& reason, const std::vecto
   std::vector<std::string> details;
   for (const Change& change : changes) {
     const Knob* const knob = policies::find_knob(knobs, change.knob);
-    if (knob != nullptr) details.push_back(policies::describe_change(*knob, policies::with_changes({*knob}, {change})[0]));
+    if (knob != nullptr)
+      details.push_back(policies::describe_change(*knob, policies::with_changes({*knob}, {change})[0]));
   }
   return with_details("restarting with other settings: " + reason, details);
 }

@@ -45,8 +45,9 @@ std::optional<report::Reconfigure> ObservedMode::on(int node, const report::Desc
     const bool is_new = !history.described->replaced_another;
     run_.record(is_new ? event::Described{described.invocation, described.knobs, described.allows_fewer_ranks, true}
                        : event::Described{});
-    return report::Reconfigure{.reason = is_new ? "the command that trains is not the one of the last attempt"
-                                                : "the command that trains differs in each start, so it cannot be edited"};
+    return report::Reconfigure{.reason = is_new
+                                             ? "the command that trains is not the one of the last attempt"
+                                             : "the command that trains differs in each start, so it cannot be edited"};
   } else if (!is_linked && !described.edited && !(history.described && !history.described->invocation)) {
     const event::Described event{described.invocation, described.knobs, described.allows_fewer_ranks};
     if (history.described != event || history.is_description_stale) run_.record(event);

@@ -12,8 +12,8 @@
 namespace supervise::supervisor {
 
 /// A trainer with no Worker, which saves in its own way. Where the hook has got into it, this follows its steps, learns
-/// its real settings, and checks what a remedy does to its updates. Until then, or if that never happens, the trainer is
-/// wrapped: it is known only by its output and its exit code.
+/// its real settings, and checks what a remedy does to its updates. Until then, or if that never happens, the trainer
+/// is wrapped: it is known only by its output and its exit code.
 class ObservedMode final : public TrainerMode {
  public:
   /// `edits_inside` says that the hook is to give the trainer other arguments.

@@ -81,9 +81,9 @@ std::optional<report::Reconfigure> RecipeCheck::on_update(const Update& update) 
   const Update* const same = earlier(update.step);
   if (same != nullptr && same->rate && update.rate &&
       std::abs(*update.rate - *same->rate) > rate_tolerance * std::abs(*same->rate)) {
-    return undo(fmt::format("the learning rate of update {} was {:.6g} and not {:.6g}", update.step, *update.rate,
-                            *same->rate),
-                false);
+    return undo(
+        fmt::format("the learning rate of update {} was {:.6g} and not {:.6g}", update.step, *update.rate, *same->rate),
+        false);
   }
   pending_ = ++seen_ < updates_to_compare;
   return std::nullopt;
@@ -99,7 +99,8 @@ report::Reconfigure RecipeCheck::correct(const Ratios& ratios) const {
   for (const Knob& knob : knobs_) {
     if (knob.role != role || !knob.value) continue;
     const double wanted = static_cast<double>(*knob.value) / ratios.samples;
-    if (std::abs(wanted - std::round(wanted)) > 0.01 || wanted < static_cast<double>(knob.floor)) return undo(why, false);
+    if (std::abs(wanted - std::round(wanted)) > 0.01 || wanted < static_cast<double>(knob.floor))
+      return undo(why, false);
     changes.push_back({knob.name, std::llround(wanted)});
   }
   const bool is_as_before = std::ranges::all_of(policies::with_changes(knobs_, changes), [&](const Knob& knob) {

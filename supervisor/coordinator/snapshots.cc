@@ -285,8 +285,8 @@ void Snapshots::raise(const Problem& problem, std::optional<int> rank) {
   if (problem.trouble == Trouble::not_finite)
     return workers_.raise(policies::Finding{Cause::diverged, rank, problem.text});
   workers_.object(Error("the ranks disagree: " + problem.text,
-                       "average the gradients over the ranks before each update, and build the model from the same "
-                       "seed on all; only state that is meant to differ should be tracked as per-rank"));
+                        "average the gradients over the ranks before each update, and build the model from the same "
+                        "seed on all; only state that is meant to differ should be tracked as per-rank"));
 }
 
 void Snapshots::refuse(const Problem& problem) {

@@ -42,7 +42,8 @@ struct LaunchRequest {
   bool corrected = false;                     ///< The knobs keep the global batch, whatever their product.
 };
 BOOST_DESCRIBE_STRUCT(LaunchRequest, (),
-                      (attempt, ranks, knobs, saves, run_dir, run_id, nodes, linked, changes_results, has_run_long, invocation, corrected))
+                      (attempt, ranks, knobs, saves, run_dir, run_id, nodes, linked, changes_results, has_run_long,
+                       invocation, corrected))
 
 /// The value that an attempt gives to one knob, or to an option that a resume needs. Each node applies these to its own
 /// command, which may differ from the head node's, as by a `--node_rank` for a launcher.
@@ -80,8 +81,8 @@ struct AttemptPlan {
   std::optional<Baseline> baseline;
 };
 BOOST_DESCRIBE_STRUCT(AttemptPlan, (),
-                      (settings, resumes_from, edits_inside, resume, warnings, knob_warnings, resume_warnings, notes, outlook, time_to_link, unrecorded, newest,
-                       point, kept, baseline))
+                      (settings, resumes_from, edits_inside, resume, warnings, knob_warnings, resume_warnings, notes,
+                       outlook, time_to_link, unrecorded, newest, point, kept, baseline))
 
 /// What an attempt has left of the trainer's own checkpoints.
 struct WrappedResult {

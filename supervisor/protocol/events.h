@@ -98,7 +98,7 @@ struct Linked {
   static constexpr const char* kind = "linked";
   std::vector<Knob> knobs;
   bool resizable = true;
-  std::string inexact;  ///< Why a resume may differ from a run that was never stopped. Empty if nothing suggests it.
+  std::string inexact;    ///< Why a resume may differ from a run that was never stopped. Empty if nothing suggests it.
   bool attached = false;  ///< The hook has put the Worker in.
 
   bool operator==(const Linked&) const = default;

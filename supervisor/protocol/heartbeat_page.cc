@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include <cerrno>
-#include <new>
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
+#include <new>
 #include <system_error>
 
 #include "supervisor/base/system.h"

@@ -44,9 +44,9 @@ BOOST_DESCRIBE_STRUCT(RankPulse, (), (heartbeat, beats, loss, total_steps))
 
 /// The pool's signs of life.
 struct Vitals {
-  std::map<int, RankPulse> pulses;    ///< By rank, for those that link a Worker.
-  std::vector<std::uint64_t> output;  ///< Bytes so far, for each process that we started.
-  bool at_prompt = false;             ///< The output ends in a debugger's prompt.
+  std::map<int, RankPulse> pulses;         ///< By rank, for those that link a Worker.
+  std::vector<std::uint64_t> output;       ///< Bytes so far, for each process that we started.
+  bool at_prompt = false;                  ///< The output ends in a debugger's prompt.
   std::map<int, RankPulse> observed = {};  ///< By rank, for the processes that the hook reports on.
 };
 BOOST_DESCRIBE_STRUCT(Vitals, (), (pulses, output, at_prompt, observed))

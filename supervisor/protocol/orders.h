@@ -148,8 +148,9 @@ struct KillWriter {};
 
 }  // namespace order
 
-using Order = std::variant<order::Record, order::Say, order::Publish, order::Exit, order::Prepare, order::Recover,
-                           order::Start, order::Signal, order::DumpStacks, order::Sample, order::End, order::Answer,
-                           order::Tell, order::HoldSlots, order::Validate, order::Write, order::KillWriter, order::Release>;
+using Order =
+    std::variant<order::Record, order::Say, order::Publish, order::Exit, order::Prepare, order::Recover, order::Start,
+                 order::Signal, order::DumpStacks, order::Sample, order::End, order::Answer, order::Tell,
+                 order::HoldSlots, order::Validate, order::Write, order::KillWriter, order::Release>;
 
 }  // namespace supervise::supervisor

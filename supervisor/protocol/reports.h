@@ -178,9 +178,10 @@ BOOST_DESCRIBE_STRUCT(Reconfigure, (), (changes, reason, is_correction, findings
 
 }  // namespace report
 
-using Report = std::variant<report::Journalled, report::Prepared, report::Started, report::Ended, report::Validated,
-                            report::Wrote, report::WriterDied, report::Failed, report::Exited, report::Hello,
-                            report::Said, report::Left, report::Sampled, report::MemoryShort, report::Heartbeat,
-                            report::Signalled, report::Resumed, report::Lost, report::Reconfigure, report::Observed, report::Described>;
+using Report =
+    std::variant<report::Journalled, report::Prepared, report::Started, report::Ended, report::Validated, report::Wrote,
+                 report::WriterDied, report::Failed, report::Exited, report::Hello, report::Said, report::Left,
+                 report::Sampled, report::MemoryShort, report::Heartbeat, report::Signalled, report::Resumed,
+                 report::Lost, report::Reconfigure, report::Observed, report::Described>;
 
 }  // namespace supervise::supervisor

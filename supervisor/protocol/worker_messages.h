@@ -168,9 +168,10 @@ BOOST_DESCRIBE_STRUCT(Detach, (), (reason, restart))
 
 }  // namespace from_rank
 
-using FromRank = std::variant<from_rank::Hello, from_rank::Declare, from_rank::Ready, from_rank::Loaded,
-                              from_rank::Measured, from_rank::Want, from_rank::Copying, from_rank::Taken,
-                              from_rank::Metric, from_rank::Signalled, from_rank::Diverged, from_rank::Inexact, from_rank::Detach>;
+using FromRank =
+    std::variant<from_rank::Hello, from_rank::Declare, from_rank::Ready, from_rank::Loaded, from_rank::Measured,
+                 from_rank::Want, from_rank::Copying, from_rank::Taken, from_rank::Metric, from_rank::Signalled,
+                 from_rank::Diverged, from_rank::Inexact, from_rank::Detach>;
 
 namespace to_rank {
 

@@ -126,7 +126,9 @@ void History::on(const event::Updates& event) {
   correction_on_trial = false;
 }
 
-const std::vector<Knob>& History::command_knobs() const { return has_description() ? described->knobs : started->knobs; }
+const std::vector<Knob>& History::command_knobs() const {
+  return has_description() ? described->knobs : started->knobs;
+}
 
 std::string_view History::mode() const {
   if (linked) return linked->attached ? "attached" : "linked";

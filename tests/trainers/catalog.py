@@ -63,7 +63,10 @@ TRAINERS = [
         **LANGUAGE,
     ),
     Trainer(
-        "llamafactory", "llamafactory", "llamafactory-cli train conf/llamafactory.yaml", make_data="make_language_model.py"
+        "llamafactory",
+        "llamafactory",
+        "llamafactory-cli train conf/llamafactory.yaml",
+        make_data="make_language_model.py",
     ),
     Trainer("accelerate_launch", "huggingface", f"{TWO_RANKS} accelerate_loop.py", **ACCELERATE_LOOP),
     Trainer("accelerate", "huggingface", "python accelerate_loop.py --output_dir out", ranks=2, **ACCELERATE_LOOP),

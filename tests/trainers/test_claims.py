@@ -93,7 +93,9 @@ def assert_no_checkpoint_is_lost(found, trainer):
         events = found.box.events()
         before = events[: events.index(found.box.events("failure")[0])]
         durable = max((one["snapshot"]["step"] for one in before if one["event"] == "checkpoint"), default=0)
-        assert min(one["step"] for one in found.box.events("restored") if one not in before) >= max(durable, 1, trainer.saved)
+        assert min(one["step"] for one in found.box.events("restored") if one not in before) >= max(
+            durable, 1, trainer.saved
+        )
     elif not restarts or min(restarts) < trainer.saved:
         assert not found.lost_files(), found.job
 

@@ -12,7 +12,9 @@ HERE = Path(__file__).parent
 
 @pytest.mark.parametrize("framework", ["huggingface", "lightning"])
 @pytest.mark.parametrize("name", ["oldest", "huggingface"], ids=["oldest", "newest"])
-def test_a_crash_in_every_step_changes_nothing_and_a_cut_batch_only_the_rounding(environment, tmp_path, name, framework):
+def test_a_crash_in_every_step_changes_nothing_and_a_cut_batch_only_the_rounding(
+    environment, tmp_path, name, framework
+):
     variables = os.environ | environment(name)
     variables["PYTHONPATH"] += f"{os.pathsep}{HERE.parent / 'e2e/python'}"
     command = ["python", HERE / "programs/every_step.py", framework]

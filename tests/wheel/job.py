@@ -49,7 +49,9 @@ def assert_self_contained():
 def check(run_dir, *options):
     assert supervise.__file__.startswith(sys.prefix)
     assert supervise.__version__ in supervise_says("--version")
-    assert all((Path(supervise.__file__).parent / name).is_file() for name in ("py.typed", "include/supervise/worker_c.h"))
+    assert all(
+        (Path(supervise.__file__).parent / name).is_file() for name in ("py.typed", "include/supervise/worker_c.h")
+    )
     if "--self-contained" in options:
         assert_self_contained()
 

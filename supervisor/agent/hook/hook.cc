@@ -63,7 +63,9 @@ void put_first(std::string& list, const std::string& entry) { list = list.empty(
 }  // namespace
 
 Hook::Hook()
-    : archive_(file_in_memory("supervise-hook")), edit_(file_in_memory("supervise-edit")), package_(find_python_package()) {
+    : archive_(file_in_memory("supervise-hook")),
+      edit_(file_in_memory("supervise-edit")),
+      package_(find_python_package()) {
   const std::string archive = zip({
 #include "hook_files.inc"
   });

@@ -9,9 +9,9 @@
 
 namespace supervise::supervisor {
 
-/// The Python code in python/hook/, which an interpreter finds on PYTHONPATH as its `sitecustomize`. It is a zip archive
-/// in memory, so nothing has to be installed, and no disk can fail to deliver it: a standby without it would run the
-/// script. Processes reach it, and its other files, through this process's folder in /proc.
+/// The Python code in python/hook/, which an interpreter finds on PYTHONPATH as its `sitecustomize`. It is a zip
+/// archive in memory, so nothing has to be installed, and no disk can fail to deliver it: a standby without it would
+/// run the script. Processes reach it, and its other files, through this process's folder in /proc.
 class Hook {
  public:
   enum class Mode { attach, observe };
@@ -26,7 +26,8 @@ class Hook {
   void turn_on(Environment& variables, Mode mode, bool guard_path);
 
   /// Makes the hook turn the command `from` into `to`, in whichever processes are started with it.
-  void offer_edit(Environment& variables, const std::vector<std::string>& from, const std::vector<std::string>& to) const;
+  void offer_edit(Environment& variables, const std::vector<std::string>& from,
+                  const std::vector<std::string>& to) const;
   void withdraw_edit() const;
 
  private:

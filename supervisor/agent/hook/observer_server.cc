@@ -77,18 +77,18 @@ bool ObserverServer::greet(std::int64_t number, const FromObserver& message, con
 
 void ObserverServer::on_message(std::int64_t number, const FromObserver& message) {
   Process& process = processes_.at(number);
-  std::visit(Overloaded{[&](const from_observer::Described& described) { handlers_.on_described(number, described); },
-                        [&](const from_observer::Updated& updated) {
-                          handlers_.on_event(
-                              {number, process.hello.rank, report::Observed::Kind::updated, updated.update});
-                        },
-                        [&](const from_observer::Saved& saved) {
-                          if (saves_.size() == max_saves) saves_.erase(saves_.begin());
-                          saves_.push_back(saved);
-                        },
-                        [&](const from_observer::Leaving& leaving) { process.traceback = leaving.traceback; },
-                        [](const from_observer::Hello&) {}},
-             message);
+  std::visit(
+      Overloaded{[&](const from_observer::Described& described) { handlers_.on_described(number, described); },
+                 [&](const from_observer::Updated& updated) {
+                   handlers_.on_event({number, process.hello.rank, report::Observed::Kind::updated, updated.update});
+                 },
+                 [&](const from_observer::Saved& saved) {
+                   if (saves_.size() == max_saves) saves_.erase(saves_.begin());
+                   saves_.push_back(saved);
+                 },
+                 [&](const from_observer::Leaving& leaving) { process.traceback = leaving.traceback; },
+                 [](const from_observer::Hello&) {}},
+      message);
 }
 
 void ObserverServer::release(std::int64_t process) const {

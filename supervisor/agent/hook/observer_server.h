@@ -46,7 +46,7 @@ class ObserverServer {
     Channel channel;
     EventLoop::Subscription readable;
     from_observer::Hello hello;
-    std::optional<HeartbeatPage> page;  ///< From its hello on.
+    std::optional<HeartbeatPage> page;     ///< From its hello on.
     std::optional<std::string> traceback;  ///< From its Leaving on.
   };
 

@@ -147,8 +147,7 @@ void Standby::start_standby(Rank& rank) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(sessions_, is_gone);
   rank.standby = std::make_unique<StandbyProcess>(
-      std::move(like),
-      StandbyProcess::Setup{events_, console_, command_, rank.imports, on_unfit, on_successor});
+      std::move(like), StandbyProcess::Setup{events_, console_, command_, rank.imports, on_unfit, on_successor});
   sessions_.insert(rank.standby->pid());
   why_absent_.clear();
 }

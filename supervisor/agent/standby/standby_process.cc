@@ -24,8 +24,9 @@ constexpr Duration max_import_time = 2min;
 constexpr int max_oom_score = 1000;
 
 /// Every attempt has new values for these.
-constexpr std::array per_attempt{"MASTER_PORT", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE",
-                                 socket_variable, token_variable, observer_variable, resumed_step_variable};
+constexpr std::array per_attempt{
+    "MASTER_PORT",     "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE", socket_variable, token_variable,
+    observer_variable, resumed_step_variable};
 
 Fields::const_iterator first_argument(const Spawn& how, const PythonCommand& command) {
   return how.arguments.end() - static_cast<std::ptrdiff_t>(command.arguments);

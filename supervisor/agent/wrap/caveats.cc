@@ -60,7 +60,8 @@ void add_caveat(Binding& binding, std::string_view caveat) {
 void add_caveats(const Trainer& trainer, std::vector<Binding>& bindings) {
   const bool accumulates = has_role(bindings, Role::accumulation);
   std::vector<policies::Caveat> reasons{batch_norm_caveat};
-  for (const auto* preset : trainer.presets()) reasons.insert(reasons.end(), preset->caveats.begin(), preset->caveats.end());
+  for (const auto* preset : trainer.presets())
+    reasons.insert(reasons.end(), preset->caveats.begin(), preset->caveats.end());
   reasons.insert(reasons.end(), general_caveats.begin(), general_caveats.end());
   for (auto& binding : bindings) {
     if (binding.knob.role == Role::batch && rate_follows_batch(trainer, accumulates)) {
@@ -83,7 +84,8 @@ bool needs_a_loader_worker(const Trainer& trainer) {
       return entry.first.ends_with(".persistent_workers") && parse_truth(entry.second) == true;
     });
   };
-  return std::ranges::any_of(trainer.presets(), &policies::Preset::needs_a_loader_worker) || std::ranges::any_of(trainer.configs(), in_config) ||
+  return std::ranges::any_of(trainer.presets(), &policies::Preset::needs_a_loader_worker) ||
+         std::ranges::any_of(trainer.configs(), in_config) ||
          trainer.source_matches(R"(persistent_workers["']?\s*[=:]\s*True|prefetch_factor["']?\s*[=:]\s*\d)"
                                 R"(|multiprocessing_context\s*=\s*["']|timm\.data import[^\n]*create_loader)");
 }

@@ -61,8 +61,9 @@ class DryRun {
     text += options_.adapt ? remedies() : "remedies: none, because of --no-adapt\n";
     for (const auto& warning : first.warnings) text += fmt::format("warning: {}\n", warning);
     if (options_.observe) {
-      text += fmt::format("note: this is what the command shows. Once a PyTorch trainer runs, the hook finds its real options{}\n",
-                          options_.attach ? ", and a Hugging Face or Lightning Trainer gets snapshots and knobs of ours instead" : "");
+      text += fmt::format(
+          "note: this is what the command shows. Once a PyTorch trainer runs, the hook finds its real options{}\n",
+          options_.attach ? ", and a Hugging Face or Lightning Trainer gets snapshots and knobs of ours instead" : "");
     }
     return redact_(text);
   }

@@ -109,7 +109,8 @@ class Finder {
     if (binding && binding->is_assumed && trainer_.hidden_settings()) binding.reset();
     if (binding && !preset.keys_follow.empty() && !name.starts_with('-'))
       binding->knob.name = preset.keys_follow + ' ' + binding->knob.name;
-    const auto file = preset.edits_config && trainer_.find_option(name) == nullptr ? trainer_.config_with(name) : std::nullopt;
+    const auto file =
+        preset.edits_config && trainer_.find_option(name) == nullptr ? trainer_.config_with(name) : std::nullopt;
     if (binding && file) {
       binding->spec.target = {Target::Kind::file, policies::plain_name(name), *file};
       binding->knob.name = to_string(binding->spec.target);

@@ -1,5 +1,5 @@
-#include "supervise/error.h"
 #include "supervisor/agent/wrap/recognised.h"
+#include "supervise/error.h"
 
 #include <fmt/format.h>
 #include <re2/re2.h>
@@ -176,7 +176,9 @@ std::optional<Binding> recognise_declared(const Trainer& trainer, Role role) {
 
 std::optional<Binding> recognise_configured(const Trainer& trainer, Role role) {
   // A preset knows its framework's config better.
-  const auto has_own_knobs = [](const policies::Preset* preset) { return !preset->is_add_on && preset->keywords.empty() && !preset->knobs.empty(); };
+  const auto has_own_knobs = [](const policies::Preset* preset) {
+    return !preset->is_add_on && preset->keywords.empty() && !preset->knobs.empty();
+  };
   if (std::ranges::any_of(trainer.presets(), has_own_knobs) || !trainer.configs().empty()) return std::nullopt;
   std::vector<Target> found;
   bool has_smaller = divides_its_batch(trainer);

@@ -172,7 +172,8 @@ std::optional<std::string> Trainer::unread_config() const {
     });
   };
   const auto sets_no_knob = [&](const std::string& option) {
-    return std::ranges::any_of(presets_, [&](const Preset* each) { return std::ranges::count(each->not_configs, option) > 0; });
+    return std::ranges::any_of(presets_,
+                               [&](const Preset* each) { return std::ranges::count(each->not_configs, option) > 0; });
   };
   if (sets_no_knob("*")) return std::nullopt;
   for (const auto& option : line_.options()) {

@@ -116,7 +116,8 @@ class Trainer {
   std::optional<Invocation> seen_;
   std::shared_ptr<std::vector<policies::Preset>> known_presets_;
   std::string source_;  ///< Without the lines that are only comments.
-  std::string shell_source_;  ///< Of a shell script. If it only hands its arguments to a Python script, source_ is that one's.
+  std::string
+      shell_source_;  ///< Of a shell script. If it only hands its arguments to a Python script, source_ is that one's.
   bool is_shell_script_ = false;
   std::vector<Declaration> declarations_;
   std::vector<const policies::Preset*> presets_;

@@ -69,7 +69,8 @@ std::string without_comments(std::string source) {
 
 /// Whether these arguments in a shell script hand on all of the script's own, and can set no knob besides.
 bool only_forwards(const std::string& arguments, const std::string& script) {
-  static const RE2 may_set_knob(R"((?i)batch|accum|worker|resum|conf|freq|\$\(|`|\.(ya?ml|json|toml)|\s-[a-z]\b|-(bs|gas)\b)", RE2::Latin1);
+  static const RE2 may_set_knob(
+      R"((?i)batch|accum|worker|resum|conf|freq|\$\(|`|\.(ya?ml|json|toml)|\s-[a-z]\b|-(bs|gas)\b)", RE2::Latin1);
   static const RE2 variable(R"(\$\{?([A-Za-z_]\w*))", RE2::Latin1);
   std::string literal = arguments;
   RE2::GlobalReplace(&literal, variable, "");
@@ -97,7 +98,8 @@ void Trainer::read_script() {
   if (!has_seen_parser()) return;
   declarations_.clear();
   for (const auto& [flags, text] : seen_->options) {
-    if (!flags.empty() && flags.front().find_first_not_of('-') != std::string::npos) declarations_.push_back({flags, text});
+    if (!flags.empty() && flags.front().find_first_not_of('-') != std::string::npos)
+      declarations_.push_back({flags, text});
   }
 }
 
@@ -194,8 +196,8 @@ std::optional<std::int64_t> Trainer::variable_default(std::string_view flag) con
   if (std::ranges::none_of(presets_, &policies::Preset::options_are_variables)) return std::nullopt;
   const std::string name = policies::plain_name(flag);
   // The text comes first, since the script may have changed the variable by the time that it is seen.
-  const RE2 assignment(fmt::format(R"((?m)^{} *= *(\d{{1,6}})(?: *\* *(\d{{1,6}}))? *(?:#.*)?\r?$)", RE2::QuoteMeta(name)),
-                       RE2::Latin1);
+  const RE2 assignment(
+      fmt::format(R"((?m)^{} *= *(\d{{1,6}})(?: *\* *(\d{{1,6}}))? *(?:#.*)?\r?$)", RE2::QuoteMeta(name)), RE2::Latin1);
   std::int64_t value = 0;
   std::string factor;
   if (!hidden_settings() && RE2::PartialMatch(source_, assignment, &value, &factor))

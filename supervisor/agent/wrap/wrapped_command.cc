@@ -157,8 +157,12 @@ struct WrappedCommand::Parts {
     AttemptPlan plan;
     plan.warnings = plan.knob_warnings = knob_warnings;
     Rewrite rewrite(trainer, folder_for_copies(request.run_dir, request.attempt, {.nodes = request.nodes}), dry);
-    Preparation attempt{
-        .trainer = trainer, .request = request, .ranks = ranks(request), .rewrite = rewrite, .warnings = plan.warnings, .resume_warnings = plan.resume_warnings};
+    Preparation attempt{.trainer = trainer,
+                        .request = request,
+                        .ranks = ranks(request),
+                        .rewrite = rewrite,
+                        .warnings = plan.warnings,
+                        .resume_warnings = plan.resume_warnings};
     if (!trainer.line().editable()) {
       plan.warnings.emplace_back("the shell string is too involved to edit safely, so no option in it is a knob");
       plan.knob_warnings.push_back(plan.warnings.back());
@@ -187,7 +191,9 @@ struct WrappedCommand::Parts {
 
     plan.outlook = describe_outlook(trainer, resume);
     const bool has_knob = resume.way() != Resume::Way::unknown;
-    const bool may_join = request.linked || imports(trainer, observes ? fmt::format("{}|{}", import_of_supervise, import_of_torch) : import_of_supervise);
+    const bool may_join =
+        request.linked ||
+        imports(trainer, observes ? fmt::format("{}|{}", import_of_supervise, import_of_torch) : import_of_supervise);
     plan.time_to_link = may_join ? time_to_import : has_knob ? 0s : time_to_link;
     if (const auto flag = dry && !has_knob ? unused_resume_option(trainer) : std::nullopt)
       plan.warnings.push_back(fmt::format("a restart will begin from zero, unless you add --knob resume={}", *flag));
@@ -228,8 +234,8 @@ std::shared_ptr<const WrappedCommand::Parts> WrappedCommand::parts_with(const st
   const std::scoped_lock lock(observed_->mutex);
   if (std::exchange(observed_->seen, seen) == seen) return observed_->parts;
   try {
-    return observed_->parts =
-               std::make_shared<const Parts>(seen->inside ? seen->command : observed_->command, observed_->options, seen);
+    return observed_->parts = std::make_shared<const Parts>(seen->inside ? seen->command : observed_->command,
+                                                            observed_->options, seen);
   } catch (const Error&) {
     return observed_->parts = parts_;  // A --knob names what only our own command has.
   }
@@ -246,7 +252,9 @@ report::Described WrappedCommand::interpret(Invocation seen, const std::vector<S
   // The user's own knobs stay where they are, unless the trainer turns out to have each of them.
   const auto is_trainers = [&](const std::string& spec) {
     const policies::KnobSpec parsed = policies::parse_knob_spec(spec);
-    const auto declares = [&](const ParsedOption& option) { return std::ranges::count(option.flags, parsed.target.name) > 0; };
+    const auto declares = [&](const ParsedOption& option) {
+      return std::ranges::count(option.flags, parsed.target.name) > 0;
+    };
     return parsed.target.kind == policies::Target::Kind::option &&
            (line.find(parsed.target.name) != nullptr || seen.config.contains(parsed.target.name) ||
             std::ranges::any_of(seen.options, declares));

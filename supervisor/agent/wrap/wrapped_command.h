@@ -54,7 +54,7 @@ class WrappedCommand {
                                             const std::optional<Invocation>& earlier) const;
   /// Once no process of the attempt is left. It also puts back what plan() hid from the trainer. Throws Error.
   [[nodiscard]] WrappedResult end_attempt(const LaunchRequest& request, const policies::Evidence& evidence,
- const std::vector<from_observer::Saved>& saves = {}) const;
+                                          const std::vector<from_observer::Saved>& saves = {}) const;
   /// It changes nothing, so it can watch a run from outside: a request that records no attempt is filled in from the
   /// journal of its run directory.
   [[nodiscard]] std::optional<OwnCheckpoint> newest_checkpoint(LaunchRequest request) const;

@@ -72,7 +72,8 @@ auto into(policies::Fidelity& fidelity) {
 
 void read_marker(const toml::node& node, policies::Marker& marker) {
   read_keys(node, {{"script", into(marker.script)}, {"source", into(marker.source)}, {"option", into(marker.option)}});
-  if ((marker.script + marker.source + marker.option).empty()) refuse_node(node, "this marker would match every trainer");
+  if ((marker.script + marker.source + marker.option).empty())
+    refuse_node(node, "this marker would match every trainer");
 }
 
 void read_caveat(const toml::node& node, policies::Caveat& caveat) {
@@ -115,7 +116,8 @@ Preset parse_preset(const std::string& text) {
 void inherit(Preset& preset, const std::vector<Preset>& bases) {
   if (preset.builds_on.empty()) return;
   const auto base = std::ranges::find(bases, preset.builds_on, &Preset::name);
-  if (base == bases.end()) throw std::invalid_argument(fmt::format("there is no preset '{}' to build on", preset.builds_on));
+  if (base == bases.end())
+    throw std::invalid_argument(fmt::format("there is no preset '{}' to build on", preset.builds_on));
   if (preset.needs.empty()) preset.needs = base->needs;
   if (preset.fidelity.empty()) preset.fidelity = base->fidelity;
 }
@@ -179,7 +181,8 @@ Preset read_preset(const std::filesystem::path& file) {
 std::vector<Preset> known_presets() {
   const std::filesystem::path home = environment("HOME").value_or("/nonexistent");
   const std::string given = environment("XDG_CONFIG_HOME").value_or("");
-  const std::filesystem::path folder = (given.empty() ? home / ".config" : std::filesystem::path(given)) / "supervise/presets";
+  const std::filesystem::path folder =
+      (given.empty() ? home / ".config" : std::filesystem::path(given)) / "supervise/presets";
   std::vector<std::filesystem::path> files;
   std::error_code absent;
   for (const auto& entry : std::filesystem::directory_iterator(folder, absent)) {

@@ -65,7 +65,7 @@ struct Options {
   std::filesystem::path prometheus = {};  ///< A file for the textfile collector.
   bool keep_recipe = false;               ///< Forbids the remedies that can change results.
   bool memory_guard = true;               ///< Ends the pool just before the kernel would kill it for its memory.
-  bool attach = true;   ///< Puts the adapter into an unmodified Hugging Face or Lightning trainer.
+  bool attach = true;                     ///< Puts the adapter into an unmodified Hugging Face or Lightning trainer.
   bool observe = true;  ///< Without it, no hook is put into the trainer, and nothing is attached either.
 };
 

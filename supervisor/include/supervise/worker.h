@@ -47,7 +47,8 @@ struct WorkerOptions {
 
   // These two are for the adapters of frameworks, under a supervisor.
   /// The trainer did not ask for this Worker. So what would otherwise end the run only dismisses the Worker: its
-  /// constructor, or the next call that waits for the supervisor, throws Error, and the trainer should go on without it.
+  /// constructor, or the next call that waits for the supervisor, throws Error, and the trainer should go on without
+  /// it.
   bool attached = false;
   /// Training can be resumed only where evaluate() or finish() is called, so no snapshot is taken in step().
   bool snapshots_on_request = false;
@@ -171,8 +172,8 @@ class Worker {
   /// Makes the last step durable, and returns the exit code for main(): 0, or 75 after a stop.
   /// Throws Error if it cannot be saved.
   [[nodiscard]] int finish();
-  /// For an attached Worker that cannot go on: dismisses those of all ranks, and tells the user why. With `restart`, the
-  /// trainer cannot go on either, and the run is started again with nothing attached.
+  /// For an attached Worker that cannot go on: dismisses those of all ranks, and tells the user why. With `restart`,
+  /// the trainer cannot go on either, and the run is started again with nothing attached.
   void detach(std::string_view reason, bool restart);
 
  private:

@@ -84,6 +84,7 @@ supervise_status supervise_read_checkpoint(const char* run_dir, const int64_t* s
                                            void* context) {
   using namespace supervise::c;
   return guarded([&] {
-    read_checkpoint(text_or_empty(run_dir), step != nullptr ? std::optional(*step) : std::nullopt, rank, visit, context);
+    read_checkpoint(text_or_empty(run_dir), step != nullptr ? std::optional(*step) : std::nullopt, rank, visit,
+                    context);
   });
 }

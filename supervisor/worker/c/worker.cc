@@ -27,7 +27,8 @@ supervise::WorkerOptions options_of(const supervise_options& given) {
 const char* supervise_version() { return SUPERVISE_VERSION; }
 
 supervise_status supervise_open(const supervise_options* options, supervise_worker** worker) {
-  return guarded([&] { *worker = new supervise_worker(options_of(options != nullptr ? *options : supervise_options{})); });
+  return guarded(
+      [&] { *worker = new supervise_worker(options_of(options != nullptr ? *options : supervise_options{})); });
 }
 
 void supervise_close(supervise_worker* worker) { delete worker; }

@@ -60,7 +60,9 @@ def test_a_lack_of_memory_cuts_the_batch_of_indexed_samples_and_of_a_stream(box,
 
 def test_ranks_that_a_launcher_starts_are_attached(box, alone):
     def launched(**options):
-        launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_ports(1)[0]}"
+        launcher = (
+            f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_ports(1)[0]}"
+        )
         return trainer("huggingface", **options).replace(" ", f" {launcher} ", 1)
 
     job = box.supervise(*EVERY_STEP, "--", *script(box, launched(kill_at=6))).ends()

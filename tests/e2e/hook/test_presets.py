@@ -1,18 +1,20 @@
 """Presets that users write."""
 
+import sys
+
 import pytest
-from harness import python
+from pages import snippets
 
 PRESET = """
 markers = [{ option = "--rows" }]
 knobs = ["batch=--rows", "accumulation=--passes,value=1"]
 """
-TRAINER = python("""
+TRAINER = """
 import sys
 print(*sys.argv[1:])
 if "8" in sys.argv:
     raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB.")
-""")
+"""
 
 
 @pytest.fixture
@@ -24,8 +26,8 @@ def folder(box):
 
 @pytest.fixture
 def trainer(box):
-    (box.path / "train.py").write_text(TRAINER[2])
-    return TRAINER[0], "train.py", "--rows", 8
+    (box.path / "train.py").write_text(TRAINER)
+    return sys.executable, "train.py", "--rows", 8
 
 
 @pytest.mark.parametrize("saved", [PRESET, "\ufeff" + PRESET.replace("\n", " \r\n")], ids=["clean", "BOM and CRLF"])
@@ -39,6 +41,13 @@ def test_a_file_may_be_named_and_replaces_the_preset_of_its_name(box, trainer):
     (box.path / "hf.toml").write_text(PRESET)
     box.supervise("--preset", "hf.toml", "--", *trainer).ends()
     assert box.status()["knobs"] == {"--rows": 4, "--passes": 2}
+
+
+def test_the_manuals_preset_gives_its_three_knobs(box, folder):
+    (folder / "ranker.toml").write_text(*snippets("presets.md", "toml"))
+    shown = box.tool("--dry-run", "--", "python", "fit_ranker.py", "--rows", 8).out
+    assert "fit_ranker.py --rows 4 --passes 2" in shown
+    assert "--from is given the newest complete checkpoint of this run in runs/step_*" in shown
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,9 @@ def huggingface(attach, seen, dropout=0.1, noisy=False, stream=False, mean_loss=
 
 
 def lightning(attach, seen, dropout=0.1, noisy=False, stream=False, shuffle=True, resume=None, **options):
-    pl = importlib.import_module("pytorch_lightning" if importlib.util.find_spec("lightning") is None else "lightning.pytorch")
+    pl = importlib.import_module(
+        "pytorch_lightning" if importlib.util.find_spec("lightning") is None else "lightning.pytorch"
+    )
 
     rate, loading = options.pop("learning_rate", 0.1), options.pop("loading", {})
 

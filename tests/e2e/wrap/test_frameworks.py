@@ -55,7 +55,9 @@ def test_hugging_face_is_not_resumed_past_its_last_step(box):
     options = "--use_cpu --max_steps 6 --save_steps 3 --lr_scheduler_type constant --report_to none --output_dir out"
     results = []
     for _ in range(2):
-        box.supervise("--no-attach", "--", sys.executable, PROGRAMS / "hf_script.py", *options.split(), env=QUIET).ends()
+        box.supervise(
+            "--no-attach", "--", sys.executable, PROGRAMS / "hf_script.py", *options.split(), env=QUIET
+        ).ends()
         results.append((box.path / "out/model.safetensors").read_bytes())
     assert box.events("attempt")[-1]["resume"]["path"] == "out/checkpoint-3"
     assert results[0] == results[1]

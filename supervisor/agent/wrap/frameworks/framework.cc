@@ -8,8 +8,8 @@
 #include "policies/knobs/knob_spec.h"
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
-#include "supervisor/agent/wrap/resume/files.h"
 #include "supervisor/agent/wrap/frameworks/one_folder.h"
+#include "supervisor/agent/wrap/resume/files.h"
 #include "supervisor/agent/wrap/resume/integrity.h"
 
 namespace supervise::supervisor {
@@ -99,7 +99,8 @@ std::optional<std::int64_t> torchtitan_global_batch(const Trainer& trainer) {
   auto replicas = all_ranks(trainer);
   if (!local || !replicas) return std::nullopt;
   for (const char* kind : {"tensor", "pipeline", "context"})
-    *replicas /= std::max<std::int64_t>(trainer.number(fmt::format("--parallelism.{}-parallel-degree", kind)).value_or(1), 1);
+    *replicas /=
+        std::max<std::int64_t>(trainer.number(fmt::format("--parallelism.{}-parallel-degree", kind)).value_or(1), 1);
   return *replicas > 0 ? std::optional(*local * *replicas) : std::nullopt;
 }
 
@@ -124,7 +125,8 @@ void amend_mmengine_knobs(const Trainer& trainer, std::vector<std::string>& spec
   const auto file = std::ranges::find_if(files, [](const std::string& name) { return name.ends_with(".py"); });
   const std::string text = file == files.end() ? "" : FileReader(trainer.locate(*file)).read(0, max_config_bytes);
   for (const auto& [role, key] : {std::pair("batch", "batch_size"), std::pair("loader-workers", "num_workers")}) {
-    const RE2 setting(fmt::format(R"((?m)^train_dataloader\s*=\s*dict\([^()]*?\b{}\s*=\s*(\d+)\s*[,)])", key), RE2::Latin1);
+    const RE2 setting(fmt::format(R"((?m)^train_dataloader\s*=\s*dict\([^()]*?\b{}\s*=\s*(\d+)\s*[,)])", key),
+                      RE2::Latin1);
     std::string value;
     const bool is_known = RE2::PartialMatch(text, setting, &value);
     specs.push_back(fmt::format("{}=train_dataloader.{}{}", role, key, is_known ? ",value=" + value : ""));

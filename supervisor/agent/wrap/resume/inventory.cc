@@ -22,14 +22,18 @@ constexpr auto time_in_other_places = 1s;
 
 Inventory::Inventory(const Trainer& trainer, const Resume& resume, const LaunchRequest& request, std::int64_t ranks,
                      bool to_resume, ObservedSaves observed)
-    : request_(request), observed_(std::move(observed)), record_(request.saves), criteria_{trainer, resume, record_.rejected, ranks, to_resume} {
+    : request_(request),
+      observed_(std::move(observed)),
+      record_(request.saves),
+      criteria_{trainer, resume, record_.rejected, ranks, to_resume} {
   // A linked trainer with no resume knob resumes only from its Worker's snapshots, so there is nothing to search for.
   if (request.linked && resume.way() == Resume::Way::unknown) return;
   const std::chrono::milliseconds time = record_.attempt == 0          ? time_at_first_start
                                          : resume.places_are_guessed() ? time_in_guessed_places
                                                                        : time_in_named_places;
   std::vector<std::string> places = resume.places();
-  if (resume.spec().from.empty()) std::ranges::move(observed_places(observed_, record_.own), std::back_inserter(places));
+  if (resume.spec().from.empty())
+    std::ranges::move(observed_places(observed_, record_.own), std::back_inserter(places));
   found_ = search(places, {.skipped = request.run_dir, .time = time, .known = record_.own});
   if (auto written = record_.open ? find_written() : std::nullopt) {
     apply_observed(observed_, *written);

@@ -37,12 +37,14 @@ std::vector<std::string> observed_places(const ObservedSaves& saves, const std::
   const auto add = [&](const fs::path& path) {
     // A file in a folder such as `step_40` is a part of that checkpoint, which is found from the folder above.
     const fs::path folder = folder_of(path);
-    const bool is_part = counter_in(folder.filename().string()) && may_name_checkpoint_folder(folder.filename().string());
+    const bool is_part =
+        counter_in(folder.filename().string()) && may_name_checkpoint_folder(folder.filename().string());
     if (is_part || is_folder(folder)) folders.insert(is_part ? folder_of(folder) : folder);
     return !is_part;
   };
   for (const Saved& save : saves) {
-    if (save.optimizer && !save.path.empty() && add(as_found(save.path)) && is_whole(save)) files.insert(as_found(save.path));
+    if (save.optimizer && !save.path.empty() && add(as_found(save.path)) && is_whole(save))
+      files.insert(as_found(save.path));
   }
   for (const SavedCheckpoint& saved : own) {
     if (saved.step && add(saved.path) && saved.whole == true) files.insert(saved.path);

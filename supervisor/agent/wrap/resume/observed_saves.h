@@ -1,5 +1,5 @@
-// What the hook saw the trainer save is better evidence than the names and times of files. It says which process wrote a
-// file, at which step, and whether the file is enough to resume from.
+// What the hook saw the trainer save is better evidence than the names and times of files. It says which process wrote
+// a file, at which step, and whether the file is enough to resume from.
 #pragma once
 
 #include <string>

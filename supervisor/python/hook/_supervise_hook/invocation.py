@@ -29,7 +29,11 @@ def _own_sources() -> str:
     """The text of the loaded modules that are no installed libraries, and of the trainer's package if it is one."""
     standard = os.path.dirname(os.__file__)
     package = (getattr(sys.modules["__main__"], "__package__", None) or "__main__").partition(".")[0]
-    files = {name: vars(module).get("__file__") or "" for name, module in list(sys.modules.items()) if hasattr(module, "__dict__")}
+    files = {
+        name: vars(module).get("__file__") or ""
+        for name, module in list(sys.modules.items())
+        if hasattr(module, "__dict__")
+    }
     own = [
         file
         for name, file in files.items()

@@ -35,7 +35,12 @@ class Link:
             self._page = mmap.mmap(page, mmap.PAGESIZE)
             self.beats, self.step, self.phase = 0, 0, STARTUP
             self.show(STARTUP)
-            hello = {"message": "hello", "token": os.environ["SUPERVISE_TOKEN"], "rank": rank, "accountable": accountable}
+            hello = {
+                "message": "hello",
+                "token": os.environ["SUPERVISE_TOKEN"],
+                "rank": rank,
+                "accountable": accountable,
+            }
             attached = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", page)
             self._socket.sendmsg([json.dumps(hello).encode()], [attached], socket.MSG_NOSIGNAL)
         finally:

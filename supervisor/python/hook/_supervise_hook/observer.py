@@ -112,7 +112,13 @@ class Observer:
     def _update(self, shapes: list[list[int]], **fields: Any) -> dict[str, Any]:
         axes = list(zip(*shapes))
         sizes = {"passes": len(shapes), "total": list(map(sum, axes)), "largest": list(map(max, axes))}
-        return {"step": self._link.step, "ranks": _place()[1], "batch_norm": self._passes.has_batch_norm, **sizes, **fields}
+        return {
+            "step": self._link.step,
+            "ranks": _place()[1],
+            "batch_norm": self._passes.has_batch_norm,
+            **sizes,
+            **fields,
+        }
 
     def _before_step(self, *_: object) -> None:
         if not is_compiling():
@@ -146,7 +152,9 @@ class Observer:
 
     def _on_exit(self) -> None:
         error = getattr(sys, "last_value", None)  # The interpreter sets it for an exception that nothing caught.
-        lines = traceback.format_exception(type(error), error, error.__traceback__) if isinstance(error, Exception) else []
+        lines = (
+            traceback.format_exception(type(error), error, error.__traceback__) if isinstance(error, Exception) else []
+        )
         self._link.tell("leaving", traceback="".join(lines)[-MAX_TRACEBACK:].encode(errors="replace").decode())
 
     def _watch_quick_exit(self) -> None:

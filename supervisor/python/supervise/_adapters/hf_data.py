@@ -127,7 +127,9 @@ class Data:
         batch = trainer._train_batch_size
         if _trains_on_each_batch(trainer, batch) and not trainer.accelerator.dataloader_config.split_batches:
             cuts = self.batch_knob.cuts(batch, caveat=self.caveat(), known_loss=_has_known_loss(trainer))
-            self.plan = plan = StreamPlan(self.worker, batch, len(loader) if has_length(loader) else None, accumulation, cuts)
+            self.plan = plan = StreamPlan(
+                self.worker, batch, len(loader) if has_length(loader) else None, accumulation, cuts
+            )
             self.hooks.assign(trainer.args, gradient_accumulation_steps=plan.accumulation)
 
     def feed_for(self, loader: Any, *, is_prepared: bool) -> Feed:

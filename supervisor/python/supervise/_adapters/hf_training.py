@@ -269,7 +269,9 @@ class Training(abc.ABC):
                 planned.assign(trainer.args, gradient_accumulation_steps=plan.planned_accumulation)
                 if pieces := getattr(trainer, "current_gradient_accumulation_steps", None):
                     left = plan.planned_length - self.updates * plan.planned_accumulation
-                    batches = pieces // plan.per_fetch if plan.ranks_as_planned else min(plan.planned_accumulation, left)
+                    batches = (
+                        pieces // plan.per_fetch if plan.ranks_as_planned else min(plan.planned_accumulation, left)
+                    )
                     planned.assign(trainer, current_gradient_accumulation_steps=batches)
             loss = original(model, inputs, *rest, **options)
         self.losses.append(loss if self.scale == 1 else loss * self.scale)

@@ -169,7 +169,9 @@ class Data:
         if len(sources) != worker.ranks:
             length = _portion(len(sources[0]), trainer.limit_train_batches)
         if batch := getattr(loader.batch_sampler, "batch_size", None):
-            reshuffles = "" if trainer.max_epochs == 1 else shuffle_caveat(loader, trainer.lightning_module, worker.ranks)
+            reshuffles = (
+                "" if trainer.max_epochs == 1 else shuffle_caveat(loader, trainer.lightning_module, worker.ranks)
+            )
             cuts = self.batch_knob.cuts(batch, caveat=self.caveat() or reshuffles)
             cuts = spread(cuts, batch, self.accumulation, len(sources), worker)
         self.plan = Plan(worker, sources, length, self.accumulation, cuts)
@@ -208,7 +210,13 @@ class Data:
         return other
 
     def piece(self, batch: int) -> Piece | None:
-        pieces = self.source.plan.pieces if isinstance(self.source, Feed) else self.plan.pieces if self.plan is not None else []
+        pieces = (
+            self.source.plan.pieces
+            if isinstance(self.source, Feed)
+            else self.plan.pieces
+            if self.plan is not None
+            else []
+        )
         return pieces[batch] if batch < len(pieces) else None
 
     def scale(self, batch: int) -> float:

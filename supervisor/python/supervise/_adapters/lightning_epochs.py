@@ -73,7 +73,11 @@ class EpochFit:
         self.random_state: dict[str, Any] | None = None  # Set while a resumed run has yet to begin its epoch.
         self.ended_early = False
         self.settings = settings.flatten(
-            {"max_epochs": trainer.max_epochs, "max_steps": trainer.max_steps, "hparams": trainer.lightning_module.hparams}
+            {
+                "max_epochs": trainer.max_epochs,
+                "max_steps": trainer.max_steps,
+                "hparams": trainer.lightning_module.hparams,
+            }
         )
 
     def run(self, train: Method) -> None:
@@ -153,7 +157,9 @@ class EpochFit:
         self.ended_early &= "max_steps" not in changed
         recipe = {name for name, (_, new) in changed.items() if not isinstance(new, str)}
         of_optimizer = filter(re.compile(r"\blr|rate|decay|momentum|warmup").search, recipe)
-        settings.report(self.worker, changed, dict.fromkeys(of_optimizer, "the optimizer keeps its saved value"), recipe)
+        settings.report(
+            self.worker, changed, dict.fromkeys(of_optimizer, "the optimizer keeps its saved value"), recipe
+        )
 
     def count_steps(self) -> None:
         while self.counted < self.trainer.global_step:

@@ -21,7 +21,15 @@ State = Dict[str, Any]
 # The search for generators follows a loader's attributes, but must not wander through its samples.
 MAX_DEPTH, MAX_OBJECTS, MAX_ITEMS = 5, 1000, 32
 # Their samplers keep nothing from epoch to epoch but a generator and the number that set_epoch() gave them.
-STATELESS_PACKAGES = ("torch", "accelerate", "transformers", "trl", "lightning", "lightning_fabric", "pytorch_lightning")
+STATELESS_PACKAGES = (
+    "torch",
+    "accelerate",
+    "transformers",
+    "trl",
+    "lightning",
+    "lightning_fabric",
+    "pytorch_lightning",
+)
 
 
 def differing(states: State, others: State) -> list[str]:

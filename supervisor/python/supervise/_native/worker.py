@@ -100,7 +100,9 @@ class Worker:
         """`every` is in steps and in milliseconds, of which at most one is not 0."""
         place = [None if number is None else pointer(c_int(number)) for number in (rank, ranks)]
         retention = pointer(c_int(keep[0])), keep[1], to_c(keep[2]), to_c(keep[3])
-        options = _Options(*place, to_c(stage), os.fsencode(run_dir), *every, *retention, attached, snapshots_on_request)
+        options = _Options(
+            *place, to_c(stage), os.fsencode(run_dir), *every, *retention, attached, snapshots_on_request
+        )
         _open(options, opened := c_void_p())
         # The library asks for each deferred loss once, in the order in which they were given.
         self._losses: collections.deque[Callable[[], float]] = collections.deque()

@@ -105,7 +105,9 @@ class Tracked:
 
     def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
         """What this rank must know to put its arrays back where they were. The structure is the same on all ranks."""
-        devices = {name: array.device.index for name, array in arrays.items() if is_tensor(array) and not is_on_cpu(array)}
+        devices = {
+            name: array.device.index for name, array in arrays.items() if is_tensor(array) and not is_on_cpu(array)
+        }
         return {"devices": devices} if devices else {}
 
     def write(self, out: Writer, arrays: dict[str, Array], scope_of: Callable[[str], Scope]) -> None:
@@ -312,7 +314,9 @@ class Optimizer(Tracked):
 
     @classmethod
     def _refill(cls, old: dict[str, Any], new: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
-        entries = {key: cls._own_tensors(old.get(key), one, saved[key]) if key in saved else one for key, one in new.items()}
+        entries = {
+            key: cls._own_tensors(old.get(key), one, saved[key]) if key in saved else one for key, one in new.items()
+        }
         old.clear()
         old.update(entries)
         return old
