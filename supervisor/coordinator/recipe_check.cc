@@ -25,6 +25,14 @@ bool has_sizes(const Update& update) {
   return update.passes > 0 && update.ranks > 0 && is_sound(update.total) && is_sound(update.largest);
 }
 
+/// The median of the whole ones, since an epoch's last may be short. Of two in the middle it is the larger.
+Update typical(std::vector<Update> updates) {
+  if (std::ranges::any_of(updates, &Update::whole))
+    std::erase_if(updates, [](const Update& one) { return !one.whole; });
+  std::ranges::sort(updates, {}, [](const Update& one) { return has_sizes(one) ? one.total[0] : 0; });
+  return updates[updates.size() / 2];
+}
+
 }  // namespace
 
 RecipeCheck::RecipeCheck(const History& history, std::vector<Knob> knobs)
@@ -53,11 +61,9 @@ double RecipeCheck::knob_ratio(Role role) const {
 }
 
 std::optional<RecipeCheck::Ratios> RecipeCheck::compare(const Update& update) const {
-  // An epoch's last update may be short, so the fullest stands for those that were not measured.
-  const auto fullness = [](const Update& each) { return std::pair(each.whole, has_sizes(each) ? each.total[0] : 0); };
-  const Update* const same = earlier(update.step);
   if (before_.updates.empty() || !has_sizes(update)) return std::nullopt;
-  const Update& old = same != nullptr ? *same : *std::ranges::max_element(before_.updates, {}, fullness);
+  const Update* const same = earlier(update.step);
+  const Update old = same != nullptr ? *same : typical(before_.updates);
   if (!has_sizes(old)) return std::nullopt;
 
   // Some models take time as their first axis, and the samples as their second.

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/protocol/reports.h"
 #include "supervisor/run_dir/history.h"
 
 namespace supervise::supervisor {

@@ -1,4 +1,4 @@
-"""The example of the C interface, built with the system's compiler against pip's LibTorch 1.8 and its old string ABI."""
+"""The example of the C interface, built by the system's compiler against pip's LibTorch 1.8 and its old string ABI."""
 
 import os
 import signal

@@ -75,7 +75,8 @@ Hook::Hook()
 void Hook::add_to_path(Environment& variables) const {
   put_first(variables["PYTHONPATH"], path_of(archive_));
   // These are from a supervisor that has started this one.
-  for (const char* name : {hook_variable, arguments_variable, "SUPERVISE_EDITED"}) variables.erase(name);
+  for (const char* name : {hook_variable, arguments_variable, "SUPERVISE_EDITED", "SUPERVISE_SETTINGS"})
+    variables.erase(name);
 }
 
 void Hook::turn_on(Environment& variables, Mode mode, bool guard_path) {

@@ -2,7 +2,7 @@
 
 It only arranges for _supervise_hook to be called if the script imports a training framework, since most Python
 processes are no trainers and must not be slowed. A standby is an ordinary `python script.py` that has paused here.
-Every version of Python must be able to read this file, since it has to remove our traces even where the rest cannot work.
+Every version of Python must be able to read this file, so that it removes our traces even where the rest cannot work.
 """
 
 import os

@@ -128,3 +128,25 @@ def test_checkpoints_that_would_take_half_of_the_free_space_are_not_written(box,
     job = box.start("unshare", "-rm", "sh", "-c", small, "sh", *command).ends()
     assert "would take over half of the" in job.err
     assert weights(job.out) == alone(trainer("huggingface"))
+
+
+def killed_fine_tuning(box, style):
+    return box.supervise(*EVERY_STEP, "--", sys.executable, PROGRAMS / "fine_tune.py", style, env={"KILL": "1"})
+
+
+@pytest.mark.parametrize(
+    ("style", "mode"), [("freezes", "attached"), ("unfreezes", "attached"), ("averages", "observed")]
+)
+def test_what_callbacks_do_to_the_model_outlasts_a_kill(box, alone, style, mode):
+    assert weights(killed_fine_tuning(box, style).ends().out) == alone(command_for("fine_tune.py", style))
+    assert (box.status()["mode"], box.causes()) == (mode, ["killed"])
+
+
+def test_a_resume_on_another_split_of_the_data_is_named(box):
+    assert "the training data is not what it was" in killed_fine_tuning(box, "splits with no seed").ends().err
+
+
+def test_a_finished_fold_is_never_given_a_later_folds_best_checkpoint(box):
+    job = killed_fine_tuning(box, "shares a folder").ends(1)
+    assert "a later training has overwritten its best checkpoint" in job.err
+    assert job.out.count("weights") == 1

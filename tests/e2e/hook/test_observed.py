@@ -107,3 +107,12 @@ def test_steps_are_signs_of_life_and_output_without_them_is_not(box):
     box.supervise(*options, "--", *script(box, LOOP), env={"FAULT": "hang"}).ends(None)
     diagnosis = box.events("failure")[0]["diagnosis"]
     assert (diagnosis["cause"], diagnosis["step"]) == ("hang", 7)
+
+
+@pytest.mark.parametrize("quirk", ["", "forgets the fold"])
+def test_folds_under_spawn_and_behind_a_pipe_get_their_remedy_and_no_correction(box, quirk):
+    job = box.supervise("--", *script(box, f"{command_for('folds.py')} 2>&1 | cat"), env={"QUIRK": quirk}).ends()
+    assert box.causes() == ["device-memory"]
+    assert box.status()["knobs"] == {"--batch-size": 4, "--grad-accum": 2}
+    assert not box.events("reconfigured")
+    assert ("into a later training too" in job.out) == bool(quirk)

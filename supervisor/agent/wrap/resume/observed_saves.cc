@@ -5,6 +5,7 @@
 #include <set>
 
 #include "supervisor/agent/wrap/files/paths.h"
+#include "supervisor/agent/wrap/resume/integrity.h"
 
 namespace supervise::supervisor {
 namespace {

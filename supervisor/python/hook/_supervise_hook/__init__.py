@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 # The mode is "attach" or "observe". The folder is that of the `supervise` package, and may be empty.
 MODE, _, PACKAGE = os.environ["SUPERVISE_HOOK"].partition(":")
 TRAINERS = "transformers.trainer", "lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"
-WATCHED = "supervise", "argparse", "hydra._internal.hydra", "torch.optim.optimizer", *TRAINERS
+OF_TORCH = "torch.optim.optimizer", "torch.multiprocessing.spawn"
+WATCHED = "supervise", "argparse", "hydra._internal.hydra", *OF_TORCH, *TRAINERS
 MAX_PARSES = 16
 
 # For invocation.py: each parser, its namespace and the values as they were parsed, and Hydra's config.
@@ -45,7 +46,7 @@ class Finder:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name not in WATCHED:
             return None
-        spec = None
+        spec: Any = None
         for later in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = spec or (later.find_spec(name, path, target) if hasattr(later, "find_spec") else None)
         if name == "supervise":

@@ -76,12 +76,25 @@ def _keep_config(hydra: Any) -> None:
     hydra.compose_config = compose_config
 
 
+def _tell_spawned_ranks(spawn: Any) -> None:
+    original = spawn.start_processes
+
+    @functools.wraps(original)
+    def start_processes(*arguments: Any, **options: Any) -> Any:
+        with load("invocation").passed_on():
+            return original(*arguments, **options)
+
+    spawn.start_processes = start_processes
+
+
 def enter(module: Any) -> None:
     """Call it once the module has been imported."""
     if module.__name__ == "hydra._internal.hydra":
         _keep_config(module.Hydra)
     elif module.__name__ == "torch.optim.optimizer":
         _observe_from_first_optimizer(module.Optimizer)
+    elif module.__name__ == "torch.multiprocessing.spawn":
+        _tell_spawned_ranks(module)
     elif MODE != "attach":
         return
     elif module.__name__ == "transformers.trainer":

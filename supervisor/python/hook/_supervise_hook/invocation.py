@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ from .edits import command_of
 OF_INTEREST = re.compile(r"accum|batch|ckpt|checkpoint|config|gas|resum|restor|update|worker", re.IGNORECASE)
 ACTIONS = {"_StoreAction": "", "_StoreTrueAction": "store_true"}
 MAX_OPTIONS, MAX_KEYS, MAX_HELP, MAX_SOURCES = 250, 400, 100, 300
+INHERITED, MAX_INHERITED = "SUPERVISE_SETTINGS", 60_000
 
 
 def _command() -> list[str]:
@@ -95,13 +97,28 @@ def _config() -> dict[str, int | None]:
     return dict(sorted(leaves, key=lambda leaf: not OF_INTEREST.search(leaf[0]))[:MAX_KEYS])
 
 
-def describe(ranks: int) -> dict[str, Any]:
+def _settings() -> dict[str, Any]:
     variables = vars(sys.modules["__main__"]).items()
     return {
-        "command": _command(),
         "directory": DIRECTORY,
-        "ranks": ranks,
         "options": _options(),
         "config": _config(),
         "variables": {name: one for name, one in variables if type(one) is int and OF_INTEREST.search(name)},
     }
+
+
+@contextlib.contextmanager
+def passed_on() -> Iterator[None]:
+    """The ranks that mp.spawn starts do not parse the command line again, so they inherit their parent's settings."""
+    with contextlib.suppress(Exception):
+        if len(text := json.dumps(_settings())) <= MAX_INHERITED:
+            os.environ[INHERITED] = text
+    try:
+        yield
+    finally:
+        os.environ.pop(INHERITED, None)
+
+
+def describe(ranks: int) -> dict[str, Any]:
+    inherited = os.environ.get(INHERITED)
+    return {"command": _command(), "ranks": ranks, **(json.loads(inherited) if inherited else _settings())}

@@ -25,6 +25,9 @@ from .passes import Passes, after, is_compiling
 MEASURED_UPDATES = 3
 MAX_TRACEBACK = 8000
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+SPAWN = "torch.multiprocessing.spawn"
+LOADED_AGAIN = """supervise: warning: the script seems to have loaded the restart's checkpoint into a later training too
+  if it trains several models in turn, its resume option must know which of them a checkpoint belongs to"""
 
 
 def _place() -> tuple[int, int]:
@@ -34,12 +37,13 @@ def _place() -> tuple[int, int]:
 
 
 def _is_accountable() -> bool:
-    """Whether it is an error if this process dies. Other parents, such as `timeout` or a pool, end theirs on purpose."""
+    """Whether this process's death is an error. Other parents, such as `timeout` or a pool, end theirs on purpose."""
     if __file__.startswith(f"/proc/{os.getppid()}/"):  # The supervisor sees how its own children end.
         return False
     with open(f"/proc/{os.getppid()}/comm") as name, open(f"/proc/{os.getppid()}/cmdline") as command:
         parent = name.read().strip(), os.path.basename(command.read().partition("\0")[0])
-    return not set(parent).isdisjoint(SHELLS) or "TORCHELASTIC_RUN_ID" in os.environ
+    is_spawned = any(one.f_globals.get("__name__") == SPAWN for one, _ in traceback.walk_stack(None))
+    return not set(parent).isdisjoint(SHELLS) or is_spawned or "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def _is_linked() -> bool:
@@ -64,11 +68,14 @@ class Observer:
         self._stepped: set[int] = set()  # The optimizers that have had their turn in this update.
         self._in_step = self._has_begun = False
         self._to_measure = 0
+        self._resumed_shapes: list[Any] = []  # Of the weights of the optimizer that was loaded before training.
+        self._made_after_resume: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._fatal_error: BaseException | None = None
         self._wrapped: weakref.WeakSet[type] = weakref.WeakSet()
         self._passes = Passes(link, self._on_first_pass)
         os.register_at_fork(after_in_child=link.close)
         atexit.register(self._on_exit)
-        self._watch_quick_exit()
+        self._watch_exits()
         saves.watch(link, self._measure)
         after(torch.optim.Optimizer, "load_state_dict", self._on_loaded)
         if hooks := getattr(sys.modules["torch.optim.optimizer"], "register_optimizer_step_pre_hook", None):
@@ -80,7 +87,11 @@ class Observer:
         self._measure()
 
     def watch(self, optimizer: Any) -> None:
-        """torch before 2.0 has no hooks for a step."""
+        # It may take the place of the others, as in the next fold. Its first step then ends an update.
+        self._stepped = set()
+        if self._resumed_shapes:
+            self._made_after_resume.add(optimizer)
+        # torch before 2.0 has no hooks for a step.
         if not self._has_hooks and (kind := type(optimizer)) not in self._wrapped:
             self._wrapped.add(kind)
             original = kind.step
@@ -101,9 +112,13 @@ class Observer:
             self._to_measure = MEASURED_UPDATES
 
     def _on_loaded(self, optimizer: Any, *_: object, **__: object) -> None:
-        if not self._has_begun:
-            with contextlib.suppress(Exception):
-                self._link.step = _steps_in(optimizer) or int(os.environ.get("SUPERVISE_RESUMED_STEP", 0))
+        with contextlib.suppress(Exception):
+            given = os.environ.get("SUPERVISE_RESUMED_STEP")
+            shapes = [weight.shape for group in optimizer.param_groups for weight in group["params"]]
+            if given and self._rank == 0 and optimizer in self._made_after_resume and shapes == self._resumed_shapes:
+                print(LOADED_AGAIN, file=sys.stderr, flush=True)
+            if not self._has_begun:
+                self._resumed_shapes, self._link.step = shapes, _steps_in(optimizer) or int(given or 0)
 
     def _on_first_pass(self, shape: list[int]) -> None:
         if shape and self._to_measure:
@@ -151,22 +166,31 @@ class Observer:
         self._passes.count(self._to_measure > 0)
 
     def _on_exit(self) -> None:
-        error = getattr(sys, "last_value", None)  # The interpreter sets it for an exception that nothing caught.
+        # The interpreter sets last_value for an exception that nothing caught.
+        error = getattr(sys, "last_value", self._fatal_error)
         lines = (
             traceback.format_exception(type(error), error, error.__traceback__) if isinstance(error, Exception) else []
         )
         self._link.tell("leaving", traceback="".join(lines)[-MAX_TRACEBACK:].encode(errors="replace").decode())
 
-    def _watch_quick_exit(self) -> None:
-        original = os._exit
+    def _watch_exits(self) -> None:
+        usual, quick = sys.exit, os._exit
 
-        @functools.wraps(original)
-        def leave(status: int) -> Any:
+        @functools.wraps(usual)
+        def leave(status: Any = None) -> Any:
+            # mp.spawn and Hydra catch the trainer's exception, and then exit.
+            self._fatal_error = (sys.exc_info()[1] or self._fatal_error) if status else None
+            usual(status)
+
+        @functools.wraps(quick)
+        def leave_at_once(status: int) -> Any:
             if status == 0:
                 self._link.tell("leaving")
-            original(status)
+            elif self._fatal_error:
+                self._on_exit()
+            quick(status)
 
-        os._exit = leave  # type: ignore[assignment]
+        sys.exit, os._exit = leave, leave_at_once
 
 
 @functools.lru_cache(maxsize=None)

@@ -70,7 +70,7 @@ class Inputs:
     def __exit__(self, *_: object) -> None:
         if self._count_references() != self._references:
             gc.collect()
-        sentinel, arguments = (now > before for now, before in zip(self._count_references(), self._references))  # noqa: B905
+        sentinel, arguments = (now > before for now, before in zip(self._count_references(), self._references))
         self.copied_environment = sentinel
         self.arguments |= arguments
         os.environ.__class__, sys.argv = self._usual

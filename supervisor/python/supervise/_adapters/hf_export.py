@@ -72,7 +72,7 @@ def _for_whole_model(model: Any) -> dict[str, Any]:
         files["generation_config.json"] = generation.to_json_string()
     # Before transformers 5 there is only a list of the weights that may be tied.
     ties = getattr(getattr(model, "config", None), "tie_word_embeddings", False)
-    tied = getattr(model, "all_tied_weights_keys", ties and getattr(model, "_tied_weights_keys", None)) or ()
+    tied = getattr(model, "all_tied_weights_keys", getattr(model, "_tied_weights_keys", None) if ties else None) or ()
     return {"files": files, "weights": "model.safetensors", "names": {name: name for name in state if name not in tied}}
 
 

@@ -117,7 +117,7 @@ class SingleLoop(Training):
         self.ignored_keys = options.get("ignore_keys_for_eval")
         return original(*arguments, **{**options, "resume_from_checkpoint": self.folder})
 
-    def load_state(self, original: Method, folder: str) -> None:
+    def load_state(self, original: Method, folder: str) -> Any:
         """Trainer calls this once it has made the optimizer. It then resumes if the folder holds a state."""
         trainer, args = self.trainer, self.trainer.args
         if folder != self.folder:  # The checkpoint that the script has passed.
@@ -139,7 +139,8 @@ class SingleLoop(Training):
 
     def take_back_state(self, original: Method) -> None:
         if not hasattr(self, "state"):
-            return original()
+            original()
+            return
         self.trainer.state, self.state.epoch = self.state, self.fraction
         self.state.global_step = _StepInEpoch(self.state.global_step)
         self.state.global_step.epoch = self.next_epoch = self.epoch

@@ -19,14 +19,16 @@ import transformers
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import get_last_checkpoint
 
-from supervise._adapters import hf_settings, settings
+from supervise._adapters import fingerprints, hf_settings, settings
 from supervise._adapters.frozen_base import FrozenBase
 from supervise._adapters.hf_data import Data
 from supervise._adapters.hf_export import Recipe
 from supervise._adapters.hf_extras import load_extras, save_extras
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.link import Stateful, record_metrics, step_or_exit
+from supervise._adapters.model_changes import ModelChanges
 from supervise._adapters.optimizer_settings import OptimizerSettings
+from supervise._errors import Error
 from supervise._state.arrays import is_a
 from supervise._state.generators import global_state, set_global_state
 from supervise._state.tracking import Layout, unwrap
@@ -55,6 +57,7 @@ class Training(abc.ABC):
         self.trainer, self.worker, self.hooks, self.given_checkpoint = trainer, worker, hooks, given_checkpoint
         self.settings = hf_settings.of_arguments(trainer.args)
         self.data = Data(trainer, worker, hooks)
+        self.data_fingerprint = fingerprints.of_data(trainer.train_dataset)
         self.epoch = self.updates = self.batches = 0  # The last two count within the epoch.
         self.epoch_ended = self.step_ended = self.finished = False
         self.losses: list[Any] = []
@@ -91,6 +94,9 @@ class Training(abc.ABC):
         recipe = Recipe(model := unwrap(trainer.model))
         if is_a(model, "peft", "PeftModel"):
             self.base = FrozenBase("model", model, recipe.get().get("names", {}).values(), omit=worker._attached)
+        self.changes = ModelChanges(model, [trainer.optimizer])
+        layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
+        worker.track("trainer", Stateful(self.state_dict, self.load_state_dict), layout)
         parts = {"model": self.base or model, "optimizer": trainer.optimizer, "scheduler": trainer.lr_scheduler}
         for name, part in {**parts, "scaler": trainer.accelerator.scaler}.items():
             if part is not None:
@@ -104,8 +110,6 @@ class Training(abc.ABC):
                 self.base.verify(saved.get("frozen", ""))
 
         worker.track("pretrained", Stateful(describe_model, verify_base), Layout.RESIZABLE)
-        layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
-        worker.track("trainer", Stateful(self.state_dict, partial(setattr, self, "loaded")), layout)
 
     def restore(self, max_steps: int, updates_per_epoch: int) -> None:
         """Call it once Trainer has its optimizer and its scheduler."""
@@ -143,6 +147,9 @@ class Training(abc.ABC):
         if (best := trainer.state.best_model_checkpoint) and not os.path.isdir(best):
             # Hydra may give each start a working directory of its own.
             trainer.state.best_model_checkpoint = os.path.join(saved.get("directory", ""), best)
+        if self.worker.superseded and saved.get("best_fingerprint") not in (None, "", self.best_fingerprint()):
+            raise Error(f"this Trainer has finished, but {fingerprints.OVERWRITTEN}", "then start over with --fresh")
+        fingerprints.warn_of_other_data(self.worker, saved.get("data_fingerprint", ""), self.data_fingerprint)
         load_extras(trainer, state.get("extras", {}))
 
         changed = settings.changes(saved.get("settings", self.settings), self.settings)
@@ -197,6 +204,8 @@ class Training(abc.ABC):
             "eval_loaders": list(getattr(trainer, "_eval_dataloaders", ())),
             "directory": os.getcwd(),
             "settings": self.settings,
+            "data_fingerprint": self.data_fingerprint,
+            "best_fingerprint": self.best_fingerprint() if self.finished else "",
         }
         return {
             # Trainer's own checkpoints hold these as JSON too, and a long log is far quicker to save that way.
@@ -204,7 +213,16 @@ class Training(abc.ABC):
             "data": self.data.state_dict(self.batches),
             "extras": save_extras(trainer, self.data.report_inexact),
             "optimizer": self.optimizer_settings.given,
+            "changes": self.changes.save(),
         }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.changes.load(state.get("changes"))
+        self.loaded = state
+
+    def best_fingerprint(self) -> str:
+        needed = self.trainer.args.load_best_model_at_end
+        return fingerprints.of_checkpoint(self.trainer.state.best_model_checkpoint) if needed else ""
 
     def load_what_training_resets(self, saved: dict[str, Any]) -> None:
         trainer = self.trainer

@@ -19,6 +19,8 @@ from supervise._worker import Worker
 
 OLDEST, NEWEST = "2.0", "2.6"
 RANKS_HINT = "give the Trainer devices= the number of ranks on this node"
+# These replace the scheduler or the model's layers in the course of training, from hooks that a resume does not run.
+NOT_RESUMED = ("StochasticWeightAveraging", "ModelPruning", "QuantizationAwareTraining")
 
 
 def _package_of(trainer: Any) -> str:
@@ -43,6 +45,12 @@ def _check(trainer: Any) -> None:
 def _check_model(model: Any) -> None:
     if "dataloader_iter" in inspect.signature(model.training_step).parameters:
         raise Error("a training_step that takes dataloader_iter is not supported", DO_WITHOUT)
+
+
+def _check_callbacks(trainer: Any) -> None:
+    for kind in (kind for callback in trainer.callbacks for kind in type(callback).__mro__):
+        if kind.__name__ in NOT_RESUMED:
+            raise Error(f"{kind.__name__} cannot be resumed exactly")
 
 
 def _is_training(trainer: Any) -> bool:
@@ -77,6 +85,10 @@ def _fit(trainer: Any, join_as: Callable[..., Worker | None], run: Callable[[], 
             set_global_state(random_state)  # DDP has seeded them anew, so they would shuffle unlike one device's.
         if worker := join_as(*_place(trainer)):
             hooks.enter_context(worker)
+            try:
+                _check_callbacks(trainer)
+            except Error as error:  # Only a script that has asked for the adapter gets here.
+                worker.inexact(str(error))
             Fit(trainer, worker, hooks, Data(trainer, worker, hooks, package))
 
     with Hooks(package := _package_of(trainer), NEWEST) as hooks:
@@ -105,7 +117,8 @@ def run_attached(original: Method, trainer: Any, model: Any, *arguments: Any, **
     """Stands in for Trainer._run(), which each rank calls."""
     run = partial(original, trainer, model, *arguments, **options)
     wanted = "_run" not in vars(trainer) and _is_training(trainer) and attached.is_wanted()
-    if wanted and attached.passes(partial(_check, trainer)) and attached.passes(partial(_check_model, model)):
+    checks = partial(_check, trainer), partial(_check_model, model), partial(_check_callbacks, trainer)
+    if wanted and all(map(attached.passes, checks)):
         return _fit(trainer, partial(attached.join_attached, attached.AttachedWorker), run)
     return run()
 
@@ -122,8 +135,10 @@ def train_attached_by_epoch(original: Method, trainer: Any) -> Any:
     hooks = Hooks(_package_of(trainer), NEWEST)
     # Its tuners train for a few steps too, and then put the weights back.
     is_tuning = any(one.filename.endswith("tuning.py") for one in inspect.stack(0))
-    if attached.is_wanted() and not is_tuning and attached.passes(partial(lightning_epochs.check, trainer, hooks)):
-        if worker := attached.join_attached(attached.EpochWorker, *_place(trainer)):
-            with worker, hooks:
-                return lightning_epochs.EpochFit(trainer, worker, hooks).run(partial(original, trainer))
+    wanted = attached.is_wanted() and not is_tuning
+    checks = partial(lightning_epochs.check, trainer, hooks), partial(_check_callbacks, trainer)
+    is_safe = wanted and all(map(attached.passes, checks))
+    if is_safe and (worker := attached.join_attached(attached.EpochWorker, *_place(trainer))):
+        with worker, hooks:
+            return lightning_epochs.EpochFit(trainer, worker, hooks).run(partial(original, trainer))
     return original(trainer)

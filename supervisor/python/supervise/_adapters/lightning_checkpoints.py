@@ -10,6 +10,10 @@ import os
 import shutil
 from typing import Any
 
+from supervise._adapters import fingerprints
+from supervise._adapters.link import say
+from supervise._worker import Worker
+
 PATHS = ("best_model_path", "kth_best_model_path", "last_model_path")
 
 
@@ -58,3 +62,15 @@ def carry_over(trainer: Any, callback: Any, state: dict[str, Any]) -> None:
         is_link = trainer.is_global_zero and os.path.islink(last)
         target = os.path.join(os.path.dirname(last), os.readlink(last)) if is_link else ""
         callback._last_checkpoint_saved = strategy_of(trainer).broadcast(target)
+
+
+def best_fingerprints(trainer: Any) -> list[str]:
+    return [fingerprints.of_checkpoint(getattr(one, "best_model_path", None)) for one in trainer.checkpoint_callbacks]
+
+
+def disown_overwritten(trainer: Any, worker: Worker, saved: list[str]) -> None:
+    """A script that goes on to load such a checkpoint then fails with the reason, and one that does not can finish."""
+    for callback, then, now in zip(trainer.checkpoint_callbacks, saved, best_fingerprints(trainer) if saved else ()):
+        if worker.superseded and then and now and then != now:
+            say(worker, f"warning: this Trainer has finished, but {fingerprints.OVERWRITTEN}")
+            callback.best_model_path += f" ({fingerprints.OVERWRITTEN})"

@@ -11,10 +11,17 @@ import re
 from functools import partial
 from typing import Any
 
-from supervise._adapters import lightning_state, settings
+from supervise._adapters import fingerprints, lightning_state, settings
 from supervise._adapters.hooks import Hooks, Method, release_of
-from supervise._adapters.lightning_checkpoints import PATHS, carry_over, strategy_of
+from supervise._adapters.lightning_checkpoints import (
+    PATHS,
+    best_fingerprints,
+    carry_over,
+    disown_overwritten,
+    strategy_of,
+)
 from supervise._adapters.link import Stateful
+from supervise._adapters.model_changes import ModelChanges
 from supervise._data.sources import Randomness
 from supervise._errors import Error
 from supervise._state.generators import global_state, set_global_state
@@ -71,7 +78,8 @@ class EpochFit:
         self.epoch = trainer.current_epoch  # The next to begin.
         self.saved: dict[str, Any] = {}
         self.random_state: dict[str, Any] | None = None  # Set while a resumed run has yet to begin its epoch.
-        self.ended_early = False
+        self.ended_early = self.finished = False
+        self.changes = ModelChanges(trainer.lightning_module, trainer.optimizers)
         self.settings = settings.flatten(
             {
                 "max_epochs": trainer.max_epochs,
@@ -83,11 +91,11 @@ class EpochFit:
     def run(self, train: Method) -> None:
         trainer, worker, hooks = self.trainer, self.worker, self.hooks
         worker.inexact("Lightning 1 goes back to the start of the epoch")
+        worker.track("trainer", Stateful(self.state_dict, self.load_state_dict), Layout.RESIZABLE)
         worker.track("model", trainer.lightning_module, Layout.DATA_PARALLEL)
         for index, optimizer in enumerate(trainer.optimizers):
             plain = getattr(optimizer, "_optimizer", optimizer)
             worker.track(f"optimizer-{index}" if index else "optimizer", plain, Layout.DATA_PARALLEL)
-        worker.track("trainer", Stateful(self.state_dict, partial(setattr, self, "saved")), Layout.RESIZABLE)
         worker.derived_from_step(learning_rate=True)
         worker.restore()
         if self.saved:
@@ -108,6 +116,7 @@ class EpochFit:
         if trainer.interrupted:  # Lightning has swallowed a KeyboardInterrupt, and the state is that of mid-epoch.
             raise SystemExit(130)
         self.count_steps()
+        self.finished = True
         if code := worker.finish():
             raise SystemExit(code)
 
@@ -124,7 +133,18 @@ class EpochFit:
             "rankings": [_ranking(callback) for callback in trainer.checkpoint_callbacks],
             "ended_early": self.ended_early,
             "settings": self.settings,
+            "changes": self.changes.save(),
+            "data_fingerprint": self.data_fingerprint(),
+            "best_fingerprints": best_fingerprints(trainer) if self.finished else [],
         }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.changes.load(state["changes"])
+        self.saved = state
+
+    def data_fingerprint(self) -> str:
+        loader = getattr(self.trainer.train_dataloader, "loaders", None)
+        return fingerprints.of_data(getattr(loader, "dataset", None), getattr(loader, "sampler", None))
 
     def start_from_snapshot(self) -> None:
         trainer, connector, saved = self.trainer, _connector(self.trainer), self.saved
@@ -152,6 +172,7 @@ class EpochFit:
         for callback, ranking in zip(trainer.checkpoint_callbacks, saved["rankings"]):
             carry_over(trainer, callback, ranking)
             vars(callback).update(ranking)
+        disown_overwritten(trainer, self.worker, saved["best_fingerprints"])
         self.epoch, self.ended_early = checkpoint["epoch"], saved["ended_early"]
         changed = settings.changes(saved["settings"], self.settings)
         self.ended_early &= "max_steps" not in changed
@@ -173,6 +194,7 @@ class EpochFit:
             self.worker.evaluate(lambda: None)
         else:
             Randomness(self.trainer.train_dataloader).set(self.saved["generators"])
+            fingerprints.warn_of_other_data(self.worker, self.saved["data_fingerprint"], self.data_fingerprint())
             set_global_state(self.random_state)
             self.random_state, self.saved = None, {}
         self.epoch += 1

@@ -7,14 +7,14 @@ the loop at that very place, so that it validates again and ends the epoch as th
 from __future__ import annotations
 
 import inspect
-from functools import partial
 from typing import Any
 
-from supervise._adapters import lightning_state, settings
+from supervise._adapters import fingerprints, lightning_state, settings
 from supervise._adapters.hooks import Hooks, Method
-from supervise._adapters.lightning_checkpoints import carry_over
+from supervise._adapters.lightning_checkpoints import best_fingerprints, carry_over, disown_overwritten
 from supervise._adapters.lightning_data import Data
 from supervise._adapters.link import Stateful, record_metrics, step_or_exit
+from supervise._adapters.model_changes import ModelChanges
 from supervise._adapters.optimizer_settings import OptimizerSettings
 from supervise._data.plan import divide_up
 from supervise._state.generators import global_state, set_global_state
@@ -84,7 +84,14 @@ class Fit:
             "has_workers": [getattr(loader, "_iterator", None) is not None for loader in self.val_loaders()],
             "settings": self.settings,
             "optimizer": self.optimizer_settings.given,
+            "changes": self.changes.save(),
+            "data_fingerprint": self.data_fingerprint,
+            "best_fingerprints": best_fingerprints(self.trainer) if self.finished else [],
         }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.changes.load(state.get("changes"))
+        self.saved = state
 
     def restore(self) -> None:
         trainer, worker = self.trainer, self.worker
@@ -94,14 +101,17 @@ class Fit:
             trainer.training = True
         self.settings = self.current_settings()
         self.data.close_knobs()
+        self.changes = ModelChanges(trainer.lightning_module, trainer.optimizers)
+        loader = self.data.given_loader
+        self.data_fingerprint = fingerprints.of_data(getattr(loader, "dataset", None), getattr(loader, "sampler", None))
+        layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
+        worker.track("trainer", Stateful(self.state_dict, self.load_state_dict), layout)
         worker.track("model", trainer.lightning_module, Layout.DATA_PARALLEL)
         for index, optimizer in enumerate(trainer.optimizers):
             worker.track(f"optimizer-{index}" if index else "optimizer", optimizer, Layout.DATA_PARALLEL)
             if not trainer.lightning_module.automatic_optimization and hasattr(optimizer, "register_step_post_hook"):
                 hook = optimizer.register_step_post_hook(lambda *_: setattr(self, "accumulating", False))
                 self.hooks.callback(hook.remove)
-        layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
-        worker.track("trainer", Stateful(self.state_dict, partial(setattr, self, "saved")), layout)
         worker.restore()
         self.restored = True
         # Only now do all ranks have the same snapshot for certain, and what follows may talk to the others.
@@ -125,6 +135,9 @@ class Fit:
         for callback in trainer.checkpoint_callbacks:
             carry_over(trainer, callback, saved["extras"].get("callbacks", {}).get(callback.state_key, {}))
         lightning_state.load_extras(trainer, saved["extras"])
+        disown_overwritten(trainer, self.worker, saved.get("best_fingerprints", []))
+        fingerprints.warn_of_other_data(self.worker, saved.get("data_fingerprint", ""), self.data_fingerprint)
+        self.changes.load_modes(saved.get("changes"))
 
         changed = settings.changes(saved.get("settings", self.settings), self.settings)
         then = saved.get("optimizer") or self.optimizer_settings.as_loaded()

@@ -55,7 +55,7 @@ class Loaded:
         self.batches = batches
         self.state = state  # Of a worker's generators after the fetch, or of the trainer's before it.
 
-    def pin_memory(self) -> "Loaded":
+    def pin_memory(self) -> Loaded:
         return Loaded([pin_memory(batch) for batch in self.batches], self.state)
 
 

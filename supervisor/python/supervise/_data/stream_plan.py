@@ -1,4 +1,4 @@
-"""Cuts the batches of a stream into smaller ones. A stream has no indices to cut, so its finished batches are sliced."""
+"""Cuts the batches of a stream into smaller ones. A stream has no indices, so its finished batches are sliced."""
 
 from __future__ import annotations
 

@@ -68,7 +68,7 @@ def _new_tensor(dtype: str, shape: Sequence[int], strides: Sequence[int], cuda: 
     return _Tensor(None, dtype.encode(), len(shape), numbers(*shape), numbers(*strides) if strides else None, *place)
 
 
-# A model has many tensors but few shapes. Only the training thread saves, so it can use one description again and again.
+# A model has many tensors but few shapes. Only the training thread saves, so it can reuse a description.
 _reused_tensor = functools.lru_cache(maxsize=4096)(_new_tensor)
 
 

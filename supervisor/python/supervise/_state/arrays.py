@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import ctypes
+import functools
 import importlib
 import sys
 from collections.abc import Sequence

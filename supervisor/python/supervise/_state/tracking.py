@@ -67,7 +67,7 @@ def _is_same(first: Any, second: Any) -> bool:
 
 
 def members(module: Any, kind: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A module's "_parameters" or "_buffers" under each of their names. torch can list a tied one twice only from 2.0."""
+    """A module's "_parameters" or "_buffers" under each of their names. Before 2.0, torch lists a tied one once."""
     yield from ((prefix + name, one) for name, one in getattr(module, kind).items() if one is not None)
     for name, child in module._modules.items():
         if child is not None:

@@ -35,7 +35,7 @@ def once():
 class Model(torch.nn.Linear):
     def forward(self, inputs):
         inputs = inputs.transpose(0, 1) if QUIRK == "time first" else inputs
-        if step >= FAULT_AT and FAULT == ("memory" if self.training else "memory in eval") and len(inputs) > 8:
+        if step >= FAULT_AT and ("memory" if self.training else "memory in eval") == FAULT and len(inputs) > 8:
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB.")
         return super().forward(inputs.mean(1))
 
