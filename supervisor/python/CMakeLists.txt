@@ -30,6 +30,7 @@ if(SKBUILD)
   install(TARGETS supervise RUNTIME DESTINATION supervise/bin COMPONENT python)
   install(FILES ../include/supervise/worker_c.h DESTINATION supervise/include/supervise COMPONENT python)
 elseif(SUPERVISE_INSTALL)
+  include(GNUInstallDirs)
   # agent/hook/package.cc looks for it here.
   set(installed lib/supervise/python/supervise)
   install(DIRECTORY supervise/ DESTINATION ${installed} PATTERN __pycache__ EXCLUDE PATTERN __main__.py EXCLUDE)

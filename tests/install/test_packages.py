@@ -94,6 +94,10 @@ def test_the_deb_installs_and_serves_a_project(home, packages):
     shutil.copy("/var/lib/dpkg/status", root / "var/lib/dpkg")
     (root / "var/lib/dpkg/info/format").write_text("1\n")
     dpkg = ["dpkg", f"--root={root}", f"--log={home}/dpkg.log", "--force-not-root,bad-path", "--path-include=*"]
+    # The package's scripts call ldconfig, which must not touch this machine's cache.
+    (home / "stand-ins").mkdir()
+    (home / "stand-ins/ldconfig").symlink_to("/bin/true")
+    dpkg = ["env", f"PATH={home}/stand-ins:/usr/bin:/usr/sbin", *dpkg, "--force-script-chrootless"]
     run(*dpkg, "--install", deb)
     assert (root / "usr/share/man/man1/supervise.1.gz").exists()
     assert (root / "usr/share/zsh/vendor-completions/_supervise").exists()

@@ -15,6 +15,7 @@ from harness import python, weights
 from test_examples import samples
 
 supervise = pytest.importorskip("supervise")
+pytest.importorskip("torch")
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[2] / "examples/python"
