@@ -183,6 +183,10 @@ void Coordinator::start_attempt(const report::Prepared& prepared) {
     start.settings.push_back({.target = {policies::Target::Kind::environment, resumed_step_variable},
                               .value = std::to_string(*plan.resumes_from->step)});
   }
+  if (knobs_.has_changed_accumulation(history)) {
+    start.settings.push_back(
+        {.target = {policies::Target::Kind::environment, accumulation_changed_variable}, .value = "1"});
+  }
   if (const auto planned = knobs_.planned_ranks(history)) {
     // With this, the adapters for frameworks keep the global batch of the ranks that the user asked for.
     start.settings.push_back({.target = {policies::Target::Kind::environment, "SUPERVISE_PLANNED_RANKS"},

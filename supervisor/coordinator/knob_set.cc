@@ -187,6 +187,16 @@ std::optional<std::int64_t> KnobSet::planned_ranks(const History& history) const
   return std::llround(std::clamp(planned, std::min(ranks_now, ranks_before), std::max(ranks_now, ranks_before)));
 }
 
+bool KnobSet::has_changed_accumulation(const History& history) const {
+  const std::vector<Knob> now = for_launch(history);
+  const auto differs = [&](const Knob& then) {
+    const Knob* const knob = policies::find_knob(now, then.name);
+    return then.role == Role::accumulation && knob != nullptr && knob->value != then.value;
+  };
+  const auto differed = [&](const PastFailure& past) { return std::ranges::any_of(past.knobs, differs); };
+  return std::ranges::any_of(seen(history), differs) || std::ranges::any_of(history.failures, differed);
+}
+
 int KnobSet::max_slots(const History& history) {
   return static_cast<int>(
       std::clamp<std::int64_t>(adapted_value(history, slots_name).value_or(all_slots), 0, all_slots));

@@ -36,6 +36,8 @@ class KnobSet {
   [[nodiscard]] std::optional<std::string> describe_move(const History& history) const;
   /// If it is not the number of ranks on all nodes: how many the batch settings of the launched command are meant for.
   [[nodiscard]] std::optional<std::int64_t> planned_ranks(const History& history) const;
+  /// Whether a checkpoint of this run may have been saved under another accumulation than the next attempt's.
+  [[nodiscard]] bool has_changed_accumulation(const History& history) const;
   [[nodiscard]] static int max_slots(const History& history);
   [[nodiscard]] static std::optional<std::int64_t> open_files(const History& history);
 

@@ -21,6 +21,7 @@ constexpr const char* observer_variable = "SUPERVISE_OBSERVER";
 constexpr const char* hook_variable = "SUPERVISE_HOOK";
 constexpr const char* arguments_variable = "SUPERVISE_ARGUMENTS";
 constexpr const char* resumed_step_variable = "SUPERVISE_RESUMED_STEP";
+constexpr const char* accumulation_changed_variable = "SUPERVISE_ACCUMULATION_CHANGED";
 
 /// An option of the trainer's argparse parser.
 struct ParsedOption {

@@ -18,6 +18,7 @@ class Trainer:
     fault_after: int = 7  # Updates.
     saved: int = 6  # The update of its own last checkpoint before the fault, or 0.
     has_batch_knob: bool = True
+    keeps_recipe: bool = False  # A smaller batch must leave every update its samples and its rate.
     no_attach: bool = False  # It could be attached, but is to be resumed from its own checkpoints.
     smooth: bool = True  # Nothing but rounding depends on how a batch is cut: no sampling, BatchNorm or 16-bit weights.
 
@@ -36,7 +37,7 @@ LIGHTNING = {"first_layer": "Linear", "checkpoints": "outputs/*/*/checkpoints/la
 
 OWN_SAVES = {"mode": "observed", "no_attach": True}
 LINKED = {"mode": "linked", "attach": "--attach", "saved": 0}
-ACCELERATE_LOOP = {"mode": "observed", "first_layer": "Linear", "checkpoints": "out/step_*"}
+ACCELERATE_LOOP = {"mode": "observed", "first_layer": "Linear", "checkpoints": "out/step_*", "keeps_recipe": True}
 # Without --multi_gpu it would start one process. The scripts then choose the CPU.
 TWO_RANKS = "accelerate launch --multi_gpu --num_processes 2 --main_process_port {port}"
 

@@ -136,4 +136,7 @@ def test_out_of_memory(supervised, baseline, trainer):
         return
     found.job.ends()
     assert found.updates[-1]["rows"] < max(baseline.column("rows"))
+    if trainer.keeps_recipe:
+        assert_same_recipe(found, baseline)
+        assert not found.box.events("reconfigured"), found.job
     assert_claims_hold(found, baseline, trainer)

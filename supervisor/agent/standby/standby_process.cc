@@ -25,8 +25,8 @@ constexpr int max_oom_score = 1000;
 
 /// Every attempt has new values for these.
 constexpr std::array per_attempt{
-    "MASTER_PORT",     "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE", socket_variable, token_variable,
-    observer_variable, resumed_step_variable};
+    "MASTER_PORT",     "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_ERROR_FILE",    socket_variable, token_variable,
+    observer_variable, resumed_step_variable,        accumulation_changed_variable};
 
 Fields::const_iterator first_argument(const Spawn& how, const PythonCommand& command) {
   return how.arguments.end() - static_cast<std::ptrdiff_t>(command.arguments);

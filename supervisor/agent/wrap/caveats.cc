@@ -19,7 +19,7 @@ const std::array<policies::Caveat, 6> general_caveats{{
      "its loss compares the samples of a batch with each other"},
     {Role::batch, "(GRPO|RLOO|PPO|OnlineDPO)Trainer", "it generates and scores its samples batch by batch"},
     {Role::batch, R"((?s)Accelerator\(.*\.load_state\(|\.load_state\(.*Accelerator\()",
-     "Accelerate restores its count of micro-batches, so a resume can group them into other updates"},
+     "a resume through Accelerate rests on a count of micro-batches, so it may go on with other samples"},
     {Role::batch, R"(drop[_-]last\s*=\s*(?i:true))",
      "the loader drops an epoch's last short batch, and another size drops other samples"},
     {Role::accumulation, R"(batch_size\s*//?=?\s*[\w.]*accum)", "the script divides its batch by it"},

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MODE, _, PACKAGE = os.environ["SUPERVISE_HOOK"].partition(":")
 TRAINERS = "transformers.trainer", "lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"
 OF_TORCH = "torch.optim.optimizer", "torch.multiprocessing.spawn"
-WATCHED = "supervise", "argparse", "hydra._internal.hydra", *OF_TORCH, *TRAINERS
+WATCHED = "supervise", "argparse", "accelerate.accelerator", "hydra._internal.hydra", *OF_TORCH, *TRAINERS
 MAX_PARSES = 16
 
 # For invocation.py: each parser, its namespace and the values as they were parsed, and Hydra's config.

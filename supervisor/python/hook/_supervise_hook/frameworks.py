@@ -87,6 +87,21 @@ def _tell_spawned_ranks(spawn: Any) -> None:
     spawn.start_processes = start_processes
 
 
+def _align_count_of_passes(accelerator: Any) -> None:
+    """Accelerate ends an update whenever its count of passes is a multiple of the accumulation, and its checkpoints
+    hold that count. So 3 passes made under an accumulation of 1 would leave only one for the first update under 2."""
+    original = accelerator.load_state
+
+    @functools.wraps(original)
+    def load_state(self: Any, *arguments: Any, **options: Any) -> Any:
+        result = original(self, *arguments, **options)
+        if "SUPERVISE_ACCUMULATION_CHANGED" in os.environ and isinstance(getattr(self, "step", None), int):
+            self.step -= self.step % self.gradient_accumulation_steps
+        return result
+
+    accelerator.load_state = load_state
+
+
 def enter(module: Any) -> None:
     """Call it once the module has been imported."""
     if module.__name__ == "hydra._internal.hydra":
@@ -95,6 +110,8 @@ def enter(module: Any) -> None:
         _observe_from_first_optimizer(module.Optimizer)
     elif module.__name__ == "torch.multiprocessing.spawn":
         _tell_spawned_ranks(module)
+    elif module.__name__ == "accelerate.accelerator":
+        _align_count_of_passes(module.Accelerator)
     elif MODE != "attach":
         return
     elif module.__name__ == "transformers.trainer":
