@@ -124,7 +124,7 @@ std::string status_line(const RunStatus& status) {
   return policies::printable(
       joined({state(status), labelled("step ", step(status)), speed(status), labelled("memory ", memory(status)),
               saved(status), counted(status.history().restarts, "restart"),
-              status.history().result_changes().empty() ? "" : "a remedy can change results"},
+              status.history().result_changes().empty() ? "" : "results can change"},
              "; "),
       1000);
 }

@@ -110,6 +110,7 @@ void LinkedMode::on_message(const report::Said& said) {
                             stage.inexact_reasons.insert(inexact.reason);
                           if (stage.restoring) record_link();
                         },
+                        [&](const from_rank::ChangedResults& changed) { run_.record_changed_results(changed.reason); },
                         [&](const from_rank::Ready&) {
                           if (!std::exchange(stage.restoring, true)) stage.restoring_since = run_.now;
                           record_link();

@@ -10,6 +10,10 @@ namespace {
 constexpr std::ptrdiff_t first_updates_kept = 4;
 constexpr std::size_t max_updates = 16;
 
+constexpr const char* loaded_again =
+    "the script seems to have loaded the restart's checkpoint into a later training too; if it trains several models "
+    "in turn, its resume option must know which of them a checkpoint belongs to";
+
 }  // namespace
 
 ObservedMode::ObservedMode(Run& run, const KnobSet& knobs, bool edits_inside)
@@ -21,6 +25,8 @@ std::optional<report::Reconfigure> ObservedMode::on(int node, const report::Obse
   if (observed.kind == Kind::raised && !death_) death_ = {observed.rank, {.code = 1}};
   // With the code that a shell would have passed on. If it was another signal, Python has printed that.
   if (observed.kind == Kind::vanished && !death_) death_ = {observed.rank, {.code = 128 + SIGKILL}};
+  if (observed.kind == Kind::loaded_again && run_.record_changed_results(loaded_again))
+    run_.say(Tone::warning, loaded_again);
   if (observed.kind != Kind::updated) return std::nullopt;
 
   has_trained_ = true;

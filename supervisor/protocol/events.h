@@ -122,6 +122,14 @@ struct Detached {
   }
 };
 
+/// Something other than a remedy has taken the run off the course that it would have had with no restart.
+struct ChangedResults {
+  static constexpr const char* kind = "changed_results";
+  std::string reason;
+
+  void fields(auto& field) { field("reason", reason); }
+};
+
 /// How the process that trains was started. Its knobs replace those that were found in the command.
 struct Described {
   static constexpr const char* kind = "described";
@@ -277,9 +285,10 @@ struct Stage {
 
 }  // namespace event
 
-using Event = std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed,
-                           event::Metric, event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage,
-                           event::Saved, event::Reconfigured, event::Detached, event::Described, event::Updates>;
+using Event =
+    std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed, event::Metric,
+                 event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage, event::Saved,
+                 event::Reconfigured, event::Detached, event::Described, event::Updates, event::ChangedResults>;
 
 /// Where a running attempt stands. It is rewritten every second, and is not durable.
 struct Live {

@@ -133,6 +133,12 @@ struct Saved {
 };
 BOOST_DESCRIBE_STRUCT(Saved, (), (path, size, modified, step, weights, optimizer))
 
+/// After a resume, an optimizer that was made later has been loaded with a state of the same shapes.
+struct LoadedAgain {
+  static constexpr const char* kind = "loaded_again";
+};
+BOOST_DESCRIBE_STRUCT(LoadedAgain, (), ())
+
 /// The process is exiting by itself.
 struct Leaving {
   static constexpr const char* kind = "leaving";
@@ -143,6 +149,6 @@ BOOST_DESCRIBE_STRUCT(Leaving, (), (traceback))
 }  // namespace from_observer
 
 using FromObserver = std::variant<from_observer::Hello, from_observer::Described, from_observer::Updated,
-                                  from_observer::Saved, from_observer::Leaving>;
+                                  from_observer::Saved, from_observer::LoadedAgain, from_observer::Leaving>;
 
 }  // namespace supervise::supervisor

@@ -105,8 +105,9 @@ struct Observed {
     joined,
     updated,
     left,
-    raised,    ///< It has exited with an exception that nothing caught.
-    vanished,  ///< It has ended without a word, as on SIGKILL.
+    raised,        ///< It has exited with an exception that nothing caught.
+    vanished,      ///< It has ended without a word, as on SIGKILL.
+    loaded_again,  ///< As in from_observer::LoadedAgain.
   };
 
   std::int64_t process = 0;

@@ -158,6 +158,13 @@ struct Inexact {
 };
 BOOST_DESCRIBE_STRUCT(Inexact, (), (reason))
 
+/// As in Worker::changed_results().
+struct ChangedResults {
+  static constexpr const char* kind = "changed_results";
+  std::string reason;
+};
+BOOST_DESCRIBE_STRUCT(ChangedResults, (), (reason))
+
 /// As in Worker::detach().
 struct Detach {
   static constexpr const char* kind = "detach";
@@ -171,7 +178,7 @@ BOOST_DESCRIBE_STRUCT(Detach, (), (reason, restart))
 using FromRank =
     std::variant<from_rank::Hello, from_rank::Declare, from_rank::Ready, from_rank::Loaded, from_rank::Measured,
                  from_rank::Want, from_rank::Copying, from_rank::Taken, from_rank::Metric, from_rank::Signalled,
-                 from_rank::Diverged, from_rank::Inexact, from_rank::Detach>;
+                 from_rank::Diverged, from_rank::Inexact, from_rank::ChangedResults, from_rank::Detach>;
 
 namespace to_rank {
 

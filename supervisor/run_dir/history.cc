@@ -126,6 +126,12 @@ void History::on(const event::Updates& event) {
   correction_on_trial = false;
 }
 
+std::vector<std::string> History::result_changes() const {
+  std::vector<std::string> lines = remedies.result_changes(adapted);
+  lines.insert(lines.end(), other_changes.begin(), other_changes.end());
+  return lines;
+}
+
 const std::vector<Knob>& History::command_knobs() const {
   return has_description() ? described->knobs : started->knobs;
 }

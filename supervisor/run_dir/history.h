@@ -24,8 +24,8 @@ struct History {
   [[nodiscard]] std::int64_t durable_step() const { return newest ? newest->step : 0; }
   /// What retention must keep, the best checkpoints by metric included.
   [[nodiscard]] checkpoint::Retention retention(const Keep& keep) const;
-  /// The remedies that can change the run's results: those in force, and those that it has trained under.
-  [[nodiscard]] std::vector<std::string> result_changes() const { return remedies.result_changes(adapted); }
+  /// What can change the run's results: the remedies in force, those that it has trained under, and `other_changes`.
+  [[nodiscard]] std::vector<std::string> result_changes() const;
   /// The trainer's knobs other than a Worker's, with the user's own values: as the hook has seen them, if it has.
   [[nodiscard]] const std::vector<Knob>& command_knobs() const;
   [[nodiscard]] bool has_description() const { return described && described->invocation && !is_description_stale; }
@@ -55,7 +55,8 @@ struct History {
   bool gave_up = false;      ///< The latest owner has decided that its last failure ends the run.
   Adapted adapted;
   RemedyRecord remedies;
-  int planned_nodes = 1;  ///< How many nodes the command's batch settings were meant for.
+  std::set<std::string> other_changes;  ///< The reasons of event::ChangedResults.
+  int planned_nodes = 1;                ///< How many nodes the command's batch settings were meant for.
 
   std::optional<checkpoint::SnapshotInfo> newest;  ///< The newest checkpoint.
   std::int64_t highest_step = 0;                   ///< The highest that was ever durable or resumed from.
@@ -85,6 +86,7 @@ struct History {
   void on(const event::Detached& event);
   void on(const event::Described& event);
   void on(const event::Updates& event);
+  void on(const event::ChangedResults& event) { other_changes.insert(event.reason); }
 
   /// The knobs were adapted as a set, to keep the global batch. So when they are replaced, all are undone.
   void forget_remedies(const std::vector<Knob>& knobs);

@@ -31,6 +31,7 @@ void redact(Event& event, const Redactor& redactor) {
   const auto clean = [&](std::string& text) { text = redactor(std::move(text)); };
   std::visit(Overloaded{[&](event::Started& started) { started.command = redactor.command(started.command); },
                         [&](event::Ended& ended) { clean(ended.reason); },
+                        [&](event::ChangedResults& changed) { clean(changed.reason); },
                         [&](event::Detached& detached) { clean(detached.reason); },
                         [&](event::Reconfigured& reconfigured) { clean(reconfigured.reason); },
                         [&](event::Described& described) {

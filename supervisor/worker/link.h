@@ -53,6 +53,7 @@ class Link {
   virtual void report(const from_rank::Metric& metric) = 0;
   virtual void diverged(const std::string& evidence) = 0;
   virtual void inexact(const std::string& /*reason*/) {}
+  virtual void changed_results(const std::string& /*reason*/) {}
   virtual void detach(const from_rank::Detach& /*detach*/) {}
   virtual bool stopping() = 0;
   /// Returns the exit code.

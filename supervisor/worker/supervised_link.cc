@@ -112,6 +112,7 @@ class SupervisedLink final : public Link {
   void report(const from_rank::Metric& metric) override { mailbox_.send(metric); }
   void diverged(const std::string& evidence) override { mailbox_.send(from_rank::Diverged{evidence}); }
   void inexact(const std::string& reason) override { mailbox_.send(from_rank::Inexact{reason}); }
+  void changed_results(const std::string& reason) override { mailbox_.send(from_rank::ChangedResults{reason}); }
   void detach(const from_rank::Detach& detach) override { mailbox_.send(detach); }
 
   bool stopping() override {

@@ -298,6 +298,10 @@ void Worker::describe_knob(std::string_view name, std::string_view changes_resul
 
 void Worker::inexact(std::string_view reason) { impl_->inexact(checked_reason("inexact()", reason)); }
 
+void Worker::changed_results(std::string_view reason) {
+  impl_->link->changed_results(checked_reason("changed_results()", reason));
+}
+
 void Worker::derived_from_step(const DerivedFromStep& derived) {
   impl_->expect(Impl::Usage::setting_up, "derived_from_step");
   impl_->derived.data |= derived.data;

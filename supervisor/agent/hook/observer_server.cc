@@ -86,6 +86,9 @@ void ObserverServer::on_message(std::int64_t number, const FromObserver& message
                    if (saves_.size() == max_saves) saves_.erase(saves_.begin());
                    saves_.push_back(saved);
                  },
+                 [&](const from_observer::LoadedAgain&) {
+                   handlers_.on_event({number, process.hello.rank, report::Observed::Kind::loaded_again});
+                 },
                  [&](const from_observer::Leaving& leaving) { process.traceback = leaving.traceback; },
                  [](const from_observer::Hello&) {}},
       message);

@@ -122,6 +122,9 @@ class Worker {
   /// Says that a resumed run may differ from one that was never stopped. A restart shows it in place of "exact".
   /// The Worker calls it by itself if the data position or the scheduler is evidently not tracked.
   void inexact(std::string_view reason);
+  /// Says that this run has left the course that it would have had with no restart, as when its data is not what it
+  /// was. The reason is shown wherever the run's outcome is, as that of a remedy which can change results.
+  void changed_results(std::string_view reason);
   /// Says that these need no tracking, so that the Worker does not call inexact() for them. Call it before restore().
   void derived_from_step(const DerivedFromStep& derived);
 

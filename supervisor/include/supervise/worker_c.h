@@ -165,6 +165,7 @@ supervise_status supervise_couples_samples(supervise_worker* worker, const char*
 supervise_status supervise_describe_knob(supervise_worker* worker, const char* name, const char* changes_results,
                                          const char* label);
 supervise_status supervise_inexact(supervise_worker* worker, const char* reason);
+supervise_status supervise_changed_results(supervise_worker* worker, const char* reason);
 
 supervise_status supervise_track(supervise_worker* worker, const char* name, supervise_save save, supervise_load load,
                                  void* context);

@@ -207,6 +207,11 @@ class Worker:
         """
         self._native.inexact(reason)
 
+    def changed_results(self, reason: str) -> None:
+        """Says that this run has left the course that it would have had with no restart, as when its data is not what
+        it was. The reason is shown wherever the run's outcome is."""
+        self._native.changed_results(reason)
+
     def derived_from_step(self, *, data: bool = False, learning_rate: bool = False) -> None:
         """Says that the trainer computes these from the step, so that the Worker does not call inexact() for them."""
         self._coverage.data_is_covered |= data

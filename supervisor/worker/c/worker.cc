@@ -76,6 +76,10 @@ supervise_status supervise_inexact(supervise_worker* worker, const char* reason)
   return guarded([&] { worker->inexact(text_or_empty(reason)); });
 }
 
+supervise_status supervise_changed_results(supervise_worker* worker, const char* reason) {
+  return guarded([&] { worker->changed_results(text_or_empty(reason)); });
+}
+
 supervise_status supervise_track(supervise_worker* worker, const char* name, supervise_save save, supervise_load load,
                                  void* context) {
   return guarded([&] { worker->track(text_or_empty(name), state_of(save, load, context)); });

@@ -144,6 +144,8 @@ def test_what_callbacks_do_to_the_model_outlasts_a_kill(box, alone, style, mode)
 
 def test_a_resume_on_another_split_of_the_data_is_named(box):
     assert "the training data is not what it was" in killed_fine_tuning(box, "splits with no seed").ends().err
+    assert box.status()["changes_results"] is True
+    assert box.status()["result_changes"] == [event["reason"] for event in box.events("changed_results")]
 
 
 def test_a_finished_fold_is_never_given_a_later_folds_best_checkpoint(box):

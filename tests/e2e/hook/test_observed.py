@@ -115,4 +115,5 @@ def test_folds_under_spawn_and_behind_a_pipe_get_their_remedy_and_no_correction(
     assert box.causes() == ["device-memory"]
     assert box.status()["knobs"] == {"--batch-size": 4, "--grad-accum": 2}
     assert not box.events("reconfigured")
-    assert ("into a later training too" in job.out) == bool(quirk)
+    assert ("into a later training too" in job.err) == bool(quirk)
+    assert box.status()["changes_results"] == bool(box.events("changed_results")) == bool(quirk)

@@ -26,8 +26,6 @@ MEASURED_UPDATES = 3
 MAX_TRACEBACK = 8000
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 SPAWN = "torch.multiprocessing.spawn"
-LOADED_AGAIN = """supervise: warning: the script seems to have loaded the restart's checkpoint into a later training too
-  if it trains several models in turn, its resume option must know which of them a checkpoint belongs to"""
 
 
 def _place() -> tuple[int, int]:
@@ -116,7 +114,7 @@ class Observer:
             given = os.environ.get("SUPERVISE_RESUMED_STEP")
             shapes = [weight.shape for group in optimizer.param_groups for weight in group["params"]]
             if given and self._rank == 0 and optimizer in self._made_after_resume and shapes == self._resumed_shapes:
-                print(LOADED_AGAIN, file=sys.stderr, flush=True)
+                self._link.tell("loaded_again")
             if not self._has_begun:
                 self._resumed_shapes, self._link.step = shapes, _steps_in(optimizer) or int(given or 0)
 

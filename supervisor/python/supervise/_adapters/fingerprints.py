@@ -36,7 +36,8 @@ def of_data(*parts: Any) -> str:
 
 
 def warn_of_other_data(worker: Worker, then: str, now: str) -> None:
-    if then and now and then != now:
+    if then and now and then != now and worker.rank == 0:
+        worker.changed_results("the training data was not what it had been before a restart")
         say(
             worker,
             "warning: the training data is not what it was before the restart, so this resume is not exact\n"

@@ -61,6 +61,7 @@ _loader_workers = function("loader_workers", c_void_p, c_int64, c_char_p, INTEGE
 _couples_samples = function("couples_samples", c_void_p, c_char_p)
 _describe_knob = function("describe_knob", c_void_p, c_char_p, c_char_p, c_char_p)
 _inexact = function("inexact", c_void_p, c_char_p)
+_changed_results = function("changed_results", c_void_p, c_char_p)
 _track = function("track", c_void_p, c_char_p, c_void_p, c_void_p, c_void_p)
 _restore = function("restore", c_void_p, INTEGER_OUT, waits=True)
 _step = function("step", c_void_p, POINTER(c_double), waits=True)
@@ -150,6 +151,9 @@ class Worker:
 
     def inexact(self, reason: str) -> None:
         _inexact(self.handle, to_c(reason))
+
+    def changed_results(self, reason: str) -> None:
+        _changed_results(self.handle, to_c(reason))
 
     def track(self, name: str, save: Callable[[Writer], None], load: Callable[[Reader], None]) -> None:
         callbacks = state_callbacks(save, load)
