@@ -20,7 +20,7 @@ def test_a_crash_in_every_step_changes_nothing_and_a_cut_batch_only_the_rounding
     command = ["python", HERE / "programs/every_step.py", framework]
     out = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
     cases = [json.loads(line) for line in out.splitlines() if line.startswith('{"case"')]
-    assert len(cases) == 7
+    assert len(cases) == 8
     for case in cases:
         assert case["crashes"] > 5, case
         assert case["resumed"] == case["plain"], case

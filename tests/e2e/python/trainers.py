@@ -14,6 +14,7 @@ import sys
 import time
 from functools import partial
 
+import gatherers
 import numpy as np
 import torch
 from torch import nn
@@ -78,6 +79,8 @@ def huggingface(attach, seen, dropout=0.1, noisy=False, stream=False, mean_loss=
     config.update(rates)
     options = {"learning_rate": 0.1, "report_to": [], **options}
     kind = options.pop("kind", transformers.Trainer)
+    if options.pop("gathers", False):
+        kind = gatherers.for_huggingface(transformers)
     settings = {"num_train_epochs": 3, "eval_strategy": "epoch", "save_strategy": "no", "logging_steps": 2, **options}
     args = transformers.TrainingArguments(
         settings.pop("output_dir", "out"),
@@ -132,6 +135,7 @@ def lightning(attach, seen, dropout=0.1, noisy=False, stream=False, shuffle=True
             optimizer = torch.optim.SGD(self.parameters(), rate, momentum=0.9)
             return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)]
 
+    kind = gatherers.for_lightning(pl, Model) if options.pop("gathers", False) else Model
     pl.seed_everything(0)
     quiet = {
         "logger": False,
@@ -148,7 +152,7 @@ def lightning(attach, seen, dropout=0.1, noisy=False, stream=False, shuffle=True
     elif shuffle == "own generator":
         order = {"shuffle": True, "generator": torch.Generator().manual_seed(5)}
     loader = torch.utils.data.DataLoader(Stream(noisy) if stream else Tokens(noisy), 4, **order, **loading)
-    trainer.fit(model := Model(), loader, torch.utils.data.DataLoader(Tokens(), SAMPLES), ckpt_path=resume)
+    trainer.fit(model := kind(), loader, torch.utils.data.DataLoader(Tokens(), SAMPLES), ckpt_path=resume)
     return model
 
 

@@ -15,6 +15,7 @@ import trainers
 COMMON = {
     "plain": {},
     "augmented": {"noisy": "from every generator"},
+    "gathers": {"gathers": True},
     "stream": {"stream": True, "noisy": True, "dropout": 0},
 }
 CASES = {
@@ -72,7 +73,7 @@ def main(framework, *names):
         options = CASES[framework][name]
         resumed, crashes = with_crashes(framework, options)
         plain = trainers.train(framework, None, **options)
-        calm = {**options, "dropout": 0, "noisy": False}
+        calm = {**options, "dropout": 0, "noisy": False, "gathers": False}
         if framework == "huggingface":
             calm["mean_loss"] = True  # In old releases, GPT-2's own loss is a mean over unequal numbers of tokens.
         sizes = set()

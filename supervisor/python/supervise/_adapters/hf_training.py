@@ -21,6 +21,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from supervise._adapters import fingerprints, hf_settings, settings
 from supervise._adapters.frozen_base import FrozenBase
+from supervise._adapters.gathered import Gathered
 from supervise._adapters.hf_data import Data
 from supervise._adapters.hf_export import Recipe
 from supervise._adapters.hf_extras import load_extras, save_extras
@@ -58,6 +59,7 @@ class Training(abc.ABC):
         self.settings = hf_settings.of_arguments(trainer.args)
         self.data = Data(trainer, worker, hooks)
         self.data_fingerprint = fingerprints.of_data(trainer.train_dataset)
+        self.gathered = Gathered(self.data.report_inexact)
         self.epoch = self.updates = self.batches = 0  # The last two count within the epoch.
         self.epoch_ended = self.step_ended = self.finished = False
         self.losses: list[Any] = []
@@ -151,6 +153,7 @@ class Training(abc.ABC):
             raise Error(f"this Trainer has finished, but {fingerprints.OVERWRITTEN}", "then start over with --fresh")
         fingerprints.warn_of_other_data(self.worker, saved.get("data_fingerprint", ""), self.data_fingerprint)
         load_extras(trainer, state.get("extras", {}))
+        self.gathered.load(state.get("gathered", {}))
 
         changed = settings.changes(saved.get("settings", self.settings), self.settings)
         then = state.get("optimizer") or self.optimizer_settings.as_loaded()
@@ -214,6 +217,7 @@ class Training(abc.ABC):
             "extras": save_extras(trainer, self.data.report_inexact),
             "optimizer": self.optimizer_settings.given,
             "changes": self.changes.save(),
+            "gathered": self.gathered.save(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -240,6 +244,7 @@ class Training(abc.ABC):
         """Returns whether the run resumes in it. The caller must then do the logging and evaluation that are due."""
         trainer, saved, self.saved, self.epoch = self.trainer, self.saved, None, epoch
         self.worker.epoch(epoch + 1)
+        self.gathered.begin([trainer, unwrap(trainer.model), *trainer.callback_handler.callbacks], also=[trainer.state])
         if saved is None:
             self.updates, self.batches, self.epoch_ended = 0, 0, False
             return False

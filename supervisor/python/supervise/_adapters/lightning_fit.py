@@ -10,6 +10,7 @@ import inspect
 from typing import Any
 
 from supervise._adapters import fingerprints, lightning_state, settings
+from supervise._adapters.gathered import Gathered
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.lightning_checkpoints import best_fingerprints, carry_over, disown_overwritten
 from supervise._adapters.lightning_data import Data
@@ -29,6 +30,7 @@ class Fit:
     def __init__(self, trainer: Any, worker: Worker, hooks: Hooks, data: Data) -> None:
         self.trainer, self.worker, self.hooks, self.data = trainer, worker, hooks, data
         self.loop = loop = trainer.fit_loop.epoch_loop
+        self.gathered = Gathered(data.report_inexact)
         self.losses: list[Any] = []
         self.in_epoch = False
         self.validation_due = False
@@ -85,6 +87,7 @@ class Fit:
             "settings": self.settings,
             "optimizer": self.optimizer_settings.given,
             "changes": self.changes.save(),
+            "gathered": self.gathered.save(),
             "data_fingerprint": self.data_fingerprint,
             "best_fingerprints": best_fingerprints(self.trainer) if self.finished else [],
         }
@@ -135,6 +138,7 @@ class Fit:
         for callback in trainer.checkpoint_callbacks:
             carry_over(trainer, callback, saved["extras"].get("callbacks", {}).get(callback.state_key, {}))
         lightning_state.load_extras(trainer, saved["extras"])
+        self.gathered.load(saved.get("gathered", {}))
         disown_overwritten(trainer, self.worker, saved.get("best_fingerprints", []))
         fingerprints.warn_of_other_data(self.worker, saved.get("data_fingerprint", ""), self.data_fingerprint)
         self.changes.load_modes(saved.get("changes"))
@@ -167,6 +171,7 @@ class Fit:
     def start(self, original: Method) -> None:
         self.restore()
         original()
+        self.gathered.begin([self.trainer.lightning_module, *self.trainer.callbacks])
         fit_loop = self.trainer.fit_loop
         if self.random_state and self.in_epoch:
             # As in Lightning's own restarts, the epoch's start hooks do not run twice. These two need theirs.

@@ -84,16 +84,21 @@ def rescale_progress(trainer: Any, saved_accumulation: int) -> None:
 
 def save_logged(trainer: Any) -> dict[str, Any]:
     """Schedulers and callbacks monitor these: the latest value of each metric, and the sums of this epoch so far."""
-    sums = []
+    sums, objects = [], []
     for metric in trainer.fit_loop.epoch_loop._results.values():
         meta = metric.meta
-        if metric.is_tensor and meta.on_epoch and not metric.has_reset and meta.sync.group is None:
-            options = {name: getattr(meta, name) for name in LOG_OPTIONS}
-            options.update(reduce_fx=meta.reduce_fx.__name__)
-            options.update(sync_dist=meta.sync.should, rank_zero_only=meta.sync.rank_zero_only)
+        if not meta.on_epoch or metric.has_reset or meta.sync.group is not None:
+            continue
+        options = {name: getattr(meta, name) for name in LOG_OPTIONS}
+        options.update(reduce_fx=meta.reduce_fx.__name__)
+        options.update(sync_dist=meta.sync.should, rank_zero_only=meta.sync.rank_zero_only)
+        if metric.is_tensor:
             sums.append((options, {name: getattr(metric, name) for name in metric._defaults}))
+        elif meta.metric_attribute:
+            # An object of torchmetrics holds its own sums. Lightning computes and resets it only if it was logged.
+            objects.append({**options, "metric_attribute": meta.metric_attribute})
     latest = {name: value for name, value in trainer._logger_connector._callback_metrics.items() if is_tensor(value)}
-    return {"sums": sums, "latest": latest}
+    return {"sums": sums, "objects": objects, "latest": latest}
 
 
 def load_logged(trainer: Any, saved: dict[str, Any]) -> None:
@@ -102,4 +107,8 @@ def load_logged(trainer: Any, saved: dict[str, Any]) -> None:
     for options, sums in saved["sums"]:
         results.log(**options, value=sums["value"], batch_size=1, sync_dist_fn=trainer.strategy.reduce)
         vars(results[f"{options['fx']}.{options['name']}"]).update(sums)
+    modules = dict(trainer.lightning_module.named_modules())
+    for options in saved.get("objects", ()):
+        if (metric := modules.get(options["metric_attribute"])) is not None:
+            results.log(**options, value=metric, batch_size=1, sync_dist_fn=trainer.strategy.reduce)
     trainer._logger_connector._callback_metrics.update(saved["latest"])
