@@ -37,6 +37,25 @@ std::optional<std::string> caveat_for_ranks(const History& history) {
   return risky == history.linked->knobs.end() ? std::nullopt : std::optional(risky->caveat);
 }
 
+/// An adapter offers no batch knob where it cannot tell what the trainer does with a batch. The command's own is then
+/// all that there is, and no RecipeCheck follows it.
+void mark_unchecked_batch(std::vector<Knob>& of_command) {
+  for (Knob& knob : of_command) {
+    if (knob.role == Role::batch && !std::exchange(knob.changes_results, true))
+      knob.caveat = "the adapter cannot cut this trainer's batches, so nothing checks that an update keeps its samples";
+  }
+}
+
+/// An unmodified trainer must end on the same bits after a stray kill. With a caveat, a knob is not tried on a guess.
+void add_lesser_caveats(std::vector<Knob>& knobs) {
+  for (Knob& knob : knobs) {
+    if (knob.changes_results || !knob.caveat.empty()) continue;
+    if (knob.role == Role::batch || knob.role == Role::loader_workers)
+      knob.caveat = "dropout and augmentation then draw other numbers";
+    if (knob.role == Role::eval_batch) knob.caveat = "a metric may then differ slightly";
+  }
+}
+
 std::vector<Knob> adapt(std::vector<Knob> knobs, const History& history) {
   for (Knob& knob : knobs) {
     const auto found = history.adapted.find(knob.name);
@@ -100,14 +119,9 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
                (knob.role == Role::accumulation && declared.keeps_global_batch);
       });
     }
+    if (history.linked->attached && !sources_.vouches_for_batch) mark_unchecked_batch(knobs);
     knobs.insert(knobs.end(), of_worker.begin(), of_worker.end());
-    // An unmodified trainer must end on the same bits after a stray kill. With a caveat, these are not tried on a
-    // guess.
-    for (Knob& knob : knobs) {
-      const bool draws_otherwise = knob.role == Role::batch || knob.role == Role::loader_workers;
-      if (history.linked->attached && draws_otherwise && knob.caveat.empty() && !knob.changes_results)
-        knob.caveat = "dropout and augmentation then draw other numbers";
-    }
+    if (history.linked->attached) add_lesser_caveats(knobs);
     knobs.push_back({.name = slots_name, .role = Role::slots, .value = all_slots, .floor = 0});
   }
   knobs.push_back({.name = open_files_name,

@@ -16,6 +16,7 @@ class KnobSet {
     std::vector<Knob> command;
     std::optional<int> ranks;
     bool allows_fewer_ranks = true;
+    bool vouches_for_batch = false;  ///< The user has given the batch knob `changes-results=false`.
     std::int64_t open_files = 0;
     std::int64_t max_open_files = 0;
   };

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <system_error>
 
+#include "policies/knobs/knob_spec.h"
 #include "supervisor/agent/wrap/files/stand_in.h"
 #include "supervisor/base/errors.h"
 #include "supervisor/base/exit_codes.h"
@@ -60,9 +61,14 @@ int HeadNode::run() {
 void HeadNode::open_run(const Membership& nodes) {
   state_ = State::opening;
   const rlimit& open_files = program_.process.open_files();
+  const auto vouches_for_batch = [](const std::string& text) {
+    const policies::KnobSpec spec = policies::parse_knob_spec(text);
+    return spec.role == Role::batch && spec.changes_results == false;
+  };
   const KnobSet knobs({.command = program_.wrapped.knobs(),
                        .ranks = program_.options.ranks,
                        .allows_fewer_ranks = program_.wrapped.allows_fewer_ranks() && nodes.uniform(),
+                       .vouches_for_batch = std::ranges::any_of(program_.options.knobs, vouches_for_batch),
                        .open_files = as_knob_value(open_files.rlim_cur),
                        .max_open_files = as_knob_value(open_files.rlim_max)});
   agent_.off_loop([this, nodes, knobs] {

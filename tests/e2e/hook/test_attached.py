@@ -49,6 +49,24 @@ def test_a_kill_behind_a_script_that_sets_the_path_anew_leaves_the_same_bits(box
     assert "a checkpoint takes up to" in job.err
 
 
+def test_a_kill_in_evaluation_changes_no_knob(box, alone):
+    job = box.supervise("--", *script(box, trainer("huggingface", kill_at="evaluation"))).ends()
+    (failure,) = box.events("failure")
+    assert (failure["diagnosis"]["phase"], failure["adapted"]) == ("eval", {})
+    assert weights(job.out) == alone(trainer("huggingface"))
+
+
+@pytest.mark.parametrize("vouched", [False, True])
+def test_a_batch_that_the_adapter_cannot_cut_counts_as_changing_results(box, vouched):
+    batch = "batch=env:BATCH,value=4" + (",changes-results=false" if vouched else "")
+    knobs = "--knob", batch, "--knob", "accumulation=env:PASSES,value=2"
+    command = trainer("huggingface", too_large_from=5, quirk="own inputs", max_steps=8)
+    box.supervise(*EVERY_STEP, *knobs, "--", *script(box, command)).ends()
+    status = box.status()
+    assert (status["mode"], sorted(status["knobs"].values())) == ("attached", [2, 4])
+    assert status["changes_results"] is not vouched
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_lack_of_memory_cuts_the_batch_of_indexed_samples_and_of_a_stream(box, stream):
     command = trainer("huggingface", too_large_from=5, stream=stream, max_steps=8)

@@ -86,9 +86,9 @@ def huggingface(attach, seen, dropout=0.1, noisy=False, stream=False, mean_loss=
         settings.pop("output_dir", "out"),
         use_cpu=True,
         optim="sgd",
-        per_device_train_batch_size=4,
+        per_device_train_batch_size=int(os.environ.get("BATCH", 4)),
         per_device_eval_batch_size=SAMPLES,
-        gradient_accumulation_steps=2,
+        gradient_accumulation_steps=int(os.environ.get("PASSES", 2)),
         disable_tqdm=True,
         **settings,
     )

@@ -57,10 +57,10 @@ class Original:
 
 
 def _rebuilt(container: Any, convert: Callable[[Any], Any]) -> Any:
-    kind = type(container)
+    kind: Any = type(container)
     if kind in MAPPINGS:
         items = {key: convert(item) for key, item in container.items()}
-        if kind is not collections.defaultdict:
+        if not hasattr(container, "default_factory"):
             return kind(items)
         return kind(container.default_factory, items) if container.default_factory in FACTORIES.values() else items
     return (
@@ -69,7 +69,7 @@ def _rebuilt(container: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 class Packer:
-    """Joins a value's arrays into one for each type, since an epoch's losses would otherwise be thousands of entries."""
+    """Joins a value's arrays into one for each type, or an epoch's losses would be thousands of entries."""
 
     def __init__(self, items_left: int, bytes_left: int) -> None:
         self.items_left, self.bytes_left = items_left, bytes_left

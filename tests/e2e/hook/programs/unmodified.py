@@ -37,9 +37,20 @@ def own_loop():
     return OwnLoop
 
 
+def own_inputs():
+    import transformers
+
+    class OwnInputs(transformers.Trainer):
+        def _prepare_inputs(self, inputs):
+            return super()._prepare_inputs(inputs)
+
+    return OwnInputs
+
+
 def main(framework, kill_at=None, too_large_from=None, quirk="", **options):
     def seen(step, samples):
-        if step == kill_at is not None and os.environ.get("RANK", "0") == "0" and not Path("killed").exists():
+        is_due = step == kill_at is not None or (kill_at == "evaluation" and step is None)
+        if is_due and os.environ.get("RANK", "0") == "0" and not Path("killed").exists():
             Path("killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
         if step and too_large_from and step >= too_large_from and len(samples) > 2:
@@ -54,8 +65,8 @@ def main(framework, kill_at=None, too_large_from=None, quirk="", **options):
             os.write(1, f"step {step}: {len(samples)} rows\n".encode())
 
     torch.set_num_threads(1)
-    if quirk == "own loop":
-        options["kind"] = own_loop()
+    if kind := {"own loop": own_loop, "own inputs": own_inputs}.get(quirk):
+        options["kind"] = kind()
     prepare = {"unsavable": add_unsavable_state, "broken adapter": break_the_adapter}.get(quirk, lambda _: None)
     try:
         model = getattr(trainers, framework)(prepare, seen, **options)
