@@ -121,14 +121,15 @@ TEST_F(Claims, RanksAreNotCutWhereThatIsKnownToHarm) {
 }
 
 TEST_F(Claims, WhatIsKnownToDependOnTheBatchIsNamed) {
-  for (const auto& [source, why] :
-       std::map<std::string, std::string>{{"nn.BatchNorm2d(8)", "BatchNorm"},
-                                          {"loss = contrastive_loss(a, b)", "compares the samples"},
-                                          {"GRPOTrainer(model)", "generates"},
-                                          {"a = Accelerator()\na.load_state(path)", "count of micro-batches"},
-                                          {"DataLoader(data, drop_last=True)", "drops"},
-                                          {"lr = args.base_lr * args.batch_size / args.base", "learning rate"},
-                                          {"args.batch_size = args.batch_size // args.accum", "divides its batch"}}) {
+  for (const auto& [source, why] : std::map<std::string, std::string>{
+           {"nn.BatchNorm2d(8)", "BatchNorm"},
+           {"loss = contrastive_loss(a, b)", "compares the samples"},
+           {"GRPOTrainer(model)", "generates"},
+           {"s = get_scheduler(num_warmup_steps=args.warmup * args.grad_accum)", "schedule"},
+           {"a = Accelerator()\na.load_state(path)", "count of micro-batches"},
+           {"DataLoader(data, drop_last=True)", "drops"},
+           {"lr = args.base_lr * args.batch_size / args.base", "learning rate"},
+           {"args.batch_size = args.batch_size // args.accum", "divides its batch"}}) {
     write("t.py", source + "\n");
     EXPECT_HAS(risk_of(Role::batch, "python t.py --batch_size 8 --accum 1"), why);
     EXPECT_EQ(

@@ -14,10 +14,12 @@ const policies::Caveat batch_norm_caveat{
     "BatchNorm|batch_?norm|sync[_-]?bn|ultralytics|(?i:resnet|resnext|densenet|efficientnet|mobilenet|regnet|yolo)",
     "the model seems to have BatchNorm layers"};
 
-const std::array<policies::Caveat, 6> general_caveats{{
+const std::array<policies::Caveat, 7> general_caveats{{
     {Role::batch, "(?i:contrastive|in.?batch.neg|info_?nce)|MultipleNegatives|ClipLoss|KTOTrainer",
      "its loss compares the samples of a batch with each other"},
     {Role::batch, "(GRPO|RLOO|PPO|OnlineDPO)Trainer", "it generates and scores its samples batch by batch"},
+    {Role::batch, R"((warmup|training|total)_steps\s*=[^\n,/]*\*\s*[\w.]*accum)",
+     "the script multiplies the length of its learning-rate schedule by its accumulation"},
     {Role::batch, R"((?s)Accelerator\(.*\.load_state\(|\.load_state\(.*Accelerator\()",
      "a resume through Accelerate rests on a count of micro-batches, so it may go on with other samples"},
     {Role::batch, R"(drop[_-]last\s*=\s*(?i:true))",

@@ -233,3 +233,23 @@ def test_a_sampler_that_cannot_give_its_order_again_is_not_called_exact(monkeypa
     assert not reasons
     train("lightning", "run", shuffle="own sampler", max_steps=3)
     assert len(reasons) == 1
+
+
+@pytest.mark.parametrize(
+    ("framework", "name"), [("huggingface", "Gatherer.passes"), ("lightning", "on_train_batch_end")]
+)
+def test_a_smaller_batch_can_change_results_if_the_script_acts_in_each_pass(knobs, framework, name):
+    train(framework, "run", gathers=True, max_steps=2)
+    label = "batch_size" if framework == "lightning" else "per_device_train_batch_size"
+    assert name in knobs[label][-1]
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_trainer_that_replaces_torchs_fetcher_trains_and_resumes_as_without_us(monkeypatch, framework):
+    def fetch(self, indices):
+        return self.collate_fn([self.dataset[index] for index in indices])
+
+    monkeypatch.setattr(torch.utils.data._utils.fetch._MapDatasetFetcher, "fetch", fetch)
+    with pytest.raises(SystemExit):
+        train(framework, "run", stop_in(4), max_steps=8)
+    assert digest(train(framework, "run", max_steps=8)) == digest(train(framework, None, max_steps=8))

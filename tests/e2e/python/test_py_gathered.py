@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import random
 import time
 
 import pytest
 
 supervise = pytest.importorskip("supervise")
 torch = pytest.importorskip("torch")
+from gatherers import AverageMeter  # noqa: E402
 from trainers import digest, train  # noqa: E402
 
 from supervise._adapters import gathered  # noqa: E402
@@ -42,59 +44,100 @@ class Script:
         vars(self).update(attributes)
 
 
-def resume(first, change, second):
-    """Changes the first object, and resumes into the second. Returns the reasons why that may not be exact."""
-    reasons = []
-    before, after = gathered.Gathered(reasons.append), gathered.Gathered(reasons.append)
-    before.begin([first])
-    change(first)
+class Listener:
+    """Stands for the Worker, and notes what it is told."""
+
+    rank, superseded = 0, False
+
+    def __init__(self):
+        self.doubts, self.changes = [], []
+        self.inexact, self.changed_results = self.doubts.append, self.changes.append
+
+
+def resume(first, second, *steps, model=None):
+    """Takes the first object through the steps, and resumes into the second."""
+    listener, model = Listener(), model or torch.nn.Identity()
+    before, after = gathered.Gathered(listener), gathered.Gathered(listener)
+    before.begin(model, [first])
+    for step in steps:
+        step(first)
+        before.after_step()
     flat = Flat(before.save(), "gathered")
     after.load(assemble(flat.structure(), lambda name, _: flat.arrays[name]))
-    after.begin([second])
-    return reasons
+    after.begin(model, [second])
+    return listener
 
 
-def test_settings_flags_and_objects_stay_as_the_new_process_has_made_them():
-    first, second = (
-        Script(rate=rate, table=torch.ones(2) * rate, is_set_up=False, writer=None, count=0) for rate in (1, 2)
-    )
-    assert not resume(first, lambda one: vars(one).update(is_set_up=True, writer=object(), count=5), second)
-    assert (second.rate, second.table.tolist(), second.is_set_up, second.writer) == (2, [2, 2], False, None)
-    assert second.count == 5
+def sets(**attributes):
+    return lambda script: vars(script).update(attributes)
 
 
-def test_a_tensor_that_is_optimised_and_a_shared_list_are_filled_in_place():
-    def change(one):
+def test_settings_stay_as_the_new_process_has_them_and_a_first_steps_set_up_is_done_again():
+    first, second = (Script(rate=rate, table=torch.ones(2) * rate, is_set_up=False, warm=True) for rate in (1, 2))
+    listener = resume(first, second, sets(is_set_up=True), sets(warm=False, count=5))
+    assert (second.rate, second.table.tolist(), second.is_set_up) == (2, [2, 2], False)
+    assert (second.warm, second.count) == (False, 5)
+    assert listener.doubts == listener.changes == []
+
+
+def test_a_flag_does_not_come_back_without_the_object_that_it_may_stand_for():
+    first, second = (Script(is_open=False, writer=None) for _ in range(2))
+    (change,) = resume(first, second, sets(), sets(is_open=True, writer=object())).changes
+    assert (second.is_open, second.writer) == (False, None)
+    assert "Script.is_open" in change
+
+
+def test_objects_and_shared_values_are_filled_in_place():
+    def make():
+        torch.manual_seed(0)
+        alpha, copy = torch.zeros(1, requires_grad=True), torch.nn.Linear(1, 1)
+        return Script(alpha=alpha, history=[], meters={"a": AverageMeter()}, copy=copy, generator=random.Random(0))
+
+    def step(one):
         one.alpha.detach().add_(3)
-        one.history.append(1.5)
+        one.history.append(one.generator.random())
+        one.meters["a"].update(4)
+        one.copy.bias.data.fill_(7)
 
-    first, second = (Script(alpha=torch.zeros(1, requires_grad=True), history=[]) for _ in range(2))
-    alpha, history = second.alpha, second.history
-    resume(first, change, second)
-    assert (alpha.item(), history) == (3, [1.5])
-    assert second.alpha is alpha
+    first, second = make(), make()
+    held = Script(**vars(second))
+    assert not resume(first, second, step).changes
+    assert vars(second).keys() == vars(held).keys()
+    assert all(value is vars(held)[key] for key, value in vars(second).items())
+    assert (held.alpha.item(), held.history, held.meters["a"].sum, held.copy.bias.item()) == (3, first.history, 4, 7)
+    assert held.generator.random() == first.generator.random()
+
+
+def test_a_view_of_a_weight_stays_one_and_a_reordered_tensor_is_noticed():
+    model, (first, second) = torch.nn.Linear(2, 2), (Script(order=torch.arange(3)) for _ in range(2))
+    resume(first, second, sets(row=model.weight.data[1], order=torch.tensor([2, 0, 1])), model=model)
+    second.row.fill_(5)
+    assert (model.weight[1].tolist(), second.order.tolist()) == ([5, 5], [2, 0, 1])
 
 
 def test_the_time_between_attempts_does_not_count_towards_a_scripts_time_limit(monkeypatch):
     now = [time.time()]
     monkeypatch.setitem(gathered.CLOCKS, "wall", lambda: now[0])
-    before, second = gathered.Gathered(print), Script(began=None)
-    before.begin([first := Script(began=None)])
+    before, second = gathered.Gathered(Listener()), Script(began=None)
+    before.begin(torch.nn.Identity(), [first := Script(began=None)])
     first.began = now[0]
     now[0] += 60
     saved = before.save()
     now[0] += 86400
-    after = gathered.Gathered(print)
+    after = gathered.Gathered(Listener())
     after.load(saved)
-    after.begin([second])
+    after.begin(torch.nn.Identity(), [second])
     assert now[0] - second.began == pytest.approx(60)
 
 
 def test_what_is_too_large_is_named_and_the_rest_is_kept():
-    def change(one):
-        one.logits.append(torch.zeros(1).expand(gathered.MAX_BYTES))
-        one.losses.extend(torch.arange(5000.0))
-
-    (reason,) = resume(Script(logits=[], losses=[]), change, second := Script(logits=[], losses=[]))
-    assert "Script.logits" in reason
+    step = sets(logits=[torch.zeros(1).expand(gathered.MAX_BYTES)], losses=list(torch.arange(5000.0)))
+    listener = resume(Script(logits=[], losses=[]), second := Script(logits=[], losses=[]), step)
+    assert ["Script.logits" in text for text in (*listener.doubts, *listener.changes)] == [True, True]
     assert (second.logits, torch.stack(second.losses).tolist()) == ([], list(range(5000)))
+
+
+def test_a_meter_that_the_new_process_has_yet_to_make_is_named():
+    (change,) = resume(Script(meter=None), second := Script(meter=None), sets(meter=AverageMeter())).changes
+    assert second.meter is None
+    assert "Script.meter" in change

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import sys
 import traceback
 from typing import Any, Callable, SupportsFloat, TypeVar
@@ -71,7 +72,9 @@ def _is_our_bug(error: BaseException) -> bool:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     # The library raises RuntimeError for a call out of order, as when the script makes a Worker of its own.
     kinds = (*BUGS, RuntimeError) if frames[-1].f_code.co_name == "_check" else BUGS
-    return isinstance(error, kinds) and frames[-1].f_code.co_filename.startswith(PACKAGE)
+    # The error of a loader's worker is raised again by torch, with the traceback in its text.
+    files = [frames[-1].f_code.co_filename, *re.findall(r'File "(.*)", line', str(error))]
+    return isinstance(error, kinds) and files[-1].startswith(PACKAGE)
 
 
 def _may_be_intended(error: BaseException) -> bool:

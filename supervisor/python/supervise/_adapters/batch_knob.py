@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch.utils.data import DistributedSampler, SequentialSampler
@@ -47,6 +47,8 @@ class BatchKnob:
         self._worker, self._limit, self._reader = worker, SharedKnob(worker, "micro_batch", label), LossReader()
         self._losses_to_read = 0
         self._caveat = ""
+        self._counters: tuple[Callable[[], dict[str, int]], dict[str, int]] | None = None
+        self._has_watched = False
 
     def cuts(self, batch: int, *, caveat: str = "", known_loss: bool = False) -> int:
         """Into how many pieces a batch must be cut. A `caveat` stays, whatever the loss turns out to be."""
@@ -60,8 +62,18 @@ class BatchKnob:
     def close(self) -> None:
         self._limit.close()
 
+    def watch_counters(self, read: Callable[[], dict[str, int]]) -> None:
+        """Call it before a pass. An integer of the script's that the first one changes may count passes."""
+        if not self._has_watched:
+            self._counters, self._has_watched = (read, read()), True
+
     def on_backward(self, loss: Any, piece: Piece, *, summed: bool = False) -> None:
         """`summed` says that the trainer takes the loss to be divided by a count for the whole update."""
+        if self._counters:
+            (read, before), self._counters = self._counters, None
+            if counter := next((name for name, value in read().items() if before.get(name, value) != value), None):
+                self._losses_to_read = 0
+                self._describe(f"{counter} may count passes, of which a smaller batch makes more")
         if self._losses_to_read and piece.share:
             flaw = self._reader.flaw(loss, len(piece.samples), summed=summed)
             self._losses_to_read = self._losses_to_read - 1 if flaw == "" else 0

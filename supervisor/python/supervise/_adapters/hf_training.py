@@ -59,7 +59,7 @@ class Training(abc.ABC):
         self.settings = hf_settings.of_arguments(trainer.args)
         self.data = Data(trainer, worker, hooks)
         self.data_fingerprint = fingerprints.of_data(trainer.train_dataset)
-        self.gathered = Gathered(self.data.report_inexact)
+        self.gathered = Gathered(worker)
         self.epoch = self.updates = self.batches = 0  # The last two count within the epoch.
         self.epoch_ended = self.step_ended = self.finished = False
         self.losses: list[Any] = []
@@ -244,7 +244,7 @@ class Training(abc.ABC):
         """Returns whether the run resumes in it. The caller must then do the logging and evaluation that are due."""
         trainer, saved, self.saved, self.epoch = self.trainer, self.saved, None, epoch
         self.worker.epoch(epoch + 1)
-        self.gathered.begin([trainer, unwrap(trainer.model), *trainer.callback_handler.callbacks], also=[trainer.state])
+        self.gathered.begin(unwrap(trainer.model), [trainer, *trainer.callback_handler.callbacks], also=[trainer.state])
         if saved is None:
             self.updates, self.batches, self.epoch_ended = 0, 0, False
             return False
@@ -280,6 +280,7 @@ class Training(abc.ABC):
 
     def training_step(self, original: Method, model: Any, inputs: Any, *rest: Any, **options: Any) -> Any:
         trainer, plan, piece = self.trainer, self.data.plan, self.data.piece(self.batches)
+        self.data.batch_knob.watch_counters(self.gathered.integers)
         self.summed = self.is_summed(rest[0] if rest else options.get("num_items_in_batch"))
         if piece and piece.share and self.data.samples is not None:
             self.worker._trace.samples(piece.samples)
@@ -318,6 +319,7 @@ class Training(abc.ABC):
     def after_step_or_epoch(self, original: Method, *arguments: Any, **options: Any) -> None:
         if self.step_ended:
             self.step_ended, self.to_log = False, [arguments[1], options.get("learning_rate")]
+            self.gathered.after_step()
             step_or_exit(self.worker, self.losses)
         if self.trainer.control.should_save and not self.losses:
             self.worker.evaluate(lambda: None)  # A restart must not go back further than Trainer's own would.

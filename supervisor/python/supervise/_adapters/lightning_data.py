@@ -14,6 +14,7 @@ from typing import Any
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from supervise._adapters.batch_knob import BatchKnob, shuffle_caveat
+from supervise._adapters.gathered import defines
 from supervise._adapters.hooks import Hooks, Method, release_of
 from supervise._adapters.link import SharedKnob, inexact_reporter
 from supervise._data.feed import Feed, is_indexed
@@ -24,6 +25,8 @@ from supervise._data.sources import Randomness, State, differing
 from supervise._data.stream_plan import StreamPlan
 from supervise._state.generators import seeded
 from supervise._worker import Worker
+
+BATCH_HOOKS = ("on_train_batch_start", "on_train_batch_end", "on_before_backward", "on_after_backward")
 
 
 def _portion(length: int, limit: float) -> int:
@@ -178,6 +181,9 @@ class Data:
         return Feed(loader, self.plan, workers, self.report_inexact)
 
     def caveat(self) -> str:
+        for owner in (self.trainer.lightning_module, *self.trainer.callbacks):
+            if hook := next((name for name in BATCH_HOOKS if defines(owner, name)), None):
+                return f"{type(owner).__name__}.{hook} would run once for each piece of a batch"
         counts = any(one.interval == "step" and one.frequency > 1 for one in self.trainer.lr_scheduler_configs)
         return "the frequency of a scheduler counts batches" if counts else ""
 

@@ -17,6 +17,7 @@ from supervise._adapters.lightning_data import Data
 from supervise._adapters.link import Stateful, record_metrics, step_or_exit
 from supervise._adapters.model_changes import ModelChanges
 from supervise._adapters.optimizer_settings import OptimizerSettings
+from supervise._adapters.plain_values import Original
 from supervise._data.plan import divide_up
 from supervise._state.generators import global_state, set_global_state
 from supervise._state.tracking import Layout
@@ -30,7 +31,7 @@ class Fit:
     def __init__(self, trainer: Any, worker: Worker, hooks: Hooks, data: Data) -> None:
         self.trainer, self.worker, self.hooks, self.data = trainer, worker, hooks, data
         self.loop = loop = trainer.fit_loop.epoch_loop
-        self.gathered = Gathered(data.report_inexact)
+        self.gathered = Gathered(worker)
         self.losses: list[Any] = []
         self.in_epoch = False
         self.validation_due = False
@@ -171,7 +172,7 @@ class Fit:
     def start(self, original: Method) -> None:
         self.restore()
         original()
-        self.gathered.begin([self.trainer.lightning_module, *self.trainer.callbacks])
+        self.gathered.begin(self.trainer.lightning_module, self.trainer.callbacks, make_again=self.start_epoch_again)
         fit_loop = self.trainer.fit_loop
         if self.random_state and self.in_epoch:
             # As in Lightning's own restarts, the epoch's start hooks do not run twice. These two need theirs.
@@ -186,6 +187,25 @@ class Fit:
             set_global_state(self.random_state)
             self.random_state = None
 
+    def start_epoch_again(self, owner: Any, missing: set[str]) -> bool:
+        """Runs one object's on_train_epoch_start(), if that may make what the rest of the epoch cannot do without."""
+        trainer, module = self.trainer, self.trainer.lightning_module
+        code = getattr(inspect.unwrap(owner.on_train_epoch_start), "__code__", None)
+        if not self.in_epoch or code is None or missing.isdisjoint(code.co_names):
+            return False
+
+        def weights_and_rates() -> list[Any]:
+            rates = [group["lr"] for optimizer in trainer.optimizers for group in optimizer.param_groups]
+            return [module.state_dict(), rates]
+
+        before = Original(weights_and_rates())
+        with Hooks(self.hooks.framework, self.hooks.tested) as hooks:
+            hooks.assign(module, _current_fx_name="on_train_epoch_start")  # It may call self.log().
+            owner.on_train_epoch_start(*(() if owner is module else (trainer, module)))
+        if before.differs_from(weights_and_rates()):
+            self.worker.changed_results(f"{type(owner).__name__}.on_train_epoch_start ran twice in an epoch")
+        return True
+
     def reset_epoch(self, original: Method) -> None:
         if not self.random_state:
             original()
@@ -194,6 +214,7 @@ class Fit:
         self.in_epoch = True
         epoch, done = self.trainer.current_epoch, self.loop.batch_progress.current.ready
         self.worker.epoch(epoch + 1)
+        self.data.batch_knob.watch_counters(self.gathered.integers)
         if not (self.must_enter or done or self.data.seed is not None):
             self.data.begin_epoch(epoch)
             original(fetcher)
@@ -225,6 +246,7 @@ class Fit:
         if not module.automatic_optimization and self.accumulating:  # It accumulates gradients by itself.
             self.updated = all(parameter.grad is None for parameter in module.parameters())
         if self.updated:
+            self.gathered.after_step()
             step_or_exit(self.worker, self.losses)
             self.follow_own_checkpoint()
         original(*arguments)

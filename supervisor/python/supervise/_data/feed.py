@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data._utils import fetch
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from supervise._data.loading import Order, Seeded, exact_loader, limit_workers
@@ -37,6 +38,9 @@ def is_indexed(loader: Any) -> bool:
     """Whether a Feed can stand in for the loader."""
     kind = type(loader)
     if any(getattr(kind, name, None) is not getattr(DataLoader, name) for name in ("__iter__", "_get_iterator")):
+        return False
+    # A Feed sends requests of its own through torch's fetcher. axolotl replaces that, to load packed samples.
+    if fetch._MapDatasetFetcher.fetch.__module__ != fetch.__name__:
         return False
     in_order = getattr(loader, "in_order", True) or loader.num_workers == 0
     return in_order and not isinstance(loader.dataset, IterableDataset) and hasattr(loader.batch_sampler, "__len__")
