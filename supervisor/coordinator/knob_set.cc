@@ -37,12 +37,10 @@ std::optional<std::string> caveat_for_ranks(const History& history) {
   return risky == history.linked->knobs.end() ? std::nullopt : std::optional(risky->caveat);
 }
 
-/// An adapter offers no batch knob where it cannot tell what the trainer does with a batch. The command's own is then
-/// all that there is, and no RecipeCheck follows it.
-void mark_unchecked_batch(std::vector<Knob>& of_command) {
-  for (Knob& knob : of_command) {
-    if (knob.role == Role::batch && !std::exchange(knob.changes_results, true))
-      knob.caveat = "the adapter cannot cut this trainer's batches, so nothing checks that an update keeps its samples";
+/// Says that another batch can change results. A reason that was given earlier stays.
+void mark_batch(std::vector<Knob>& knobs, const char* why) {
+  for (Knob& knob : knobs) {
+    if (knob.role == Role::batch && !std::exchange(knob.changes_results, true)) knob.caveat = why;
   }
 }
 
@@ -79,10 +77,9 @@ std::vector<Knob> KnobSet::seen(const History& history) const {
   Sources sources = sources_;
   if (history.has_description()) sources.command = history.described->knobs;
   std::vector<Knob> knobs = KnobSet(sources).given();
-  const bool has_batch_norm = std::ranges::any_of(history.baseline.updates, &Update::batch_norm);
+  if (std::ranges::any_of(history.baseline.updates, &Update::batch_norm))
+    mark_batch(knobs, "the model has BatchNorm layers");
   for (Knob& knob : knobs) {
-    if (knob.role == Role::batch && has_batch_norm && !std::exchange(knob.changes_results, true))
-      knob.caveat = "the model has BatchNorm layers";
     const auto finding = history.findings.find(knob.name);
     if (finding == history.findings.end()) continue;
     knob.changes_results = true;
@@ -119,7 +116,10 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
                (knob.role == Role::accumulation && declared.keeps_global_batch);
       });
     }
-    if (history.linked->attached && !sources_.vouches_for_batch) mark_unchecked_batch(knobs);
+    // The command's batch knob is left only where the adapter offers none, and no RecipeCheck follows it there.
+    if (history.linked->attached && !sources_.vouches_for_batch)
+      mark_batch(knobs,
+                 "the adapter cannot cut this trainer's batches, so nothing checks that an update keeps its samples");
     knobs.insert(knobs.end(), of_worker.begin(), of_worker.end());
     if (history.linked->attached) add_lesser_caveats(knobs);
     knobs.push_back({.name = slots_name, .role = Role::slots, .value = all_slots, .floor = 0});

@@ -87,19 +87,11 @@ def _tell_spawned_ranks(spawn: Any) -> None:
     spawn.start_processes = start_processes
 
 
-def _align_count_of_passes(accelerator: Any) -> None:
+def _align_count_of_passes(accelerator: Any, *_: object, **__: object) -> None:
     """Accelerate ends an update whenever its count of passes is a multiple of the accumulation, and its checkpoints
     hold that count. So 3 passes made under an accumulation of 1 would leave only one for the first update under 2."""
-    original = accelerator.load_state
-
-    @functools.wraps(original)
-    def load_state(self: Any, *arguments: Any, **options: Any) -> Any:
-        result = original(self, *arguments, **options)
-        if "SUPERVISE_ACCUMULATION_CHANGED" in os.environ and isinstance(getattr(self, "step", None), int):
-            self.step -= self.step % self.gradient_accumulation_steps
-        return result
-
-    accelerator.load_state = load_state
+    if "SUPERVISE_ACCUMULATION_CHANGED" in os.environ and isinstance(getattr(accelerator, "step", None), int):
+        accelerator.step -= accelerator.step % accelerator.gradient_accumulation_steps
 
 
 def enter(module: Any) -> None:
@@ -111,7 +103,7 @@ def enter(module: Any) -> None:
     elif module.__name__ == "torch.multiprocessing.spawn":
         _tell_spawned_ranks(module)
     elif module.__name__ == "accelerate.accelerator":
-        _align_count_of_passes(module.Accelerator)
+        load("passes").after(module.Accelerator, "load_state", _align_count_of_passes)
     elif MODE != "attach":
         return
     elif module.__name__ == "transformers.trainer":

@@ -17,6 +17,7 @@ from typing import Any, Callable, SupportsFloat, TypeVar
 
 from supervise._adapters.link import join
 from supervise._errors import Error
+from supervise._state.arrays import package_of
 from supervise._state.tracking import Layout
 from supervise._worker import Worker
 
@@ -81,7 +82,7 @@ def _may_be_intended(error: BaseException) -> bool:
     """Whether the script may have raised it to leave training early, as a time limit or a pruned trial does."""
     if isinstance(error, SystemExit):
         return not error.code
-    is_own_class = type(error).__module__.partition(".")[0] not in ("builtins", "torch", "numpy", "supervise")
+    is_own_class = package_of(type(error)) not in ("builtins", "torch", "numpy", "supervise")
     return is_own_class or isinstance(error, (StopIteration, TimeoutError))
 
 

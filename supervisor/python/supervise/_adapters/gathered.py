@@ -22,6 +22,7 @@ import torch
 
 from supervise._adapters import plain_values as values
 from supervise._adapters.link import inexact_reporter, say
+from supervise._state.arrays import package_of
 from supervise._worker import Worker
 
 # The adapters restore what these need of their own state.
@@ -35,7 +36,7 @@ FLAGS = (bool, str)
 
 
 def _is_framework(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] in FRAMEWORKS
+    return package_of(kind) in FRAMEWORKS
 
 
 def defines(owner: Any, *names: str) -> bool:
@@ -64,7 +65,7 @@ class _Owner:
         self.owner = owner
         frameworks = filter(_is_framework, type(owner).__mro__)
         self._theirs = values.OF_EVERY_MODULE.union(*map(_assigned_by, frameworks))
-        self.originals = {key: values.Original(value) for key, value in self.attributes().items()}
+        self.originals = {key: values.Original(value) for key, value in self.attributes(self.buffers()).items()}
         self.saves_itself = defines(owner, "state_dict", "on_save_checkpoint", "state")
 
     def own(self) -> dict[str, Any]:
@@ -80,8 +81,8 @@ class _Owner:
             if name in module._buffers and module._buffers[name] is not None
         }
 
-    def attributes(self) -> dict[str, Any]:
-        return {**self.own(), **values.meters_in(self.owner), **self.buffers()}
+    def attributes(self, buffers: dict[str, Any]) -> dict[str, Any]:
+        return {**self.own(), **values.meters_in(self.owner), **buffers}
 
     def put(self, key: str, value: Any) -> None:
         """Raises LookupError if there is no object to fill."""
@@ -173,7 +174,7 @@ class Gathered:
         left, weights = (values.MAX_ITEMS, MAX_BYTES), values.Weights(self._model)
         for label, owner in self._owners.items():
             first_flags, buffers = (self._first_flags or {}).get(label, {}), owner.buffers()
-            for key, value in owner.attributes().items():
+            for key, value in owner.attributes(buffers).items():
                 if value is self._model or (type(value) in FLAGS and first_flags.get(key) == value):
                     continue
                 packer = values.Packer(None if key in buffers else weights, *left)

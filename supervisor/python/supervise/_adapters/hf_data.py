@@ -18,19 +18,16 @@ from supervise._data.feed import Feed, is_indexed
 from supervise._data.plan import Piece, Plan, divide_up, planned_ranks, spread, warn_if_not_as_planned
 from supervise._data.replay import Replay
 from supervise._data.stream_plan import StreamPlan
+from supervise._state.arrays import package_of
 from supervise._worker import Worker
 
 # Classes whose methods are known to train on each batch as it comes, with a loss that treats its samples alike.
 KNOWN_TRAINERS = {"transformers.Trainer", "trl.SFTTrainer", "trl.DPOTrainer", "trl.RewardTrainer"}
 
 
-def _package_of(value: Any) -> str:
-    return str(getattr(value, "__module__", "")).partition(".")[0]
-
-
 def _is_known(trainer: Any, method: str) -> bool:
     owner = next(kind for kind in type(trainer).__mro__ if method in vars(kind))
-    return f"{_package_of(owner)}.{owner.__name__}" in KNOWN_TRAINERS
+    return f"{package_of(owner)}.{owner.__name__}" in KNOWN_TRAINERS
 
 
 def _trains_on_each_batch(trainer: Any, batch: int) -> bool:
@@ -43,7 +40,7 @@ def _trains_on_each_batch(trainer: Any, batch: int) -> bool:
 def _has_known_loss(trainer: Any) -> bool:
     """Whether it is one of the libraries' own, and is weighed by the update's tokens or is a mean over pairs."""
     model = trainer.model.get_base_model() if hasattr(trainer.model, "get_base_model") else trainer.model
-    own = _package_of(type(model).forward) == "transformers" and _is_known(trainer, "compute_loss")
+    own = package_of(type(model).forward) == "transformers" and _is_known(trainer, "compute_loss")
     extra_terms = getattr(trainer, "aux_loss_enabled", False) or _has_regulariser(trainer.model)
     if not own or extra_terms or getattr(getattr(model, "config", None), "output_router_logits", False):
         return False
@@ -163,7 +160,7 @@ class Data:
         trainer = self.trainer
         if not _is_known(trainer, "training_step"):
             return f"{type(trainer).__name__} has a training_step of its own"
-        if _package_of(type(trainer)) == "trl" and not _is_known(trainer, "compute_loss"):
+        if package_of(type(trainer)) == "trl" and not _is_known(trainer, "compute_loss"):
             return f"the loss of {type(trainer).__name__} may depend on which samples share a batch"
         if self.worker.ranks > 1 and not getattr(trainer.args, "average_tokens_across_devices", False):
             return "without average_tokens_across_devices, a token's weight depends on the rank that it falls to"

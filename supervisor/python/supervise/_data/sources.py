@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, Sampler
 
-from supervise._state.arrays import is_array
+from supervise._state.arrays import is_array, package_of
 from supervise._state.generators import as_generator, host_generators
 
 State = Dict[str, Any]
@@ -135,7 +135,7 @@ class Counters:
             path: value
             for path, value in _reachable(_all_roots(loaders))
             if (id(value) in samplers or isinstance(value, (Sampler, IterableDataset)))
-            and type(value).__module__.partition(".")[0] not in STATELESS_PACKAGES
+            and package_of(type(value)) not in STATELESS_PACKAGES
         }
         self._first = self._read()
 

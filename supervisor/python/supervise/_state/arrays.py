@@ -29,6 +29,11 @@ def is_a(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def package_of(value: object) -> str:
+    """The top-level package that defines a class or a function."""
+    return str(getattr(value, "__module__", "")).partition(".")[0]
+
+
 @functools.lru_cache(maxsize=256)
 def _lineage(kind: type) -> frozenset[str]:
     return frozenset(f"{base.__module__}.{base.__name__}" for base in kind.__mro__)
