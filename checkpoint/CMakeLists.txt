@@ -24,6 +24,7 @@ supervise_library(checkpoint ${CMAKE_CURRENT_SOURCE_DIR}
   slot/async_copy.cc
   slot/slot.cc
   slot/slot_snapshot.cc
+  slot/step_record.cc
   state/capture.cc
   state/catalog.cc
   state/contents.cc

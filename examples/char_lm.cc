@@ -138,18 +138,18 @@ int train(const Settings& settings) {
   worker.total_steps(settings.steps);
 
   const auto train_step = [&](std::int64_t step) {
-    double loss = 0;
-    optimizer.zero_grad();
-    for (const supervise::MicroBatch& part : sampler.next()) {
+    const auto pass = [&](const supervise::MicroBatch& part) {
       if (settings.log_samples) report_samples(step, part);
       const torch::Tensor weighted = model.loss(windows.index_select(0, torch::tensor(part.samples))) * part.weight;
       weighted.backward();
-      loss += weighted.item<double>();
-    }
+      return weighted.item<double>();
+    };
+    optimizer.zero_grad();
+    const double loss =
+        example::average(peers, worker.accumulate(sampler.next(), pass, [&] { optimizer.zero_grad(); }));
     example::average_gradients(peers, model);
     worker.fence();
     optimizer.step();
-    loss = example::average(peers, loss);
     if (worker.rank() == 0 && step % settings.log_every == 0) example::report("step %" PRId64 " loss %.4f", step, loss);
     return loss;
   };

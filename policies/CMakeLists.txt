@@ -19,6 +19,7 @@ supervise_library(policies ${CMAKE_CURRENT_SOURCE_DIR}
   decision/decide.cc
   decision/default_policy.cc
   decision/history.cc
+  decision/lift.cc
   decision/memory.cc
   decision/regression.cc
   diagnosis/advice.cc

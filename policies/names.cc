@@ -15,9 +15,9 @@ constexpr auto cause_names = std::to_array<std::string_view>(
 constexpr auto phase_names = std::to_array<std::string_view>({"unknown", "startup", "train", "eval", "save"});
 constexpr auto kind_names =
     std::to_array<std::string_view>({"process", "unsaved-exit", "node-lost", "supervisor-killed"});
-constexpr auto role_names =
-    std::to_array<std::string_view>({"batch", "accumulation", "eval-batch", "local-eval", "cap", "loader-workers",
-                                     "ranks", "resume", "slots", "open-files"});
+constexpr auto role_names = std::to_array<std::string_view>(
+    {"batch", "accumulation", "eval-batch", "local-eval", "cap", "loader-workers", "ranks", "resume", "slots",
+     "open-files", "gradient-checkpointing", "eval-offload", "expandable-segments"});
 
 using Names = std::span<const std::string_view>;
 

@@ -1,6 +1,7 @@
 #include "checkpoint/cuda/cuda.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "checkpoint/cuda/driver.h"
 
@@ -33,6 +34,25 @@ void Copies::wait() {
   for (; !streams_.empty(); streams_.pop_back()) {
     on_device(streams_.back().device, [&](Driver& driver) { return driver.synchronize(streams_.back().stream); });
   }
+}
+
+bool is_busy(CudaMemory where) {
+  constexpr Result not_ready = 600;
+  bool busy = false;
+  on_device(where.device, [&](Driver& driver) {
+    const Result result = driver.query(where.stream);
+    busy = result == not_ready;
+    return busy ? 0 : result;
+  });
+  return busy;
+}
+
+void when_reached(CudaMemory where, std::function<void()> action) {
+  using Action = std::function<void()>;
+  const auto run = [](void* given) { (*std::unique_ptr<Action>(static_cast<Action*>(given)))(); };
+  auto held = std::make_unique<Action>(std::move(action));
+  on_device(where.device, [&](Driver& driver) { return driver.launch_on_host(where.stream, run, held.get()); });
+  [[maybe_unused]] const Action* now_the_drivers = held.release();
 }
 
 Pinned::Pinned(int device, std::span<std::byte> memory) : device_(device) {

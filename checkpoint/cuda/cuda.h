@@ -9,6 +9,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -29,12 +30,20 @@ class Copies {
   void to_host(CudaMemory where, const std::byte* from, std::span<std::byte> to);
   void to_device(CudaMemory where, Bytes from, std::byte* to);
   void wait();
+  /// The caller keeps the memory until the streams have caught up.
+  void leave_running() { streams_.clear(); }
 
  private:
   void note(CudaMemory where);
 
   std::vector<CudaMemory> streams_;
 };
+
+/// Whether the stream has work left.
+bool is_busy(CudaMemory where);
+/// Has a thread of the driver run `action` once the stream's present work is done, and before any later work begins.
+/// The action must be quick, and must not call the driver.
+void when_reached(CudaMemory where, std::function<void()> action);
 
 /// Host memory that GPUs can write to directly, which is several times faster. If the driver refuses, copies are
 /// slower, and a warning says so.

@@ -22,6 +22,7 @@ class SideStream {
   [[nodiscard]] std::vector<std::uint64_t> checksums(const std::vector<Bytes>& ranges, void* stream) const;
   /// Copies on the side stream and waits for that. The trainer's streams are not held up.
   void to_host(Bytes from, std::byte* to) const;
+  [[nodiscard]] Handle handle() const { return stream_; }
 
  private:
   explicit SideStream(int device);

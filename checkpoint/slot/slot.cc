@@ -68,8 +68,7 @@ void perform(const Copy& copy, const Strided& memory) {
 }
 
 /// The GPUs' copies are queued first, so that they run while the host copies its own values.
-void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& capture) {
-  cuda::Copies from_devices;
+void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& capture, cuda::Copies& from_devices) {
   std::vector<const std::vector<Copy>*> on_host;
   for (const std::vector<Copy>& task : tasks) {
     for (const Copy& copy : task) {
@@ -81,10 +80,12 @@ void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& cap
       }
     }
   }
-  ThreadPool(capture.local_processes()).run(on_host.size(), [&](std::size_t task, std::size_t /*lane*/) {
+  const auto perform_task = [&](std::size_t task, std::size_t /*lane*/) {
     for (const Copy& copy : *on_host[task]) perform(copy, capture.memory(copy.value));
-  });
-  from_devices.wait();
+  };
+  // Making a pool takes a system call, which is too dear for the few bytes of a StepRecord.
+  if (on_host.size() == 1) perform_task(0, 0);
+  if (on_host.size() > 1) ThreadPool(capture.local_processes()).run(on_host.size(), perform_task);
 }
 
 }  // namespace
@@ -92,10 +93,10 @@ void perform_all(const std::vector<std::vector<Copy>>& tasks, const Capture& cap
 /// A memfd and its one writable mapping, both kept from forked children.
 class Slot::Mapping {
  public:
-  explicit Mapping(std::uint64_t size) : size_(size) {
+  Mapping(std::uint64_t size, const char* name) : size_(size) {
     check_file_size_limit(size, thing);
     const std::lock_guard lock(all().mutex);
-    fd_.reset(::memfd_create("supervise-slot", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    fd_.reset(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (!fd_ || ::ftruncate(fd_.get(), static_cast<off_t>(size)) != 0) throw_errno("create", thing);
     void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get(), 0);
     if (memory == MAP_FAILED) throw_errno("map", thing);
@@ -176,7 +177,8 @@ class Slot::Mapping {
   std::unique_ptr<cuda::Pinned> pinned_;
 };
 
-Slot::Slot(std::uint64_t capacity) : mapping_(std::make_unique<Mapping>(std::max(capacity, slot_layout::first_value))) {
+Slot::Slot(std::uint64_t capacity, const char* name)
+    : mapping_(std::make_unique<Mapping>(std::max(capacity, slot_layout::first_value), name)) {
   mapping_->allocate();
   mapping_->seal();
 }
@@ -195,6 +197,20 @@ void Slot::fill(const Capture& capture, const SnapshotInfo& info) {
 }
 
 void Slot::begin_fill(const Capture& capture, const SnapshotInfo& info, AsyncCopy* async) {
+  cuda::Copies from_devices;
+  start_copies(capture, info, async, from_devices);
+  from_devices.wait();
+  if (async != nullptr && !async->empty()) async->take_checksums();
+}
+
+void Slot::queue_fill(const Capture& capture, const SnapshotInfo& info) {
+  cuda::Copies from_devices;
+  start_copies(capture, info, nullptr, from_devices);
+  from_devices.leave_running();
+}
+
+void Slot::start_copies(const Capture& capture, const SnapshotInfo& info, AsyncCopy* async,
+                        cuda::Copies& from_devices) {
   std::byte* const slot = mapping_->data();
   if (slot == nullptr) throw std::logic_error("a forked child cannot fill its parent's slot");
   if (capture.slot_bytes() > capacity()) throw std::length_error("the snapshot does not fit its slot");
@@ -208,11 +224,10 @@ void Slot::begin_fill(const Capture& capture, const SnapshotInfo& info, AsyncCop
 
   auto& header = *reinterpret_cast<slot_layout::Header*>(slot);
   __atomic_store_n(&header.fill, 0, __ATOMIC_SEQ_CST);
-  perform_all(tasks, capture);
+  perform_all(tasks, capture, from_devices);
   std::copy(table.begin(), table.end(), reinterpret_cast<char*>(slot + table_offset));
   header.table_offset = table_offset;
   header.table_size = table.size();
-  if (async != nullptr && !async->empty()) async->take_checksums();
 }
 
 void Slot::end_fill() {

@@ -20,12 +20,16 @@
 namespace supervise::checkpoint {
 
 class AsyncCopy;
+namespace cuda {
+class Copies;
+}
 
 /// The rank's side of a slot. Forked children inherit neither its mapping nor its descriptor.
 class Slot {
  public:
   /// Allocates every page, so that the first copy is as fast as any. Throws std::system_error if it cannot.
-  explicit Slot(std::uint64_t capacity);
+  /// The name shows in /proc.
+  explicit Slot(std::uint64_t capacity, const char* name = "supervise-slot");
   Slot(const Slot&) = delete;
   Slot& operator=(const Slot&) = delete;
   ~Slot();
@@ -42,11 +46,16 @@ class Slot {
 
   /// The first half of fill(), after which the slot is still invalid. It skips the tensors that `async` accepts.
   void begin_fill(const Capture& capture, const SnapshotInfo& info, AsyncCopy* async);
+  /// The same without waiting for the copies from a GPU, which are left in the trainer's stream.
+  void queue_fill(const Capture& capture, const SnapshotInfo& info);
   /// Marks the slot valid. With an AsyncCopy, call it only after that has finished and found nothing changed.
   void end_fill();
 
  private:
   class Mapping;
+
+  void start_copies(const Capture& capture, const SnapshotInfo& info, AsyncCopy* async, cuda::Copies& from_devices);
+
   std::unique_ptr<Mapping> mapping_;
   std::uint64_t fills_ = 0;
 };

@@ -24,55 +24,61 @@ void check_names_differ(const Catalog& catalog) {
   }
 }
 
-/// Hashes a value so that ranks can compare it. Of a large tensor, only a few evenly spaced stretches are hashed.
+/// Hashes a value so that ranks can compare it.
 Hash digest_of(const Value& value, const Strided& memory) {
+  if (value.kind != Kind::tensor) return hash_of({memory.data(), value.bytes});
+  return hash_of_samples(memory, value.info.dtype, value.bytes);
+}
+
+}  // namespace
+
+Hash hash_of_samples(const Strided& memory, DType dtype, std::uint64_t bytes) {
   constexpr std::size_t stretch = 64;
   constexpr std::size_t stretches = 16;
-  if (value.kind != Kind::tensor) return hash_of({memory.data(), value.bytes});
   std::array<std::byte, stretch * stretches> space;
-  const std::span sample(space.data(), std::min<std::uint64_t>(value.bytes, space.size()));
-  if (value.bytes > space.size()) {
-    const std::size_t width = size_of(value.info.dtype);
-    for (std::size_t i = 0; i < stretches; ++i) {
-      memory.gather((value.bytes - stretch) / width * i / (stretches - 1) * width,
-                    sample.subspan(i * stretch, stretch));
-    }
-  } else if (value.bytes > 0) {
+  const std::span sample(space.data(), std::min<std::uint64_t>(bytes, space.size()));
+  if (bytes > space.size()) {
+    const std::size_t width = size_of(dtype);
+    for (std::size_t i = 0; i < stretches; ++i)
+      memory.gather((bytes - stretch) / width * i / (stretches - 1) * width, sample.subspan(i * stretch, stretch));
+  } else if (bytes > 0) {
     memory.gather(0, sample);
   }
   return hash_of(sample);
 }
 
-}  // namespace
+void ValueWriter::tensor(std::string_view name, TensorView view, Scope scope, Values values) {
+  add(name, Kind::tensor, std::move(view), scope, values);
+}
 
-class Capture::Recorder final : public StateWriter {
+void ValueWriter::integer(std::string_view name, std::int64_t value, Scope scope) {
+  add_copy(name, Kind::integer, {reinterpret_cast<const char*>(&value), sizeof value}, {DType::int64, {}}, scope);
+}
+
+void ValueWriter::real(std::string_view name, double value, Scope scope) {
+  add_copy(name, Kind::real, {reinterpret_cast<const char*>(&value), sizeof value}, {DType::float64, {}}, scope);
+}
+
+void ValueWriter::bytes(std::string_view name, std::string_view value, Scope scope) {
+  add_copy(name, Kind::bytes, value, {DType::uint8, {std::ssize(value)}}, scope);
+}
+
+void ValueWriter::add_copy(std::string_view name, Kind kind, std::string_view bytes, TensorInfo info, Scope scope) {
+  const auto copy = std::make_shared<const std::string>(bytes);
+  add(name, kind, {copy->data(), info.dtype, std::move(info.shape), {}, copy}, scope, Values::any);
+}
+
+class Capture::Recorder final : public ValueWriter {
  public:
   explicit Recorder(Capture& capture) : capture_(capture), catalog_(capture.rank_catalog_.catalog) {}
 
-  void tensor(std::string_view name, TensorView view, Scope scope, Values values) override {
-    add(name, Kind::tensor, std::move(view), scope, values);
-  }
   void tensor_on_demand(std::string_view name, const TensorInfo& info, const std::function<TensorView()>& fetch,
                         Scope scope, Values values) override {
     capture_.unfetched_[add_value(name, Kind::tensor, info, scope, values)] = fetch;
   }
-  void integer(std::string_view name, std::int64_t value, Scope scope) override {
-    add_copy(name, Kind::integer, {reinterpret_cast<const char*>(&value), sizeof value}, {DType::int64, {}}, scope);
-  }
-  void real(std::string_view name, double value, Scope scope) override {
-    add_copy(name, Kind::real, {reinterpret_cast<const char*>(&value), sizeof value}, {DType::float64, {}}, scope);
-  }
-  void bytes(std::string_view name, std::string_view value, Scope scope) override {
-    add_copy(name, Kind::bytes, value, {DType::uint8, {std::ssize(value)}}, scope);
-  }
 
  private:
-  void add_copy(std::string_view name, Kind kind, std::string_view bytes, TensorInfo info, Scope scope) {
-    const auto copy = std::make_shared<const std::string>(bytes);
-    add(name, kind, {copy->data(), info.dtype, std::move(info.shape), {}, copy}, scope, Values::any);
-  }
-
-  void add(std::string_view name, Kind kind, TensorView view, Scope scope, Values values) {
+  void add(std::string_view name, Kind kind, TensorView view, Scope scope, Values values) override {
     const std::size_t position = add_value(name, kind, {view.dtype, view.shape}, scope, values);
     capture_.place_view(position, std::move(view));
   }

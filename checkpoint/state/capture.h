@@ -12,6 +12,22 @@
 
 namespace supervise::checkpoint {
 
+/// A StateWriter that treats scalars and byte strings as small tensors, of which it makes a copy.
+class ValueWriter : public StateWriter {
+ public:
+  void tensor(std::string_view name, TensorView view, Scope scope, Values values) final;
+  void integer(std::string_view name, std::int64_t value, Scope scope) final;
+  void real(std::string_view name, double value, Scope scope) final;
+  void bytes(std::string_view name, std::string_view value, Scope scope) final;
+
+ private:
+  virtual void add(std::string_view name, Kind kind, TensorView view, Scope scope, Values values) = 0;
+  void add_copy(std::string_view name, Kind kind, std::string_view bytes, TensorInfo info, Scope scope);
+};
+
+/// Hashes a small tensor, or a few evenly spaced stretches of a large one.
+Hash hash_of_samples(const Strided& memory, DType dtype, std::uint64_t bytes);
+
 /// One rank's payload as views of the trainer's memory. Every rank computes the same partition of the replicated
 /// tensors, whole and balanced by size, so the ranks need not communicate.
 class Capture final : public RankPayload {

@@ -37,6 +37,7 @@ Decision ask_policy(const Situation& situation, const Policy& custom) {
     if (decision) {
       for (const auto& change : decision->changes) validate_change(change, situation);
       validate_recipe(decision->changes, situation);
+      if (decision->skip_batch && situation.skips_left == 0) throw std::invalid_argument("no batch may be skipped");
       return *decision;
     }
   } catch (const std::exception& error) {

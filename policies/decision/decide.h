@@ -9,6 +9,7 @@
 //   remedies.h         The arithmetic of one step on a knob, which keeps the global batch where it can.
 //   recipe.h           Which changes of knobs can change the results.
 //   regression.h       Remedies that broke the trainer, and must be undone.
+//   lift.h             When to take remedies back.
 //   history.h          The views of earlier failures that the others use.
 #pragma once
 

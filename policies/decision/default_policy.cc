@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "policies/decision/history.h"
@@ -23,6 +24,8 @@ using policies::Restrictions;
 constexpr std::size_t failures_before_last_chance = 6;
 /// How often an error from outside the program is retried without progress.
 constexpr std::ptrdiff_t transient_retries = 2;
+/// For other processes to let go of the GPU, before each restart in turn.
+constexpr std::array waits_for_gpu{std::chrono::seconds(5), std::chrono::seconds(20), std::chrono::seconds(60)};
 
 Decision restart(std::string reason) { return {.reason = std::move(reason)}; }
 Decision give_up(std::string reason) { return {.action = Action::give_up, .reason = std::move(reason)}; }
@@ -47,7 +50,10 @@ class DefaultPolicy {
     switch (failure_.cause) {
       case Cause::device_memory:
       case Cause::host_memory:
-        return situation_.adapt ? on_memory() : unchanged;
+        if (auto decision = wait_for_gpu()) return *decision;
+        if (situation_.adapt) return on_memory();
+        return situation_.skips_left > 0 && fails_on_same_step() ? skip(situation_.knobs, "it does not fit")
+                                                                 : unchanged;
       case Cause::killed:
         return situation_.adapt ? on_kill() : unchanged;
       case Cause::native_crash:
@@ -64,6 +70,7 @@ class DefaultPolicy {
           return give_up("the same error came after going back a checkpoint, so the checkpoints may not be its cause");
         return {.roll_back = true, .reason = "going back to the checkpoint before it"};
       case Cause::diverged:
+        if (situation_.skips_left > 0) return skip(situation_.knobs, "its loss was not finite");
         if (happened_before()) return give_up("it diverged again after going back to a good step");
         return {.roll_back = true, .reason = "going back to a good step, once"};
       case Cause::preempted:
@@ -83,6 +90,46 @@ class DefaultPolicy {
     return {.changes = policies::changes_between(situation_.knobs, knobs), .reason = std::move(reason)};
   }
 
+  [[nodiscard]] Decision skip(const Knobs& knobs, std::string_view why) const {
+    Decision decision = restart_with(knobs, fmt::format("skipping the batch, since {} (--skip-batches allows {} more)",
+                                                        why, situation_.skips_left - 1));
+    decision.skip_batch = true;
+    return decision;
+  }
+
+  [[nodiscard]] bool fails_on_same_step() const {
+    return !situation_.history.empty() && failure_.step && situation_.history.back().diagnosis.step == failure_.step;
+  }
+
+  [[nodiscard]] std::optional<Decision> wait_for_gpu() const {
+    const auto waited = static_cast<std::size_t>(
+        std::ranges::count_if(policies::failures_without_progress(situation_),
+                              [](const PastFailure& past) { return past.decision.wait.count() > 0; }));
+    if (!failure_.memory.crowded || waited >= waits_for_gpu.size()) return std::nullopt;
+    return Decision{.reason = "other processes hold the memory that it needs; trying again unchanged",
+                    .wait = waits_for_gpu.at(waited)};
+  }
+
+  /// If this failure is the one that the lifted remedies were for, there is no need to search again.
+  [[nodiscard]] std::optional<Decision> undo_lift() const {
+    const auto is_alike = [&](const PastFailure& past) {
+      return past.diagnosis.cause == failure_.cause && !past.decision.changes.empty() &&
+             (past.diagnosis.phase == Phase::eval) == (failure_.phase == Phase::eval);
+    };
+    if (situation_.lifted.empty() || std::ranges::none_of(situation_.history, is_alike)) return std::nullopt;
+    return Decision{.changes = situation_.lifted,
+                    .reason = "it came back after the remedy was lifted, so that returns"};
+  }
+
+  /// The user has allowed it, and it changes less than a cap would. But it is no cure for batches that are too large.
+  [[nodiscard]] bool should_skip(const std::vector<FailedConfig>& failed) const {
+    const bool is_smallest = failure_.memory.one_sample || !policies::step(situation_.knobs, Role::batch);
+    if (situation_.skips_left == 0 || !is_smallest || (!is_memory(failure_.cause) && !fails_on_same_step()))
+      return false;
+    const auto harmless = policies::next_memory_remedy(failed, {true, restrictions_.regressions});
+    return !harmless || harmless->cuts_ranks;
+  }
+
   [[nodiscard]] bool happened_before() const {
     return std::ranges::any_of(policies::failures_since_start(situation_),
                                [&](const PastFailure& failure) { return failure.diagnosis.cause == failure_.cause; });
@@ -99,6 +146,8 @@ class DefaultPolicy {
 
   [[nodiscard]] std::optional<Decision> try_next_remedy(const std::vector<FailedConfig>& failed,
                                                         const std::string& why) const {
+    // The remedies so far did not help, so they are undone.
+    if (should_skip(failed)) return skip(failed.front().knobs, "it does not fit");
     const bool last_chance = situation_.restarts_left == 1 && failed.size() >= failures_before_last_chance;
     const auto remedy = policies::next_memory_remedy(failed, restrictions_, last_chance);
     if (!remedy) return std::nullopt;
@@ -124,7 +173,7 @@ class DefaultPolicy {
     if (failure_.memory.leak && (!repeated || (last_step && failure_.step > last_step))) {
       return restart("memory grew steadily, as in a leak, which a restart clears");
     }
-    if (failure_.transient && !repeated) return restart("other processes hold most of the GPU; trying again unchanged");
+    if (auto decision = undo_lift()) return *decision;
     if (auto decision = try_next_remedy(failed, repeated ? "still out of memory: " : "")) return *decision;
     const auto why = why_no_remedy(failed);
     if (!repeated && !policies::repeats_last_failure(situation_))

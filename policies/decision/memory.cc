@@ -23,9 +23,12 @@ constexpr int max_steps_without_evidence = 3;
 /// to size the batch.
 constexpr std::uint64_t max_credible_factor = 16;
 
-/// Fewer processes or slots always free some memory. A smaller batch or cap helps only if that is where the memory
-/// went.
-bool always_helps(Role role) { return role == Role::loader_workers || role == Role::ranks || role == Role::slots; }
+/// Fewer processes or slots, and the switches that keep the recipe, always free some memory. A smaller batch or cap
+/// helps only if that is where the memory went.
+bool always_helps(Role role) {
+  return role == Role::loader_workers || role == Role::ranks || role == Role::slots ||
+         (is_switch(role) && role != Role::local_eval);
+}
 
 /// A trainer that offers no knob for its evaluation most likely evaluates with its training batch, as YOLO does. A
 /// Worker's micro-batch is known to serve training alone.
@@ -39,13 +42,20 @@ bool may_evaluate_with_training_batch(const Knobs& knobs) {
 /// the first failure of the search, because a remedy may have dropped them since.
 std::vector<Role> roles_to_try(const Diagnosis& diagnosis, const FailedConfig& first) {
   const MemoryFacts& memory = first.diagnosis.memory;
-  std::vector roles{Role::batch, Role::cap};
+  const bool on_device = diagnosis.cause == Cause::device_memory;
+  std::vector roles{Role::batch, Role::gradient_checkpointing, Role::cap};
+  if (diagnosis.memory.one_sample && memory.one_sample) std::erase(roles, Role::batch);
+  // It slows every step, which is too much for a death that may have had nothing to do with memory.
+  if (!on_device && diagnosis.cause != Cause::host_memory) std::erase(roles, Role::gradient_checkpointing);
   if (diagnosis.phase == Phase::eval) {
     roles = diagnosis.memory.in_gather ? std::vector{Role::local_eval, Role::eval_batch, Role::cap}
                                        : std::vector{Role::eval_batch, Role::local_eval, Role::cap};
     if (!diagnosis.memory.in_gather && may_evaluate_with_training_batch(first.knobs)) roles.push_back(Role::batch);
+    if (on_device) roles.insert(roles.begin(), Role::eval_offload);
   }
-  if (diagnosis.cause == Cause::device_memory) return roles;
+  if (on_device && (diagnosis.memory.fragmented || memory.fragmented))
+    roles.insert(roles.begin(), Role::expandable_segments);
+  if (on_device) return roles;
 
   const std::uint64_t needed = memory.used.value_or(memory.limit.value_or(0)) + memory.requested.value_or(0);
   if (memory.slots > 0 && memory.slots >= needed / 10) {
@@ -73,8 +83,9 @@ class Search {
   /// Round 1. It leaves out what the evidence speaks against: a smaller eval batch does not shrink a gather, and a
   /// refused request was not made by the loader's workers.
   [[nodiscard]] std::optional<Remedy> next_that_keeps_recipe() const {
-    if (failed_.back().diagnosis.memory.in_gather) return std::nullopt;
     Search cautious = *this;
+    if (failed_.back().diagnosis.memory.in_gather)
+      std::erase_if(cautious.roles_, [](Role role) { return !is_switch(role); });
     cautious.restrictions_.keep_recipe = true;
     std::erase(cautious.roles_, Role::ranks);
     if (start_.diagnosis.memory.requested) std::erase(cautious.roles_, Role::loader_workers);
@@ -180,6 +191,12 @@ std::string describe_remedy(Role role) {
       return "fewer ranks";
     case Role::slots:
       return "no snapshot slots";
+    case Role::gradient_checkpointing:
+      return "gradient checkpointing";
+    case Role::eval_offload:
+      return "to move evaluation's outputs off the GPU";
+    case Role::expandable_segments:
+      return "expandable segments, since the GPU's memory is fragmented";
     default:
       return "a cap on the work for one sample";
   }

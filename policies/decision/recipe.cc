@@ -26,7 +26,7 @@ std::string usual_caveat(Role role) {
 }
 
 std::string show(const Knob& knob) {
-  if (knob.role == Role::local_eval) return knob.value.value_or(0) != 0 ? "on" : "off";
+  if (is_switch(knob.role)) return knob.value.value_or(0) != 0 ? "on" : "off";
   return knob.value ? std::to_string(*knob.value) : "none";
 }
 

@@ -79,13 +79,18 @@ void lower_one_step(Knobs& knobs, Role role, std::int64_t factor) {
   if (role == Role::eval_batch || role == Role::cap || role == Role::loader_workers) return divide(knobs, role, factor);
   for (auto& knob : knobs) {
     if (knob.role != role) continue;
-    if (role == Role::local_eval) knob.value = 1;
+    if (is_switch(role)) knob.value = 1;
     if (role == Role::slots && knob.value > knob.floor) knob.value = knob.floor;
     if (role == Role::open_files && knob.first > knob.value) knob.value = knob.first;
   }
 }
 
 }  // namespace
+
+bool is_switch(Role role) {
+  return role == Role::local_eval || role == Role::gradient_checkpointing || role == Role::eval_offload ||
+         role == Role::expandable_segments;
+}
 
 std::optional<Knobs> step(Knobs knobs, Role role, std::int64_t factor) {
   const Knobs before = knobs;
@@ -119,7 +124,7 @@ const Knob* find_knob(const Knobs& knobs, std::string_view name) {
 
 bool needs_as_much(const Knob& knob, const Knob& other) {
   if (knob.role == Role::accumulation || knob.role == Role::open_files) return true;
-  if (knob.role == Role::local_eval) return knob.value.value_or(0) <= other.value.value_or(0);
+  if (is_switch(knob.role)) return knob.value.value_or(0) <= other.value.value_or(0);
   return !knob.value || (other.value && *knob.value >= *other.value);
 }
 

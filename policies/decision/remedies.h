@@ -11,6 +11,9 @@ namespace supervise::policies {
 
 using Knobs = std::vector<Knob>;
 
+/// Whether knobs of this role are off at 0, and save memory at 1.
+bool is_switch(Role role);
+
 /// The knobs after one step on those of the role, or nothing if none can move. A batch shrinks by about `factor`.
 std::optional<Knobs> step(Knobs knobs, Role role, std::int64_t factor = 2);
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "policies/diagnosis/device_figures.h"
 #include "policies/diagnosis/text/size_phrase.h"
 
 namespace supervise::policies {
@@ -49,10 +50,13 @@ MemoryFacts memory_facts(const Clue& clue) {
   static const SizePhrase limit(R"(total capac\w+ of @|@ total capacity|max allowed: @|Device limit *: @|\bof @ hbm)");
   if (clue.meaning.cause != Cause::device_memory && clue.meaning.cause != Cause::host_memory) return {};
   const std::string message = clue.text + clue.continuation;
+  const auto figures = DeviceFigures::read(message);
   return {.used = used.find(message),
           .limit = limit.find(message),
           .requested = requested.find(message),
-          .in_gather = in_gather(clue)};
+          .in_gather = in_gather(clue),
+          .fragmented = figures && figures->is_fragmented(),
+          .crowded = figures && figures->is_crowded()};
 }
 
 bool shows_full_memory(std::string_view output) {

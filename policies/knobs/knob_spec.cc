@@ -34,7 +34,7 @@ std::vector<std::string> split_at_commas(std::string_view text) {
 
 Role read_role(std::string_view name) {
   const auto role = parse_role(dashed(name));
-  if (role && role != Role::slots && role != Role::open_files) return *role;
+  if (role && role <= Role::resume) return *role;
   const std::vector<std::string> roles{"batch", "accumulation",   "eval-batch", "local-eval",
                                        "cap",   "loader-workers", "ranks",      "resume"};
   refuse(fmt::format("'{}' is not a role; {}", name, suggest(name, roles)));

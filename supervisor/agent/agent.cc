@@ -163,7 +163,7 @@ void Agent::create_pool(Pool::Setup setup, const PythonCommand& python) {
                                                       setup_.report(hello);
                                                     },
                                                 .on_message = std::bind_front(&Agent::on_worker_message, this),
-                                                .on_left = [this](int rank) { setup_.report(report::Left{rank}); },
+                                                .on_left = std::bind_front(&Agent::on_worker_left, this),
                                                 .on_out_of_descriptors = [this] { on_out_of_descriptors(); }});
   setup.environment[socket_variable] = server_->address();
   setup.environment[token_variable] = server_->token();
@@ -227,15 +227,26 @@ void Agent::on(const order::Answer& order) {
 }
 
 void Agent::on(const order::Tell& order) {
-  if (server_) server_->send(order.rank, order.message, order.slots ? slots_.slots_of(*order.slots) : Files{});
+  if (!server_) return;
+  Files files = order.slots ? slots_.slots_of(*order.slots) : Files{};
+  if (const auto* take = std::get_if<to_rank::TakeAtFailure>(&order.message); take != nullptr && take->for_rank)
+    files = server_->records_of(*take->for_rank);
+  server_->send(order.rank, order.message, files);
+}
+
+void Agent::on_worker_left(int rank) {
+  // The coordinator must know the rank's last step.
+  send_heartbeat();
+  setup_.report(report::Left{rank});
 }
 
 void Agent::on_worker_message(int rank, FromRank message, const Files& files) {
   const auto* taken = std::get_if<from_rank::Taken>(&message);
   const bool has_slot = taken != nullptr && files.size() == 1;
-  if (has_slot) slots_.put({start_.attempt, taken->sequence}, rank, files.front());
+  if (has_slot) slots_.put({start_.attempt, taken->sequence}, taken->for_rank.value_or(rank), files.front());
   // The coordinator judges a message by the ranks' steps, which must therefore be fresh.
   if (Clock::now() - last_tick_ > 1ms) tick();
+  if (std::holds_alternative<from_rank::Leaving>(message)) send_heartbeat();
   setup_.report(report::Said{rank, std::move(message), has_slot});
 }
 
@@ -427,7 +438,8 @@ void Agent::send_heartbeat() {
   if (now - std::exchange(last_heartbeat_, now) > 1s + setup_.heartbeat_interval) setup_.report(report::Resumed{});
   report::Heartbeat heartbeat{.disk_wait = background_.busy_for()};
   if (pool_lives() || state_ == State::collecting)
-    heartbeat.vitals = {server_->pulses(), pool_->relay().written(), pool_->relay().at_prompt(), observers_->pulses()};
+    heartbeat.vitals = {state_ == State::collecting ? server_->last_pulses() : server_->pulses(),
+                        pool_->relay().written(), pool_->relay().at_prompt(), observers_->pulses()};
   if (state_ == State::running) suggestion_.on_tick(heartbeat.vitals, background_);
   setup_.report(std::move(heartbeat));
 }

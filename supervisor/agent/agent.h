@@ -104,6 +104,7 @@ class Agent {
   [[nodiscard]] Environment with_hook(Environment variables, const Command& edited, bool attach);
   void create_pool(Pool::Setup setup, const PythonCommand& python);
   void on_spawned(const PythonCommand& python);
+  void on_worker_left(int rank);
   void on_worker_message(int rank, FromRank message, const Files& files);
   void on_observed(const report::Observed& observed);
   void on_described(std::int64_t process, const from_observer::Described& described);

@@ -42,15 +42,36 @@ void RankServer::read(std::int64_t number) {
     const auto message = decode<FromRank>(packet->text);
     if (!connection->page) {
       stranger = !message || !greet(number, *message, packet->files);
-    } else if (connection->welcomed && message && !is_launchers_cleanup(*message)) {
-      handlers_.on_message(connection->claimed_rank, *message, packet->files);
+    } else if (connection->welcomed && message) {
+      on_message(*connection, *message, packet->files);
     }
   }
   if (!stranger && !connection->channel.closed()) return;
   // A rank's last heartbeat is evidence, so its entry stays.
   connection->readable.reset();
-  if (connection->welcomed) return handlers_.on_left(connection->claimed_rank);
+  if (connection->welcomed) return report_left(*connection);
   connections_.erase(number);
+}
+
+void RankServer::on_message(Connection& connection, const FromRank& message, const Files& files) {
+  constexpr int max_records = 8;
+  if (const auto* record = std::get_if<from_rank::RecordSlot>(&message)) {
+    if (files.size() == 1 && record->index >= 0 && record->index < max_records)
+      connection.records[record->index] = files.front();
+    return;
+  }
+  const bool is_cleanup = is_launchers_cleanup(message);
+  if (is_cleanup || std::holds_alternative<from_rank::Leaving>(message)) {
+    // The loader workers of a dead rank keep its connection open for some seconds.
+    for (const auto& [rank, other] : ranks_) {
+      if (other != &connection && other->channel.peer_has_exited()) report_left(*other);
+    }
+  }
+  if (!is_cleanup) handlers_.on_message(connection.claimed_rank, message, files);
+}
+
+void RankServer::report_left(Connection& connection) const {
+  if (!std::exchange(connection.has_left, true)) handlers_.on_left(connection.claimed_rank);
 }
 
 bool RankServer::is_launchers_cleanup(const FromRank& message) const {
@@ -101,6 +122,19 @@ std::map<int, RankPulse> RankServer::pulses() const {
   std::map<int, RankPulse> all;
   for (const auto& [rank, connection] : ranks_) all[rank] = connection->page->read();
   return all;
+}
+
+std::map<int, RankPulse> RankServer::last_pulses() const {
+  std::map<int, RankPulse> all;
+  for (const auto& [rank, connection] : ranks_) all[rank] = connection->page->read_last();
+  return all;
+}
+
+Files RankServer::records_of(int rank) const {
+  Files files;
+  if (!ranks_.contains(rank)) return files;
+  for (const auto& [index, slot] : ranks_.at(rank)->records) files.push_back(slot);
+  return files;
 }
 
 }  // namespace supervise::supervisor

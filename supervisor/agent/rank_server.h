@@ -39,6 +39,10 @@ class RankServer {
   /// Handles what has arrived. A rank's last words must be heard before its death.
   void drain();
   [[nodiscard]] std::map<int, RankPulse> pulses() const;
+  /// The same with the ranks' last batches, once they are gone.
+  [[nodiscard]] std::map<int, RankPulse> last_pulses() const;
+  /// The slots of the rank's step records, which outlive it here.
+  [[nodiscard]] Files records_of(int rank) const;
 
  private:
   struct Connection {
@@ -49,12 +53,16 @@ class RankServer {
     int claimed_rank = 0;
     bool welcomed = false;
     std::optional<HeartbeatPage> page;  ///< From its hello on.
+    std::map<int, Files::value_type> records;
+    bool has_left = false;
   };
 
   void accept();
   void read(std::int64_t number);
   /// When a rank dies, torchrun and its like send SIGTERM to the others. That is a failure, not a request to stop.
   [[nodiscard]] bool is_launchers_cleanup(const FromRank& message) const;
+  void on_message(Connection& connection, const FromRank& message, const Files& files);
+  void report_left(Connection& connection) const;
   /// Returns false for a stranger.
   bool greet(std::int64_t number, const FromRank& message, const Files& files);
 

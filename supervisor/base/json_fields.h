@@ -58,6 +58,9 @@ void fields(MemoryFacts& memory, auto& field) {
   field("slots", memory.slots);
   field("leak", memory.leak);
   field("in_gather", memory.in_gather);
+  field("fragmented", memory.fragmented);
+  field("crowded", memory.crowded);
+  field("one_sample", memory.one_sample);
 }
 
 void fields(Diagnosis& diagnosis, auto& field) {
@@ -76,6 +79,7 @@ void fields(Diagnosis& diagnosis, auto& field) {
   field("node", diagnosis.node);
   field("kind", diagnosis.kind);
   field("silent_exit_code", diagnosis.silent_exit_code);
+  field("batch", diagnosis.batch);
 }
 
 void fields(Knob& knob, auto& field) {
@@ -88,6 +92,7 @@ void fields(Knob& knob, auto& field) {
   field("keeps_global_batch", knob.keeps_global_batch);
   field("caveat", knob.caveat);
   field("label", knob.label);
+  field("in_place", knob.in_place);
 }
 
 void fields(Change& change, auto& field) {
@@ -100,6 +105,8 @@ void fields(Decision& decision, auto& field) {
   field("changes", decision.changes);
   field("roll_back", decision.roll_back);
   field("reason", decision.reason);
+  field("wait", decision.wait);
+  field("skip_batch", decision.skip_batch);
 }
 
 inline std::string_view to_string(Action action) {

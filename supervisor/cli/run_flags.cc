@@ -40,6 +40,9 @@ void add_run_options(CLI::App& app, Supervise& request) {
       ->type_name("N");
   app.add_flag_callback("--no-adapt", [&] { options.adapt = false; }, "restart without changing any knob");
   app.add_flag_callback("--keep-recipe", [&] { options.keep_recipe = true; }, "use no remedy that can change results");
+  add_parsed(app, "--skip-batches", options.skip_batches, parse_integer<int>,
+             "leave out up to N batches that do not fit, or whose loss is not finite (0)")
+      ->type_name("N");
   app.add_flag_callback(
       "--no-memory-guard", [&] { options.memory_guard = false; }, "leave out-of-memory kills to the kernel");
   app.add_flag_callback(

@@ -66,6 +66,12 @@ std::string memory(const RunStatus& status) {
   return live->slots == 0 ? text : fmt::format("{}, with {} in snapshots", text, size_in_words(live->slots));
 }
 
+std::string gpu_memory(const RunStatus& status) {
+  if (!status.live || !status.live->gpu) return "";
+  const auto [used, total] = *status.live->gpu;
+  return policies::size_in_words(used) + " of " + policies::size_in_words(total) + percent(used, total);
+}
+
 std::string saved(const RunStatus& status) {
   const auto& durable = status.history().newest;
   return joined({status.live ? if_known("step {} in memory", status.live->staged_step) : "",
@@ -98,9 +104,12 @@ std::string status_table(const RunStatus& status, const Painter& paint) {
   row("step", step(status));
   row("speed", speed(status));
   row("memory", memory(status), tight ? Colour::yellow : Colour::none);
+  row("gpu", gpu_memory(status));
   row("saved", saved(status));
   row("restarts", std::to_string(history.restarts));
+  row("rescues", describe_rescues(history));
   row("knobs", describe_knobs(history));
+  if (status.adaptation_cost) row("cost", describe_adaptation_cost(*status.adaptation_cost));
   for (const std::string& change : history.result_changes())
     row("caution", "can change results: " + change, Colour::yellow);
   const std::size_t count = history.failures.size();
@@ -123,7 +132,7 @@ std::string status_line(const RunStatus& status) {
   const auto labelled = [](const char* label, const std::string& value) { return value.empty() ? "" : label + value; };
   return policies::printable(
       joined({state(status), labelled("step ", step(status)), speed(status), labelled("memory ", memory(status)),
-              saved(status), counted(status.history().restarts, "restart"),
+              labelled("gpu ", gpu_memory(status)), saved(status), counted(status.history().restarts, "restart"),
               status.history().result_changes().empty() ? "" : "results can change"},
              "; "),
       1000);

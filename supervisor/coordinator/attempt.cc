@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <csignal>
 
+#include "supervisor/base/signals.h"
+#include "supervisor/run_dir/rescue_notice.h"
+
 namespace supervise::supervisor {
 namespace {
 
@@ -12,6 +15,7 @@ using namespace std::chrono_literals;
 
 // The first rank to exit may only have lost a peer, which is still printing the real error.
 constexpr Duration time_for_root_cause = 300ms;
+constexpr Duration time_for_collectives = 1s;
 constexpr Duration time_for_stacks = 2s;
 // If the dead rank has delivered its part of a snapshot, the other ranks' parts are worth a short wait.
 constexpr Duration time_for_peers = 3s;
@@ -69,6 +73,10 @@ bool Attempt::has_worker_under(int rank) const {
   return mode().is_at_work(own_ranks() ? std::nullopt : std::optional(rank));
 }
 
+LinkedMode* Attempt::training() {
+  return state_ == State::running && linked_ && !linked_->failure_snapshot().first_to_fail() ? &*linked_ : nullptr;
+}
+
 bool Attempt::is_done_on(int node) const {
   const NodeAssignment& assignment = members().assignment(node);
   for (int rank = assignment.first_rank; rank < assignment.first_rank + assignment.processes; ++rank) {
@@ -84,6 +92,8 @@ void Attempt::on(int node, const report::Exited& exited) {
   if (!our_doing) endings_.try_emplace(rank, ending, elapsed());
   if (!ending.ok() && state_ != State::ending) pool_.on_failed_rank(node, ending);
 
+  if (linked_ && !own_ranks() && !ending.ok() && state_ != State::ending && !is_stop_request(ending.signal))
+    linked_->on_failure(rank);
   if (state_ == State::stopping) {
     // Each rank leaves in its own time. But without this one, the others could never save.
     if (mode().has_unsaved_steps() && !has_worker_under(rank)) fail_after({});
@@ -109,8 +119,18 @@ void Attempt::on(int node, const report::Hello& hello) {
   run_.send(node, order::Answer{hello.connection, linked_->admit(node, hello.hello)});
 }
 
-void Attempt::on(int /*node*/, const report::Said& said) {
-  if (linked_) linked_->on_message(said);
+void Attempt::on(int node, const report::Said& said) {
+  // A Worker that has been dismissed goes on rescuing its steps.
+  if (const auto* rescue = std::get_if<from_rank::Rescued>(&said.message)) return on_rescued(*rescue);
+  if (linked_) return linked_->on_message(said);
+  if (std::holds_alternative<from_rank::Leaving>(said.message))
+    run_.send(node, order::Tell{said.rank, to_rank::Farewell{}});
+}
+
+void Attempt::on_rescued(const from_rank::Rescued& rescue) {
+  run_.record(rescue);
+  if (!rescue.changes_results.empty()) run_.record_changed_results(rescue.changes_results);
+  if (const auto text = describe_rescue(run_.history)) run_.say(Tone::note, *text);
 }
 
 void Attempt::on(int /*node*/, const report::Left& left) {
@@ -167,6 +187,7 @@ void Attempt::publish() {
             .slots = linked_ ? linked_->snapshots().mapped_bytes(pool_.tightest_node()) : 0,
             .rank_memory = pool_.sample().by_rank};
   if (const Staged* staged = committer_.table.newest()) live.staged_step = staged->info.step;
+  live.gpu = pool_.sample().gpu;
   mode().describe(live);
   run_.send(head_node, order::Publish{std::move(live)});
 }
@@ -199,9 +220,10 @@ void Attempt::raise(Alarm alarm) {
     return kill();
   }
   finding_ = std::get<policies::Finding>(std::move(alarm));
-  stacks_dumped_ = finding_->cause == Cause::hang;
-  fail_after(time_for_stacks);
-  stacks_dumped_ ? run_.broadcast(order::DumpStacks{}) : kill();
+  failed_ = true;
+  if (!has_hung()) return kill();
+  fail_after({});
+  if (linked_ && !own_ranks()) linked_->on_failure(pool_.sample().frozen_rank);
 }
 
 void Attempt::dismiss(const Dismissal& dismissal) {
@@ -216,13 +238,12 @@ void Attempt::dismiss(const Dismissal& dismissal) {
   // Otherwise a restart still goes on from the last snapshot.
   if (lasting || !has_saved) run_.record(event::Detached{dismissal.reason, lasting});
   if (lasting) committer_.table.keep_only(std::nullopt);
-  if (restart)
-    return restart_if(report::Reconfigure{.reason = dismissal.reason + ", so nothing is attached from now on"});
+  if (restart) return restart_if(Reconfiguration{.reason = dismissal.reason + ", so nothing is attached from now on"});
   run_.say(Tone::warning, "observing the trainer instead of taking snapshots: " + dismissal.reason);
   if (state_ == State::stopping) mode().stop(SIGTERM);
 }
 
-void Attempt::restart_if(std::optional<report::Reconfigure> request) {
+void Attempt::restart_if(std::optional<Reconfiguration> request) {
   if (!request || !is_alive()) return;
   restart_ = std::move(request);
   kill();
@@ -232,6 +253,7 @@ void Attempt::fail_after(Duration wait) {
   failed_ = true;
   state_ = State::settling;
   settled_ = run_.now + wait;
+  if (linked_) linked_->on_failure(std::nullopt);
 }
 
 void Attempt::fail_unsaved(int rank, Duration wait) {
@@ -251,7 +273,11 @@ void Attempt::end(Duration grace) {
 }
 
 void Attempt::advance() {
-  if (auto alarm = linked_ ? linked_->advance() : std::nullopt) raise(std::move(*alarm));
+  if (auto alarm = linked_ ? linked_->advance(pool_.vitals()) : std::nullopt) raise(std::move(*alarm));
+  if (state_ == State::running && planned_stop()) {
+    state_ = State::stopping;
+    stop_deadline_ = run_.now + run_.options.stop_timeout;
+  }
   if (state_ == State::running) advance_running();
   if (state_ == State::stopping) advance_stopping();
   if (state_ == State::settling) advance_settling();
@@ -284,13 +310,29 @@ void Attempt::advance_stopping() {
     kill();
   } else if (mode().has_nothing_to_save()) {
     kill();
+  } else if (planned_stop() && linked_->attached() && !linked_->has_workers()) {
+    // These ranks wait to be killed, since a script around them would take an exit for the end of training.
+    kill();
   } else if (all_exited() && !mode().is_at_work(std::nullopt)) {
     // A shell that was told to stop leaves its trainer behind, which should have the same time to save.
     end(std::max(mode().time_to_save_alone(left), std::min(left, time_for_stragglers)));
   }
 }
 
+void Attempt::examine_hang() {
+  if (linked_ && !std::exchange(collectives_counted_, true)) {
+    linked_->count_collectives();
+    settled_ = run_.now + time_for_collectives;
+  }
+  if (linked_ && linked_->awaits_collectives() && run_.now < settled_) return;
+  stacks_dumped_ = true;
+  settled_ = run_.now + time_for_stacks;
+  run_.broadcast(order::DumpStacks{});
+}
+
 void Attempt::advance_settling() {
+  if (linked_ && linked_->failure_snapshot().pending()) return;
+  if (has_hung() && !stacks_dumped_) return examine_hang();
   const bool can_complete = std::ranges::any_of(exited_, [this](int rank) { return mode().awaits_peers_of(rank); });
   if (all_exited() || run_.now >= settled_ + (can_complete ? time_for_peers : Duration{})) kill();
 }
@@ -308,7 +350,15 @@ AttemptResult Attempt::take_result() {
   }
   if (!evidence.finding) evidence.finding = finding_;
   mode().complete(evidence, elapsed() - last_progress_);
-  if (stacks_dumped_ && !evidence.finding->rank)
+  if (linked_) {
+    result.pulses = pool_.vitals().pulses;
+    result.first_to_fail = linked_->failure_snapshot().first_to_fail();
+  }
+  if (const auto absent = has_hung() && linked_ ? linked_->absent_ranks() : std::nullopt) {
+    evidence.finding->evidence += "; " + absent->evidence;
+    if (absent->ranks.size() == 1) evidence.finding->rank = absent->ranks.front();
+  }
+  if (has_hung() && !evidence.finding->rank)
     evidence.finding->rank = own_ranks() ? hang_watch_.rank_behind() : hang_watch_.stuck_rank(evidence.ranks);
   if (evidence.silence < max_silence_of_a_step) collapse_after(last_progress_, evidence.memory.history);
   return result;

@@ -14,7 +14,7 @@ namespace supervise::supervisor {
 /// One life of the pool on all nodes, from the first Started until every process is gone. It decides when to kill the
 /// pool, and keeps what it saw. What comes next is for the Coordinator to decide.
 ///
-///     running --a failure--> settling --the survivors have had a moment--> ending --every node says Ended--> over
+///     running --a failure--> settling --the survivors have saved the step--> ending --every node says Ended--> over
 ///        |                      ^                                            ^
 ///        +--stop()--> stopping -+-----all have saved and left, or timeout----+
 ///        +-------------all ranks have exited, or an error--------------------+
@@ -53,11 +53,17 @@ class Attempt {
   /// Whether the ranks called finish(), and their last step is durable.
   [[nodiscard]] bool finished() const;
   /// Why it was ended in order to be started again, with no failure and without saving.
-  [[nodiscard]] const std::optional<report::Reconfigure>& restart() const { return restart_; }
+  [[nodiscard]] const std::optional<Reconfiguration>& restart() const { return restart_; }
   /// Null until a Worker has joined, and once attached ones have been dismissed.
   [[nodiscard]] const LinkedMode* linked() const { return linked_ ? &*linked_ : nullptr; }
   [[nodiscard]] std::optional<std::int64_t> observed_step() const { return linked_ ? std::nullopt : observed_.step(); }
   [[nodiscard]] bool has_dismissed() const { return dismissed_; }
+  /// Null unless it has Workers, and nothing has failed or asked them to stop.
+  [[nodiscard]] LinkedMode* training();
+  /// The step after which the ranks were told to leave for a restart.
+  [[nodiscard]] std::optional<std::int64_t> planned_stop() const {
+    return linked_ ? linked_->snapshots().planned_stop() : std::nullopt;
+  }
   /// Whether the trainer starts its own ranks, and some have yet to join.
   [[nodiscard]] bool awaits_own_ranks() const { return own_ranks() && linked_ && !linked_->all_joined(); }
   /// Whether all that we started on this node has exited with 0.
@@ -72,19 +78,22 @@ class Attempt {
   [[nodiscard]] const TrainerMode& mode() const { return const_cast<Attempt*>(this)->mode(); }
   [[nodiscard]] bool own_ranks() const { return !request_.ranks; }
   [[nodiscard]] bool is_alive() const { return state_ == State::running || state_ == State::stopping; }
+  [[nodiscard]] bool has_hung() const { return finding_ && finding_->cause == Cause::hang; }
   [[nodiscard]] bool all_exited() const { return std::ssize(exited_) == members().world_size(); }
   [[nodiscard]] policies::Elapsed elapsed() const;
 
   void on_tick();
+  void on_rescued(const from_rank::Rescued& rescue);
   void raise(Alarm alarm);
   void dismiss(const Dismissal& dismissal);
-  void restart_if(std::optional<report::Reconfigure> request);
+  void restart_if(std::optional<Reconfiguration> request);
   void fail_after(Duration wait);
   void fail_unsaved(int rank, Duration wait);
   void end(Duration grace);
   void advance_running();
   void advance_stopping();
   void advance_settling();
+  void examine_hang();
   void publish();
 
   Run& run_;
@@ -105,13 +114,14 @@ class Attempt {
 
   // What it has seen.
   bool failed_ = false;
+  bool collectives_counted_ = false;
   bool stacks_dumped_ = false;
   std::set<int> exited_;
   std::map<int, std::pair<policies::Ending, policies::Elapsed>> endings_;  ///< Those that we did not cause.
   std::optional<int> left_unsaved_;
   std::optional<policies::Finding> finding_;
   std::optional<Error> error_;
-  std::optional<report::Reconfigure> restart_;
+  std::optional<Reconfiguration> restart_;
 };
 
 }  // namespace supervise::supervisor

@@ -85,14 +85,18 @@ std::vector<AddressedOrder> Coordinator::handle(int node, const Report& report, 
 void Coordinator::advance() {
   if (state_ == State::done) return;
   if (const auto outcome = committer_.collect(); outcome && attempt_) attempt_->on_commit_ended(*outcome);
+  if (state_ == State::running) lifting_->advance(reset_wanted_);
+  reset_wanted_ &= !run_.history.adapted.empty();
   if (state_ == State::running) attempt_->advance();
   if (state_ == State::running && attempt_->is_over()) on_pool_gone(attempt_->take_result());
   if (state_ == State::validating && validating_.empty()) validate_next();
   committer_.start_next();
 
   const bool writers_are_done = committer_.idle() || impatient_;
-  if (state_ == State::freeing_slots && KnobSet::max_slots(run_.history) > 0) prepare();
-  if (state_ == State::freeing_slots && writers_are_done) {
+  const bool may_restart = state_ == State::freeing_slots && (run_.now >= restart_at_ || stop_signal_ || loss_);
+  if (may_restart && KnobSet::max_slots(run_.history) > 0) {
+    prepare();
+  } else if (may_restart && writers_are_done) {
     committer_.table.keep_only(std::nullopt);
     prepare();
   }
@@ -129,7 +133,9 @@ std::optional<int> Coordinator::given_port() const {
 }
 
 void Coordinator::prepare() {
+  lifting_.reset();
   attempt_.reset();
+  reset_if_wanted();
   if (loss_) return conclude_short_of_node();
   state_ = State::preparing;
   // Without -n the trainer chooses its own port, unless that has been found taken.
@@ -172,6 +178,7 @@ void Coordinator::start_attempt(const report::Prepared& prepared) {
                      .own_ranks = own_ranks,
                      .settings = plan.settings,
                      .open_files = KnobSet::open_files(history),
+                     .expandable_segments = KnobSet::expandable_segments(history),
                      .master_addr = cluster.master_addr.empty() ? "127.0.0.1" : cluster.master_addr,
                      .master_port = own_ranks || prepared.free_port ? prepared.free_port : given_port(),
                      .run_id = cluster.id.empty() ? history.started->run_id : cluster.id,
@@ -203,6 +210,7 @@ void Coordinator::on(int /*node*/, const report::Started& /*started*/) {
   state_ = State::running;
   attempt_.emplace(run_, committer_, next_members(), launch_request(run_.history.attempt),
                    ObservedMode(run_, knobs_, edits_inside_));
+  lifting_.emplace(run_, knobs_, *attempt_);
   if (stop_signal_) attempt_->kill();
 }
 
@@ -285,18 +293,13 @@ void Coordinator::begin_stop(int signal) {
   if (state_ == State::running) attempt_->stop(signal == SIGINT ? SIGINT : SIGTERM);
 }
 
-void Coordinator::on(int /*node*/, const report::Reconfigure& request) {
-  const std::vector<Knob> knobs = knobs_.offered(run_.history);
-  const bool is_forbidden = run_.options.keep_recipe &&
-                            !policies::result_changes(knobs, policies::with_changes(knobs, request.changes)).empty();
-  // Only a Worker can be stopped without losing a step.
-  const bool can_pause =
-      state_ == State::running && attempt_->linked() != nullptr && attempt_->linked()->has_unsaved_steps();
-  if (can_pause && !is_forbidden && attempt_->stop(SIGTERM)) {
-    reconfiguration_ = request;
-  } else {
-    run_.say(Tone::warning, "the knobs cannot be changed now: " + request.reason);
-  }
+void Coordinator::on(int /*node*/, const report::ResetWanted& /*wanted*/) {
+  reset_wanted_ = !run_.history.adapted.empty();
+  if (reset_wanted_) run_.say(Tone::note, "going back to your own settings as soon as that loses no step");
+}
+
+void Coordinator::reset_if_wanted() {
+  if (std::exchange(reset_wanted_, false) && !run_.history.adapted.empty()) run_.record(event::Reset{});
 }
 
 void Coordinator::on(int node, const report::Lost& lost) {
@@ -354,7 +357,7 @@ Coordinator::AttemptEnd Coordinator::how_it_ended() const {
   if (stop_signal_) return AttemptEnd::stopped;
   if (attempt_->restart()) return AttemptEnd::reconfigured;
   if (attempt_->failed()) return AttemptEnd::failed;
-  if (reconfiguration_) return AttemptEnd::reconfigured;
+  if (attempt_->planned_stop()) return AttemptEnd::reconfigured;
   return result_.wrapped.hidden_failure ? AttemptEnd::failed : AttemptEnd::finished;
 }
 
@@ -378,33 +381,40 @@ void Coordinator::end_attempt(std::optional<checkpoint::SnapshotId> valid) {
       conclude_stopped();
       break;
     case AttemptEnd::reconfigured:
-      on_reconfigured(attempt_->restart() ? *attempt_->restart() : *reconfiguration_, !attempt_->restart());
+      on_reconfigured();
       break;
     case AttemptEnd::failed:
       on_failure();
       break;
   }
-  reconfiguration_.reset();
 }
 
-void Coordinator::on_reconfigured(const report::Reconfigure& request, bool trained) {
+void Coordinator::on_reconfigured() {
   const History& history = run_.history;
+  const auto lift = lifting_->conclude();
   const std::vector<Knob> knobs = knobs_.offered(history);
+  const Reconfiguration request = lift ? *lift : attempt_->restart().value();
+  if (!lift)
+    run_.say(Tone::note,
+             describe_reconfiguration("restarting with other settings", request.reason, knobs, request.changes));
   run_.record(event::Reconfigured{history.attempt, knobs, knobs_.after(history, request.changes), request.reason,
-                                  trained, request.is_correction, request.findings});
-  run_.say(Tone::note, describe_reconfiguration(request.reason, knobs, request.changes));
+                                  lift.has_value(), request.is_correction, request.findings});
   state_ = State::freeing_slots;
 }
 
 void Coordinator::on_failure() {
   if (attempt_ && !attempt_->failed()) result_.evidence.finding = result_.wrapped.hidden_failure;
-  const event::Failure event = judge_failure(run_, knobs_, *restart_strategy(run_, committer_), result_,
-                                             attempt_ ? &attempt_->members() : nullptr, loss_);
+  const auto [event, skipped] = judge_failure(run_, knobs_, *restart_strategy(run_, committer_), result_,
+                                              attempt_ ? &attempt_->members() : nullptr, loss_);
   const auto& [diagnosis, made_progress, knobs, decision] = event.failure;
   run_.record(event);
+  if (skipped) run_.record(*skipped);
   run_.say(Tone::note, describe(diagnosis));
   if (decision.action == Action::restart) {
     restart_cause_ = event.failure;
+    restart_at_ = run_.now + decision.wait;
+    if (decision.wait > Duration{})
+      run_.say(Tone::note, "waiting " + time_in_words(decision.wait) + " before the restart");
     state_ = State::freeing_slots;
     return;
   }
@@ -458,6 +468,7 @@ void Coordinator::exit() {
   } else if (stop_signal_) {
     run_.say(Tone::note, describe_stop(run_.history, run_.in_slurm));
   }
+  reset_if_wanted();
   run_.send(head_node, order::Exit{ending_.exit_code});
 }
 

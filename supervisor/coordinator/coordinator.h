@@ -9,6 +9,7 @@
 #include "supervisor/coordinator/announcer.h"
 #include "supervisor/coordinator/attempt.h"
 #include "supervisor/coordinator/failure.h"
+#include "supervisor/coordinator/lifting.h"
 #include "supervisor/coordinator/slot_holds.h"
 
 namespace supervise::supervisor {
@@ -50,7 +51,7 @@ class Coordinator {
     running,        ///< The Attempt has its own states.
     validating,     ///< The pool is gone, and the nodes are checking the newest snapshot in their slots.
     freeing_slots,  ///< If the remedy is to do without slots, the last must be on disk before the ranks need its
-                    ///< memory.
+                    ///< memory. A decision to wait is waited out here too.
     draining,       ///< The run has ended, but a commit may still be under way.
     done,
   };
@@ -74,7 +75,7 @@ class Coordinator {
   void on(int node, const report::Signalled& signalled);
   void on(int node, const report::Resumed& resumed);
   void on(int node, const report::Lost& lost);
-  void on(int node, const report::Reconfigure& request);
+  void on(int node, const report::ResetWanted& wanted);
   /// The other reports concern only the attempt.
   void on(int node, const auto& report) {
     if (state_ == State::running) attempt_->on(node, report);
@@ -94,7 +95,8 @@ class Coordinator {
   void validate_next();
   [[nodiscard]] AttemptEnd how_it_ended() const;
   void end_attempt(std::optional<checkpoint::SnapshotId> valid);
-  void on_reconfigured(const report::Reconfigure& request, bool trained);
+  void on_reconfigured();
+  void reset_if_wanted();
   void on_failure();
 
   void fail(const Error& error, int exit_code);
@@ -111,19 +113,21 @@ class Coordinator {
 
   State state_ = State::preparing;
   std::optional<Attempt> attempt_;  ///< From `running` until the next is prepared. It is empty after `recovering`.
+  std::optional<Lifting> lifting_;  ///< For that attempt.
   bool edits_inside_ = false;       ///< Of the attempt that is starting.
   AttemptResult result_;            ///< Of the last attempt.
   std::deque<Staged> unvalidated_;  ///< While validating, newest first.
   std::set<int> validating_;        ///< The nodes that have yet to answer for the first of those.
   std::optional<std::string> fault_;
   std::optional<PastFailure> restart_cause_;  ///< From the decision to restart until that has been announced.
+  Time restart_at_;                           ///< The decision may be to wait.
   event::Ended ending_;                       ///< From `draining` on.
 
   // What is wanted of the run, or has happened to it, whatever its state.
   std::optional<int> stop_signal_;
   std::map<int, Time> first_signals_;  ///< When each node's supervisor was first signalled.
   bool impatient_ = false;             ///< After a second Ctrl-C, nothing is waited for.
-  std::optional<report::Reconfigure> reconfiguration_;
+  bool reset_wanted_ = false;
   std::optional<NodeLoss> loss_;  ///< The first. No attempt can follow it.
   std::set<int> slow_disks_;
 };

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <csignal>
 
 #include "policies/decision/advice.h"
@@ -73,11 +74,49 @@ Diagnosis diagnose(const Run& run, const policies::Evidence& evidence, const Mem
   return diagnose_loss(*members, *loss, cause_of_loss(run.history, *loss, evidence.memory, made_progress), evidence);
 }
 
+/// Adds the batch that the failure came in to the diagnosis. Returns its step, if it is one of training.
+std::optional<std::int64_t> name_batch(const AttemptResult& result, Diagnosis& diagnosis) {
+  const auto add = [&](const std::string& batch, std::int64_t step, bool in_training) {
+    diagnosis.batch = batch;
+    if (!batch.empty())
+      diagnosis.evidence.push_back(
+          fmt::format("the batch{}: {}", in_training ? fmt::format(" of step {}", step) : "", batch));
+    return in_training ? std::optional(step) : std::nullopt;
+  };
+  if (diagnosis.cause == Cause::diverged) {
+    // The other ranks' losses follow a step later, once they have taken in that gradient.
+    const RankPulse* first = nullptr;
+    for (const auto& [rank, pulse] : result.pulses) {
+      if (pulse.first_bad_step > 0 && (first == nullptr || pulse.first_bad_step < first->first_bad_step))
+        first = &pulse;
+    }
+    return first != nullptr ? add(first->bad_batch, first->first_bad_step, true) : std::nullopt;
+  }
+  constexpr std::array of_a_batch{Cause::device_memory, Cause::host_memory, Cause::killed, Cause::native_crash,
+                                  Cause::program_error};
+  const auto rank = result.pulses.size() == 1 ? 0 : diagnosis.rank ? diagnosis.rank : result.first_to_fail;
+  if (!rank || !result.pulses.contains(*rank) || std::ranges::count(of_a_batch, diagnosis.cause) == 0 ||
+      diagnosis.kind != FailureKind::process)
+    return std::nullopt;
+  const RankPulse& pulse = result.pulses.at(*rank);
+  diagnosis.memory.one_sample = pulse.samples == 1;
+  return add(pulse.batch, pulse.heartbeat.step + 1, pulse.heartbeat.phase == Phase::train);
+}
+
+/// What would take the knobs back to where they were before the last lift.
+std::vector<Change> undoing_of_lift(const History& history, const std::vector<Knob>& knobs) {
+  std::vector<Change> changes;
+  for (const auto& [name, value] : history.before_lift) {
+    const Knob* const knob = policies::find_knob(knobs, name);
+    if (knob != nullptr && knob->value != value) changes.push_back({name, value});
+  }
+  return changes;
+}
+
 }  // namespace
 
-event::Failure judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& strategy,
-                             const AttemptResult& result, const Membership* members,
-                             const std::optional<NodeLoss>& loss) {
+Judgement judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& strategy, const AttemptResult& result,
+                        const Membership* members, const std::optional<NodeLoss>& loss) {
   const History& history = run.history;
   const bool made_progress = strategy.made_progress(result);
   const auto forgiven = static_cast<std::ptrdiff_t>(history.forgiven);
@@ -88,6 +127,10 @@ event::Failure judge_failure(const Run& run, const KnobSet& knobs, RestartStrate
                       .adapt = run.options.adapt,
                       .keep_recipe = run.options.keep_recipe};
   Diagnosis& diagnosis = situation.diagnosis;
+  const auto step = name_batch(result, diagnosis);
+  if (step && history.linked && history.linked->can_skip)
+    situation.skips_left = std::max(0, run.options.skip_batches - static_cast<int>(history.skipped.size()));
+  situation.lifted = undoing_of_lift(history, situation.knobs);
   diagnosis.advice = strategy.advice(situation) + policies::advice_for(diagnosis, situation.knobs);
 
   Decision decision = policies::decide(situation, run.options.max_restarts, run.options.policy);
@@ -102,7 +145,8 @@ event::Failure judge_failure(const Run& run, const KnobSet& knobs, RestartStrate
                          .failure = {diagnosis, made_progress, situation.knobs, decision},
                          .adapted = knobs.after(history, decision.changes)};
   if (decision.roll_back) strategy.roll_back(result, failure);
-  return failure;
+  if (!decision.skip_batch || decision.action != Action::restart) return {failure};
+  return {failure, event::Skipped{step.value(), diagnosis.summary, diagnosis.batch}};
 }
 
 }  // namespace supervise::supervisor

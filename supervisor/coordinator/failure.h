@@ -16,10 +16,14 @@ struct NodeLoss {
   bool blameless = false;
 };
 
+struct Judgement {
+  event::Failure failure;
+  std::optional<event::Skipped> skipped = {};
+};
+
 /// `members` is null for an attempt that was killed together with its supervisor. With a `loss`, the memory evidence
 /// must be the lost node's.
-event::Failure judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& strategy,
-                             const AttemptResult& result, const Membership* members,
-                             const std::optional<NodeLoss>& loss);
+Judgement judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& strategy, const AttemptResult& result,
+                        const Membership* members, const std::optional<NodeLoss>& loss);
 
 }  // namespace supervise::supervisor

@@ -15,6 +15,7 @@ namespace {
 constexpr const char* ranks_name = "ranks";
 constexpr const char* slots_name = "slots";
 constexpr const char* open_files_name = "open_files";
+constexpr const char* segments_name = "expandable_segments";
 constexpr int all_slots = 2;
 
 std::optional<std::int64_t> adapted_value(const History& history, const std::string& name) {
@@ -89,7 +90,7 @@ std::vector<Knob> KnobSet::seen(const History& history) const {
   return knobs;
 }
 
-std::vector<Knob> KnobSet::unadapted(const History& history) const {
+std::vector<Knob> KnobSet::own(const History& history) const {
   std::vector<Knob> knobs = seen(history);
   const bool resizable = sources_.allows_fewer_ranks &&
                          (!history.has_description() || history.described->allows_fewer_ranks) &&
@@ -124,6 +125,8 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
     if (history.linked->attached) add_lesser_caveats(knobs);
     knobs.push_back({.name = slots_name, .role = Role::slots, .value = all_slots, .floor = 0});
   }
+  if (sources_.may_expand_segments)
+    knobs.push_back({.name = segments_name, .role = Role::expandable_segments, .value = 0, .floor = 0});
   knobs.push_back({.name = open_files_name,
                    .role = Role::open_files,
                    .value = sources_.open_files,
@@ -131,7 +134,7 @@ std::vector<Knob> KnobSet::unadapted(const History& history) const {
   return knobs;
 }
 
-std::vector<Knob> KnobSet::offered(const History& history) const { return adapt(unadapted(history), history); }
+std::vector<Knob> KnobSet::offered(const History& history) const { return adapt(own(history), history); }
 
 std::vector<Knob> KnobSet::for_launch(const History& history) const {
   std::vector<Knob> knobs = for_planned_nodes(history);
@@ -171,7 +174,7 @@ std::vector<Knob> KnobSet::for_planned_nodes(const History& history) const {
 
 Adapted KnobSet::after(const History& history, const std::vector<Change>& changes) const {
   Adapted adapted = history.adapted;
-  const std::vector<Knob> own = unadapted(history);
+  const std::vector<Knob> own = this->own(history);
   for (const Change& change : changes) {
     adapted[change.knob] = change.value;
     const auto knob = std::ranges::find(own, change.knob, &Knob::name);
@@ -183,6 +186,11 @@ Adapted KnobSet::after(const History& history, const std::vector<Change>& change
 std::optional<int> KnobSet::ranks(const History& history) const {
   const auto adapted = adapted_value(history, ranks_name);
   return sources_.ranks && adapted ? static_cast<int>(*adapted) : sources_.ranks;
+}
+
+bool KnobSet::has_other_ranks(const History& history) const {
+  return std::ranges::any_of(
+      own(history), [&](const Knob& knob) { return knob.role == Role::ranks && history.adapted.contains(knob.name); });
 }
 
 std::optional<std::int64_t> KnobSet::planned_ranks(const History& history) const {
@@ -219,5 +227,7 @@ int KnobSet::max_slots(const History& history) {
 std::optional<std::int64_t> KnobSet::open_files(const History& history) {
   return adapted_value(history, open_files_name);
 }
+
+bool KnobSet::expandable_segments(const History& history) { return adapted_value(history, segments_name) == 1; }
 
 }  // namespace supervise::supervisor

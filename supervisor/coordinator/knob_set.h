@@ -16,7 +16,8 @@ class KnobSet {
     std::vector<Knob> command;
     std::optional<int> ranks;
     bool allows_fewer_ranks = true;
-    bool vouches_for_batch = false;  ///< The user has given the batch knob `changes-results=false`.
+    bool vouches_for_batch = false;    ///< The user has given the batch knob `changes-results=false`.
+    bool may_expand_segments = false;  ///< The user's own settings of the allocator leave that open.
     std::int64_t open_files = 0;
     std::int64_t max_open_files = 0;
   };
@@ -27,12 +28,15 @@ class KnobSet {
   [[nodiscard]] std::vector<Knob> given() const;
   /// What a policy may change, with the adapted values.
   [[nodiscard]] std::vector<Knob> offered(const History& history) const;
+  /// The same knobs, with the user's own values.
+  [[nodiscard]] std::vector<Knob> own(const History& history) const;
   /// The command's knobs and the number of ranks, with the adapted values, and fitted to the number of nodes.
   [[nodiscard]] std::vector<Knob> for_launch(const History& history) const;
   /// What differs from the user's own values once the changes are made.
   [[nodiscard]] Adapted after(const History& history, const std::vector<Change>& changes) const;
 
   [[nodiscard]] std::optional<int> ranks(const History& history) const;
+  [[nodiscard]] bool has_other_ranks(const History& history) const;
   /// What the user should know if the run has moved to another number of nodes.
   [[nodiscard]] std::optional<std::string> describe_move(const History& history) const;
   /// If it is not the number of ranks on all nodes: how many the batch settings of the launched command are meant for.
@@ -41,11 +45,11 @@ class KnobSet {
   [[nodiscard]] bool has_changed_accumulation(const History& history) const;
   [[nodiscard]] static int max_slots(const History& history);
   [[nodiscard]] static std::optional<std::int64_t> open_files(const History& history);
+  [[nodiscard]] static bool expandable_segments(const History& history);
 
  private:
   /// The same as given(), but with what the hook has seen of them.
   [[nodiscard]] std::vector<Knob> seen(const History& history) const;
-  [[nodiscard]] std::vector<Knob> unadapted(const History& history) const;
   [[nodiscard]] std::vector<Knob> for_planned_nodes(const History& history) const;
 
   Sources sources_;

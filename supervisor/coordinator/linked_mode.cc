@@ -93,9 +93,20 @@ ToRank LinkedMode::admit(int node, const from_rank::Hello& hello) {
   }
   stage_->present.insert(hello.rank);
   if (std::ranges::count(hello.capabilities, capability::overlap) == 0) snapshots().forbid_overlap();
+  all_answer_at_failure_ &= std::ranges::count(hello.capabilities, capability::failure_snapshot) > 0;
+  if (!all_answer_at_failure_) stage_->failure_snapshot.forbid();
   if (hello.snapshots_on_request) snapshots().take_only_on_request();
-  return to_rank::Welcome{run_.run_dir, run_.history.adapted, choice_.stage.index, choice_.stage.first_step,
-                          choice_.superseded};
+  return to_rank::Welcome{run_.run_dir,       run_.history.adapted, choice_.stage.index, choice_.stage.first_step,
+                          choice_.superseded, batch_rules()};
+}
+
+BatchRules LinkedMode::batch_rules() const {
+  const std::vector<Knob>& knobs = run_.history.command_knobs();
+  const auto batch = std::ranges::find(knobs, Role::batch, &Knob::role);
+  return {.may_retry = run_.options.adapt,
+          .keep_recipe = run_.options.keep_recipe,
+          .floor = attached() && batch != knobs.end() ? batch->floor : 1,
+          .skipped = run_.history.skipped};
 }
 
 void LinkedMode::on_message(const report::Said& said) {
@@ -130,7 +141,14 @@ void LinkedMode::on_message(const report::Said& said) {
                         [&](const from_rank::Copying& copying) {
                           if (copying.slot == 0 || copying.slot == 1) committer_.table.drop(copying.slot);
                         },
-                        [&](const from_rank::Taken& taken) { stage.snapshots.on_taken(rank, taken, said.has_slot); },
+                        [&](const from_rank::Taken& taken) {
+                          const int owner = taken.for_rank.value_or(rank);
+                          if (workers_.node_of_rank.contains(owner))
+                            stage.snapshots.on_taken(owner, taken, said.has_slot);
+                        },
+                        [&](const from_rank::Leaving&) { stage.failure_snapshot.on_leaving(rank); },
+                        [&](const from_rank::Can& can) { on_capability(rank, can.capability); },
+                        [&](const from_rank::Collectives& answer) { collectives_[rank] = answer; },
                         [&](const from_rank::Diverged& diverged) {
                           workers_.raise(policies::Finding{Cause::diverged, rank, diverged.evidence});
                         },
@@ -163,6 +181,14 @@ void LinkedMode::on_declared(int rank, const Knob& knob) {
   }
   if (knob.changes_results) with_caveat.insert(rank);
   if (!knob.label.empty()) known->label = knob.label;
+  known->first = std::max(known->first, knob.first);
+  known->in_place &= knob.in_place;
+  if (stage_->restoring) record_link();
+}
+
+void LinkedMode::on_capability(int rank, const std::string& name) {
+  if (name == capability::stop && !snapshots().only_on_request()) stage_->ranks_that_stop.insert(rank);
+  stage_->can_skip |= name == capability::skip;
   if (stage_->restoring) record_link();
 }
 
@@ -171,7 +197,8 @@ void LinkedMode::record_link(std::optional<bool> resizable) {
   if (choice_.superseded) return;
   const event::Linked& before = *run_.history.linked;
   event::Linked link{stage_->declared, resizable.value_or(before.resizable),
-                     fmt::format("{}", fmt::join(stage_->inexact_reasons, "; ")), attached()};
+                     fmt::format("{}", fmt::join(stage_->inexact_reasons, "; ")), attached(),
+                     stage_->can_skip || (before.can_skip && !stage_->stepped)};
   for (const auto& [index, stage] : run_.history.stages)
     link.resizable &= index == choice_.stage.index || stage.resizable;
   // Some reasons show only in a step, so until there has been one, those of the last attempt stand.
@@ -203,7 +230,25 @@ void LinkedMode::on_left(int rank) {
   if (const auto earlier = leaving_.find(rank); earlier != leaving_.end())
     return static_cast<void>(leaving_.erase(earlier));
   stage_->present.erase(rank);
-  if (has_unsaved_steps() && !first_departure_) first_departure_ = {rank, run_.now};
+  if (!has_unsaved_steps()) return;
+  stage_->failure_snapshot.on_gone(rank);
+  if (!first_departure_) first_departure_ = {rank, run_.now};
+}
+
+void LinkedMode::on_failure(std::optional<int> rank) {
+  if (has_unsaved_steps()) rank ? stage_->failure_snapshot.on_gone(*rank) : stage_->failure_snapshot.begin();
+}
+
+void LinkedMode::count_collectives() {
+  if (!all_answer_at_failure_ || workers_.ranks == 1) return;
+  asked_for_collectives_ = stage_->present.size();
+  run_.tell_workers(to_rank::CountCollectives{});
+}
+
+const RankPulse* LinkedMode::first_pulse() const {
+  const auto begun = stage_->restorer.begun();
+  const bool has_stepped = begun && !pulses_.empty() && pulses_.begin()->second.heartbeat.step > *begun;
+  return has_stepped && has_unsaved_steps() ? &pulses_.begin()->second : nullptr;
 }
 
 void LinkedMode::on_commit_ended(const Committer::Outcome& outcome) {
@@ -234,8 +279,11 @@ bool LinkedMode::on_vitals(const Vitals& vitals) {
   return stepped;
 }
 
-std::optional<Alarm> LinkedMode::advance() {
+std::optional<Alarm> LinkedMode::advance(const Vitals& vitals) {
   if (!snapshots().closed()) stage_->restorer.advance();
+  const auto begun = stage_->restorer.begun();
+  stage_->failure_snapshot.advance(workers_, snapshots(), vitals.pulses,
+                                   begun ? std::max(begun, snapshots().last_staged_step()) : std::nullopt);
   snapshots().advance();
   const bool has_saved = run_.history.newest || committer_.table.newest() != nullptr;
   if (attached() && stage_->restoring && !all_joined() && !has_saved &&

@@ -40,6 +40,7 @@ std::string fidelity(const History& history, const PastFailure& failure) {
     return role != Role::local_eval && role != Role::eval_batch;
   };
   const bool regrouped = changed(Role::batch) || changed(Role::ranks);
+  if (failure.decision.skip_batch) return "with a remedy that can change results";
   if (regrouped && std::ranges::none_of(after, &Knob::keeps_global_batch)) return "data may be replayed";
   if (std::ranges::any_of(policies::result_changes(failure.knobs, after), bears_on_training))
     return "with a remedy that can change results";
@@ -99,20 +100,21 @@ std::string describe_knobs(const History& history) {
   return describe(labelled);
 }
 
-std::string describe_reconfiguration(const std::string& reason, const std::vector<Knob>& knobs,
-                                     const std::vector<Change>& changes) {
+std::string describe_reconfiguration(const std::string& action, const std::string& reason,
+                                     const std::vector<Knob>& knobs, const std::vector<Change>& changes) {
   std::vector<std::string> details;
   for (const Change& change : changes) {
     const Knob* const knob = policies::find_knob(knobs, change.knob);
     if (knob != nullptr)
       details.push_back(policies::describe_change(*knob, policies::with_changes({*knob}, {change})[0]));
   }
-  return with_details("restarting with other settings: " + reason, details);
+  return with_details(action + ": " + reason, details);
 }
 
 std::string describe_finish(const History& history) {
   std::string line = history.newest ? fmt::format("finished at step {}", history.newest->step) : "finished";
   if (history.restarts > 0) line += " after " + counted(history.restarts, "restart");
+  if (history.rescues > 0) line += ", with " + counted(history.rescues, "rescue") + " within a step";
   if (!history.adapted.empty()) line += ", with " + describe_knobs(history);
   if (!history.result_changes().empty()) line += " (can change results)";
   return history.newest || history.restarts > 0 ? line : "";

@@ -29,8 +29,8 @@ std::string describe(const Adapted& adapted);
 std::string describe_knobs(const History& history);
 
 /// What a finished run survived. Empty if nothing happened to it.
-std::string describe_reconfiguration(const std::string& reason, const std::vector<Knob>& knobs,
-                                     const std::vector<Change>& changes);
+std::string describe_reconfiguration(const std::string& action, const std::string& reason,
+                                     const std::vector<Knob>& knobs, const std::vector<Change>& changes);
 std::string describe_finish(const History& history);
 
 std::string describe_stop_signal(const History& history, int signal);

@@ -19,7 +19,7 @@ constexpr const char* loaded_again =
 ObservedMode::ObservedMode(Run& run, const KnobSet& knobs, bool edits_inside)
     : run_(run), knobs_(knobs), edits_inside_(edits_inside), check_(run.history, knobs.offered(run.history)) {}
 
-std::optional<report::Reconfigure> ObservedMode::on(int node, const report::Observed& observed) {
+std::optional<Reconfiguration> ObservedMode::on(int node, const report::Observed& observed) {
   using Kind = report::Observed::Kind;
   if (observed.kind == Kind::joined) death_.reset();
   if (observed.kind == Kind::raised && !death_) death_ = {observed.rank, {.code = 1}};
@@ -40,7 +40,7 @@ std::optional<report::Reconfigure> ObservedMode::on(int node, const report::Obse
   return std::nullopt;
 }
 
-std::optional<report::Reconfigure> ObservedMode::on(int node, const report::Described& described) {
+std::optional<Reconfiguration> ObservedMode::on(int node, const report::Described& described) {
   const History& history = run_.history;
   const bool is_linked = history.linked && !history.linked->attached;
   if (++trainings_ > 1) {
@@ -51,9 +51,8 @@ std::optional<report::Reconfigure> ObservedMode::on(int node, const report::Desc
     const bool is_new = !history.described->replaced_another;
     run_.record(is_new ? event::Described{described.invocation, described.knobs, described.allows_fewer_ranks, true}
                        : event::Described{});
-    return report::Reconfigure{.reason = is_new
-                                             ? "the command that trains is not the one of the last attempt"
-                                             : "the command that trains differs in each start, so it cannot be edited"};
+    return Reconfiguration{.reason = is_new ? "the command that trains is not the one of the last attempt"
+                                            : "the command that trains differs in each start, so it cannot be edited"};
   } else if (!is_linked && !described.edited && !(history.described && !history.described->invocation)) {
     const event::Described event{described.invocation, described.knobs, described.allows_fewer_ranks};
     if (history.described != event || history.is_description_stale) run_.record(event);

@@ -20,8 +20,8 @@ class ObservedMode final : public TrainerMode {
   ObservedMode(Run& run, const KnobSet& knobs, bool edits_inside);
 
   // If these return a request, the process is left waiting, and the attempt must be started again with it.
-  std::optional<report::Reconfigure> on(int node, const report::Observed& observed);
-  std::optional<report::Reconfigure> on(int node, const report::Described& described);
+  std::optional<Reconfiguration> on(int node, const report::Observed& observed);
+  std::optional<Reconfiguration> on(int node, const report::Described& described);
 
   /// The first death in the latest training, for when whatever launched that exits with 0 all the same.
   [[nodiscard]] const std::optional<report::Exited>& death() const { return death_; }

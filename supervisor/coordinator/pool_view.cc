@@ -44,6 +44,7 @@ void PoolView::merge_samples() {
   for (const auto& [node, one] : samples_) {
     sample_.cpu_ticks += one.cpu_ticks;
     sample_.debugged |= one.debugged;
+    if (one.gpu && (!sample_.gpu || one.gpu->free() < sample_.gpu->free())) sample_.gpu = one.gpu;
     if (one.frozen_rank) sample_.frozen_rank = one.frozen_rank;
     const NodeAssignment& assignment = members_.assignment(node);
     if (std::ssize(one.by_rank) == assignment.processes)

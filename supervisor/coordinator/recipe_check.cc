@@ -77,7 +77,7 @@ std::optional<RecipeCheck::Ratios> RecipeCheck::compare(const Update& update) co
   return Ratios{samples * over(update.ranks, old.ranks), shrinks(axis), same != nullptr};
 }
 
-std::optional<report::Reconfigure> RecipeCheck::on_update(const Update& update) {
+std::optional<Reconfiguration> RecipeCheck::on_update(const Update& update) {
   if (!pending_ || !update.whole) return std::nullopt;
   const auto ratios = compare(update);
   const bool differs = ratios && !is_about(ratios->samples, 1);
@@ -95,7 +95,7 @@ std::optional<report::Reconfigure> RecipeCheck::on_update(const Update& update) 
   return std::nullopt;
 }
 
-report::Reconfigure RecipeCheck::correct(const Ratios& ratios) const {
+Reconfiguration RecipeCheck::correct(const Ratios& ratios) const {
   const std::string why = fmt::format("an update had {:.3g} times as many samples as before", ratios.samples);
   const double batch = knob_ratio(Role::batch);
   if (batch < 1 && is_about(ratios.micro_batch, 1)) return undo("the batch that the model gets did not change", true);
@@ -117,8 +117,8 @@ report::Reconfigure RecipeCheck::correct(const Ratios& ratios) const {
   return {.changes = changes, .reason = why + ", so the remedy is corrected", .is_correction = true};
 }
 
-report::Reconfigure RecipeCheck::undo(const std::string& why, bool has_no_effect) const {
-  report::Reconfigure undoing{.reason = why + ", so the remedy is undone"};
+Reconfiguration RecipeCheck::undo(const std::string& why, bool has_no_effect) const {
+  Reconfiguration undoing{.reason = why + ", so the remedy is undone"};
   const bool cut_ranks = knob_ratio(Role::ranks) != 1;
   for (const Knob& knob : knobs_) {
     const Knob* const old = policies::find_knob(before_.knobs, knob.name);

@@ -23,7 +23,7 @@ class RecipeCheck {
   /// Whether the knobs are meant to keep the recipe, and that has yet to be seen.
   [[nodiscard]] bool is_pending() const { return pending_; }
   /// Returns how to start again, if the update shows that the recipe was not kept.
-  std::optional<report::Reconfigure> on_update(const Update& update);
+  std::optional<Reconfiguration> on_update(const Update& update);
 
  private:
   /// An update's figures over those before the remedy.
@@ -36,8 +36,8 @@ class RecipeCheck {
   [[nodiscard]] const Update* earlier(std::int64_t step) const;
   [[nodiscard]] std::optional<Ratios> compare(const Update& update) const;
   [[nodiscard]] double knob_ratio(Role role) const;
-  [[nodiscard]] report::Reconfigure correct(const Ratios& ratios) const;
-  [[nodiscard]] report::Reconfigure undo(const std::string& why, bool has_no_effect) const;
+  [[nodiscard]] Reconfiguration correct(const Ratios& ratios) const;
+  [[nodiscard]] Reconfiguration undo(const std::string& why, bool has_no_effect) const;
 
   const History::Baseline before_;
   const std::vector<Knob> knobs_;

@@ -14,7 +14,8 @@ class LinkedRestart final : public RestartStrategy {
   [[nodiscard]] bool made_progress(const AttemptResult& /*result*/) const override {
     const Staged* staged = committer_.table.newest();
     const bool ours = staged != nullptr && staged->info.id.attempt == history_.attempt;
-    return std::max(history_.highest_step, ours ? staged->info.step : 0) > history_.highest_before_attempt;
+    return history_.lifted_since_failure ||
+           std::max(history_.highest_step, ours ? staged->info.step : 0) > history_.highest_before_attempt;
   }
 
   [[nodiscard]] std::string advice(const Situation& /*situation*/) const override { return ""; }

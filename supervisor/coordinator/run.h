@@ -55,6 +55,15 @@ struct Dismissal {
   bool restart = false;  ///< The trainer cannot go on without them.
 };
 
+/// A reason to go on with other knob values, although nothing has failed.
+struct Reconfiguration {
+  std::vector<Change> changes;
+  std::string reason;
+  // These two are as in event::Reconfigured.
+  bool is_correction = false;
+  KnobFindings findings = {};
+};
+
 /// A failure of the trainer, which may be remedied, an error, which ends the run, or a dismissal.
 using Alarm = std::variant<policies::Finding, Error, Dismissal>;
 

@@ -88,18 +88,56 @@ void Snapshots::hurry() {
 
 void Snapshots::stop() {
   stopping_ = true;
-  if (request_ && request_->purpose == Purpose::periodic) cancel();
+  restarts_ = false;
+  retune_.reset();
+  cancel_if(Purpose::periodic);
+  cancel_if(Purpose::retune);
   // The grace period may end before the next step does.
   committer_.table.queue_newest();
+}
+
+void Snapshots::stop_for_restart() {
+  stopping_ = restarts_ = true;
+  cancel_if(Purpose::periodic);
+}
+
+void Snapshots::retune(Adapted adapted) {
+  retune_ = std::move(adapted);
+  cancel_if(Purpose::periodic);
+}
+
+bool Snapshots::take_at_failure(std::int64_t step, const std::map<int, int>& helpers) {
+  if (!slot_count_) return false;
+  if (request_) cancel();
+  lacks_a_rank_ = !helpers.empty();
+  if (!open_request(step, Purpose::failure)) return false;
+  const to_rank::Take& take = request_->take;
+  at_failure_ = take.snapshot.id;
+  for (const auto& [rank, node] : workers_.node_of_rank) {
+    if (!helpers.contains(rank)) workers_.tell(rank, to_rank::TakeAtFailure{take.snapshot, take.slot});
+  }
+  for (const auto& [dead, helper] : helpers)
+    workers_.tell(helper, to_rank::TakeAtFailure{take.snapshot, take.slot, dead});
+  return true;
+}
+
+void Snapshots::cancel_at_failure() { cancel_if(Purpose::failure); }
+
+bool Snapshots::is_taking_at_failure() const {
+  return at_failure_ && (requested() == at_failure_ || committer_.committing() == at_failure_);
+}
+
+std::uint64_t Snapshots::largest_node_bytes() const {
+  return bytes_by_node_.empty() ? 0 : std::ranges::max(std::views::values(bytes_by_node_));
 }
 
 void Snapshots::advance() {
   committer_.start_next();
   discard_cancelled();
-  if (closed_ || !slot_count_) return;
+  if (closed_ || !slot_count_ || is_taking_at_failure()) return;
   arrange_slots();
   std::erase_if(waiting_, [this](const auto& entry) { return answer(entry.first, entry.second); });
-  if (!request_ && !closing_ && waiting_.empty() && !steps_.empty() && !on_request_) request_next();
+  if (!request_ && !closing_ && waiting_.empty() && !steps_.empty() && !on_request_ && !lacks_a_rank_) request_next();
 }
 
 void Snapshots::arrange_slots() {
@@ -125,8 +163,9 @@ void Snapshots::request_next() {
   const Schedule& schedule = committer_.schedule;
   const std::int64_t reached = std::max(std::ranges::max(steps_), last_staged_step_.value_or(0));
   const auto step =
-      stopping_ || hurried_ ? schedule.soonest(reached) : schedule.next(reached, run_.now, slot_count_ > 0);
-  if (!step || !open_request(*step, stopping_ ? Purpose::stop : Purpose::periodic)) return;
+      stopping_ || hurried_ || retune_ ? schedule.soonest(reached) : schedule.next(reached, run_.now, slot_count_ > 0);
+  const Purpose purpose = stopping_ ? Purpose::stop : retune_ ? Purpose::retune : Purpose::periodic;
+  if (!step || !open_request(*step, purpose)) return;
   for (int rank = 0; rank < workers_.ranks; ++rank) request_->unanswered.insert(rank);
   run_.tell_workers(request_->take);
 }
@@ -138,7 +177,8 @@ bool Snapshots::answer(int rank, const from_rank::Want& want) {
     workers_.tell(rank, message);
     return true;
   };
-  const auto requested_step = request_ ? std::optional(request_->take.snapshot.step) : std::nullopt;
+  if (lacks_a_rank_) return !want.last && reply(to_rank::Skip{});
+  const auto requested_step = this->requested_step();
   if (requested_step == want.step && request_->purpose == purpose)
     return request_->asked.insert(rank).second ? reply(request_->take) : reply(to_rank::Skip{});
   if (want.last && request_ && request_->purpose == Purpose::last) {
@@ -178,7 +218,8 @@ std::optional<ToRank> Snapshots::reuse_periodic(int rank, std::int64_t step) {
 
 bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
   std::optional<int> slot;
-  if (slot_count_ > 0) {
+  // A snapshot at a failure may itself fail, so it must not overwrite the only one.
+  if (purpose == Purpose::failure ? has_spare_slot() : slot_count_ > 0) {
     slot = committer_.table.claim(*slot_count_, purpose != Purpose::periodic || hurried_);
     if (!slot) return false;
     mapped_.at(static_cast<std::size_t>(*slot)) = true;
@@ -192,7 +233,8 @@ bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
                       .slot = slot,
                       .wanted = purpose == Purpose::evaluation || purpose == Purpose::last,
                       .then_stop = purpose == Purpose::stop,
-                      .may_overlap = may_overlap},
+                      .may_overlap = may_overlap,
+                      .then_retune = purpose == Purpose::retune},
                      purpose};
   return true;
 }
@@ -203,7 +245,13 @@ void Snapshots::cancel() {
   if (!request.take.slot) cancelled_.push_back(std::move(request));
 }
 
+void Snapshots::cancel_if(Purpose purpose) {
+  if (request_ && request_->purpose == purpose) cancel();
+}
+
 void Snapshots::discard_cancelled() {
+  // Ranks then write on two threads, so nothing shows that they are done. The next restore clears up instead.
+  if (at_failure_) return;
   std::erase_if(cancelled_, [this](const Request& cancelled) {
     if (!cancelled.unanswered.empty()) return false;
     if (!cancelled.delivered.empty()) committer_.writers.push(job::Discard{cancelled.take.snapshot.id});
@@ -230,7 +278,9 @@ void Snapshots::on_taken(int rank, const from_rank::Taken& taken, bool has_slot)
 
 void Snapshots::on_failed(int rank, const Problem& problem) {
   const std::int64_t step = request_->take.snapshot.step;
-  if (problem.trouble == Trouble::no_slot) {
+  if (request_->purpose == Purpose::failure) {
+    run_.say(Tone::note, fmt::format("step {} could not be saved at the failure: {}", step, problem.text));
+  } else if (problem.trouble == Trouble::no_slot) {
     give_up_slots(fmt::format("rank {}: {}", rank, problem.text));
   } else if (problem.trouble == Trouble::too_late) {
     committer_.schedule.on_missed();
@@ -247,7 +297,9 @@ void Snapshots::on_failed(int rank, const Problem& problem) {
   } else {
     committer_.schedule.on_snapshot(run_.now, {});
     committer_.warn_unsaved(step, problem);
-    if (request_->purpose == Purpose::last || request_->purpose == Purpose::stop) refuse(problem);
+    retune_.reset();
+    if (std::exchange(restarts_, false)) stopping_ = false;
+    if (request_->purpose == Purpose::last || (request_->purpose == Purpose::stop && stopping_)) refuse(problem);
   }
   if (request_) cancel();
 }
@@ -256,11 +308,23 @@ void Snapshots::on_all_delivered() {
   const Request request = *std::exchange(request_, std::nullopt);
   const checkpoint::SnapshotInfo& info = request.take.snapshot;
   last_staged_step_ = info.step;
-  committer_.schedule.on_snapshot(run_.now, request.cost);
+  if (request.purpose != Purpose::failure) committer_.schedule.on_snapshot(run_.now, request.cost);
   hurried_ = false;
   if (request.purpose == Purpose::stop || request.purpose == Purpose::last) closing_ = {info.id, request.purpose};
-  if (request.purpose == Purpose::stop) run_.tell_workers(to_rank::Stop{});
+  if (request.purpose == Purpose::stop) run_.tell_workers(to_rank::Stop{restarts_});
+  if (request.purpose == Purpose::stop && restarts_) planned_stop_ = info.step;
+  if (request.purpose == Purpose::retune) {
+    run_.tell_workers(to_rank::Retune{*std::exchange(retune_, std::nullopt)});
+    retuned_step_ = info.step;
+  }
   if (!request.take.slot) return committer_.commit_written(info);
+  if (planned_stop_) {
+    // The next attempt loads it from memory, so the ranks need not wait for the disk.
+    closed_ = true;
+    saved_ = Purpose::stop;
+    closing_.reset();
+    run_.tell_workers(to_rank::Saved{});
+  }
 
   const bool to_disk = stopping_ || closing_ || info.step == kept_step_ ||
                        committer_.schedule.wants_durable(request.purpose == Purpose::periodic, run_.now);
@@ -271,6 +335,7 @@ void Snapshots::on_all_delivered() {
 
 void Snapshots::on_commit_ended(const Committer::Outcome& outcome) {
   const auto& [info, problem] = outcome;
+  if (info.id == at_failure_) return;  // Whatever is wrong with it, the failure itself is what to report.
   if (problem && (problem->trouble == Trouble::not_finite || problem->trouble == Trouble::ranks_disagree)) {
     raise({problem->trouble, fmt::format("at step {}, {}", info.step, problem->text)}, std::nullopt);
   } else if (closing_ && closing_->id == info.id && problem) {

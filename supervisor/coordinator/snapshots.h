@@ -18,7 +18,7 @@ namespace supervise::supervisor {
 ///
 /// A periodic snapshot, or one to stop on, is requested for a future step, and each rank takes it when it gets there.
 /// If a rank is already past that step, the request is cancelled and a later step is named. A snapshot for evaluate()
-/// or finish() is of the step that the ranks ask for with Want.
+/// or finish() is of the step that the ranks ask for with Want. FailureSnapshot asks for one of a step that is past.
 ///
 /// Nothing is requested until the ranks have measured their state, and every node has said how much memory is free.
 /// That decides whether there are two slots, one, or none; with none, the ranks write to the disk themselves.
@@ -42,6 +42,14 @@ class Snapshots {
   void hurry();
   /// Saves and stops at the nearest step.
   void stop();
+  /// The same, for a restart with other settings. It is called off if the snapshot cannot be taken.
+  void stop_for_restart();
+  /// Takes a snapshot at the nearest step, after which all ranks go on with these values.
+  void retune(Adapted adapted);
+  /// Requests a snapshot of a step that is past, in place of any other. `helpers` says who makes each dead rank's
+  /// payload. Returns false if it has to wait for a slot or for the writers.
+  bool take_at_failure(std::int64_t step, const std::map<int, int>& helpers);
+  void cancel_at_failure();
   /// For the rest of the attempt, the ranks write their snapshots to the disk.
   void give_up_slots(const std::string& why);
   /// The attempt is ending: no new snapshot is requested, but one under way may still complete.
@@ -65,6 +73,19 @@ class Snapshots {
   [[nodiscard]] std::optional<checkpoint::SnapshotId> requested() const {
     return request_ ? std::optional(request_->take.snapshot.id) : std::nullopt;
   }
+  [[nodiscard]] std::optional<std::int64_t> requested_step() const {
+    return request_ ? std::optional(request_->take.snapshot.step) : std::nullopt;
+  }
+  /// Whether that snapshot is under way or, without a slot, is being committed.
+  [[nodiscard]] bool is_taking_at_failure() const;
+  [[nodiscard]] bool has_spare_slot() const { return slot_count_.value_or(max_slots_) == 2; }
+  [[nodiscard]] std::uint64_t largest_node_bytes() const;
+  /// Whether stop_for_restart() or retune() is under way.
+  [[nodiscard]] bool is_pausing() const { return restarts_ || retune_; }
+  /// Once the ranks have been told to leave for a restart.
+  [[nodiscard]] std::optional<std::int64_t> planned_stop() const { return planned_stop_; }
+  /// Returns the step once, after the ranks have been told to go on with other values.
+  [[nodiscard]] std::optional<std::int64_t> take_retuned_step() { return std::exchange(retuned_step_, std::nullopt); }
   [[nodiscard]] std::optional<std::int64_t> last_staged_step() const { return last_staged_step_; }
   /// Whether this rank has delivered its part of a snapshot that the others have yet to finish.
   [[nodiscard]] bool waits_for_peers_of(int rank) const { return request_ && request_->delivered.contains(rank); }
@@ -80,7 +101,7 @@ class Snapshots {
   [[nodiscard]] std::uint64_t mapped_bytes() const { return mapped_slots() * total_bytes_; }
 
  private:
-  enum class Purpose { periodic, evaluation, stop, last };
+  enum class Purpose { periodic, evaluation, stop, last, retune, failure };
 
   struct Request {
     to_rank::Take take;
@@ -109,6 +130,7 @@ class Snapshots {
   bool open_request(std::int64_t step, Purpose purpose);
   void on_failed(int rank, const Problem& problem);
   void cancel();
+  void cancel_if(Purpose purpose);
   void discard_cancelled();
   void on_all_delivered();
   void raise(const Problem& problem, std::optional<int> rank);
@@ -140,12 +162,18 @@ class Snapshots {
   std::optional<Closing> closing_;
   std::optional<Purpose> saved_;
   std::optional<Problem> closing_problem_;
+  std::optional<checkpoint::SnapshotId> at_failure_;
+  std::optional<Adapted> retune_;
+  std::optional<std::int64_t> retuned_step_;
+  std::optional<std::int64_t> planned_stop_;
 
   int invalidated_ = 0;  ///< Overlapped snapshots whose state changed too soon.
   bool overlap_forbidden_ = false;
   bool on_request_ = false;
+  bool lacks_a_rank_ = false;  ///< One has died, so only a snapshot at the failure can be completed.
   bool hurried_ = false;
   bool stopping_ = false;
+  bool restarts_ = false;  ///< The stop is for a restart.
   bool closed_ = false;
 };
 

@@ -108,6 +108,9 @@ void validate(const Options& options) {
   require(!options.ranks || (*options.ranks >= 1 && *options.ranks <= max_ranks), "-n",
           fmt::format("from 1 to {}", max_ranks));
   require(options.max_restarts >= 0, "--max-restarts", "0 or more");
+  require(options.skip_batches >= 0, "--skip-batches", "0 or more");
+  require(options.skip_batches == 0 || !options.keep_recipe, "--skip-batches",
+          "0 under --keep-recipe, since a skipped batch changes the results");
   require(!options.memory_limit || *options.memory_limit >= 1 << 20, "--memory-limit",
           "at least 1M; give it a unit, as in 8G");
   require(!options.hang_timeout || options.hang_timeout->count() > 0, "--hang-timeout", "more than 0");

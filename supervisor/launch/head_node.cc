@@ -8,12 +8,14 @@
 #include <system_error>
 
 #include "policies/knobs/knob_spec.h"
+#include "supervisor/agent/processes/rank_environment.h"
 #include "supervisor/agent/wrap/files/stand_in.h"
 #include "supervisor/base/errors.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/redactor.h"
 #include "supervisor/launch/monitoring/event_runner.h"
 #include "supervisor/launch/network/secret.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -69,6 +71,7 @@ void HeadNode::open_run(const Membership& nodes) {
                        .ranks = program_.options.ranks,
                        .allows_fewer_ranks = program_.wrapped.allows_fewer_ranks() && nodes.uniform(),
                        .vouches_for_batch = std::ranges::any_of(program_.options.knobs, vouches_for_batch),
+                       .may_expand_segments = may_expand_segments(own_environment()),
                        .open_files = as_knob_value(open_files.rlim_cur),
                        .max_open_files = as_knob_value(open_files.rlim_max)});
   agent_.off_loop([this, nodes, knobs] {
@@ -183,7 +186,10 @@ void HeadNode::publish(const Live& live) {
   const Duration patience = history_.linked ? Duration{} : time_to_remake_output_folder;
   agent_.off_loop([this, patience] {
     write_unwritten(patience);
-    return [] {};
+    std::error_code absent;
+    return [this, reset = std::filesystem::remove(directory_.path() / reset_request_name, absent)] {
+      if (reset) on_report(head_node, report::ResetWanted{});
+    };
   });
 }
 

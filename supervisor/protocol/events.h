@@ -14,6 +14,7 @@
 #include "supervise/options.h"
 #include "supervise/policy.h"
 #include "supervisor/base/enum_names.h"
+#include "supervisor/protocol/measurements.h"
 #include "supervisor/protocol/membership.h"
 #include "supervisor/protocol/observation.h"
 #include "supervisor/protocol/save_record.h"
@@ -100,6 +101,7 @@ struct Linked {
   bool resizable = true;
   std::string inexact;    ///< Why a resume may differ from a run that was never stopped. Empty if nothing suggests it.
   bool attached = false;  ///< The hook has put the Worker in.
+  bool can_skip = false;  ///< It can leave out a batch.
 
   bool operator==(const Linked&) const = default;
   void fields(auto& field) {
@@ -107,6 +109,7 @@ struct Linked {
     field("resizable", resizable);
     field("inexact", inexact);
     field("attached", attached);
+    field("can_skip", can_skip);
   }
 };
 
@@ -188,6 +191,39 @@ struct Committed {
 };
 
 using Metric = from_rank::Metric;
+using Rescued = from_rank::Rescued;
+
+/// From now on, this update leaves out its batch on all ranks.
+struct Skipped {
+  static constexpr const char* kind = "skipped";
+  std::int64_t step = 0;
+  std::string reason;
+  std::string batch;
+
+  void fields(auto& field) {
+    field("step", step);
+    field("reason", reason);
+    field("batch", batch);
+  }
+};
+
+/// After this step, remedies were taken back. Unless that was done in place, a Reconfigured follows.
+struct Lifted {
+  static constexpr const char* kind = "lifted";
+  std::int64_t step = 0;
+  std::vector<Knob> knobs;  ///< With the values that they had.
+  Adapted adapted;          ///< As in Failure.
+  bool in_place = false;
+  bool by_user = false;
+
+  void fields(auto& field) {
+    field("step", step);
+    field("knobs", knobs);
+    field("adapted", adapted);
+    field("in_place", in_place);
+    field("by_user", by_user);
+  }
+};
 
 /// A failure and the decision on it, in one line so that neither is ever stored without the other.
 struct Failure {
@@ -257,7 +293,7 @@ struct Ended {
   }
 };
 
-/// Between two owners, the user has undone every adapted knob.
+/// Between two attempts, the user has undone every adapted knob.
 struct Reset {
   static constexpr const char* kind = "reset";
 };
@@ -285,10 +321,10 @@ struct Stage {
 
 }  // namespace event
 
-using Event =
-    std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed, event::Metric,
-                 event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage, event::Saved,
-                 event::Reconfigured, event::Detached, event::Described, event::Updates, event::ChangedResults>;
+using Event = std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed,
+                           event::Metric, event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage,
+                           event::Saved, event::Reconfigured, event::Detached, event::Described, event::Updates,
+                           event::ChangedResults, event::Rescued, event::Skipped, event::Lifted>;
 
 /// Where a running attempt stands. It is rewritten every second, and is not durable.
 struct Live {
@@ -304,6 +340,7 @@ struct Live {
   std::optional<std::int64_t> staged_step;
   std::optional<std::int64_t> total_steps;
   std::vector<std::uint64_t> rank_memory;  ///< Not stored here, since the file has a fixed size.
+  std::optional<GpuUsage> gpu;
 
   void fields(auto& field) {
     field("attempt", attempt);
@@ -317,6 +354,7 @@ struct Live {
     field("loss", loss);
     field("staged_step", staged_step);
     field("total_steps", total_steps);
+    field("gpu", gpu);
   }
 };
 

@@ -1,15 +1,26 @@
 // What an agent measures of its pool, which is all the processes of one attempt on its node.
 #pragma once
 
+#include <algorithm>
 #include <boost/describe/class.hpp>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "policies/diagnosis/evidence.h"
 
 namespace supervise::supervisor {
+
+/// Of the fullest GPU that the pool uses, in bytes. It includes what other processes hold there.
+struct GpuUsage {
+  std::uint64_t used = 0;
+  std::uint64_t total = 0;
+
+  [[nodiscard]] std::uint64_t free() const { return total - std::min(total, used); }
+};
+BOOST_DESCRIBE_STRUCT(GpuUsage, (), (used, total))
 
 /// One look at all the processes of the pool. Sizes are in bytes.
 struct PoolSample {
@@ -21,8 +32,10 @@ struct PoolSample {
   bool debugged = false;                 ///< A debugger is attached to some process.
   std::optional<int> frozen_rank;        ///< A rank that is stopped, or stuck in the kernel.
   std::vector<std::uint64_t> by_rank;    ///< What each process that we started holds, with its descendants.
+  std::optional<GpuUsage> gpu = {};
 };
-BOOST_DESCRIBE_STRUCT(PoolSample, (), (memory, transient, limit, headroom, cpu_ticks, debugged, frozen_rank, by_rank))
+BOOST_DESCRIBE_STRUCT(PoolSample, (),
+                      (memory, transient, limit, headroom, cpu_ticks, debugged, frozen_rank, by_rank, gpu))
 
 /// The memory that snapshot slots take on one node, in bytes.
 struct SlotUsage {
@@ -39,8 +52,15 @@ struct RankPulse {
   std::uint64_t beats = 0;
   std::optional<double> loss;
   std::optional<std::int64_t> total_steps;
+  std::int64_t recorded_step = 0;
+  // These are as in Pulse, and are read only once the pool is gone.
+  std::string batch = {};
+  std::int64_t samples = 0;
+  std::int64_t first_bad_step = 0;
+  std::string bad_batch = {};
 };
-BOOST_DESCRIBE_STRUCT(RankPulse, (), (heartbeat, beats, loss, total_steps))
+BOOST_DESCRIBE_STRUCT(RankPulse, (),
+                      (heartbeat, beats, loss, total_steps, recorded_step, batch, samples, first_bad_step, bad_batch))
 
 /// The pool's signs of life.
 struct Vitals {

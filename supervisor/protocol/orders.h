@@ -71,6 +71,7 @@ struct Start {
   bool own_ranks = false;  ///< There is no -n, so the trainer starts its own ranks and gets no rank variables.
   std::vector<Setting> settings;
   std::optional<std::int64_t> open_files;
+  bool expandable_segments = false;
   std::string master_addr;
   std::optional<int> master_port;
   std::string run_id;
@@ -79,8 +80,8 @@ struct Start {
   std::optional<Invocation> invocation = {};  ///< As in the LaunchRequest.
 };
 BOOST_DESCRIBE_STRUCT(Start, (),
-                      (attempt, restarts, assignment, own_ranks, settings, open_files, master_addr, master_port, run_id,
-                       run_dir, attach, invocation))
+                      (attempt, restarts, assignment, own_ranks, settings, open_files, expandable_segments, master_addr,
+                       master_port, run_id, run_dir, attach, invocation))
 
 struct Signal {
   int signal = 0;

@@ -22,6 +22,9 @@ struct AttemptResult {
   Duration lasted{};
   WrappedResult wrapped;
   std::optional<std::string> survivor;  ///< A process that SIGKILL did not end, and its host.
+  // The coordinator fills these in, for a trainer with Workers.
+  std::map<int, RankPulse> pulses = {};
+  std::optional<int> first_to_fail = {};
 };
 BOOST_DESCRIBE_STRUCT(AttemptResult, (), (evidence, lasted, wrapped, survivor))
 
@@ -167,15 +170,8 @@ struct Lost {
 };
 BOOST_DESCRIBE_STRUCT(Lost, (), (how, died))
 
-/// Asks for other knob values although nothing has failed. The Workers save, and a new attempt goes on from that step.
-struct Reconfigure {
-  std::vector<Change> changes;
-  std::string reason;
-  // These two are as in event::Reconfigured.
-  bool is_correction = false;
-  KnobFindings findings = {};
-};
-BOOST_DESCRIBE_STRUCT(Reconfigure, (), (changes, reason, is_correction, findings))
+/// The user has run `supervise reset`.
+struct ResetWanted {};
 
 }  // namespace report
 
@@ -183,6 +179,6 @@ using Report =
     std::variant<report::Journalled, report::Prepared, report::Started, report::Ended, report::Validated, report::Wrote,
                  report::WriterDied, report::Failed, report::Exited, report::Hello, report::Said, report::Left,
                  report::Sampled, report::MemoryShort, report::Heartbeat, report::Signalled, report::Resumed,
-                 report::Lost, report::Reconfigure, report::Observed, report::Described>;
+                 report::Lost, report::ResetWanted, report::Observed, report::Described>;
 
 }  // namespace supervise::supervisor

@@ -24,7 +24,10 @@ constexpr int protocol_version = 1;
 
 /// A Worker lists what it can do in its Hello, and is asked for nothing else. Unknown names are passed over.
 namespace capability {
-constexpr const char* overlap = "overlap";  ///< It can copy a snapshot while it trains on.
+constexpr const char* overlap = "overlap";                    ///< It can copy a snapshot while it trains on.
+constexpr const char* failure_snapshot = "failure-snapshot";  ///< It obeys TakeAtFailure and CountCollectives.
+constexpr const char* skip = "skip";  ///< The trainer leaves out the batches that Welcome names.
+constexpr const char* stop = "stop";  ///< The trainer calls stopping().
 }  // namespace capability
 
 /// The environment variables through which a process finds its supervisor.
@@ -126,9 +129,64 @@ struct Taken {
   std::int64_t sequence = 0;
   Duration blocked{};  ///< How long training waited for it.
   std::optional<Problem> problem;
-  double busy = 0;  ///< The share of the node's cores that its ranks have been using, from 0 to 1.
+  double busy = 0;                   ///< The share of the node's cores that its ranks have been using, from 0 to 1.
+  std::optional<int> for_rank = {};  ///< As in TakeAtFailure.
 };
-BOOST_DESCRIBE_STRUCT(Taken, (), (sequence, blocked, problem, busy))
+BOOST_DESCRIBE_STRUCT(Taken, (), (sequence, blocked, problem, busy, for_rank))
+
+/// Carries one of the slots that hold the rank's step records. The agent keeps it, in place of any with that index.
+struct RecordSlot {
+  static constexpr const char* kind = "record_slot";
+  int index = 0;
+};
+BOOST_DESCRIBE_STRUCT(RecordSlot, (), (index))
+
+/// The rank is about to exit without finish(), and waits for Farewell.
+struct Leaving {
+  static constexpr const char* kind = "leaving";
+};
+
+/// A refused allocation was met by doing the batch again.
+struct Rescued {
+  static constexpr const char* kind = "rescued";
+  std::int64_t step = 0;  ///< The last that was finished.
+  int rank = 0;
+  Phase phase = Phase::train;
+  std::int64_t pieces = 1;
+  bool recomputed = false;
+  Duration lost{};
+  std::string batch;
+  std::string refusal;  ///< The first line of the allocator's message.
+  std::string changes_results;
+
+  // It is also an event of the journal.
+  void fields(auto& field) {
+    field("step", step);
+    field("rank", rank);
+    field("phase", phase);
+    field("pieces", pieces);
+    field("recomputed", recomputed);
+    field("seconds", lost);
+    field("batch", batch);
+    field("refusal", refusal);
+    field("changes_results", changes_results);
+  }
+};
+
+/// Adds to the capabilities in Hello what shows only as the trainer runs.
+struct Can {
+  static constexpr const char* kind = "can";
+  std::string capability;
+};
+BOOST_DESCRIBE_STRUCT(Can, (), (capability))
+
+/// Answers CountCollectives.
+struct Collectives {
+  static constexpr const char* kind = "collectives";
+  std::map<std::string, std::int64_t> begun;  ///< Both are by process group.
+  std::map<std::string, std::string> last;
+};
+BOOST_DESCRIBE_STRUCT(Collectives, (), (begun, last))
 
 struct Metric {
   static constexpr const char* kind = "metric";
@@ -178,7 +236,17 @@ BOOST_DESCRIBE_STRUCT(Detach, (), (reason, restart))
 using FromRank =
     std::variant<from_rank::Hello, from_rank::Declare, from_rank::Ready, from_rank::Loaded, from_rank::Measured,
                  from_rank::Want, from_rank::Copying, from_rank::Taken, from_rank::Metric, from_rank::Signalled,
-                 from_rank::Diverged, from_rank::Inexact, from_rank::ChangedResults, from_rank::Detach>;
+                 from_rank::Diverged, from_rank::Inexact, from_rank::ChangedResults, from_rank::Detach,
+                 from_rank::RecordSlot, from_rank::Leaving, from_rank::Rescued, from_rank::Can, from_rank::Collectives>;
+
+/// What the user allows a Worker to do about a batch.
+struct BatchRules {
+  bool may_retry = true;
+  bool keep_recipe = false;
+  std::int64_t floor = 1;
+  std::vector<std::int64_t> skipped = {};  ///< The updates that leave out a batch, once for each batch.
+};
+BOOST_DESCRIBE_STRUCT(BatchRules, (), (may_retry, keep_recipe, floor, skipped))
 
 namespace to_rank {
 
@@ -189,8 +257,10 @@ struct Welcome {
   int stage = 0;                ///< The index of the Worker's stage. See run_dir/stages.h.
   std::int64_t first_step = 0;  ///< The run's step at which that stage began.
   bool superseded = false;      ///< As in Worker::superseded().
+  /// A supervisor that sends none also knows nothing of step records, or of the switches that came with them.
+  std::optional<BatchRules> rules = {};
 };
-BOOST_DESCRIBE_STRUCT(Welcome, (), (run_dir, adapted, stage, first_step, superseded))
+BOOST_DESCRIBE_STRUCT(Welcome, (), (run_dir, adapted, stage, first_step, superseded, rules))
 
 /// Carries every rank's slot, or nothing for a checkpoint on disk.
 struct Load {
@@ -226,8 +296,34 @@ struct Take {
   bool wanted = false;       ///< It answers a Want. Otherwise it names a future step.
   bool then_stop = false;    ///< stopping() then waits for Stop or Cancel.
   bool may_overlap = false;  ///< The rank may train on while it copies, and send Taken later.
+  bool then_retune = false;  ///< The rank waits for Retune or Cancel before its next batch.
 };
-BOOST_DESCRIBE_STRUCT(Take, (), (snapshot, slot, wanted, then_stop, may_overlap))
+BOOST_DESCRIBE_STRUCT(Take, (), (snapshot, slot, wanted, then_stop, may_overlap, then_retune))
+
+/// Takes a snapshot of a step that is past, from its step record, whatever the training thread is doing.
+struct TakeAtFailure {
+  static constexpr const char* kind = "take_at_failure";
+  checkpoint::SnapshotInfo snapshot;
+  std::optional<int> slot;
+  std::optional<int> for_rank = {};  ///< Make that rank's payload instead. The message carries its records' slots.
+};
+BOOST_DESCRIBE_STRUCT(TakeAtFailure, (), (snapshot, slot, for_rank))
+
+/// Nothing more is needed of a rank that is Leaving.
+struct Farewell {
+  static constexpr const char* kind = "farewell";
+};
+
+struct CountCollectives {
+  static constexpr const char* kind = "count_collectives";
+};
+
+/// Every rank has taken the snapshot, and goes on from its step with these values.
+struct Retune {
+  static constexpr const char* kind = "retune";
+  Adapted adapted;
+};
+BOOST_DESCRIBE_STRUCT(Retune, (), (adapted))
 
 /// The snapshot that the rank wanted is not needed.
 struct Skip {
@@ -243,7 +339,9 @@ BOOST_DESCRIBE_STRUCT(Cancel, (), (sequence))
 /// Every rank has taken the snapshot to stop on.
 struct Stop {
   static constexpr const char* kind = "stop";
+  bool restarts = false;  ///< As in Worker::restarts().
 };
+BOOST_DESCRIBE_STRUCT(Stop, (), (restarts))
 
 /// The last snapshot is durable.
 struct Saved {
@@ -262,6 +360,7 @@ BOOST_DESCRIBE_STRUCT(Refused, (), (problem, hint))
 
 using ToRank =
     std::variant<to_rank::Welcome, to_rank::Load, to_rank::Begin, to_rank::MapSlot, to_rank::Release, to_rank::Take,
-                 to_rank::Skip, to_rank::Cancel, to_rank::Stop, to_rank::Saved, to_rank::Refused>;
+                 to_rank::Skip, to_rank::Cancel, to_rank::Stop, to_rank::Saved, to_rank::Refused,
+                 to_rank::TakeAtFailure, to_rank::Farewell, to_rank::CountCollectives, to_rank::Retune>;
 
 }  // namespace supervise::supervisor

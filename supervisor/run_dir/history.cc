@@ -1,5 +1,8 @@
 #include "supervisor/run_dir/history.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -83,7 +86,9 @@ void History::on(const event::Failure& event) {
   failures.push_back(event.failure);
   attempt_open = false;
   after_failure_ = true;
+  lifted_since_failure = false;
   if (adapted != event.adapted) correction_on_trial = false;
+  if (adapted != event.adapted && !std::exchange(before_lift, {}).empty()) ++failed_lifts;
   gave_up = event.failure.decision.action != Action::restart;
   last_lifetime = event.lasted;
   if (event.failure.made_progress) prove_knobs();
@@ -101,6 +106,20 @@ void History::on(const event::Reconfigured& event) {
   correction_on_trial = event.is_correction;
   if (event.is_correction) remedies.on_corrected(adapted);
   for (const auto& [name, finding] : event.findings) findings[name] = finding;
+}
+
+void History::on(const event::Rescued& event) {
+  ++rescues;
+  lost_in_rescues += event.lost;
+  last_rescue = event;
+}
+
+void History::on(const event::Lifted& event) {
+  remedies.on_change(event.knobs, adapted);
+  prove_knobs();
+  before_lift = std::exchange(adapted, event.adapted);
+  lifted_since_failure = true;
+  if (event.by_user) failed_lifts = 0;
 }
 
 void History::on(const event::Detached& event) {
@@ -129,6 +148,7 @@ void History::on(const event::Updates& event) {
 std::vector<std::string> History::result_changes() const {
   std::vector<std::string> lines = remedies.result_changes(adapted);
   lines.insert(lines.end(), other_changes.begin(), other_changes.end());
+  if (!skipped.empty()) lines.push_back(fmt::format("a batch was skipped at step {}", fmt::join(skipped, ", ")));
   return lines;
 }
 
@@ -145,6 +165,7 @@ void History::forget_remedies(const std::vector<Knob>& knobs) {
   for (const Knob& knob : knobs) {
     adapted.erase(knob.name);
     proven_.erase(knob.name);
+    before_lift.erase(knob.name);
   }
 }
 
@@ -163,6 +184,8 @@ void History::on(const event::Reset& /*event*/) {
   attempt_open = false;
   adapted.clear();
   proven_.clear();
+  before_lift.clear();
+  failed_lifts = 0;
   findings.clear();
   forgiven = failures.size();
 }

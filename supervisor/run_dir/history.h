@@ -56,11 +56,18 @@ struct History {
   Adapted adapted;
   RemedyRecord remedies;
   std::set<std::string> other_changes;  ///< The reasons of event::ChangedResults.
-  int planned_nodes = 1;                ///< How many nodes the command's batch settings were meant for.
+  std::vector<std::int64_t> skipped;    ///< The step of each event::Skipped.
+  Adapted before_lift;                  ///< The knobs before the last lift, until a remedy is needed again.
+  int failed_lifts = 0;
+  std::int64_t rescues = 0;
+  Duration lost_in_rescues{};
+  std::optional<event::Rescued> last_rescue;
+  int planned_nodes = 1;  ///< How many nodes the command's batch settings were meant for.
 
   std::optional<checkpoint::SnapshotInfo> newest;  ///< The newest checkpoint.
   std::int64_t highest_step = 0;                   ///< The highest that was ever durable or resumed from.
   std::int64_t highest_before_attempt = 0;
+  bool lifted_since_failure = false;  ///< The run has then made progress, even if the attempt that follows makes none.
   std::set<checkpoint::SnapshotId> rejected;
   std::map<int, event::Stage> stages;  ///< By index. Empty if the program's one Worker names no stage.
 
@@ -87,6 +94,9 @@ struct History {
   void on(const event::Described& event);
   void on(const event::Updates& event);
   void on(const event::ChangedResults& event) { other_changes.insert(event.reason); }
+  void on(const event::Rescued& event);
+  void on(const event::Skipped& event) { skipped.push_back(event.step); }
+  void on(const event::Lifted& event);
 
   /// The knobs were adapted as a set, to keep the global batch. So when they are replaced, all are undone.
   void forget_remedies(const std::vector<Knob>& knobs);

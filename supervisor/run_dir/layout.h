@@ -7,6 +7,8 @@
 namespace supervise::supervisor {
 
 constexpr const char* attempts_name = "attempts";
+/// `supervise reset` makes this empty file, and a live supervisor deletes it to say that it has heard.
+constexpr const char* reset_request_name = "supervise-reset-wanted";
 
 /// Where an attempt keeps its ranks' output and error files.
 inline std::filesystem::path attempt_folder(const std::filesystem::path& run_dir, std::int64_t attempt) {

@@ -5,8 +5,8 @@
 // and leaves the disk to the writer process. With no supervisor, the Link owns the run directory and commits
 // checkpoints on the training thread.
 //
-// step() makes no system call unless a snapshot is due. It only updates the Pulse, in a page of memory that the
-// supervisor reads.
+// step() makes no system call unless a snapshot is due. It updates the Pulse, in a page of memory that the supervisor
+// reads, and has a StepRecorder note what a snapshot after a failure would need. FailureSnapshots takes that one.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,7 @@ struct WorkerState {
   int stage = 0;
   std::int64_t first_step = 0;  ///< Links count the steps of the whole run, and the trainer those of its stage.
   bool superseded = false;
+  BatchRules rules = {};
 
   [[nodiscard]] Pulse& pulse() const { return page.pulse(); }
   [[nodiscard]] std::int64_t step() const { return pulse().step.load(); }
@@ -55,6 +56,13 @@ class Link {
   virtual void inexact(const std::string& /*reason*/) {}
   virtual void changed_results(const std::string& /*reason*/) {}
   virtual void detach(const from_rank::Detach& /*detach*/) {}
+  virtual void rescued(const from_rank::Rescued& rescue) = 0;
+  virtual void can_skip() {}
+  virtual void count_collectives_with(std::function<std::vector<CollectiveCount>()>&& /*count*/) {}
+  /// The knob's adapted value for the next update, if it has one. That may take a short wait for the other ranks.
+  virtual std::optional<std::int64_t> adapted_now(const std::string& knob) = 0;
+  virtual void save_after_failure() {}
+  [[nodiscard]] virtual bool restarts() const { return false; }
   virtual bool stopping() = 0;
   /// Returns the exit code.
   virtual int finish() = 0;

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "supervisor/base/exit_codes.h"
+#include "supervisor/run_dir/rescue_notice.h"
 #include "supervisor/run_dir/restore_plan.h"
 #include "supervisor/run_dir/run_directory.h"
 #include "supervisor/run_dir/stages.h"
@@ -52,6 +53,7 @@ class LoneLink final : public Link {
     history_ = directory_.history();
     record(event::Attempt{.attempt = history_.attempt + 1});
     enter_stage();
+    worker.rules.skipped = history_.skipped;
   }
 
   std::optional<std::int64_t> declare(const Knob& knob) override {
@@ -88,6 +90,15 @@ class LoneLink final : public Link {
   }
 
   void report(const from_rank::Metric& metric) override { record(metric); }
+
+  void rescued(const from_rank::Rescued& rescue) override {
+    record(rescue);
+    if (!rescue.changes_results.empty() && !history_.other_changes.contains(rescue.changes_results))
+      record(event::ChangedResults{rescue.changes_results});
+    if (const auto text = describe_rescue(history_)) say(*text);
+  }
+
+  std::optional<std::int64_t> adapted_now(const std::string& knob) override { return declare({.name = knob}); }
 
   void diverged(const std::string& evidence) override {
     record(event::Ended{.state = RunState::failed, .exit_code = exit_code::failed, .reason = evidence});

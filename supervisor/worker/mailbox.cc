@@ -28,7 +28,8 @@ Channel connect_or_explain(const std::string& address) {
 Mailbox::Mailbox(const std::string& address, Filter filter)
     : channel_(connect_or_explain(address)), filter_(std::move(filter)), thread_(start_thread([this] { listen(); })) {}
 
-Mailbox::~Mailbox() {
+void Mailbox::close() {
+  if (!thread_.joinable()) return;
   {
     const std::scoped_lock lock(mutex_);
     closing_ = true;
@@ -58,7 +59,7 @@ void Mailbox::listen() {
       send(from_rank::Signalled{signals_.received()});
     while (auto packet = channel_.receive()) {
       auto message = decode<ToRank>(packet->text);
-      if (!message || filter_(*message)) continue;
+      if (!message || filter_(*message, packet->files)) continue;
       const std::scoped_lock lock(mutex_);
       received_.push_back({std::move(*message), std::move(packet->files)});
       arrived_.notify_one();

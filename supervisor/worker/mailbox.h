@@ -24,14 +24,16 @@ struct ReceivedMessage {
 class Mailbox {
  public:
   /// Sees each message first, on the mailbox's thread. Returns true if it has dealt with it.
-  using Filter = std::function<bool(const ToRank&)>;
+  using Filter = std::function<bool(const ToRank&, const Files&)>;
 
   /// Throws Error.
   Mailbox(const std::string& address, Filter filter);
   Mailbox(const Mailbox&) = delete;
   Mailbox& operator=(const Mailbox&) = delete;
-  ~Mailbox();
+  ~Mailbox() { close(); }
 
+  /// Returns once the filter will not be called again.
+  void close();
   void send(const FromRank& message, const Files& files = {}) const;
   /// Waits for the next message. Throws a refusal as an Error.
   ReceivedMessage next();

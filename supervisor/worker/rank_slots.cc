@@ -2,23 +2,10 @@
 
 #include <system_error>
 
-#include "supervisor/base/system.h"
-
 namespace supervise::supervisor {
 
-RankSlots::~RankSlots() {
-  if (latest_.joinable()) latest_.join();
-}
-
-void RankSlots::in_background(std::function<void()> work) {
-  latest_ = start_thread([earlier = std::make_shared<std::thread>(std::move(latest_)), work = std::move(work)] {
-    if (earlier->joinable()) earlier->join();
-    work();
-  });
-}
-
 void RankSlots::prepare(int index, std::uint64_t bytes, std::optional<int> cuda_device) {
-  in_background([=, this] {
+  background_.add([=, this] {
     try {
       get(index, bytes, cuda_device);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the snapshot tries again, and reports it.
@@ -27,7 +14,7 @@ void RankSlots::prepare(int index, std::uint64_t bytes, std::optional<int> cuda_
 }
 
 void RankSlots::release() {
-  in_background([this] {
+  background_.add([this] {
     for (Entry& entry : entries_) {
       const std::scoped_lock lock(entry.mutex);
       entry.slot.reset();
@@ -45,6 +32,11 @@ std::shared_ptr<checkpoint::Slot> RankSlots::get(int index, std::uint64_t bytes,
   }
   if (cuda_device) entry.slot->pin(*cuda_device);
   return entry.slot;
+}
+
+std::shared_ptr<checkpoint::Slot> RankSlots::get_unshared(int index, std::uint64_t bytes) {
+  auto slot = get(index, bytes, std::nullopt);
+  return slot.use_count() > 2 ? std::make_shared<checkpoint::Slot>(bytes) : slot;
 }
 
 }  // namespace supervise::supervisor

@@ -25,20 +25,41 @@ Sampler::Sampler(Worker& worker, const SamplerOptions& options) : worker_(&worke
     knob.floor = wanted;
     if (knob.changes_results.empty()) knob.changes_results = "the Sampler's micro-batch is meant to stay as it is";
   }
-  options_.micro_batch = worker.micro_batch(wanted, knob);
+  wanted_micro_batch_ = wanted;
+  options_.micro_batch_floor = knob.floor;
+  options_.micro_batch = worker.join_sampler(wanted, knob);
+}
+
+std::int64_t Sampler::micro_batch() const {
+  worker_->pin_micro_batch();
+  return options_.micro_batch;
+}
+
+std::int64_t Sampler::skipped_until(std::int64_t step) const {
+  return worker_->skipped_batches(last_step_.value_or(worker_->restored_step()), step) * options_.global_batch;
 }
 
 Batch Sampler::next() {
+  const std::int64_t step = worker_->finished_step() + 1;
+  position_ += skipped_until(step);
+  last_step_ = step;
+  options_.micro_batch = worker_->micro_batch_now(wanted_micro_batch_, options_.micro_batch_floor);
   worker_->epoch(epoch());
-  Batch batch = peek(0);
+  Batch batch = supervisor::partition_batch(options_, position_, {worker_->rank(), worker_->ranks()});
   supervisor::trace_samples(position_ / options_.global_batch + 1, worker_->rank(), batch);
   position_ += options_.global_batch;
+
+  std::vector<std::int64_t> samples;
+  for (const MicroBatch& part : batch) samples.insert(samples.end(), part.samples.begin(), part.samples.end());
+  worker_->describe_batch(samples, {});
   return batch;
 }
 
 Batch Sampler::peek(std::int64_t updates_ahead) const {
   if (updates_ahead < 0) throw std::invalid_argument(fmt::format("Sampler::peek(): {} is negative", updates_ahead));
-  const std::int64_t position = position_ + updates_ahead * options_.global_batch;
+  worker_->pin_micro_batch();
+  const std::int64_t step = last_step_.value_or(worker_->restored_step()) + 1 + updates_ahead;
+  const std::int64_t position = position_ + updates_ahead * options_.global_batch + skipped_until(step);
   return supervisor::partition_batch(options_, position, {worker_->rank(), worker_->ranks()});
 }
 

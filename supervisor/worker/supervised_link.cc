@@ -12,6 +12,7 @@
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/numbers.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/worker/failure_snapshots.h"
 #include "supervisor/worker/link.h"
 #include "supervisor/worker/mailbox.h"
 #include "supervisor/worker/overlap.h"
@@ -22,6 +23,7 @@ namespace {
 
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 constexpr std::chrono::minutes max_halt{2};
+constexpr std::chrono::seconds max_gpu_wait{2};
 
 std::int64_t read_halt() {
   const auto file = environment(halt_variable);
@@ -41,7 +43,12 @@ class SupervisedLink final : public Link {
  public:
   SupervisedLink(WorkerState& worker, const std::string& address, const WorkerOptions& options)
       : worker_(worker),
-        mailbox_(address, [this](const ToRank& message) { return handle_at_once(message); }),
+        recorder_(worker,
+                  [this](int index, const checkpoint::Slot& slot) {
+                    mailbox_.send(from_rank::RecordSlot{index}, {duplicate(slot.fd())});
+                  }),
+        failure_snapshots_(worker, recorder_, slots_, filling_),
+        mailbox_(address, [this](const ToRank& message, const Files& files) { return handle_at_once(message, files); }),
         overlap_(worker.place.ranks,
                  [this](const from_rank::Taken& taken, const checkpoint::Slot* slot) { deliver(taken, slot); }) {
     flush_output_by_line();
@@ -50,6 +57,7 @@ class SupervisedLink final : public Link {
                                    .rank = worker.place.rank,
                                    .ranks = worker.place.ranks,
                                    .stage = options.stage,
+                                   .capabilities = {capability::overlap, capability::failure_snapshot},
                                    .attached = options.attached,
                                    .snapshots_on_request = options.snapshots_on_request},
                   {worker.page.file()});
@@ -57,6 +65,8 @@ class SupervisedLink final : public Link {
     worker.stage = welcome_.stage;
     worker.first_step = welcome_.first_step;
     worker.superseded = welcome_.superseded;
+    worker.rules = welcome_.rules.value_or(BatchRules{.may_retry = false});
+    records_ = welcome_.rules && !options.snapshots_on_request;
     const std::filesystem::path& own_run_dir = options.run_dir;
     std::error_code absent;
     if (worker.place.rank == 0 && !own_run_dir.empty() && std::filesystem::exists(own_run_dir / journal_name, absent) &&
@@ -66,8 +76,15 @@ class SupervisedLink final : public Link {
     }
   }
 
+  ~SupervisedLink() override {
+    // In this order, no thread is left to use another's part.
+    overlap_.wait_until_reported();
+    mailbox_.close();
+    failure_snapshots_.cancel_until(never);
+  }
+
   std::optional<std::int64_t> declare(const Knob& knob) override {
-    mailbox_.send(from_rank::Declare{knob});
+    if (welcome_.rules || knob.role <= Role::open_files) mailbox_.send(from_rank::Declare{knob});
     const auto adapted = welcome_.adapted.find(knob.name);
     return adapted == welcome_.adapted.end() ? knob.value : adapted->second;
   }
@@ -89,6 +106,7 @@ class SupervisedLink final : public Link {
     overlap_.on_step();
     // Optimizers create their state in the first update, so only now is its size known.
     if (payload_bytes_ == 0) capture();
+    if (records_) recorder_.on_step();
     if (worker_.step() == halt_) await_kill();
     if (worker_.step() < due_) return;
     std::optional<to_rank::Take> order;
@@ -99,14 +117,18 @@ class SupervisedLink final : public Link {
     if (!order) return;
     if (order->snapshot.step != worker_.step() || !sound()) return miss(*order);
     take(*order);
-    if (order->then_stop) verdict_due_ = order->snapshot.id.sequence;
+    if (order->then_stop || order->then_retune) verdict_due_ = *order;
   }
 
-  void fence() override { overlap_.fence(); }
+  void fence() override {
+    overlap_.fence();
+    recorder_.on_fence();
+  }
 
   void before_evaluation() override {
     // Nothing has changed since restore(), or since the snapshot to stop on.
-    if (payload_bytes_ != 0 && !stopping()) want({});
+    await_verdict();
+    if (payload_bytes_ != 0 && !stopped_) want({});
   }
 
   void report(const from_rank::Metric& metric) override { mailbox_.send(metric); }
@@ -115,13 +137,37 @@ class SupervisedLink final : public Link {
   void changed_results(const std::string& reason) override { mailbox_.send(from_rank::ChangedResults{reason}); }
   void detach(const from_rank::Detach& detach) override { mailbox_.send(detach); }
 
+  void rescued(const from_rank::Rescued& rescue) override { mailbox_.send(rescue); }
+  void can_skip() override { mailbox_.send(from_rank::Can{capability::skip}); }
+
+  void count_collectives_with(std::function<std::vector<CollectiveCount>()>&& count) override {
+    const std::scoped_lock lock(mutex_);
+    count_collectives_ = std::move(count);
+  }
+
+  std::optional<std::int64_t> adapted_now(const std::string& knob) override {
+    if (verdict_due_ && verdict_due_->then_retune) await_verdict();
+    const auto adapted = welcome_.adapted.find(knob);
+    return adapted == welcome_.adapted.end() ? std::nullopt : adapted->second;
+  }
+
+  void save_after_failure() override try {
+    if (!records_ || payload_bytes_ == 0 || stopped_ || std::exchange(has_left_, true)) return;
+    recorder_.close();
+    // The GPU may still be busy with the last step.
+    for (const Time end = Clock::now() + max_gpu_wait; recorder_.is_coming(worker_.step()) && Clock::now() < end;)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    overlap_.wait_until_reported();
+    mailbox_.send(from_rank::Leaving{});
+    wait_for<to_rank::Farewell>();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the supervisor has no more use for this Worker.
+  }
+
+  [[nodiscard]] bool restarts() const override { return restarts_; }
+
   bool stopping() override {
-    // This cannot deadlock a collective: a peer either reaches the same step, or is past it and has cancelled.
-    while (verdict_due_) {
-      const ToRank message = mailbox_.next().message;
-      stopped_ = std::holds_alternative<to_rank::Stop>(message);
-      if (stopped_ || cancels(message, *verdict_due_)) verdict_due_.reset();
-    }
+    if (!std::exchange(can_stop_, true)) mailbox_.send(from_rank::Can{capability::stop});
+    await_verdict();
     return stopped_;
   }
 
@@ -146,6 +192,19 @@ class SupervisedLink final : public Link {
     return cancel != nullptr && cancel->sequence == sequence;
   }
 
+  /// This cannot deadlock a collective: a peer either reaches the same step, or is past it and has cancelled.
+  void await_verdict() {
+    while (verdict_due_) {
+      const ToRank message = mailbox_.next().message;
+      const auto* stop = std::get_if<to_rank::Stop>(&message);
+      const auto* retune = std::get_if<to_rank::Retune>(&message);
+      stopped_ = stop != nullptr;
+      restarts_ = stopped_ && stop->restarts;
+      if (retune != nullptr) welcome_.adapted = retune->adapted;
+      if (stopped_ || retune != nullptr || cancels(message, verdict_due_->snapshot.id.sequence)) verdict_due_.reset();
+    }
+  }
+
   template <typename Message>
   Message wait_for() {
     for (;;) {
@@ -156,27 +215,52 @@ class SupervisedLink final : public Link {
   }
 
   /// On the mailbox's thread: what must not wait until the training thread next looks.
-  bool handle_at_once(const ToRank& message) {
+  bool handle_at_once(const ToRank& message, const Files& files) {
     const std::scoped_lock lock(mutex_);
-    return std::visit(Overloaded{[&](const to_rank::MapSlot& order) {
-                                   slots_.prepare(order.slot, payload_bytes_, cuda_device_);
-                                   return true;
-                                 },
-                                 [&](const to_rank::Release&) {
-                                   slots_.release();
-                                   return true;
-                                 },
-                                 [&](const to_rank::Take& order) {
-                                   awaited_ = order.wanted || order.then_stop ? order.snapshot.id.sequence : 0;
-                                   if (!order.wanted) name(order);
-                                   return !order.wanted;
-                                 },
-                                 [&](const to_rank::Cancel& cancel) {
-                                   if (named_ && named_->snapshot.id.sequence == cancel.sequence) withdraw();
-                                   return cancel.sequence != awaited_;
-                                 },
-                                 [](const auto&) { return false; }},
-                      message);
+    return std::visit(
+        Overloaded{[&](const to_rank::MapSlot& order) {
+                     slots_.prepare(order.slot, payload_bytes_, cuda_device_);
+                     recorder_.set_memory_to_spare(true);
+                     return true;
+                   },
+                   [&](const to_rank::Release&) {
+                     slots_.release();
+                     recorder_.set_memory_to_spare(false);
+                     return true;
+                   },
+                   [&](const to_rank::Take& order) {
+                     awaited_ = order.wanted || order.then_stop || order.then_retune ? order.snapshot.id.sequence : 0;
+                     if (!order.wanted) name(order);
+                     return !order.wanted;
+                   },
+                   [&](const to_rank::TakeAtFailure& order) {
+                     after_failure_.add(
+                         [=, this] { failure_snapshots_.take(order, files, welcome_.run_dir, mailbox_); });
+                     return true;
+                   },
+                   [&](const to_rank::CountCollectives&) {
+                     after_failure_.add([this, count = count_collectives_] { report_collectives(count); });
+                     return true;
+                   },
+                   [&](const to_rank::Cancel& cancel) {
+                     failure_snapshots_.cancel_until(cancel.sequence);
+                     if (named_ && named_->snapshot.id.sequence == cancel.sequence) withdraw();
+                     return cancel.sequence != awaited_;
+                   },
+                   [](const auto&) { return false; }},
+        message);
+  }
+
+  void report_collectives(const std::function<std::vector<CollectiveCount>()>& count) const {
+    from_rank::Collectives report;
+    try {
+      for (const auto& [group, begun, last] : count ? count() : std::vector<CollectiveCount>()) {
+        report.begun[group] = begun;
+        report.last[group] = last;
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the heartbeats and stacks must then do.
+    }
+    mailbox_.send(report);
   }
 
   void name(const to_rank::Take& order) {
@@ -261,6 +345,7 @@ class SupervisedLink final : public Link {
     checkpoint::Capture payload = capture();
     from_rank::Taken taken{.sequence = order.snapshot.id.sequence};
     try {
+      const std::scoped_lock lock(filling_);
       if (order.slot) {
         // Allocating a slot is no part of what the next snapshots will cost.
         const Duration blocked = Clock::now() - start;
@@ -294,8 +379,15 @@ class SupervisedLink final : public Link {
   WorkerState& worker_;
   to_rank::Welcome welcome_;
   RankSlots slots_;
-  std::optional<std::int64_t> verdict_due_;  ///< The sequence of a snapshot to stop on, which this rank has taken.
+  std::mutex filling_;
+  StepRecorder recorder_;
+  FailureSnapshots failure_snapshots_;
+  std::optional<to_rank::Take> verdict_due_;  ///< A snapshot to stop or retune on, which this rank has taken.
+  bool records_ = false;
+  bool can_stop_ = false;
   bool stopped_ = false;
+  bool restarts_ = false;
+  bool has_left_ = false;
   std::int64_t halt_ = never;
 
   std::mutex mutex_;
@@ -305,10 +397,12 @@ class SupervisedLink final : public Link {
   std::condition_variable on_named_;
   std::atomic<std::int64_t> due_{never};  ///< The step of named_, which is all that step() reads.
   std::int64_t awaited_ = 0;              ///< The training thread may wait for this snapshot to be cancelled.
+  std::function<std::vector<CollectiveCount>()> count_collectives_;
 
   // Last, since their threads use what is above them.
   Mailbox mailbox_;
   Overlap overlap_;
+  SerialWork after_failure_;
 };
 
 }  // namespace

@@ -6,12 +6,15 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <exception>
 #include <set>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include "supervisor/base/numbers.h"
 #include "supervisor/base/system.h"
+#include "supervisor/worker/batch_rescue.h"
 #include "supervisor/worker/core_use.h"
 #include "supervisor/worker/crash_stack.h"
 #include "supervisor/worker/link.h"
@@ -24,6 +27,7 @@ namespace {
 constexpr int bad_losses_to_diverge = 20;
 constexpr std::size_t max_name_bytes = 200;
 constexpr std::size_t max_reason_bytes = 500;
+constexpr const char* micro_batch_name = "micro_batch";
 
 std::atomic<pid_t> process_with_worker{0};
 
@@ -68,6 +72,27 @@ bool tracks_nothing(const supervisor::WorkerState& shared) {
 void warn(std::string_view text) {
   supervisor::write_all(STDERR_FILENO, fmt::format("supervise: warning: {}\n", text));
 }
+
+/// An exception that nothing catches ends the process with no destructor run.
+class SaveOnTerminate {
+ public:
+  explicit SaveOnTerminate(Worker& worker) {
+    current = &worker;
+    thread = std::this_thread::get_id();
+    static const std::terminate_handler before = std::set_terminate([] {
+      if (Worker* const live = current.exchange(nullptr); live != nullptr && thread == std::this_thread::get_id())
+        live->save_after_failure();
+      before();
+    });
+  }
+  SaveOnTerminate(const SaveOnTerminate&) = delete;
+  SaveOnTerminate& operator=(const SaveOnTerminate&) = delete;
+  ~SaveOnTerminate() { current = nullptr; }
+
+ private:
+  static inline std::atomic<Worker*> current{nullptr};
+  static inline std::thread::id thread;
+};
 
 class OnlyWorker {
  public:
@@ -116,6 +141,7 @@ class Worker::Impl {
       if (!same_name->changes_results) set_caveat(*same_name, knob.caveat);
       knob.changes_results = same_name->changes_results;
       knob.caveat = same_name->caveat;
+      knob.in_place = same_name->in_place &= knob.in_place;
     }
     return offer(std::move(knob));
   }
@@ -128,6 +154,53 @@ class Worker::Impl {
     if (!label.empty()) knob->label = label.substr(0, max_name_bytes);
     offer(*knob);
   }
+
+  void describe_cap(std::string_view name, std::int64_t first) {
+    const auto knob = std::ranges::find(knobs_, name, &Knob::name);
+    if (knob == knobs_.end() || knob->role != Role::cap || first < knob->floor)
+      throw std::invalid_argument(
+          fmt::format("Worker::describe_cap(): there is no cap '{}' that can be {}", name, first));
+    knob->first = first;
+    offer(*knob);
+  }
+
+  bool declare_switch(const char* name, Role role) {
+    const Knob knob{.name = name, .role = role, .value = 0, .floor = 0, .changes_results = role == Role::local_eval};
+    return declare(name, knob).value_or(0) != 0;
+  }
+
+  /// The program has seen the micro-batch, and may rely on it for the rest of the attempt.
+  void pin_micro_batch() {
+    const auto knob = std::ranges::find(knobs_, Role::batch, &Knob::role);
+    if (knob != knobs_.end() && std::exchange(knob->in_place, false)) offer(*knob);
+  }
+
+  std::optional<std::int64_t> micro_batch_now() { return link->adapted_now(name_in_stage(micro_batch_name)); }
+
+  void offer_to_skip() {
+    if (!std::exchange(offered_to_skip_, true)) link->can_skip();
+  }
+
+  bool may_retry(std::string_view message, std::int64_t samples, std::string_view changes_results) {
+    if (!supervisor::is_refused_allocation(message)) return false;
+    refusal_ = message.substr(0, std::min(message.find('\n'), max_reason_bytes));
+    refused_batch_ = batch_names.current();
+    const Knob* const knob = size_knob();
+    const std::int64_t floor =
+        std::max(knob != nullptr ? knob->floor : 1, usage == Usage::evaluating ? 1 : shared.rules.floor);
+    return shared.rules.may_retry && (samples == 0 || samples >= floor) &&
+           (!shared.rules.keep_recipe || caveat_of_retry(samples > 0, changes_results).empty());
+  }
+
+  void rescued(const Split& split, supervisor::Duration lost, std::string_view changes_results) {
+    backoff().on_rescued(split);
+    const std::string caveat = caveat_of_retry(split.pieces > 1, changes_results);
+    link->rescued({shared.step(), shared.place.rank, usage == Usage::evaluating ? Phase::eval : Phase::train,
+                   split.pieces, split.recomputed, lost, refused_batch_, refusal_,
+                   caveat.empty() ? "" : "a batch was done again for lack of memory, and " + caveat});
+  }
+
+  supervisor::SplitBackoff& backoff() { return usage == Usage::evaluating ? eval_backoff_ : train_backoff_; }
 
   /// Declares a knob that remedies can only lower. If the user now asks for less than the adapted value, that wins.
   std::int64_t declare_size(Knob knob, const SizeOptions& options) {
@@ -166,7 +239,8 @@ class Worker::Impl {
     ask_for_coupling();
     gaps_.emplace(shared.tracked, derived);
     inexact(gaps_->data_position());
-    return link->restore() - shared.first_step;
+    restored_step = link->restore();
+    return restored_step - shared.first_step;
   }
 
   /// With neither a loss nor a way to read one, the loss counts as finite.
@@ -181,6 +255,7 @@ class Worker::Impl {
     pulse.phase.store(Phase::train, std::memory_order_relaxed);
     ++pulse.step;
     pulse.beat();
+    batch_names.end_step();
     deferred_loss_ = std::move(read_loss);
     if (!deferred_loss_) record_loss(loss);
     inexact(gaps_->scheduler());
@@ -204,16 +279,34 @@ class Worker::Impl {
     if (shared.superseded && usage != Usage::setting_up) return knob.value;
     if (knob.role == Role::batch && !knob.changes_results) set_caveat(knob, coupling_);
     // What one stage needed may change the results of the next, so each has knobs of its own.
-    if (shared.stage > 0) {
-      if (knob.label.empty()) knob.label = knob.name;
-      knob.name += fmt::format("@{}", shared.stage);
-    }
+    if (shared.stage > 0 && knob.label.empty()) knob.label = knob.name;
+    knob.name = name_in_stage(knob.name);
     return link->declare(knob);
+  }
+
+  [[nodiscard]] std::string name_in_stage(const std::string& knob) const {
+    return shared.stage > 0 ? fmt::format("{}@{}", knob, shared.stage) : knob;
+  }
+
+  /// That of the batches of the present phase, if there is one.
+  [[nodiscard]] const Knob* size_knob() const {
+    const auto knob =
+        std::ranges::find(knobs_, usage == Usage::evaluating ? Role::eval_batch : Role::batch, &Knob::role);
+    return knob == knobs_.end() ? nullptr : &*knob;
+  }
+
+  [[nodiscard]] std::string caveat_of_retry(bool in_pieces, std::string_view given) const {
+    const Knob* const knob = size_knob();
+    if (!given.empty() || !in_pieces) return std::string(given.substr(0, max_reason_bytes));
+    if (knob != nullptr && knob->changes_results) return knob->caveat;
+    return usage == Usage::evaluating ? "" : coupling_;
   }
 
   void record_loss(std::optional<double> loss) {
     if (loss) shared.pulse().loss.store(*loss, std::memory_order_relaxed);
     bad_losses_ = !loss || std::isfinite(*loss) ? 0 : bad_losses_ + 1;
+    if (bad_losses_ == 0) shared.pulse().first_bad_step.store(0, std::memory_order_relaxed);
+    if (bad_losses_ == 1) batch_names.on_first_bad_loss(shared.step());
     if (bad_losses_ == bad_losses_to_diverge) {
       link->diverged(fmt::format("the loss has not been finite since step {}", shared.step() - bad_losses_ + 1));
     }
@@ -227,12 +320,21 @@ class Worker::Impl {
   std::function<double()> deferred_loss_;
   std::int64_t bad_losses_ = 0;
   std::uint64_t steps_taken_ = 0;  ///< Counts only this Worker's steps, not the restored ones.
+  bool offered_to_skip_ = false;
+  supervisor::SplitBackoff train_backoff_;
+  supervisor::SplitBackoff eval_backoff_;
+  std::string refusal_;  ///< These two are of the last allocation that was refused.
+  std::string refused_batch_;
 
  public:
   DerivedFromStep derived;
   supervisor::WorkerState shared;
   std::unique_ptr<supervisor::Link> link;
+  supervisor::BatchNames batch_names{shared.pulse()};
+  std::optional<SaveOnTerminate> save_on_terminate;
   Usage usage = Usage::setting_up;
+  std::int64_t restored_step = 0;
+  bool has_sampler = false;
 };
 
 Worker::Worker(const WorkerOptions& options) : impl_(std::make_unique<Impl>(options)) {}
@@ -241,6 +343,8 @@ Worker::~Worker() {
   // A forked child has neither the link's thread nor its slots, so it leaks them rather than destroy them.
   if (process_with_worker != ::getpid()) [[maybe_unused]]
     const Impl* parents = impl_.release();
+  else
+    save_after_failure();
 }
 
 int Worker::rank() const { return impl_->shared.place.rank; }
@@ -249,29 +353,46 @@ bool Worker::superseded() const { return impl_->shared.superseded; }
 
 std::optional<std::int64_t> Worker::cap(std::string_view name, const CapOptions& options) {
   check_name("cap()", name);
-  if (options.floor < 1 || options.first < options.floor) {
+  if (options.floor < 1 || (options.first < options.floor && options.first != -1)) {
     throw std::invalid_argument(fmt::format("Worker::cap(): '{}' needs first >= floor >= 1", name));
   }
   return impl_->declare("cap", {.name = std::string(name),
                                 .role = Role::cap,
-                                .first = options.first,
+                                .first = options.first == -1 ? std::nullopt : std::optional(options.first),
                                 .floor = options.floor,
                                 .changes_results = options.changes_results});
 }
 
-bool Worker::local_eval() {
-  const Knob knob{.name = "local_eval", .role = Role::local_eval, .value = 0, .floor = 0, .changes_results = true};
-  return impl_->declare("local_eval", knob).value_or(0) != 0;
+bool Worker::local_eval() { return impl_->declare_switch("local_eval", Role::local_eval); }
+
+bool Worker::gradient_checkpointing() {
+  return impl_->declare_switch("gradient_checkpointing", Role::gradient_checkpointing);
 }
+
+bool Worker::eval_offload() { return impl_->declare_switch("eval_offload", Role::eval_offload); }
 
 std::int64_t Worker::micro_batch(std::int64_t wanted, std::int64_t floor) {
   return micro_batch(wanted, SizeOptions{.floor = floor});
 }
 
 std::int64_t Worker::micro_batch(std::int64_t wanted, const SizeOptions& options) {
-  return impl_->declare_size({.name = "micro_batch", .role = Role::batch, .value = wanted, .keeps_global_batch = true},
-                             options);
+  return impl_->declare_size(
+      {.name = micro_batch_name, .role = Role::batch, .value = wanted, .keeps_global_batch = true}, options);
 }
+
+std::int64_t Worker::join_sampler(std::int64_t wanted, const SizeOptions& options) {
+  impl_->has_sampler = true;
+  impl_->offer_to_skip();
+  return impl_->declare_size(
+      {.name = micro_batch_name, .role = Role::batch, .value = wanted, .keeps_global_batch = true, .in_place = true},
+      options);
+}
+
+std::int64_t Worker::micro_batch_now(std::int64_t wanted, std::int64_t floor) {
+  return std::clamp(impl_->micro_batch_now().value_or(wanted), floor, wanted);
+}
+
+void Worker::pin_micro_batch() { impl_->pin_micro_batch(); }
 
 std::int64_t Worker::eval_batch(std::int64_t wanted, std::int64_t floor) {
   return eval_batch(wanted, SizeOptions{.floor = floor});
@@ -295,6 +416,8 @@ void Worker::couples_samples(std::string_view reason) {
 void Worker::describe_knob(std::string_view name, std::string_view changes_results, std::string_view label) {
   impl_->describe_knob(name, changes_results, label);
 }
+
+void Worker::describe_cap(std::string_view name, std::int64_t first) { impl_->describe_cap(name, first); }
 
 void Worker::inexact(std::string_view reason) { impl_->inexact(checked_reason("inexact()", reason)); }
 
@@ -328,7 +451,36 @@ std::int64_t Worker::restore() {
     warn("nothing is tracked, so the checkpoints hold no model: call track() before restore()");
   impl_->shared.pulse().phase = Phase::train;
   impl_->usage = Impl::Usage::training;
+  impl_->save_on_terminate.emplace(*this);
   return done;
+}
+
+std::int64_t Worker::restored_step() const { return impl_->restored_step; }
+std::int64_t Worker::finished_step() const { return impl_->shared.step(); }
+
+std::int64_t Worker::skipped_batches(std::int64_t after, std::int64_t until) const {
+  return std::ranges::count_if(impl_->shared.rules.skipped,
+                               [&](std::int64_t step) { return after < step && step <= until; });
+}
+
+bool Worker::skips_batch() {
+  if (impl_->usage != Impl::Usage::training || impl_->has_sampler) return false;
+  impl_->offer_to_skip();
+  return skipped_batches(finished_step(), finished_step() + 1) > 0;
+}
+
+void Worker::describe_batch(std::span<const std::int64_t> samples, std::string_view shapes, std::int64_t count) {
+  impl_->batch_names.describe(samples, shapes, count);
+}
+
+Split Worker::first_split() { return impl_->backoff().next(); }
+
+bool Worker::may_retry(std::string_view message, std::int64_t samples, std::string_view changes_results) {
+  return impl_->may_retry(message, samples, changes_results);
+}
+
+void Worker::rescued(const Split& split, std::chrono::duration<double> lost, std::string_view changes_results) {
+  impl_->rescued(split, std::chrono::duration_cast<supervisor::Duration>(lost), changes_results);
 }
 
 void Worker::step() { impl_->step(std::nullopt); }
@@ -351,10 +503,12 @@ void Worker::evaluate_without_snapshot(const std::function<void()>& body) {
   impl_->expect(Impl::Usage::training, "evaluate");
   supervisor::Pulse& pulse = impl_->shared.pulse();
   pulse.phase = Phase::eval;
+  describe_batch({}, {});
   impl_->usage = Impl::Usage::evaluating;
   const auto leave = [](Impl* impl) { impl->usage = Impl::Usage::training; };
   const std::unique_ptr<Impl, decltype(leave)> evaluating(impl_.get());
   body();
+  describe_batch({}, {});
   pulse.phase = Phase::train;
   pulse.beat();
 }
@@ -376,6 +530,17 @@ void Worker::metric(std::string_view name, double value) {
 bool Worker::stopping() {
   if (impl_->usage == Impl::Usage::setting_up) impl_->expect(Impl::Usage::training, "stopping");
   return !superseded() && impl_->link->stopping();
+}
+
+bool Worker::restarts() const { return impl_->link->restarts(); }
+
+void Worker::save_after_failure() {
+  const bool trains = impl_->usage == Impl::Usage::training || impl_->usage == Impl::Usage::evaluating;
+  if (trains && process_with_worker == ::getpid()) impl_->link->save_after_failure();
+}
+
+void Worker::count_collectives_with(std::function<std::vector<CollectiveCount>()> count) {
+  impl_->link->count_collectives_with(std::move(count));
 }
 
 void Worker::detach(std::string_view reason, bool restart) {

@@ -46,6 +46,8 @@ int idle() {
   worker.step(1.0);
   const double seconds = timed([&] {
     std::thread([&] {
+      // The first steps make the slots for their records.
+      for (int step = 0; step < 2000 && !worker.stopping(); ++step) worker.step(1.0);
       forbid_system_calls();
       for (int step = 0; step < steps && !worker.stopping(); ++step) worker.step(1.0);
       ::syscall(SYS_exit, 0);
@@ -59,9 +61,12 @@ int snapshots() {
   constexpr std::int64_t elements = 1 << 20;
   supervise::Worker worker;
   std::vector<std::vector<float>> tensors(256, supervise::checkpoint::testing::noise(elements, 1));
-  int saves = 0;
+  int reads = 0;
   const auto save = [&](supervise::StateWriter& out) {
-    ++saves;
+    // `save` is also tried for a step record, but only a snapshot fetches this.
+    const auto fetch = [&] { return ++reads, supervise::TensorView{&reads, supervise::DType::int32, {}}; };
+    out.tensor_on_demand("reads", {supervise::DType::int32, {}}, fetch, supervise::Scope::replicated,
+                         supervise::Values::any);
     for (int index = 0; const auto& tensor : tensors) {
       out.tensor(std::to_string(index++), {tensor.data(), supervise::DType::float32, {elements}},
                  supervise::Scope::replicated);
@@ -76,9 +81,9 @@ int snapshots() {
   std::vector<double> copies;
   while (blocked.size() < 4) {
     std::this_thread::sleep_for(50ms);  // The training.
-    const int before = saves;
+    const int before = reads;
     const double seconds = timed([&] { worker.step(); });
-    if (saves == before) continue;
+    if (reads == before) continue;
     blocked.push_back(seconds);
     // Late in the interval, when the writer has finished, as it had for the snapshot.
     std::this_thread::sleep_for(6s);

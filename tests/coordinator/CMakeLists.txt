@@ -1,5 +1,6 @@
 supervise_test(coordinator_test
-  SOURCES coordinator_test.cc hang_watch_test.cc nodes_test.cc recipe_check_test.cc scripted_cluster.cc snapshots_test.cc
+  SOURCES coordinator_test.cc failure_snapshot_test.cc hang_watch_test.cc lifting_test.cc nodes_test.cc
+    recipe_check_test.cc scripted_cluster.cc snapshots_test.cc
   LIBRARIES supervise::coordinator)
 
 supervise_test(simulation_test

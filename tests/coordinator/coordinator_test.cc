@@ -57,31 +57,6 @@ TEST(Coordinator, PreparesNothingOnceTheJournalHasRefusedTheDecision) {
   EXPECT_EQ(cluster.exit_code, 75);
 }
 
-TEST(Coordinator, AReconfigurationLosesNoStepAndIsNoFailure) {
-  ScriptedCluster cluster(two_ranks);
-  cluster.begin_training();
-  cluster.reach(3);
-  cluster.report(report::Reconfigure{{{"micro_batch", 2}}, "asked"});
-  cluster.take_all();
-  cluster.writer_done();
-  for (const int rank : {0, 1}) cluster.exits(rank, {.code = 75});
-
-  EXPECT_TRUE(cluster.recorded<event::Failure>().empty());
-  EXPECT_EQ(cluster.recorded<event::Reconfigured>().at(0).adapted, (Adapted{{"micro_batch", 2}}));
-  EXPECT_EQ(cluster.ordered<order::Start>().at(1).restarts, 0);
-  cluster.join();
-  EXPECT_EQ(cluster.sent<to_rank::Welcome>(0).back().adapted, (Adapted{{"micro_batch", 2}}));
-  EXPECT_EQ(cluster.sent<to_rank::Load>(0).back().snapshot, cluster.recorded<event::Committed>().at(0).info.id);
-  EXPECT_EQ(cluster.recorded<event::Committed>().at(0).info.step, 4);
-}
-
-TEST(Coordinator, AWrappedTrainerIsNotStoppedToBeReconfigured) {
-  ScriptedCluster cluster(two_ranks);
-  cluster.report(report::Reconfigure{{{"ranks", 1}}, "asked"});
-  EXPECT_TRUE(cluster.ordered<order::Signal>().empty());
-  EXPECT_TRUE(cluster.pool_alive);
-}
-
 TEST(Coordinator, AKnobWithAnUnknownRoleIsRefused) {
   ScriptedCluster cluster(two_ranks);
   cluster.join();

@@ -63,7 +63,8 @@ void ScriptedCluster::begin_training() {
 }
 
 void ScriptedCluster::reach(std::int64_t step) {
-  for (auto& [rank, pulse] : vitals_.pulses) pulse = {{Phase::train, step}, pulse.beats + 1};
+  for (auto& [rank, pulse] : vitals_.pulses)
+    pulse = {.heartbeat = {Phase::train, step}, .beats = pulse.beats + 1, .recorded_step = step};
   tick();
 }
 

@@ -3,6 +3,7 @@
 // look adds a byte to `gpu-looks`.
 #include <cstdint>
 #include <fstream>
+#include <initializer_list>
 #include <limits>
 
 namespace {
@@ -25,6 +26,11 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned /*index*/, void** /*device*/) { retur
 
 int nvmlDeviceGetCount_v2(unsigned* count) {
   *count = 1;
+  return 0;
+}
+
+int nvmlDeviceGetMemoryInfo(void* /*device*/, std::uint64_t* total_free_and_used) {
+  for (const std::uint64_t gib : {80, 20, 60}) *total_free_and_used++ = gib << 30;
   return 0;
 }
 

@@ -108,7 +108,6 @@ def test_a_reset_run_resumes_from_its_checkpoint_with_the_trainers_own_settings(
     job = box.supervise("--stop-timeout", "0s", *command)
     job.until_printed("fault hang")
     job.until(box.saved_step)
-    assert_one_line_and_a_hint(box.tool("reset", "run", code=125), "still going")
     job.send(ended_by)
     wait_for(lambda: not box.processes())
     before, checkpoints = box.status(), box.checkpoints()

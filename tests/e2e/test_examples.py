@@ -73,20 +73,18 @@ def test_adaptation_keeps_the_samples_and_the_weights_also_from_three_ranks_to_t
     calm = box.supervise("-n", 3, "--", *trainer, "--steps", 40, "--eval-every", 20).ends()
     expected = parameters(box)
 
-    # However late the kills come, the first attempt has not finished, and the second has saved nothing.
+    # However late the kills come, the first attempt has not finished, and the second has trained nothing.
     (box.path / "halt").write_text("25")
     by_attempt = """case $TORCHELASTIC_RESTART_COUNT in
         0) export SUPERVISE_HALT=halt ;;
-        1) exec "$@" --steps 1000000 --eval-every 1000000 ;;
+        1) echo waiting && exec sleep 1000 ;;
     esac
     exec "$@" --steps 40 --eval-every 20"""
     job = box.supervise("--fresh", "-n", 3, "--checkpoint-every", "1h", "--", "sh", "-c", by_attempt, "sh", *trainer)
     job.until_printed("earlier run")
     kill_after(job, 1, signal.SIGKILL, "^step 21 ")
     # Dying again with no progress, and the micro-batch at its floor, costs a rank.
-    job.until_printed("restarting from")
-    printed = len(losses(job))
-    job.until(lambda: len(losses(job)) > printed + 1)
+    job.until_printed("^waiting", 3)
     os.kill(job.rank(2), signal.SIGKILL)
     job.ends()
 

@@ -53,6 +53,9 @@ struct MemoryFacts {
   std::uint64_t slots = 0;                 ///< The part of `used` that snapshot slots held.
   bool leak = false;                       ///< Use grew steadily over the attempt, rather than in a spike.
   bool in_gather = false;                  ///< It died collecting tensors from other ranks.
+  bool fragmented = false;                 ///< The request would have fitted into what the allocator held unused.
+  bool crowded = false;                    ///< It would have fitted, but for other processes on the device.
+  bool one_sample = false;                 ///< The rank was working on a single sample.
 };
 
 struct Diagnosis {
@@ -73,6 +76,7 @@ struct Diagnosis {
   /// For a program error with no message: how the failed process ended, as a shell would give it. That process may be
   /// a child of the one whose code is `exit_code`.
   std::optional<int> silent_exit_code;
+  std::string batch = {};  ///< The samples that the rank was working on, and their shapes, if its Worker knew them.
 };
 
 /// Teaches diagnosis a message of the trainer's own. It takes precedence over the built-in ones.

@@ -2,6 +2,7 @@
 // decides the same after the supervisor itself has been killed and started again.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -24,6 +25,10 @@ enum class Role {
   resume,      ///< Where the trainer is told which checkpoint to load. It has no value to adapt.
   slots,       ///< The most snapshot slots that the supervisor may hold: 2, 1 or 0.
   open_files,  ///< The ranks' soft limit on open files.
+  // These three are switches, as local_eval is: 1 saves memory.
+  gradient_checkpointing,  ///< Activations are computed again in the backward pass, rather than kept.
+  eval_offload,            ///< Evaluation moves each batch's outputs off the GPU.
+  expandable_segments,     ///< That setting of PyTorch's CUDA allocator.
 };
 
 /// The names used by --knob and in config files, such as "eval-batch".
@@ -44,6 +49,7 @@ struct Knob {
   /// restart mentions.
   std::string caveat = {};
   std::string label = {};  ///< What the trainer's user calls this setting, if that is not its name.
+  bool in_place = false;   ///< The trainer can take another value between two steps, with no restart.
 
   bool operator==(const Knob&) const = default;
 };
@@ -66,6 +72,8 @@ struct Decision {
   std::vector<Change> changes = {};
   bool roll_back = false;   ///< Resume from the checkpoint before the one that the failed attempt would leave.
   std::string reason = {};  ///< Shown to the user.
+  std::chrono::milliseconds wait = {};  ///< Before the restart.
+  bool skip_batch = false;              ///< Leave out the batch that it failed on. It needs Situation::skips_left.
 };
 
 /// An earlier failure of this run, and what was done about it.
@@ -85,6 +93,8 @@ struct Situation {
   bool adapt = true;                      ///< False under --no-adapt: no knob may change.
   std::optional<int> restarts_left = {};  ///< How many more restarts without progress are allowed.
   bool keep_recipe = false;               ///< True under --keep-recipe: no remedy may change results.
+  int skips_left = 0;               ///< Of --skip-batches. It is 0 if this failure has no batch that can be skipped.
+  std::vector<Change> lifted = {};  ///< What would put back the remedies that were last lifted, if any were.
 };
 
 /// Returns nothing to leave the decision to default_policy(). The limit on restarts applies whatever it returns.
@@ -92,5 +102,24 @@ using Policy = std::function<std::optional<Decision>(const Situation&)>;
 
 /// The built-in responses, which docs/policies.md lists.
 Decision default_policy(const Situation& situation);
+
+/// A run that is training with adapted knobs, and has not failed for a while.
+struct GoodStretch {
+  std::vector<Knob> knobs;      ///< With the values in force.
+  std::vector<Knob> own_knobs;  ///< The same, with the user's own values.
+  std::vector<PastFailure> history = {};
+  std::int64_t steps = 0;  ///< Both count from the attempt's first step, or from the last lift.
+  std::chrono::milliseconds duration = {};
+  std::chrono::milliseconds start_up = {};  ///< How long the attempt took to reach its first step.
+  std::optional<std::chrono::milliseconds> time_left = {};
+  int failed_lifts = 0;     ///< How often the run has needed a remedy again after a lift.
+  bool may_restart = true;  ///< False if a restart is not known to be exact. Only Knob::in_place may then change.
+};
+
+/// Says which remedies to lift now, and is asked about once a second. An empty list keeps them all. Returns nothing to
+/// leave it to default_lift().
+using LiftPolicy = std::function<std::optional<std::vector<Change>>(const GoodStretch&)>;
+
+std::vector<Change> default_lift(const GoodStretch& stretch);
 
 }  // namespace supervise

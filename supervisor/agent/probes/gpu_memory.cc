@@ -2,15 +2,13 @@
 
 #include <sys/stat.h>
 
-#include <array>
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
 #include <map>
-#include <span>
 #include <utility>
 
-#include "checkpoint/io/shared_library.h"
 #include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
@@ -18,56 +16,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// NVML's nvmlProcessInfo_v2_t.
-struct GpuProcess {
-  unsigned pid = 0;
-  std::uint64_t memory = 0;
-  std::array<unsigned, 2> instance{};
-};
-
-class Nvml {
- public:
-  Nvml() {
-    SharedLibrary library("libnvidia-ml.so.1");
-    int (*initialise)() = nullptr;
-    library.bind("nvmlInit_v2", initialise);
-    library.bind("nvmlShutdown", shut_down_);
-    library.bind("nvmlDeviceGetCount_v2", count_devices_);
-    library.bind("nvmlDeviceGetHandleByIndex_v2", get_device_);
-    library.bind("nvmlDeviceGetComputeRunningProcesses_v2", list_processes_);
-    ready_ = library.complete() && initialise() == 0;
-  }
-  Nvml(const Nvml&) = delete;
-  Nvml& operator=(const Nvml&) = delete;
-  ~Nvml() {
-    if (ready_) shut_down_();
-  }
-
-  /// The GPU memory of each process that does not exist, by pid.
-  [[nodiscard]] std::map<pid_t, std::uint64_t> held_by_the_dead() const {
-    std::map<pid_t, std::uint64_t> held;
-    unsigned devices = 0;
-    if (!ready_ || count_devices_(&devices) != 0) return held;
-    for (unsigned index = 0; index < devices; ++index) {
-      void* device = nullptr;
-      std::array<GpuProcess, 256> processes;
-      unsigned count = processes.size();
-      if (get_device_(index, &device) != 0 || list_processes_(device, &count, processes.data()) != 0) continue;
-      for (const GpuProcess& process : std::span(processes).first(count)) {
-        if (process.pid > 0 && ::kill(static_cast<pid_t>(process.pid), 0) != 0 && errno == ESRCH)
-          held[static_cast<pid_t>(process.pid)] += process.memory;
-      }
+/// The GPU memory of each process that does not exist, by pid.
+std::map<pid_t, std::uint64_t> held_by_the_dead(const Nvml& nvml) {
+  std::map<pid_t, std::uint64_t> held;
+  for (const Nvml::Device& device : nvml.devices()) {
+    for (const auto& [pid, memory] : device.processes) {
+      if (pid > 0 && ::kill(pid, 0) != 0 && errno == ESRCH) held[pid] += memory;
     }
-    return held;
   }
-
- private:
-  int (*shut_down_)() = nullptr;
-  int (*count_devices_)(unsigned*) = nullptr;
-  int (*get_device_)(unsigned, void**) = nullptr;
-  int (*list_processes_)(void*, unsigned*, GpuProcess*) = nullptr;
-  bool ready_ = false;
-};
+  return held;
+}
 
 bool sees_every_process() {
   constexpr ino_t first_pid_namespace = 0xEFFFFFFC;
@@ -76,6 +34,17 @@ bool sees_every_process() {
 }
 
 }  // namespace
+
+std::optional<GpuUsage> fullest_gpu(const Nvml& nvml, const std::set<pid_t>& pool) {
+  std::optional<GpuUsage> fullest;
+  for (const auto& [usage, processes] : nvml.devices()) {
+    // The driver gives the host's ids, which mean nothing in a container. But that sees only its own GPUs.
+    const auto is_ours = [&](const auto& entry) { return pool.contains(entry.first) || !sees_every_process(); };
+    if (usage && std::ranges::any_of(processes, is_ours) && (!fullest || usage->free() < fullest->free()))
+      fullest = usage;
+  }
+  return fullest;
+}
 
 bool GpuMemory::wait_for_release() {
   const auto ours = std::exchange(ended_, std::nullopt);
@@ -93,7 +62,7 @@ bool GpuMemory::wait_for_release() {
     const Time now = Clock::now();
     bool ours_hold = false;
     bool others_release = false;
-    for (const auto& [pid, memory] : nvml.held_by_the_dead()) {
+    for (const auto& [pid, memory] : held_by_the_dead(nvml)) {
       ours_hold |= ours->contains(pid);
       if (ours->contains(pid) || strangers_.contains(pid)) continue;
       Holder& holder = others.try_emplace(pid, Holder{memory, now}).first->second;

@@ -5,7 +5,12 @@
 #include <optional>
 #include <set>
 
+#include "supervisor/agent/probes/nvml.h"
+
 namespace supervise::supervisor {
+
+/// Of the GPUs that these processes use, the one with the least memory free.
+std::optional<GpuUsage> fullest_gpu(const Nvml& nvml, const std::set<pid_t>& pool);
 
 /// NVIDIA's driver may hold a process's GPU memory for a while after it has died, and a new attempt would then find the
 /// device full. Without that driver this does nothing.

@@ -144,6 +144,7 @@ PoolReading PoolWatch::read() {
     // A session's first group also has those that start before the next reading.
     if (!process.dead()) reading.pids.push_back(process.session == process.pid ? -process.pid : process.pid);
   }
+  sample.gpu = gpu_watch_.read(recent_processes());
   sample.limit = reading.kernel.limit;
   if (own_limit_) sample.limit = std::min(*own_limit_, sample.limit.value_or(*own_limit_));
   sample.by_rank.resize(evidence_.ranks.size());

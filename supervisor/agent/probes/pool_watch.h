@@ -14,6 +14,7 @@
 #include "policies/diagnosis/evidence.h"
 #include "supervisor/agent/probes/climb.h"
 #include "supervisor/agent/probes/descendants.h"
+#include "supervisor/agent/probes/gpu_watch.h"
 #include "supervisor/agent/probes/kernel_memory.h"
 #include "supervisor/agent/probes/pool_reading.h"
 #include "supervisor/agent/probes/process_table.h"
@@ -47,7 +48,8 @@ class PoolWatch {
 
   /// Ends the watch. The evidence has an entry for each rank.
   policies::Evidence finish();
-  /// After finish(): the ranks, and the other processes that were seen in the pool's last minute.
+  /// After finish(), or on the watch's thread: the ranks, and the other processes that were seen in the pool's last
+  /// minute.
   [[nodiscard]] std::set<pid_t> recent_processes() const;
 
  private:
@@ -74,6 +76,7 @@ class PoolWatch {
 
   // The thread's own.
   PoolScanner scanner_;
+  GpuWatch gpu_watch_;
   Climb climb_;  ///< Towards --memory-limit.
   std::deque<std::pair<Time, OomCounts>> oom_counts_;
   std::map<pid_t, Time> last_seen_;

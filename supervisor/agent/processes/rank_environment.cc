@@ -35,12 +35,32 @@ std::filesystem::path error_file(const std::filesystem::path& attempt_folder, in
   return attempt_folder / fmt::format("rank-{}.error.json", rank);
 }
 
+namespace {
+
+/// PyTorch 2.9 added the second name, and reads it only if the first is unset.
+std::string allocator_variable(const Environment& variables) {
+  const bool only_new = variables.contains("PYTORCH_ALLOC_CONF") && !variables.contains("PYTORCH_CUDA_ALLOC_CONF");
+  return only_new ? "PYTORCH_ALLOC_CONF" : "PYTORCH_CUDA_ALLOC_CONF";
+}
+
+}  // namespace
+
+bool may_expand_segments(const Environment& variables) {
+  const auto given = variables.find(allocator_variable(variables));
+  const auto mentions = [&](const char* word) { return given->second.find(word) != std::string::npos; };
+  return given == variables.end() || (!mentions("expandable_segments") && !mentions("cudaMallocAsync"));
+}
+
 Environment pool_environment(Environment base, const Environment& settings, const order::Start& start,
                              int max_restarts) {
   for (const auto& [name, value] : settings) base[name] = value;
   // Without the first, a SIGKILL loses Python's last lines; without the second, a crash has no location.
   base.emplace("PYTHONUNBUFFERED", "1");
   base.emplace("PYTHONFAULTHANDLER", "1");
+  if (start.expandable_segments && may_expand_segments(base)) {
+    std::string& value = base[allocator_variable(base)];
+    value += value.empty() ? "expandable_segments:True" : ",expandable_segments:True";
+  }
   if (start.master_port) base["MASTER_PORT"] = std::to_string(*start.master_port);
   if (start.own_ranks) return base;
 

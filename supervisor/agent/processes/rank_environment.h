@@ -21,4 +21,7 @@ Environment pool_environment(Environment base, const Environment& settings, cons
 Environment rank_environment(Environment pool, const NodeAssignment& assignment, int local_rank,
                              const std::filesystem::path& attempt_folder);
 
+/// Whether the settings of PyTorch's CUDA allocator in these variables leave expandable segments to us.
+bool may_expand_segments(const Environment& variables);
+
 }  // namespace supervise::supervisor

@@ -235,6 +235,7 @@ Readers option_readers(Options& options) {
       {"max_restarts", [&](Node value) { options.max_restarts = as_integer(value, 0); }},
       {"adapt", [&](Node value) { options.adapt = as_boolean(value); }},
       {"keep_recipe", [&](Node value) { options.keep_recipe = as_boolean(value); }},
+      {"skip_batches", [&](Node value) { options.skip_batches = as_integer(value, 0); }},
       {"attach", [&](Node value) { options.attach = as_boolean(value); }},
       {"observe", [&](Node value) { options.observe = as_boolean(value); }},
       {"memory_guard", [&](Node value) { options.memory_guard = as_boolean(value); }},

@@ -1,4 +1,4 @@
-// Each failure, with its evidence and the trainer's last output.
+// Each failure, with its evidence and the trainer's last output, and each rescue that needed no restart.
 #include <fmt/format.h>
 
 #include "policies/decision/decide.h"
@@ -6,6 +6,7 @@
 #include "supervisor/cli/report/sections.h"
 #include "supervisor/coordinator/narration.h"
 #include "supervisor/launch/monitoring/log_tail.h"
+#include "supervisor/run_dir/rescue_notice.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::report {
@@ -83,6 +84,29 @@ std::string list_failures(const RunData& run) {
     html += describe_failure(run, *failed[i], failed.size() <= 3 || i + 1 == failed.size());
   }
   return html;
+}
+
+std::string list_rescues(const RunData& run) {
+  const auto& rescues = run.record.rescues;
+  std::string html;
+  for (const event::Rescued& rescue : std::span(rescues).last(std::min(rescues.size(), last_shown))) {
+    html += row(fmt::format("Step {}", rescue.step + (rescue.phase == Phase::eval ? 0 : 1)),
+                {describe(rescue) + ", losing " + time_in_words(rescue.lost), rescue.batch, rescue.refusal,
+                 rescue.changes_results.empty() ? "" : "can change results: " + rescue.changes_results});
+  }
+  const auto& lifts = run.record.lifts;
+  for (const event::Lifted& lift : std::span(lifts).last(std::min(lifts.size(), last_shown))) {
+    const std::string left = lift.adapted.empty() ? "" : ", but for " + describe(lift.adapted);
+    html +=
+        row(fmt::format("Step {}", lift.step),
+            {fmt::format("went back to your own settings{}, {}", left, lift.in_place ? "in place" : "by a restart")});
+  }
+  if (html.empty()) return "";
+  const std::string earlier =
+      rescues.size() > last_shown
+          ? note(fmt::format("{} earlier rescues are in the journal.", rescues.size() - last_shown))
+          : "";
+  return "<article><dl>" + html + "</dl></article>\n" + earlier;
 }
 
 std::string quote_last_output(const RunData& run) {

@@ -131,6 +131,24 @@ std::string draw_memory(const RunData& run) {
   return draw(plot) + (ranks > max_ranks ? note(fmt::format("The largest {} of {} ranks.", max_ranks, ranks)) : "");
 }
 
+std::string draw_gpu_memory(const RunData& run) {
+  GpuUsage peak;
+  for (const AttemptRecord& attempt : run.record.attempts) {
+    for (const Sample& sample : attempt.samples) {
+      if (sample.gpu && sample.gpu->used >= peak.used) peak = *sample.gpu;
+    }
+  }
+  const auto figure = [](std::uint64_t GpuUsage::* field) {
+    return [field](const Sample& sample) { return sample.gpu.value_or(GpuUsage{}).*field; };
+  };
+  return draw({.x_unit = Unit::seconds,
+               .y_unit = Unit::bytes,
+               .x_title = "peak " + size_in_words(peak.used) + " of " + size_in_words(peak.total),
+               .x_end = run.record.length.count(),
+               .series = {over_time({"fullest GPU", "pool", Shape::area}, run.record, figure(&GpuUsage::used)),
+                          over_time({"capacity", "limit"}, run.record, figure(&GpuUsage::total))}});
+}
+
 std::string draw_loss(const RunData& run) {
   const std::string reported = draw(reported_loss(run));
   return reported.empty() ? draw(loss_in_logs(run)) : reported;

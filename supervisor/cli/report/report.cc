@@ -28,8 +28,8 @@ constexpr std::string_view layout = R"(<!doctype html>
 <style>{style}</style></head><body>
 <header><h1>{name} <b class="badge {state}">{state}</b></h1>
 {heading}</header>
-{timeline}<div class="pair">{memory}{loss}{checkpoints}{time}</div>
-{failures}{output}<footer>Written by supervise {version} at {now}. Secrets that it recognises are masked.</footer>
+{timeline}<div class="pair">{memory}{gpu}{loss}{checkpoints}{time}</div>
+{failures}{rescues}{output}<footer>Written by supervise {version} at {now}. Secrets that it recognises are masked.</footer>
 </body></html>
 )";
 
@@ -80,6 +80,8 @@ std::string tiles(const RunData& run) {
   tile("in all", time_in_words(run.record.length));
   if (const auto left = status.time_left()) tile("left", time_in_words(*left));
   tile(history.restarts == 1 ? "restart" : "restarts", history.restarts);
+  if (history.rescues > 0)
+    tile(history.rescues == 1 ? "rescue within a step" : "rescues within a step", history.rescues);
   if (history.restarts > 0 && run.spent.cost_is_telling())
     tile(run.spent.untimed_restarts > 0 ? "or more lost to failures" : "lost to failures",
          time_in_words(run.spent.cost()));
@@ -111,6 +113,7 @@ std::string heading(const RunData& run) {
   const std::string next_time = failed ? "" : describe_next_time(history);
   callout("running",
           next_time.empty() ? "Adapted:" : "Next time:", next_time.empty() ? describe_knobs(history) : next_time);
+  if (const auto cost = run.status.adaptation_cost) callout("running", "Speed:", describe_adaptation_cost(*cost));
   for (const std::string& change : history.result_changes()) callout("stopped", "Can change results:", change);
   return html;
 }
@@ -124,10 +127,12 @@ std::string make_report(const std::filesystem::path& run_dir) {
                      fmt::arg("heading", heading(run)),
                      fmt::arg("timeline", section("timeline", "Attempts", draw_timeline(run))),
                      fmt::arg("memory", section("memory", "Host memory", draw_memory(run))),
+                     fmt::arg("gpu", section("gpu", "GPU memory", draw_gpu_memory(run))),
                      fmt::arg("loss", section("loss", "Loss", draw_loss(run))),
                      fmt::arg("checkpoints", section("checkpoints", "Checkpoints", draw_checkpoints(run))),
                      fmt::arg("time", section("time", "Where the time went", draw_time_spent(run))),
                      fmt::arg("failures", section("failures", "Failures", list_failures(run))),
+                     fmt::arg("rescues", section("rescues", "Rescues and lifts", list_rescues(run))),
                      fmt::arg("output", section("output", "Last output", quote_last_output(run))),
                      fmt::arg("version", SUPERVISE_VERSION), fmt::arg("now", to_the_second(WallClock::now())));
 }

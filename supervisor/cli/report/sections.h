@@ -22,11 +22,14 @@ std::string draw_time_spent(const RunData& run);
 
 // figures.cc
 std::string draw_memory(const RunData& run);
+std::string draw_gpu_memory(const RunData& run);
 std::string draw_loss(const RunData& run);
 std::string draw_checkpoints(const RunData& run);
 
 // failures.cc
 std::string list_failures(const RunData& run);
+/// The rescues within a step, and the remedies that were lifted.
+std::string list_rescues(const RunData& run);
 /// Quotes the last attempt's output, unless that attempt failed and so is in the list of failures.
 std::string quote_last_output(const RunData& run);
 

@@ -66,7 +66,9 @@ struct Options {
   bool keep_recipe = false;               ///< Forbids the remedies that can change results.
   bool memory_guard = true;               ///< Ends the pool just before the kernel would kill it for its memory.
   bool attach = true;                     ///< Puts the adapter into an unmodified Hugging Face or Lightning trainer.
-  bool observe = true;  ///< Without it, no hook is put into the trainer, and nothing is attached either.
+  bool observe = true;   ///< Without it, no hook is put into the trainer, and nothing is attached either.
+  int skip_batches = 0;  ///< So many may be left out, for memory or for a loss that is not finite.
+  LiftPolicy lift_policy = {};
 };
 
 }  // namespace supervise

@@ -7,8 +7,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
-#include <vector>
 
 #include "supervise/state.h"
 #include "supervise/worker.h"
@@ -27,16 +27,6 @@ struct SamplerOptions {
   std::string changes_results = {};
 };
 
-struct MicroBatch {
-  std::vector<std::int64_t> samples;  ///< Indices into the data set. Never empty.
-  /// Multiply the micro-batch's mean loss by this. Summed on each rank and averaged over ranks, as DDP does, the
-  /// result is the mean over the global batch. It is 0 for a filler that only keeps the ranks' collectives in step.
-  double weight = 0;
-};
-
-/// One rank's share of an update. Every rank gets equally many micro-batches.
-using Batch = std::vector<MicroBatch>;
-
 /// Epochs follow each other without a gap, each in its own order, so every update has exactly `global_batch` samples.
 /// docs/api.md specifies the order.
 class Sampler {
@@ -53,17 +43,23 @@ class Sampler {
   [[nodiscard]] std::int64_t position() const { return position_; }
   /// The epoch, counted from 1, in which the next batch begins.
   [[nodiscard]] std::int64_t epoch() const { return position_ / options_.samples + 1; }
-  /// The micro-batch of this attempt.
-  [[nodiscard]] std::int64_t micro_batch() const { return options_.micro_batch; }
+  /// The micro-batch of this attempt. Unless this or peek() is called, a remedy may be lifted with no restart, so that
+  /// next() goes on with a larger one.
+  [[nodiscard]] std::int64_t micro_batch() const;
 
   // For Worker::track().
   void save(StateWriter& out) const;
   void load(StateReader& in);
 
  private:
+  /// How many samples --skip-batches leaves out between the last batch that was taken and that of this update.
+  [[nodiscard]] std::int64_t skipped_until(std::int64_t step) const;
+
   Worker* worker_;
   SamplerOptions options_;
+  std::int64_t wanted_micro_batch_ = 0;
   std::int64_t position_ = 0;
+  std::optional<std::int64_t> last_step_;  ///< The update that next() was last called for.
 };
 
 }  // namespace supervise

@@ -16,14 +16,17 @@
 // A call out of order throws std::logic_error. A rank has one Worker, and one thread calls it.
 #pragma once
 
+#include <chrono>
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "supervise/error.h"
 #include "supervise/options.h"
@@ -68,9 +71,33 @@ struct DerivedFromStep {
 };
 
 struct CapOptions {
-  std::int64_t first = 0;  ///< The value when the cap is first needed. Later remedies lower it.
+  /// The value when the cap is first needed. Later remedies lower it. With -1, it is not used before describe_cap().
+  std::int64_t first = 0;
   std::int64_t floor = 1;
   bool changes_results = true;  ///< False if the cap only splits the same work into pieces.
+};
+
+struct MicroBatch {
+  std::vector<std::int64_t> samples;  ///< Indices into the data set. Never empty.
+  /// Multiply the micro-batch's mean loss by this. Summed on each rank and averaged over ranks, as DDP does, the
+  /// result is the mean over the global batch. It is 0 for a filler that only keeps the ranks' collectives in step.
+  double weight = 0;
+};
+
+/// One rank's share of an update. Every rank gets equally many micro-batches.
+using Batch = std::vector<MicroBatch>;
+
+/// How a batch that does not fit is worked on.
+struct Split {
+  std::int64_t pieces = 1;
+  bool recomputed = false;  ///< With gradient checkpointing.
+};
+
+/// How far a rank has got with the collectives of one process group.
+struct CollectiveCount {
+  std::string group;
+  std::int64_t begun = 0;
+  std::string last = {};  ///< The name of the last one, such as "all_reduce", if it is known.
 };
 
 /// An object that saves and loads itself, as Sampler does.
@@ -87,7 +114,7 @@ class Worker {
   explicit Worker(const WorkerOptions& options = {});
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  /// Saves nothing: only finish() does.
+  /// Before finish(), it calls save_after_failure().
   ~Worker();
 
   [[nodiscard]] int rank() const;
@@ -103,6 +130,10 @@ class Worker {
   [[nodiscard]] std::optional<std::int64_t> cap(std::string_view name, const CapOptions& options);
   /// Whether to evaluate on each rank's own share, rather than gathering from all ranks.
   [[nodiscard]] bool local_eval();
+  /// Whether to compute activations again in the backward pass, rather than keep them.
+  [[nodiscard]] bool gradient_checkpointing();
+  /// Whether to move each evaluation batch's outputs off the GPU.
+  [[nodiscard]] bool eval_offload();
   /// For a trainer that keeps its global batch whatever this returns. Sampler calls it for you.
   [[nodiscard]] std::int64_t micro_batch(std::int64_t wanted, std::int64_t floor = 1);
   [[nodiscard]] std::int64_t micro_batch(std::int64_t wanted, const SizeOptions& options);
@@ -119,6 +150,8 @@ class Worker {
   /// Replaces the reason why a declared knob changes results, for a trainer that learns that only as it runs. An
   /// empty reason says that it does not, and an empty label keeps the old one.
   void describe_knob(std::string_view name, std::string_view changes_results, std::string_view label = {});
+  /// Replaces CapOptions::first, for a trainer that learns the sizes of its samples as it runs.
+  void describe_cap(std::string_view name, std::int64_t first);
   /// Says that a resumed run may differ from one that was never stopped. A restart shows it in place of "exact".
   /// The Worker calls it by itself if the data position or the scheduler is evidently not tracked.
   void inexact(std::string_view reason);
@@ -141,6 +174,31 @@ class Worker {
   /// supervisor, that reports either and ends the run instead.
   [[nodiscard]] std::int64_t restore();
 
+  /// Calls `pass` for each micro-batch, and returns the sum of the results. If an allocation is refused, it calls
+  /// `reset`, cuts that micro-batch in two, and starts over, with no restart. If one sample is too much, the exception
+  /// goes on. It also serves inside evaluate().
+  ///
+  /// `pass` is the forward and backward pass, and must not communicate with other ranks. `reset` must undo what the
+  /// passes have done, as zero_grad() does.
+  double accumulate(const Batch& batch, const std::function<double(const MicroBatch&)>& pass,
+                    const std::function<void()>& reset);
+  /// Names what the rank is about to work on, for the message about a failure. Sampler and accumulate() call it for
+  /// you, with no shapes. `count` is for samples that have no indices.
+  void describe_batch(std::span<const std::int64_t> samples, std::string_view shapes, std::int64_t count = 0);
+  /// Whether --skip-batches leaves out the batch of the next update: read it, do not train on it, and call step(). It
+  /// is the same on every rank. A Sampler passes over such a batch by itself, and this is then always false.
+  [[nodiscard]] bool skips_batch();
+
+  // The parts of accumulate(), for a loop that cuts its batches itself.
+
+  /// Call it once for each batch. It says how to begin, which is with the whole unless several in a row did not fit.
+  [[nodiscard]] Split first_split();
+  /// After an exception with this message: whether it is a refused allocation, and the batch may be tried again in
+  /// pieces of so many samples, or with 0 whole. `changes_results` adds to the caveat of the batch knob.
+  [[nodiscard]] bool may_retry(std::string_view message, std::int64_t samples, std::string_view changes_results = {});
+  /// Reports that the batch has been done after all. `lost` is the time that was spent in vain.
+  void rescued(const Split& split, std::chrono::duration<double> lost, std::string_view changes_results = {});
+
   /// Counts one finished update, and takes a snapshot if one is due. Call it last in the loop, when the tracked state
   /// is what the next update should start from. It never waits for other ranks.
   void step();
@@ -150,8 +208,9 @@ class Worker {
   /// snapshot is due. So training does not wait for the device in every step.
   void step_deferred(std::function<double()> read_loss);
   /// Call it in every step, just before the optimizer's update. Snapshots are then copied beside the forward and
-  /// backward pass, and this waits until they have been. It bears on speed alone: a snapshot whose state changes too
-  /// soon is noticed and taken again. Any thread may call it, and with nothing to wait for it takes nanoseconds.
+  /// backward pass, and this waits until they have been. It does not bear on results: a snapshot whose state changes
+  /// too soon is noticed and taken again. Any thread may call it, and with nothing to wait for it takes nanoseconds.
+  /// Until it is called, a failure can still be met with a snapshot of the last step.
   void fence();
   /// Shows that the rank is alive during long work between steps, such as rebuilding a data set.
   void heartbeat();
@@ -175,11 +234,29 @@ class Worker {
   /// Makes the last step durable, and returns the exit code for main(): 0, or 75 after a stop.
   /// Throws Error if it cannot be saved.
   [[nodiscard]] int finish();
+  /// After finish() has returned 75: whether the supervisor is about to start the trainer again, with other settings.
+  [[nodiscard]] bool restarts() const;
+  /// For a rank that is about to exit on an error: lets the supervisor take a snapshot of the last finished step, if
+  /// that is still possible. The destructor and std::terminate() call it for you.
+  void save_after_failure();
+  /// After a hang, `count` is called on another thread, to find the rank that the others are waiting for.
+  void count_collectives_with(std::function<std::vector<CollectiveCount>()> count);
   /// For an attached Worker that cannot go on: dismisses those of all ranks, and tells the user why. With `restart`,
   /// the trainer cannot go on either, and the run is started again with nothing attached.
   void detach(std::string_view reason, bool restart);
 
  private:
+  friend class Sampler;
+
+  /// Declares the micro-batch as one that may change between two steps, and says that skipped batches are seen to.
+  [[nodiscard]] std::int64_t join_sampler(std::int64_t wanted, const SizeOptions& options);
+  [[nodiscard]] std::int64_t micro_batch_now(std::int64_t wanted, std::int64_t floor);
+  void pin_micro_batch();
+  // These count the steps of the whole run.
+  [[nodiscard]] std::int64_t restored_step() const;
+  [[nodiscard]] std::int64_t finished_step() const;
+  [[nodiscard]] std::int64_t skipped_batches(std::int64_t after, std::int64_t until) const;
+
   class Impl;
   std::unique_ptr<Impl> impl_;
 };

@@ -21,6 +21,7 @@ typedef struct supervise_worker supervise_worker;
 typedef struct supervise_writer supervise_writer;
 typedef struct supervise_reader supervise_reader;
 typedef struct supervise_sampler supervise_sampler;
+typedef struct supervise_collectives supervise_collectives;
 
 const char* supervise_version(void);
 
@@ -73,6 +74,15 @@ typedef struct supervise_tensor {
 /// The memory is read after `save` has returned. With `finite`, a NaN or an infinity in it means divergence.
 supervise_status supervise_write_tensor(supervise_writer* out, const char* name, size_t name_size,
                                         const supervise_tensor* tensor, supervise_scope scope, bool finite);
+/// The same for several at once, which is quicker from another language.
+typedef struct supervise_named_tensor {
+  const char* name;
+  size_t name_size;
+  supervise_tensor tensor;
+  supervise_scope scope;
+  bool finite;
+} supervise_named_tensor;
+supervise_status supervise_write_tensors(supervise_writer* out, const supervise_named_tensor* tensors, size_t count);
 /// `tensor` need only have its type and shape. If the bytes are needed, `fetch` is called after `save` has returned, on
 /// the same thread, and fills in the whole description.
 typedef void (*supervise_fetch)(void* context, supervise_tensor* tensor, bool* ok);
@@ -145,7 +155,7 @@ typedef struct supervise_options {
 
 /// `options` may be NULL.
 supervise_status supervise_open(const supervise_options* options, supervise_worker** worker);
-/// Saves nothing: only supervise_finish() does.
+/// Before supervise_finish(), it calls supervise_save_after_failure().
 void supervise_close(supervise_worker* worker);
 
 int supervise_rank(const supervise_worker* worker);
@@ -156,6 +166,8 @@ bool supervise_superseded(const supervise_worker* worker);
 supervise_status supervise_cap(supervise_worker* worker, const char* name, int64_t first, int64_t floor,
                                bool changes_results, int64_t* value);
 supervise_status supervise_local_eval(supervise_worker* worker, bool* value);
+supervise_status supervise_gradient_checkpointing(supervise_worker* worker, bool* value);
+supervise_status supervise_eval_offload(supervise_worker* worker, bool* value);
 supervise_status supervise_micro_batch(supervise_worker* worker, int64_t wanted, int64_t floor,
                                        const char* changes_results, const char* label, int64_t* value);
 supervise_status supervise_eval_batch(supervise_worker* worker, int64_t wanted, int64_t floor,
@@ -164,6 +176,7 @@ supervise_status supervise_loader_workers(supervise_worker* worker, int64_t want
 supervise_status supervise_couples_samples(supervise_worker* worker, const char* reason);
 supervise_status supervise_describe_knob(supervise_worker* worker, const char* name, const char* changes_results,
                                          const char* label);
+supervise_status supervise_describe_cap(supervise_worker* worker, const char* name, int64_t first);
 supervise_status supervise_inexact(supervise_worker* worker, const char* reason);
 supervise_status supervise_changed_results(supervise_worker* worker, const char* reason);
 
@@ -183,6 +196,13 @@ supervise_status supervise_metric(supervise_worker* worker, const char* name, do
 supervise_status supervise_stopping(supervise_worker* worker, bool* stopping);
 supervise_status supervise_finish(supervise_worker* worker, int* exit_code);
 supervise_status supervise_detach(supervise_worker* worker, const char* reason, bool restart);
+bool supervise_restarts(const supervise_worker* worker);
+supervise_status supervise_save_after_failure(supervise_worker* worker);
+/// `count` calls supervise_add_collectives() for each process group.
+typedef void (*supervise_count)(void* context, supervise_collectives* out, bool* ok);
+supervise_status supervise_count_collectives_with(supervise_worker* worker, supervise_count count, void* context);
+supervise_status supervise_add_collectives(supervise_collectives* out, const char* group, int64_t begun,
+                                           const char* last);
 /// For a program that handles a signal itself, and wants the run to save and stop on it.
 void supervise_ask_to_stop(int signal);
 
@@ -218,6 +238,22 @@ supervise_status supervise_sampler_peek(supervise_sampler* sampler, int64_t upda
 int64_t supervise_sampler_position(const supervise_sampler* sampler);
 int64_t supervise_sampler_epoch(const supervise_sampler* sampler);
 int64_t supervise_sampler_micro_batch(const supervise_sampler* sampler);
+
+// Rescuing a step.
+
+/// A pass whose allocation was refused sets `*refused` instead of `*ok`.
+typedef void (*supervise_pass)(void* context, const supervise_piece* piece, double* result, bool* refused, bool* ok);
+supervise_status supervise_accumulate(supervise_worker* worker, const supervise_piece* pieces, size_t count,
+                                      supervise_pass pass, supervise_action reset, void* context, double* sum);
+/// `samples` may be NULL, if the `count` samples have no indices.
+supervise_status supervise_describe_batch(supervise_worker* worker, const int64_t* samples, size_t count,
+                                          const char* shapes);
+supervise_status supervise_skips_batch(supervise_worker* worker, bool* skips);
+supervise_status supervise_first_split(supervise_worker* worker, int64_t* pieces, bool* recomputed);
+supervise_status supervise_may_retry(supervise_worker* worker, const char* message, int64_t samples,
+                                     const char* changes_results, bool* may);
+supervise_status supervise_rescued(supervise_worker* worker, int64_t pieces, bool recomputed, double seconds_lost,
+                                   const char* changes_results);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -119,7 +119,8 @@ void Observers::on_live(const Live& live, const History& history) {
   if (Clock::now() - parts.textfile_updated >= textfile_period) parts.update_textfile(history);
   // While the disk is stuck, work must not pile up for it.
   if (parts.agent.background().busy_for() >= 1s) return;
-  parts.in_background([samples = parts.samples, live] { samples->add(live); });
+  parts.in_background(
+      [samples = parts.samples, live, adapted = !history.adapted.empty()] { samples->add(live, adapted); });
   if (live.elapsed < parts.next_tail) return;
   // For a report on a running attempt, or on one that died together with its supervisor.
   parts.next_tail = live.elapsed + std::min(live.elapsed, max_tail_period);

@@ -33,6 +33,8 @@ struct RunRecord {
   Seconds waited{};  ///< With no supervisor.
   std::vector<AttemptRecord> attempts;
   std::vector<event::Committed> checkpoints;
+  std::vector<event::Rescued> rescues;
+  std::vector<event::Lifted> lifts;
 };
 
 /// Builds the record from the events of a journal, which may have lost any of its lines.
@@ -50,6 +52,8 @@ class RecordReader {
   void on(const event::Restored& event);
   void on(const event::Committed& event);
   void on(const event::Failure& event);
+  void on(const event::Rescued& event) { record_.rescues.push_back(event); }
+  void on(const event::Lifted& event) { record_.lifts.push_back(event); }
   void on(const auto& /*event*/) {}
   AttemptRecord* find(std::int64_t attempt);
 

@@ -34,7 +34,11 @@ RunStatus read_run_status(const std::filesystem::path& run_dir, const EventVisit
                                                : RunState::stopped;
   if (status.state == RunState::running) status.live = read_live(run_dir);
   if (status.live && status.live->attempt != history.attempt) status.live.reset();
-  if (status.live) status.steps_per_second = recent_speed(read_samples(attempt_folder(run_dir, history.attempt)));
+  if (!status.live && history.adapted.empty()) return status;
+  const auto speed = recent_speed(read_samples(attempt_folder(run_dir, history.attempt)));
+  if (status.live) status.steps_per_second = speed;
+  const auto own = speed && !history.adapted.empty() ? speed_with_own_settings(run_dir, history.attempt) : std::nullopt;
+  if (own) status.adaptation_cost = 1 - *speed / *own;
   return status;
 }
 

@@ -19,6 +19,8 @@ struct RunStatus {
   RunState state = RunState::stopped;
   std::optional<Live> live;  ///< While an attempt is running.
   std::optional<double> steps_per_second;
+  /// While knobs are adapted: the share of its speed that the run has lost, if it has been timed both ways.
+  std::optional<double> adaptation_cost;
 
   [[nodiscard]] const History& history() const { return journal.history; }
   [[nodiscard]] std::int64_t step() const { return current_step(history(), live).value_or(0); }

@@ -9,6 +9,7 @@
 #include "supervise/error.h"
 #include "supervisor/base/json_fields.h"
 #include "supervisor/base/replace_file.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -31,6 +32,8 @@ void absorb(const Sample& earlier, Seconds begin, Sample& later) {
   if (!later.loss) later.loss = earlier.loss;
   later.highest_loss = std::max(earlier.highest_loss, later.highest_loss);
   later.memory = std::max(earlier.memory, later.memory);
+  if (earlier.gpu && (!later.gpu || earlier.gpu->used > later.gpu->used)) later.gpu = earlier.gpu;
+  later.adapted |= earlier.adapted;
   later.rank_memory.resize(std::max(earlier.rank_memory.size(), later.rank_memory.size()));
   for (std::size_t rank = 0; rank < earlier.rank_memory.size(); ++rank)
     later.rank_memory[rank] = std::max(earlier.rank_memory[rank], later.rank_memory[rank]);
@@ -57,7 +60,7 @@ std::vector<Sample> thin(std::vector<Sample> samples, std::size_t count) {
 
 SampleLog::SampleLog(const std::filesystem::path& attempt_folder) : path_(attempt_folder / samples_name) {}
 
-void SampleLog::add(const Live& live) {
+void SampleLog::add(const Live& live, bool adapted) {
   const auto loss = live.loss && std::isfinite(*live.loss) ? live.loss : std::nullopt;
   Sample sample{.elapsed = live.elapsed,
                 .step = live.step,
@@ -65,7 +68,9 @@ void SampleLog::add(const Live& live) {
                 .highest_loss = loss,
                 .memory = live.memory,
                 .memory_limit = live.memory_limit,
-                .rank_memory = live.rank_memory};
+                .rank_memory = live.rank_memory,
+                .gpu = live.gpu,
+                .adapted = adapted};
   if (!samples_.empty()) {
     const Sample& last = samples_.back();
     const Seconds since = sample.elapsed - last.elapsed;
@@ -124,6 +129,18 @@ std::optional<double> recent_speed(std::span<const Sample> samples) {
   // A step that is overdue counts against it.
   const Seconds overdue = std::max<Seconds>(0s, samples.back().elapsed - last.elapsed - took / steps);
   return steps / (took + overdue).count();
+}
+
+std::optional<double> speed_with_own_settings(const std::filesystem::path& run_dir, std::int64_t attempt) {
+  constexpr std::int64_t max_attempts = 32;
+  for (std::int64_t number = attempt; number > std::max<std::int64_t>(0, attempt - max_attempts); --number) {
+    std::vector<Sample> samples = read_samples(attempt_folder(run_dir, number));
+    std::erase_if(samples, [](const Sample& sample) { return sample.adapted; });
+    // The time that the attempt took to fail says nothing of its speed.
+    while (samples.size() > 1 && samples.back().step == samples.end()[-2].step) samples.pop_back();
+    if (const auto speed = recent_speed(samples)) return speed;
+  }
+  return std::nullopt;
 }
 
 }  // namespace supervise::supervisor

@@ -24,6 +24,8 @@ struct Sample {
   std::uint64_t memory = 0;  ///< The most that was seen, as for each rank.
   std::optional<std::uint64_t> memory_limit;
   std::vector<std::uint64_t> rank_memory;
+  std::optional<GpuUsage> gpu;  ///< At its fullest.
+  bool adapted = false;         ///< Some knob was not the user's own.
 
   void fields(auto& field) {
     field("seconds", elapsed);
@@ -35,6 +37,8 @@ struct Sample {
     field("memory", memory);
     field("memory_limit", memory_limit);
     field("rank_memory", rank_memory);
+    field("gpu", gpu);
+    field("adapted", adapted);
   }
 };
 
@@ -44,7 +48,7 @@ class SampleLog {
  public:
   explicit SampleLog(const std::filesystem::path& attempt_folder);
 
-  void add(const Live& live);
+  void add(const Live& live, bool adapted = false);
 
  private:
   void rewrite();
@@ -59,5 +63,8 @@ std::vector<Sample> read_samples(const std::filesystem::path& attempt_folder);
 
 /// Steps a second over the last few minutes, evaluation and saving included.
 std::optional<double> recent_speed(std::span<const Sample> samples);
+
+/// The last speed that the run had with the user's own settings, in `attempt` or one of the few before it.
+std::optional<double> speed_with_own_settings(const std::filesystem::path& run_dir, std::int64_t attempt);
 
 }  // namespace supervise::supervisor

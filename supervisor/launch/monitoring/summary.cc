@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "policies/decision/recipe.h"
@@ -27,6 +28,8 @@ class Settings {
       words_.emplace_back("leave more memory free for snapshots");
     } else if (knob.role == Role::open_files) {
       words_.push_back(fmt::format("run `ulimit -n {}` first", value));
+    } else if (knob.role == Role::expandable_segments) {
+      words_.emplace_back("export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
     } else if (name == "ranks") {
       words_.push_back(fmt::format("give supervise -n {}", value));
     } else if (name.starts_with("env:")) {
@@ -49,13 +52,13 @@ class Settings {
     const auto alike = std::ranges::find_if(given_, [&](const Knob& other) {
       return other.role == knob.role && other.role != Role::cap && other.value == knob.value;
     });
-    if (named != line_.options().end() && knob.role != Role::local_eval) {
+    if (named != line_.options().end() && !policies::is_switch(knob.role)) {
       add_option(named->name, value);
     } else if (alike != given_.end()) {
       add(*alike, value);
     } else {
-      words_.push_back(knob.role == Role::local_eval ? fmt::format("turn on the trainer's {}", label)
-                                                     : fmt::format("set the trainer's {} to {}", label, value));
+      words_.push_back(policies::is_switch(knob.role) ? fmt::format("turn on the trainer's {}", label)
+                                                      : fmt::format("set the trainer's {} to {}", label, value));
     }
     // A Sampler's own micro_batch leaves the global batch alone. A framework's setting is a factor of it.
     const bool is_own = knob.label.empty() && (named != line_.options().end() || alike == given_.end());
@@ -97,6 +100,17 @@ std::string describe_failures(const History& history) {
   for (const auto& [cause, count] : counts)
     causes.push_back(fmt::format("{}{}", counts.size() > 1 ? fmt::format("{} ", count) : "", to_string(cause)));
   return fmt::format("{} ({})", counted(std::ssize(history.failures), "failure"), fmt::join(causes, ", "));
+}
+
+std::string describe_rescues(const History& history) {
+  if (history.rescues == 0) return "";
+  return fmt::format("{} within a step, for {} in all", history.rescues, time_in_words(history.lost_in_rescues));
+}
+
+std::string describe_adaptation_cost(double share) {
+  const double percent = std::round(100 * share);
+  return percent < 1 ? "no slower than with your own settings"
+                     : fmt::format("{:.0f}% slower than with your own settings", percent);
 }
 
 std::string describe_untimed(const TimeSpent& spent) {

@@ -14,6 +14,10 @@ std::map<Cause, std::int64_t> failures_by_cause(const History& history);
 
 /// Such as "3 failures (2 host-memory, 1 hang)".
 std::string describe_failures(const History& history);
+/// Empty if there were none.
+std::string describe_rescues(const History& history);
+/// Of RunStatus::adaptation_cost.
+std::string describe_adaptation_cost(double share);
 
 /// What failures cost beyond TimeSpent::cost(). Empty if nothing.
 std::string describe_untimed(const TimeSpent& spent);

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from supervise import _native
+from supervise._rescue.batches import describe_shapes
+from supervise._rescue.plain_loop import Loaded
 from supervise._worker import Worker
 
 
@@ -55,7 +57,8 @@ class Sampler:
 
     @property
     def micro_batch(self) -> int:
-        """The micro-batch of this attempt."""
+        """The micro-batch of this attempt. Unless this is read or loader() is used, a remedy may be lifted with no
+        restart, so that next() goes on with a larger one."""
         return self._native.micro_batch
 
     def next(self) -> list[MicroBatch]:
@@ -85,7 +88,11 @@ class Sampler:
             self._require_restored()
             batches = iter(loading.exact_loader(model, orders(self._native.copy())))
             while True:
-                yield [(next(batches), part.weight) for part in self.next()]
+                parts = self.next()
+                update = Loaded((next(batches), part.weight) for part in parts)
+                update.samples = [part.samples for part in parts]
+                self._worker.describe_batch([*itertools.chain(*update.samples)], describe_shapes(update[0][0]))
+                yield update
 
         return updates()
 

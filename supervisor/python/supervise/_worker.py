@@ -10,16 +10,18 @@ import signal
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FrameType
 from typing import Any, SupportsFloat, TypeVar
 
 from supervise import _native
+from supervise._rescue.plain_loop import PlainLoop
 from supervise._state import tracking
-from supervise._state.arrays import is_tensor
+from supervise._state.arrays import is_a, is_tensor
 from supervise._state.coverage import CoverageChecker
 from supervise._state.fencing import fence_updates
+from supervise._state.flight_recorder import begun_collectives
 from supervise._state.tracking import Layout
 from supervise._trace import Trace
 
@@ -138,6 +140,10 @@ class Worker:
         self._interrupt = _Interrupt()
         self._restored = False
         self._unhook: list[Callable[[], None]] = []
+        self._modules: list[Any] = []
+        self._optimizers: list[Any] = []
+        self._loop: PlainLoop | None = None
+        self._native.count_collectives_with(begun_collectives)
         self._add(tracking.Generators("rng", _native.Scope.RESIZABLE))
 
     def __enter__(self: Self) -> Self:
@@ -164,12 +170,23 @@ class Worker:
     # same calls.
 
     def cap(self, name: str, *, first: int, floor: int = 1, changes_results: bool = True) -> int | None:
-        """A limit on the work that one sample may cause. It is None until a memory failure makes it `first`."""
+        """A limit on the work that one sample may cause. It is None until a memory failure makes it `first`.
+
+        With `first=-1`, it is not used before describe_cap().
+        """
         return self._native.cap(name, first, floor, changes_results)
 
     def local_eval(self) -> bool:
         """Whether to evaluate on each rank's own share, rather than gathering from all ranks."""
         return self._native.local_eval()
+
+    def gradient_checkpointing(self) -> bool:
+        """Whether to compute activations again in the backward pass, rather than keep them."""
+        return self._native.gradient_checkpointing()
+
+    def eval_offload(self) -> bool:
+        """Whether to move each evaluation batch's outputs off the GPU."""
+        return self._native.eval_offload()
 
     def micro_batch(self, wanted: int, floor: int = 1, *, changes_results: str = "", label: str = "") -> int:
         """For a trainer that keeps its global batch whatever this returns. Sampler calls it for you.
@@ -200,6 +217,10 @@ class Worker:
         """
         self._native.describe_knob(name, changes_results, label)
 
+    def describe_cap(self, name: str, *, first: int) -> None:
+        """Replaces a cap's `first`, for a trainer that learns the sizes of its samples as it runs."""
+        self._native.describe_cap(name, first)
+
     def inexact(self, reason: str) -> None:
         """Says that a resumed run may differ from one that was never stopped. A restart shows it in place of "exact".
 
@@ -226,7 +247,10 @@ class Worker:
         """
         self._add(tracked := tracking.tracked(name, state, layout))
         self._coverage.add(tracked, state)
+        if is_a(state, "torch.nn", "Module"):
+            self._modules.append(state)
         if isinstance(tracked, tracking.Optimizer):
+            self._optimizers.append(state)
             self._unhook.append(self._trace.watch(state))
             self._unhook.append(fence_updates(state, _weakly(self.fence)))
 
@@ -240,9 +264,45 @@ class Worker:
         """
         done = self._native.restore()
         self._restored, self._trace.step = True, done
-        # An exception in a step should not cost the snapshot before it.
-        self._unhook.append(partial(atexit.unregister, atexit.register(_weakly(self.fence))))
+        self._unhook.append(partial(atexit.unregister, atexit.register(_weakly(self._native.save_after_failure))))
         return done
+
+    def accumulate(
+        self,
+        parts: Sequence[tuple[Any, float]],
+        forward: Callable[[Any], Any],
+        *,
+        backward: Callable[[Any], object] | None = None,
+        count: Callable[[Any], float] | None = None,
+    ) -> Any:
+        """Runs an update's forward and backward passes, and returns its loss. A batch that does not fit is done again
+        in pieces, with no restart. If one sample is too much, the exception goes on.
+
+        `parts` are (batch, weight) pairs, as a Sampler gives them; for one batch, pass `[(batch, 1)]`. A batch is a list
+        of indices, or arrays in plain containers with a row for each sample. `forward(batch)` returns its mean loss.
+        `backward(loss)` replaces loss.backward(), as for a GradScaler. If the mean is not over the samples,
+        `count(batch)` says over how many terms. A tracked DDP sums the gradients in the last pass only.
+        """
+        return self._plain_loop().accumulate(parts, forward, backward, count)
+
+    def in_pieces(self, batch: Any, run: Callable[[Any], T]) -> list[T]:
+        """For evaluation: `[run(batch)]` or, if that does not fit, the results for consecutive pieces of the batch."""
+        return self._plain_loop().in_pieces(batch, run)
+
+    def _plain_loop(self) -> PlainLoop:
+        self._loop = self._loop or PlainLoop(self._native, self._modules, self._optimizers)
+        return self._loop
+
+    def describe_batch(self, samples: Sequence[int], shapes: str = "") -> None:
+        """Names what the rank is about to work on, for the message about a failure. accumulate() calls it for you."""
+        self._native.describe_batch(samples, shapes, 0)
+
+    def skips_batch(self) -> bool:
+        """Whether --skip-batches leaves out the next update's batch: read it, do not train on it, and call step().
+
+        accumulate() and Sampler see to that themselves.
+        """
+        return self._native.skips_batch()
 
     def step(self, loss: SupportsFloat | None = None) -> None:
         """Counts one finished update, and takes a snapshot if one is due. It never waits for other ranks.
@@ -261,8 +321,8 @@ class Worker:
     def fence(self) -> None:
         """For an update that no tracked torch optimizer makes: call it in every step, just before the state changes.
 
-        Snapshots are then copied beside the forward and backward pass, and this waits until they have been. It bears
-        on speed alone: a snapshot whose state changes too soon is noticed and taken again.
+        Snapshots are then copied beside the forward and backward pass, and this waits until they have been. It does
+        not bear on results: a snapshot whose state changes too soon is noticed and taken again.
         """
         self._native.fence()
 
@@ -302,9 +362,13 @@ class Worker:
         return code
 
     def close(self) -> None:
-        """Gives back the signals, the run directory and the tracked objects. It saves nothing: only finish() does."""
+        """Gives back the signals, the run directory and the tracked objects.
+
+        Before finish(), the supervisor takes that for a failure, and may first save the last finished step.
+        """
         self._interrupt.remove()
         while self._unhook:
             self._unhook.pop()()
         self._coverage.clear()
+        self._modules, self._optimizers, self._loop = [], [], None
         self._native.close()

@@ -1,4 +1,5 @@
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -93,6 +94,15 @@ supervise_status supervise_write_tensor(supervise_writer* out, const char* name,
     out->out.tensor({name, name_size}, view_of<supervise::TensorView>(*tensor, out->owner), scope_of(scope),
                     values_of(finite));
   });
+}
+
+supervise_status supervise_write_tensors(supervise_writer* out, const supervise_named_tensor* tensors, size_t count) {
+  for (const auto& [name, name_size, tensor, scope, finite] : std::span(tensors, count)) {
+    if (const auto status = supervise_write_tensor(out, name, name_size, &tensor, scope, finite);
+        status != SUPERVISE_OK)
+      return status;
+  }
+  return SUPERVISE_OK;
 }
 
 supervise_status supervise_write_tensor_on_demand(supervise_writer* out, const char* name, size_t name_size,

@@ -1,6 +1,10 @@
 #include "supervisor/worker/c/border.h"
 #include "supervisor/worker/stop_signals.h"
 
+struct supervise_collectives {  // NOLINT(readability-identifier-naming)
+  std::vector<supervise::CollectiveCount> counts;
+};
+
 using namespace supervise::c;  // NOLINT(google-build-using-namespace)
 
 namespace {
@@ -46,6 +50,14 @@ supervise_status supervise_local_eval(supervise_worker* worker, bool* value) {
   return guarded([&] { *value = worker->local_eval(); });
 }
 
+supervise_status supervise_gradient_checkpointing(supervise_worker* worker, bool* value) {
+  return guarded([&] { *value = worker->gradient_checkpointing(); });
+}
+
+supervise_status supervise_eval_offload(supervise_worker* worker, bool* value) {
+  return guarded([&] { *value = worker->eval_offload(); });
+}
+
 supervise_status supervise_micro_batch(supervise_worker* worker, int64_t wanted, int64_t floor,
                                        const char* changes_results, const char* label, int64_t* value) {
   return guarded(
@@ -70,6 +82,10 @@ supervise_status supervise_describe_knob(supervise_worker* worker, const char* n
                                          const char* label) {
   return guarded(
       [&] { worker->describe_knob(text_or_empty(name), text_or_empty(changes_results), text_or_empty(label)); });
+}
+
+supervise_status supervise_describe_cap(supervise_worker* worker, const char* name, int64_t first) {
+  return guarded([&] { worker->describe_cap(text_or_empty(name), first); });
 }
 
 supervise_status supervise_inexact(supervise_worker* worker, const char* reason) {
@@ -140,6 +156,27 @@ supervise_status supervise_finish(supervise_worker* worker, int* exit_code) {
 
 supervise_status supervise_detach(supervise_worker* worker, const char* reason, bool restart) {
   return guarded([&] { worker->detach(text_or_empty(reason), restart); });
+}
+
+bool supervise_restarts(const supervise_worker* worker) { return worker->restarts(); }
+
+supervise_status supervise_save_after_failure(supervise_worker* worker) {
+  return guarded([&] { worker->save_after_failure(); });
+}
+
+supervise_status supervise_count_collectives_with(supervise_worker* worker, supervise_count count, void* context) {
+  return guarded([&] {
+    worker->count_collectives_with([=] {
+      supervise_collectives out;
+      call_back(count, context, &out);
+      return out.counts;
+    });
+  });
+}
+
+supervise_status supervise_add_collectives(supervise_collectives* out, const char* group, int64_t begun,
+                                           const char* last) {
+  return guarded([&] { out->counts.push_back({text_or_empty(group), begun, text_or_empty(last)}); });
 }
 
 void supervise_ask_to_stop(int signal) { supervise::supervisor::StopSignals::deliver(signal); }

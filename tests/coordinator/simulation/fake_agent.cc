@@ -116,8 +116,9 @@ void FakeAgent::on(const order::Tell& order) {
 }
 
 void FakeAgent::say(int rank, const FromRank& message, const std::shared_ptr<Slot>& slot) {
-  if (slot && slots_.contains(*slot->holds)) slots_[*slot->holds][rank] = slot;
-  if (node == head_node) heartbeat();
+  if (slot && slots_.contains(*slot->holds))
+    slots_[*slot->holds][std::get<from_rank::Taken>(message).for_rank.value_or(rank)] = slot;
+  if (node == head_node || std::holds_alternative<from_rank::Leaving>(message)) heartbeat();
   report(report::Said{rank, message, slot != nullptr});
 }
 
@@ -141,7 +142,7 @@ void FakeAgent::on(const order::Validate& order) {
   require(!job.has_live_rank() || job.has_unkillable_rank(), "slots are validated only when the pool is gone");
   const auto slots = slots_[order.snapshot.id];
   require(!slots.empty(), "a node holds the slots that it is asked to validate");
-  if (world_.one_in(20)) slots.begin()->second->failed_validation = true;
+  if (world_.one_in(20)) slots.begin()->second->failed_validation = world_.has_lost_data = true;
   const bool whole = std::ranges::all_of(slots, [&](const auto& entry) {
     return entry.second->holds == order.snapshot.id && !entry.second->failed_validation;
   });

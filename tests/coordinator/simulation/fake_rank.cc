@@ -17,7 +17,8 @@ void FakeRank::after(Duration usual, std::function<void()> action) {
 void FakeRank::start() {
   after(50ms, [this] {
     if (!world_.linked) return agent_.job.reach_collective();
-    agent_.report(report::Hello{rank_, {protocol_version, "", rank_, ranks_}});
+    agent_.report(report::Hello{
+        rank_, {protocol_version, "", rank_, ranks_, "", {capability::overlap, capability::failure_snapshot}}});
     wait_for(State::restore);
   });
 }
@@ -29,6 +30,13 @@ void FakeRank::exit(policies::Ending ending) {
   }
   if (writing_) world_.disk.being_written.erase(world_.disk.being_written.find(*writing_));
   agent_.on_exit(rank_, joined_, ending);
+}
+
+void FakeRank::raise() {
+  if (!alive() || !std::exchange(in_forward_pass_, false)) return;
+  ++world_.seen["raise"];
+  agent_.say(rank_, from_rank::Leaving{});
+  wait_for(State::farewell);
 }
 
 bool FakeRank::holds(SnapshotId id) const {
@@ -46,10 +54,14 @@ void FakeRank::receive(const ToRank& message, std::vector<std::shared_ptr<Slot>>
     }
     return;
   }
+  if (const auto* order = std::get_if<to_rank::TakeAtFailure>(&message)) {
+    world_.step_of.emplace(order->snapshot.id, order->snapshot.step);
+    return take_at_failure(*order);
+  }
   if (const auto* order = std::get_if<to_rank::Take>(&message)) {
     require(world_.step_of.emplace(order->snapshot.id, order->snapshot.step).first->second == order->snapshot.step,
             "a snapshot's name is never used again");
-    awaited_ = order->wanted || order->then_stop ? order->snapshot.id.sequence : 0;
+    awaited_ = order->wanted || order->then_stop || order->then_retune ? order->snapshot.id.sequence : 0;
     if (!order->wanted) {
       named_ = *order;
       if (step() >= order->snapshot.step) miss(*std::exchange(named_, std::nullopt));
@@ -57,6 +69,7 @@ void FakeRank::receive(const ToRank& message, std::vector<std::shared_ptr<Slot>>
     }
   }
   if (const auto* cancel = std::get_if<to_rank::Cancel>(&message)) {
+    cancelled_ = cancel->sequence;
     if (named_ && named_->snapshot.id.sequence == cancel->sequence) named_.reset();
     if (cancel->sequence != awaited_) return;
   }
@@ -84,9 +97,14 @@ void FakeRank::on_message(const ToRank& message) {
   if (std::holds_alternative<to_rank::Refused>(message)) return exit({.code = 1});
 
   if (state_ == State::restore) {
-    if (std::holds_alternative<to_rank::Welcome>(message)) {
-      agent_.say(rank_,
-                 from_rank::Declare{{.name = "batch", .role = Role::batch, .value = 64, .keeps_global_batch = true}});
+    if (const auto* welcome = std::get_if<to_rank::Welcome>(&message)) {
+      adapted_ = welcome->adapted;
+      agent_.say(rank_, from_rank::Declare{{.name = "batch",
+                                            .role = Role::batch,
+                                            .value = 64,
+                                            .keeps_global_batch = true,
+                                            .in_place = world_.in_place}});
+      agent_.say(rank_, from_rank::Can{capability::stop});
       agent_.say(rank_, from_rank::Ready{});
     } else if (const auto* order = std::get_if<to_rank::Load>(&message)) {
       load(order->snapshot);
@@ -100,7 +118,13 @@ void FakeRank::on_message(const ToRank& message) {
     if (std::holds_alternative<to_rank::Skip>(message)) go_on();
     if (const auto* order = std::get_if<to_rank::Take>(&message))
       take(*order, [this] { finishing_ ? wait_for(State::saved) : go_on(); });
-  } else if (state_ == State::verdict_on_stop) {
+  } else if (state_ == State::farewell) {
+    if (std::holds_alternative<to_rank::Farewell>(message)) exit({.code = 1});
+  } else if (state_ == State::verdict) {
+    if (const auto* retune = std::get_if<to_rank::Retune>(&message)) {
+      adapted_ = retune->adapted;
+      return go_on();
+    }
     stopped_ = std::holds_alternative<to_rank::Stop>(message);
     if (stopped_) state_ = State::saved;
     if (cancels_ours) go_on();
@@ -131,24 +155,33 @@ void FakeRank::load(SnapshotId id) {
 }
 
 void FakeRank::take_step() {
-  after(40ms, [this] { on_step(); });
+  if (!std::exchange(in_forward_pass_, false) && world_.linked) return;  // It has raised.
+  if (world_.linked) agent_.job.on_update(adapted_);
+  updating_ = true;
+  after(20ms, [this] { on_step(); });
 }
 
 void FakeRank::on_step() {
   ++pulse_.heartbeat.step;
   ++pulse_.beats;
+  updating_ = false;
+  pulse_.recorded_step = step();
   if (!world_.linked) return step() == world_.last_step ? exit({}) : agent_.job.reach_collective();
   if (!std::exchange(measured_, true)) agent_.say(rank_, from_rank::Measured{bytes()});
   const auto evaluate = [this] { step() % world_.evaluate_every == 0 ? want(false) : go_on(); };
   if (!named_ || step() < named_->snapshot.step) return evaluate();
   const to_rank::Take order = *std::exchange(named_, std::nullopt);
-  take(order, [=, this] { order.then_stop ? wait_for(State::verdict_on_stop) : evaluate(); });
+  take(order, [=, this] { order.then_stop || order.then_retune ? wait_for(State::verdict) : evaluate(); });
 }
 
 void FakeRank::go_on() {
   state_ = State::busy;
   pulse_.heartbeat.phase = Phase::train;
-  step() < world_.last_step ? agent_.job.reach_collective() : want(true);
+  if (step() >= world_.last_step) return want(true);
+  in_forward_pass_ = true;
+  after(20ms, [this] {
+    if (in_forward_pass_) agent_.job.reach_collective();
+  });
 }
 
 void FakeRank::want(bool last) {
@@ -157,6 +190,41 @@ void FakeRank::want(bool last) {
   pulse_.heartbeat.phase = Phase::save;
   agent_.say(rank_, from_rank::Want{step(), last});
   wait_for(State::answer_to_want);
+}
+
+void FakeRank::take_at_failure(const to_rank::TakeAtFailure& order) {
+  const SnapshotId id = order.snapshot.id;
+  if (cancelled_ >= id.sequence) return;
+  if (step() < order.snapshot.step && state_ != State::farewell)
+    return after(200ms, [=, this] { take_at_failure(order); });
+  const auto has_weights = [=, this] { return step() == order.snapshot.step && !updating_; };
+  const auto refuse = [=, this] {
+    ++world_.seen["too late at a failure"];
+    agent_.say(rank_, from_rank::Taken{.sequence = id.sequence, .problem = Problem{}, .for_rank = order.for_rank});
+  };
+  if (!has_weights()) return refuse();
+  if (order.for_rank) {
+    require(agent_.ranks.contains(*order.for_rank), "a dead rank's records are read on its own node");
+    require(agent_.ranks.at(*order.for_rank)->pulse_.recorded_step >= step(),
+            "a failure snapshot is of a step that every rank has finished");
+  }
+  std::shared_ptr<Slot> slot;
+  if (order.slot) {
+    agent_.say(rank_, from_rank::Copying{*order.slot});
+    slot = std::make_shared<Slot>();
+    auto& own = slots_.at(static_cast<std::size_t>(*order.slot));
+    if (!order.for_rank && own) own->holds.reset();
+    if (!order.for_rank) own = slot;
+  }
+  after(order.slot ? 5ms : 50ms, [=, this] {
+    if (!has_weights() || (!slot && world_.disk.full)) return refuse();
+    ++world_.seen[!slot            ? "failure snapshot on disk"
+                  : order.for_rank ? "payload of a dead rank"
+                                   : "own payload at a failure"];
+    if (slot) *slot = {.holds = id, .writable = !order.for_rank};
+    if (!slot) world_.disk.written[id].insert(order.for_rank.value_or(rank_));
+    agent_.say(rank_, from_rank::Taken{.sequence = id.sequence, .for_rank = order.for_rank}, slot);
+  });
 }
 
 void FakeRank::miss(const to_rank::Take& order) {

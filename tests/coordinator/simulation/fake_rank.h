@@ -30,6 +30,8 @@ class FakeRank : public std::enable_shared_from_this<FakeRank> {
   /// All ranks have reached the collective of the next step.
   void take_step();
   void exit(policies::Ending ending);
+  /// An exception in the forward pass. It does nothing unless the rank is in one.
+  void raise();
 
   [[nodiscard]] bool alive() const { return state_ != State::dead; }
   [[nodiscard]] std::optional<RankPulse> pulse() const { return joined_ ? std::optional(pulse_) : std::nullopt; }
@@ -38,7 +40,7 @@ class FakeRank : public std::enable_shared_from_this<FakeRank> {
 
  private:
   /// What the training thread is waiting for.
-  enum class State { busy, restore, answer_to_want, verdict_on_stop, saved, dead };
+  enum class State { busy, restore, answer_to_want, verdict, saved, farewell, dead };
 
   /// Does nothing if the rank has died by then.
   void after(Duration usual, std::function<void()> action);
@@ -50,6 +52,7 @@ class FakeRank : public std::enable_shared_from_this<FakeRank> {
   void go_on();
   void want(bool last);
   void take(const to_rank::Take& order, const std::function<void()>& then);
+  void take_at_failure(const to_rank::TakeAtFailure& order);
   void miss(const to_rank::Take& order);
   [[nodiscard]] std::int64_t step() const { return pulse_.heartbeat.step; }
 
@@ -68,6 +71,10 @@ class FakeRank : public std::enable_shared_from_this<FakeRank> {
   std::optional<to_rank::Take> named_;
   std::int64_t awaited_ = 0;  ///< The sequence whose Cancel the training thread must see.
   std::int64_t taken_ = 0;    ///< The sequence of the last snapshot that it took.
+  std::int64_t cancelled_ = 0;
+  Adapted adapted_;
+  bool in_forward_pass_ = false;
+  bool updating_ = false;  ///< Its weights are no longer those of the last step.
   bool measured_ = false;
   bool finishing_ = false;
   bool stopped_ = false;

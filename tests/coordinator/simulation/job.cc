@@ -106,7 +106,10 @@ void Job::record(const Event& event) {
     require(failure->failure.diagnosis.cause != Cause::hang, "the protocols never deadlock");
     ++world_.seen[std::string(to_string(failure->failure.diagnosis.kind))];
   }
-  if (std::holds_alternative<event::Reconfigured>(event)) ++world_.seen["reconfigured"];
+  if (const auto* lifted = std::get_if<event::Lifted>(&event)) {
+    ++world_.seen[lifted->in_place ? "lift in place" : "lift by a restart"];
+    if (!lifted->in_place) lifted_at_ = lifted->step;
+  }
   last_record_ = std::max(last_record_, world_.now + world_.delay(10ms));
   world_.at(last_record_, [this, event] {
     durable_.apply(world_.disk.journal.emplace_back(event));
@@ -135,14 +138,22 @@ void Job::check_exit(int code) {
 void Job::reach_collective() {
   if (++in_collective_ < world_size_) return;
   in_collective_ = 0;
+  knobs_of_update_.reset();
   for (const FakeAgent& agent : agents_) {
     for (const auto& [number, rank] : agent.ranks) rank->take_step();
   }
 }
 
+void Job::on_update(const Adapted& adapted) {
+  knobs_of_update_ = knobs_of_update_.value_or(adapted);
+  require(adapted == knobs_of_update_, "all ranks change a knob after the same step");
+}
+
 void Job::on_begun(SnapshotId id, std::int64_t step) {
   if (begun_from_) return require(id == begun_from_, "all ranks restore the same snapshot");
   begun_from_ = id;
+  const auto lifted_at = std::exchange(lifted_at_, std::nullopt);
+  require(!lifted_at || step == lifted_at || world_.has_lost_data, "a planned restart loses no step");
   const Disk& disk = world_.disk;
   require(step > 0 || disk.committed.empty(), "a run that has checkpoints never starts from zero");
   for (const auto& [other, info] : disk.committed)
@@ -172,7 +183,7 @@ void Job::plan_fault(Duration within) {
 void Job::strike() {
   FakeAgent& agent = agents_.at(static_cast<std::size_t>(world_.below(world_.nodes)));
   Disk& disk = world_.disk;
-  switch (world_.below(14)) {
+  switch (world_.below(15)) {
     case 0:
       agent.kill_writer(false);
       break;
@@ -194,7 +205,7 @@ void Job::strike() {
       agent.report(report::Signalled{world_.one_in(2) ? SIGTERM : SIGINT});
       break;
     case 4:
-      disk.full = true;
+      disk.full = world_.has_lost_data = true;
       world_.after(world_.delay(300ms), [&disk] { disk.full = false; });
       break;
     case 5:
@@ -205,10 +216,13 @@ void Job::strike() {
       if (agent.has_live_rank()) agent.report(report::MemoryShort{static_cast<Relief>(1 + world_.below(4))});
       break;
     case 7:
-      agent.report(report::Reconfigure{{{"batch", 8}}, "a test"});
+      agent.report(report::ResetWanted{});
       break;
     case 8:
       agent.unkillable = agent.has_live_rank() && world_.one_in(4);
+      break;
+    case 9:
+      if (!agent.ranks.empty()) agent.ranks.begin()->second->raise();
       break;
     default:
       if (!agent.ranks.empty())

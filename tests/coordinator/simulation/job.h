@@ -22,6 +22,8 @@ class Job {
   // For the fakes.
   void deliver(int node, const Report& report);
   void reach_collective();
+  /// A rank begins its update, with these knobs.
+  void on_update(const Adapted& adapted);
   void on_begun(SnapshotId id, std::int64_t step);
   void on_overwrite(SnapshotId id, const FakeAgent& agent);
   [[nodiscard]] bool has_live_rank() const { return std::ranges::any_of(agents_, &FakeAgent::has_live_rank); }
@@ -50,6 +52,8 @@ class Job {
   std::int64_t attempt_ = 0;
   int world_size_ = 0;
   int in_collective_ = 0;
+  std::optional<Adapted> knobs_of_update_;
+  std::optional<std::int64_t> lifted_at_;  ///< Until the ranks have begun again after a planned restart.
   std::optional<SnapshotId> begun_from_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "policies/decision/remedies.h"
 #include "supervisor/base/numbers.h"
 #include "tests/coordinator/simulation/job.h"
 
@@ -20,6 +21,13 @@ void choose_run(World& world) {
   world.options.ranks = world.nodes > 4 ? 1 : 1 + world.below(3);
   world.options.checkpoint_every = world.one_in(4) ? Interval(100ms) : Interval(Steps{1 + world.below(4)});
   world.linked = !world.one_in(10);
+  world.in_place = world.one_in(2);
+  // These runs are too short for the built-in policy to lift anything.
+  if (world.one_in(2)) {
+    world.options.lift_policy = [](const GoodStretch& stretch) {
+      return policies::changes_between(stretch.knobs, stretch.own_knobs);
+    };
+  }
   world.last_step = 4 + world.below(9);
   world.evaluate_every = 2 + world.below(12);
   // Room for two slots, or on some nodes for one or none.
@@ -58,8 +66,10 @@ TEST(Simulation, EveryHistoryKeepsEveryInvariant) {
   }
   if (only) return;
   // Otherwise the histories would have stopped reaching the cases that they are there for.
-  for (const char* what : {"64 nodes", "discard", "fall back", "load from disk", "load from memory", "missed step",
-                           "node-lost", "process", "reconfigured", "snapshot without a slot", "supervisor-killed"})
+  for (const char* what :
+       {"64 nodes", "discard", "fall back", "load from disk", "load from memory", "missed step", "node-lost", "process",
+        "lift in place", "lift by a restart", "raise", "payload of a dead rank", "own payload at a failure",
+        "failure snapshot on disk", "too late at a failure", "snapshot without a slot", "supervisor-killed"})
     EXPECT_GT(seen[what], 0) << what;
 }
 

@@ -57,12 +57,14 @@ struct World {
   Time now = Time{} + std::chrono::hours(1);
   std::multimap<Time, std::function<void()>> agenda;  ///< Actions of the same time keep their order.
   Disk disk;
-  bool traced = false;  ///< Print every report and order.
+  bool has_lost_data = false;  ///< A slot was found torn, or the disk was full.
+  bool traced = false;         ///< Print every report and order.
 
   // The run.
   Options options;
   int nodes = 1;
   bool linked = true;
+  bool in_place = false;  ///< As for the batch knob.
   std::int64_t last_step = 0;
   std::int64_t evaluate_every = 0;
   std::vector<std::int64_t> headroom;  ///< By node.

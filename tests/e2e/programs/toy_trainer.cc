@@ -3,8 +3,8 @@
 //
 // Options are NAME=VALUE. Faults are `at=PLACE:STEP:RANK:ACTION[:ATTEMPTS]`, and strike in the first attempt only
 // unless ATTEMPTS says in how many.
-//   PLACE   setup, load, step, save, copy, eval, finish
-//   ACTION  kill, segv, throw, hang, exit0, nan, nan-loss, hog, or wait (until the file `go` exists)
+//   PLACE   setup, load, step, update, save, copy, eval, finish
+//   ACTION  kill, segv, throw, hang, exit0, nan, nan-loss, hog, long (samples), or wait (until the file `go` exists)
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -112,7 +112,9 @@ class Barrier {
 };
 
 struct Model {
-  std::vector<float> weights = std::vector<float>(static_cast<std::size_t>(setting("weights", 4096)), 1.0F);
+  std::shared_ptr<std::vector<float>> owner =
+      std::make_shared<std::vector<float>>(static_cast<std::size_t>(setting("weights", 4096)), 1.0F);
+  std::vector<float>& weights = *owner;
   std::vector<float> frozen = std::vector<float>(static_cast<std::size_t>(setting("frozen", 16)));
   std::vector<float> mask{0, -std::numeric_limits<float>::infinity()};
   std::int64_t updates = 0;
@@ -128,7 +130,7 @@ struct Model {
 
   void save(supervise::StateWriter& out) {
     fault("save", updates);
-    out.tensor("weights", {weights.data(), supervise::DType::float32, shape(weights)}, Scope::replicated);
+    out.tensor("weights", {weights.data(), supervise::DType::float32, shape(weights), {}, owner}, Scope::replicated);
     out.tensor("frozen", {frozen.data(), supervise::DType::float32, shape(frozen)}, Scope::replicated);
     out.tensor("mask", {mask.data(), supervise::DType::float32, shape(mask)}, Scope::replicated,
                supervise::Values::any);
@@ -170,6 +172,35 @@ struct Model {
   }
 };
 
+/// Stands in for the forward and backward passes, and returns their loss. With long samples, the allocator refuses a
+/// pass over more than `fits` of them.
+double make_passes(supervise::Worker& worker, const supervise::Batch& batch, std::int64_t step, bool are_long) {
+  int passes = 0;
+  double weight = 0;
+  const auto pass = [&](const supervise::MicroBatch& part) {
+    const auto has = [&](const char* name) { return std::ranges::count(part.samples, setting(name, -1)) > 0; };
+    if (has("long_sample") || (are_long && std::ssize(part.samples) > setting("fits", 0))) {
+      static void* volatile kept = nullptr;
+      kept = ::operator new(std::size_t{1} << 60);
+      ::operator delete(kept);
+    }
+    ++passes;
+    weight += part.weight;
+    return has("nan_sample") ? std::nan("") : 0;
+  };
+  double loss = 0;
+  if (setting("accumulate", 0) != 0) {
+    loss = worker.accumulate(batch, pass, [&] { weight = passes = 0; });
+  } else {
+    for (const supervise::MicroBatch& part : batch) loss += pass(part);
+  }
+  double planned = 0;
+  for (const supervise::MicroBatch& part : batch) planned += part.weight;
+  if (std::abs(weight - planned) > 1e-9) throw std::logic_error("the pieces do not add up to the batch");
+  if (setting("says_passes", 0) != 0 || passes > std::ssize(batch)) say(fmt::format("step {} in {} passes", step, passes));
+  return loss;
+}
+
 int train() {
   attempt();
   fault("setup", 0);
@@ -195,7 +226,7 @@ int train() {
 
   auto done = worker.restore();
   say(fmt::format("rank {} pid {} begins at {} with micro-batch {}", worker.rank(), ::getpid(), done,
-                  sampler.micro_batch()));
+                  setting("names_micro_batch", 1) != 0 ? sampler.micro_batch() : 0));
   for (; !worker.stopping(); ++done) {
     if (eval_every > 0 && done > 0 && done % eval_every == 0 && (worker.rank() == 0 || setting("lone_eval", 0) == 0)) {
       worker.evaluate([&] {
@@ -211,9 +242,13 @@ int train() {
         std::ssize(leaked) < setting("leak_steps", steps))
       leaked.emplace_back(kib << 10, 1);
     if (action == "nan") model.weights[0] = std::nanf("");
-    sampler.next();
+    const bool are_long = action == "long" || done >= setting("long_from", steps);
+    if (std::isnan(make_passes(worker, sampler.next(), done + 1, are_long))) loss = std::nan("");
     std::this_thread::sleep_for(std::chrono::microseconds(setting("pace", 2000)));
     barrier.wait();
+    if (setting("fence", 0) != 0) worker.fence();
+    if (setting("meet", 0) != 0) barrier.wait();
+    fault("update", done);
     model.update(data);
     loss += static_cast<double>(setting("untracked", 0));
     worker.step(done >= setting("nan_loss_from", steps) || action == "nan-loss" ? std::nan("") : loss);
@@ -225,12 +260,18 @@ int train() {
   return worker.finish();
 }
 
+int train_with_no_handler() {
+  int code = 0;
+  std::thread([&] { code = train(); }).join();
+  return code;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   for (const std::string word : std::span(argv + 1, argv + argc))
     settings.emplace(word.substr(0, word.find('=')), word.substr(word.find('=') + 1));
-  return train();
+  return setting("uncaught", 0) != 0 ? train_with_no_handler() : train();
 } catch (const std::exception& error) {
   fmt::print(stderr, "error: {}\n", error.what());
   return 1;

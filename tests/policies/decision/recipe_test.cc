@@ -147,14 +147,6 @@ TEST(TransientError, IsRetriedWithoutProgressAndBlamesNoRemedy) {
   EXPECT_EQ(run.fail(download).action, Action::give_up);
 }
 
-TEST(TransientError, OfAGpuThatOthersFillCostsNoBatchAtFirst) {
-  Diagnosis crowded = device;
-  crowded.transient = true;
-  SimulatedRun run{{batch(8)}};
-  EXPECT_EQ(run.fail(crowded).changes, Changes{});
-  EXPECT_EQ(run.fail(crowded).changes, (Changes{{"batch", 4}}));
-}
-
 TEST(Advice, DoesNotAskForLessThanABatchOfOne) {
   Diagnosis failure = device;
   failure.advice = advise(failure, {});

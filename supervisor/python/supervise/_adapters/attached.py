@@ -9,8 +9,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
+import io
 import os
 import re
+import signal
 import sys
 import traceback
 from typing import Any, Callable, SupportsFloat, TypeVar
@@ -86,6 +89,13 @@ def _may_be_intended(error: BaseException) -> bool:
     return is_own_class or isinstance(error, (StopIteration, TimeoutError))
 
 
+def _flush_open_files() -> None:
+    for one in gc.get_objects():
+        if issubclass(type(one), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+            with contextlib.suppress(OSError, ValueError):  # It is closed, or cannot be written.
+                one.flush()
+
+
 class AttachedWorker(Worker):
     _attached = True
     current: AttachedWorker | None = None
@@ -148,8 +158,13 @@ class AttachedWorker(Worker):
         return self._is_stopping
 
     def finish(self) -> int:
+        if self._is_stopping:
+            _flush_open_files()
         code = self._guarded(super().finish, EXIT_STOPPED if self._is_stopping else 0)
         self.close()
+        # For a planned restart, the supervisor kills the pool. A script around this one would go on after an exit.
+        while self._native.restarts:
+            signal.pause()
         return code
 
 

@@ -8,8 +8,8 @@ import torch
 from torch.utils.data import DistributedSampler, SequentialSampler
 
 from supervise._adapters.link import SharedKnob
-from supervise._adapters.loss_graph import LossReader
-from supervise._data.plan import Piece, divide_up
+from supervise._rescue.loss_graph import LossReader
+from supervise._data.plan import divide_up
 from supervise._data.sources import sampler_chain
 from supervise._state.arrays import is_a
 from supervise._worker import Worker
@@ -49,6 +49,15 @@ class BatchKnob:
         self._caveat = ""
         self._counters: tuple[Callable[[], dict[str, int]], dict[str, int]] | None = None
         self._has_watched = False
+        self.counter = ""
+        """Why it matters how many passes there are, if it does."""
+
+    @property
+    def is_offered(self) -> bool:
+        return self._limit.declared
+
+    def caveat(self) -> str:
+        return self._caveat
 
     def cuts(self, batch: int, *, caveat: str = "", known_loss: bool = False) -> int:
         """Into how many pieces a batch must be cut. A `caveat` stays, whatever the loss turns out to be."""
@@ -67,15 +76,16 @@ class BatchKnob:
         if not self._has_watched:
             self._counters, self._has_watched = (read, read()), True
 
-    def on_backward(self, loss: Any, piece: Piece, *, summed: bool = False) -> None:
-        """`summed` says that the trainer takes the loss to be divided by a count for the whole update."""
+    def on_backward(self, loss: Any, samples: int, *, summed: bool = False) -> None:
+        """`samples` is 0 for a filler. `summed` says that the loss is divided by a count for the whole update."""
         if self._counters:
             (read, before), self._counters = self._counters, None
             if counter := next((name for name, value in read().items() if before.get(name, value) != value), None):
                 self._losses_to_read = 0
-                self._describe(f"{counter} may count passes, of which a smaller batch makes more")
-        if self._losses_to_read and piece.share:
-            flaw = self._reader.flaw(loss, len(piece.samples), summed=summed)
+                self.counter = f"{counter} may count passes, of which a smaller batch makes more"
+                self._describe(self.counter)
+        if self._losses_to_read and samples:
+            flaw = self._reader.flaw(loss, samples, summed=summed)
             self._losses_to_read = self._losses_to_read - 1 if flaw == "" else 0
             if flaw is not None and flaw != self._caveat:
                 self._describe(flaw)

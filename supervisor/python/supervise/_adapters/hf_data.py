@@ -25,22 +25,26 @@ from supervise._worker import Worker
 KNOWN_TRAINERS = {"transformers.Trainer", "trl.SFTTrainer", "trl.DPOTrainer", "trl.RewardTrainer"}
 
 
-def _is_known(trainer: Any, method: str) -> bool:
+def owner_of(trainer: Any, method: str) -> str:
     owner = next(kind for kind in type(trainer).__mro__ if method in vars(kind))
-    return f"{package_of(owner)}.{owner.__name__}" in KNOWN_TRAINERS
+    return f"{package_of(owner)}.{owner.__name__}"
+
+
+def is_known(trainer: Any, method: str) -> bool:
+    return owner_of(trainer, method) in KNOWN_TRAINERS
 
 
 def _trains_on_each_batch(trainer: Any, batch: int) -> bool:
     """GRPO and its kin load the prompts of several updates as one batch, and count their steps to share them out."""
     regroups = hasattr(trainer, "_buffered_inputs") or hasattr(trainer.args, "num_generations")
-    known = all(_is_known(trainer, name) for name in ("_prepare_inputs", "get_batch_samples"))
+    known = all(is_known(trainer, name) for name in ("_prepare_inputs", "get_batch_samples"))
     return known and not regroups and batch == trainer._train_batch_size
 
 
 def _has_known_loss(trainer: Any) -> bool:
     """Whether it is one of the libraries' own, and is weighed by the update's tokens or is a mean over pairs."""
     model = trainer.model.get_base_model() if hasattr(trainer.model, "get_base_model") else trainer.model
-    own = package_of(type(model).forward) == "transformers" and _is_known(trainer, "compute_loss")
+    own = package_of(type(model).forward) == "transformers" and is_known(trainer, "compute_loss")
     extra_terms = getattr(trainer, "aux_loss_enabled", False) or _has_regulariser(trainer.model)
     if not own or extra_terms or getattr(getattr(model, "config", None), "output_router_logits", False):
         return False
@@ -158,9 +162,9 @@ class Data:
 
     def caveat(self) -> str:
         trainer = self.trainer
-        if not _is_known(trainer, "training_step"):
+        if not is_known(trainer, "training_step"):
             return f"{type(trainer).__name__} has a training_step of its own"
-        if package_of(type(trainer)) == "trl" and not _is_known(trainer, "compute_loss"):
+        if package_of(type(trainer)) == "trl" and not is_known(trainer, "compute_loss"):
             return f"the loss of {type(trainer).__name__} may depend on which samples share a batch"
         if self.worker.ranks > 1 and not getattr(trainer.args, "average_tokens_across_devices", False):
             return "without average_tokens_across_devices, a token's weight depends on the rank that it falls to"

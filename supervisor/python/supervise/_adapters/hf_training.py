@@ -25,6 +25,7 @@ from supervise._adapters.gathered import Gathered
 from supervise._adapters.hf_data import Data
 from supervise._adapters.hf_export import Recipe
 from supervise._adapters.hf_extras import load_extras, save_extras
+from supervise._adapters.hf_passes import TrainerPasses
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.link import Stateful, record_metrics, step_or_exit
 from supervise._adapters.model_changes import ModelChanges
@@ -63,7 +64,7 @@ class Training(abc.ABC):
         self.epoch = self.updates = self.batches = 0  # The last two count within the epoch.
         self.epoch_ended = self.step_ended = self.finished = False
         self.losses: list[Any] = []
-        self.scale, self.summed = 1.0, False
+        self.scale, self.summed = 1.0, False  # Of the pass under way.
         self.to_log: list[Any] = [None, None]  # The last update's gradient norm and learning rate.
         self.items: Any = None  # The tokens in the batches that Trainer has fetched last.
         self.loaded: dict[str, Any] = {}
@@ -118,6 +119,7 @@ class Training(abc.ABC):
         trainer, worker = self.trainer, self.worker
         self.settings.update(hf_settings.of_model_and_data(trainer, self.data.samples))
         self.optimizer_settings = OptimizerSettings([trainer.optimizer], [trainer.lr_scheduler])
+        self.passes = TrainerPasses(trainer, worker, self.hooks, self.data)
         self.track()
         worker.total_steps(max_steps)
         worker.restore()
@@ -259,7 +261,7 @@ class Training(abc.ABC):
 
     def get_batch_samples(self, original: Method, batches: Iterator[Any], count: int, *rest: Any) -> Any:
         """Trainer also counts the tokens of these batches, and those of a filler must not count."""
-        plan, fetched = self.data.plan, []
+        plan, fetched, batches = self.data.plan, [], self.passes.within_max_length(batches)
         if plan is None or not plan.is_remedy:
             return original(batches, count, *rest)
 
@@ -282,12 +284,22 @@ class Training(abc.ABC):
         trainer, plan, piece = self.trainer, self.data.plan, self.data.piece(self.batches)
         self.data.batch_knob.watch_counters(self.gathered.integers)
         self.summed = self.is_summed(rest[0] if rest else options.get("num_items_in_batch"))
+        if self.passes.skips_batch():
+            self.batches += 1
+            self.losses.append(torch.zeros((), device=trainer.args.device))
+            return self.losses[-1]
         if piece and piece.share and self.data.samples is not None:
             self.worker._trace.samples(piece.samples)
+        weight = plan.scale(self.batches) if plan is not None and plan.is_remedy else 1.0
+        summed = self.summed
+
+        def run(batch: Any, share: float, _: bool) -> Any:
+            self.scale = float(weight > 0) if summed else weight * share
+            loss = original(model, batch, *rest, **options)
+            return loss if self.scale == 1 else loss * self.scale
+
         with contextlib.ExitStack() as undo:
             if plan is not None and plan.is_remedy:
-                share = plan.scale(self.batches)
-                self.scale = float(share > 0) if self.summed else share
                 # Each release divides the loss in a way of its own, so it is shown the accumulation that was planned.
                 planned = undo.enter_context(Hooks("transformers", self.hooks.tested))
                 planned.assign(trainer.args, gradient_accumulation_steps=plan.planned_accumulation)
@@ -297,17 +309,18 @@ class Training(abc.ABC):
                         pieces // plan.per_fetch if plan.ranks_as_planned else min(plan.planned_accumulation, left)
                     )
                     planned.assign(trainer, current_gradient_accumulation_steps=batches)
-            loss = original(model, inputs, *rest, **options)
-        self.losses.append(loss if self.scale == 1 else loss * self.scale)
+            self.losses.append(self.passes.train(model, inputs, piece, run))
         self.batches += 1
         return self.losses[-1]
 
     def backward(self, original: Method, loss: Any, **options: Any) -> None:
+        samples = self.passes.before_backward(loss)
         if piece := self.data.piece(self.batches):
-            self.data.batch_knob.on_backward(loss, piece, summed=self.summed)
+            self.data.batch_knob.on_backward(loss, samples if piece.share else 0, summed=self.summed)
         original(loss if self.scale == 1 else loss * self.scale, **options)
 
     def on_step_end(self, original: Method, *arguments: Any) -> Any:
+        self.passes.end_update()
         self.updates += 1
         self.step_ended = True
         return original(*arguments)
@@ -327,7 +340,8 @@ class Training(abc.ABC):
 
     def evaluate(self, original: Method, *arguments: Any, **options: Any) -> Any:
         # Old releases may end an epoch in the middle of an update, whose gradients a snapshot would lack.
-        metrics = self.worker.evaluate(partial(original, *arguments, **options), snapshot=not self.losses)
+        with self.passes.evaluating():
+            metrics = self.worker.evaluate(partial(original, *arguments, **options), snapshot=not self.losses)
         record_metrics(self.worker, metrics)
         return metrics
 

@@ -14,6 +14,7 @@ from supervise._adapters.gathered import Gathered
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.lightning_checkpoints import best_fingerprints, carry_over, disown_overwritten
 from supervise._adapters.lightning_data import Data
+from supervise._adapters.lightning_passes import FitPasses
 from supervise._adapters.link import Stateful, record_metrics, step_or_exit
 from supervise._adapters.model_changes import ModelChanges
 from supervise._adapters.optimizer_settings import OptimizerSettings
@@ -104,6 +105,7 @@ class Fit:
             self.loop.val_loop.setup_data()
             trainer.training = True
         self.settings = self.current_settings()
+        self.passes = FitPasses(trainer, worker, self.hooks, self.data)
         self.data.close_knobs()
         self.changes = ModelChanges(trainer.lightning_module, trainer.optimizers)
         loader = self.data.given_loader
@@ -232,11 +234,13 @@ class Fit:
             self.validation_due = False
 
     def backward(self, original: Method, loss: Any, *arguments: Any, **options: Any) -> Any:
-        scale, self.accumulating = self.data.scale(self.loop.batch_idx), True
+        scale, self.accumulating = self.passes.scale, True
+        self.passes.training.before_backward(loss)
         if piece := self.data.piece(self.loop.batch_idx):
-            self.data.batch_knob.on_backward(loss, piece)
+            self.data.batch_knob.on_backward(loss, self.passes.training.size if piece.share else 0)
+        result = original(loss if scale == 1 else loss * scale, *arguments, **options)
         self.losses.append(loss.detach().sum() * scale)
-        return original(loss if scale == 1 else loss * scale, *arguments, **options)
+        return result
 
     def after_batch(self, original: Method, *arguments: Any) -> None:
         module = self.trainer.lightning_module
@@ -246,6 +250,7 @@ class Fit:
         if not module.automatic_optimization and self.accumulating:  # It accumulates gradients by itself.
             self.updated = all(parameter.grad is None for parameter in module.parameters())
         if self.updated:
+            self.passes.training.end_update()
             self.gathered.after_step()
             step_or_exit(self.worker, self.losses)
             self.follow_own_checkpoint()
@@ -270,7 +275,8 @@ class Fit:
         if not self.restored:  # The sanity check.
             return original()
         # A snapshot would lack the gradients that have been accumulated so far.
-        results = self.worker.evaluate(original, snapshot=self.updated)
+        with self.passes.validating():
+            results = self.worker.evaluate(original, snapshot=self.updated)
         record_metrics(self.worker, self.trainer.callback_metrics)
         return results
 

@@ -4,7 +4,7 @@ library.py loads it, and turns its statuses into exceptions. state.py and worker
 """
 
 from supervise._native.library import version
-from supervise._native.state import Memory, Reader, Scope, Writer, load
+from supervise._native.state import Memory, Reader, Scope, Table, Writer, load
 from supervise._native.worker import Sampler, Worker, ask_to_stop
 
-__all__ = ["Memory", "Reader", "Sampler", "Scope", "Worker", "Writer", "ask_to_stop", "load", "version"]
+__all__ = ["Memory", "Reader", "Sampler", "Scope", "Table", "Worker", "Writer", "ask_to_stop", "load", "version"]

@@ -38,8 +38,13 @@ class _Tensor(ctypes.Structure):
     )
 
 
+class _NamedTensor(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("name_size", c_size_t), ("tensor", _Tensor), ("scope", c_int), ("finite", c_bool))
+
+
 NAMED = c_void_p, c_char_p, c_size_t  # A writer or a reader, and a value's name.
 _write_tensor = function("write_tensor", *NAMED, POINTER(_Tensor), c_int, c_bool)
+_write_tensors = function("write_tensors", c_void_p, POINTER(_NamedTensor), c_size_t)
 _write_on_demand = function("write_tensor_on_demand", *NAMED, POINTER(_Tensor), c_void_p, c_void_p, c_int, c_bool)
 _write_bytes = function("write_bytes", *NAMED, c_char_p, c_size_t, c_int)
 _write_hold = function("write_hold", c_void_p, c_void_p, c_void_p)
@@ -78,6 +83,17 @@ def _describe(memory: Memory, make: Callable[..., _Tensor] = _new_tensor) -> _Te
     return tensor
 
 
+class Table:
+    """The arguments of many calls of Writer.tensor(), without the tensors' owners."""
+
+    def __init__(self, rows: Sequence[tuple[str, Memory, Scope, bool]]) -> None:
+        self._named = [
+            _NamedTensor(key := to_c(name), len(key), _describe(memory), scope, finite)
+            for name, memory, scope, finite in rows
+        ]
+        self.rows = (_NamedTensor * len(rows))(*self._named)
+
+
 class Writer:
     def __init__(self, pointer: int) -> None:
         self._pointer = c_void_p(pointer)
@@ -87,6 +103,10 @@ class Writer:
     def tensor(self, name: str, memory: Memory, scope: Scope, finite: bool) -> None:
         self._owners.append(memory)
         _write_tensor(self._pointer, key := to_c(name), len(key), _describe(memory, _reused_tensor), scope, finite)
+
+    def tensors(self, table: Table, owners: object) -> None:
+        self._owners.append(owners)
+        _write_tensors(self._pointer, table.rows, len(table.rows))
 
     def tensor_on_demand(
         self, name: str, dtype: str, shape: Sequence[int], fetch: Callable[[], Memory], scope: Scope, finite: bool

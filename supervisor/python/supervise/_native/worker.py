@@ -7,7 +7,7 @@ import copy
 import ctypes
 import os
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p, pointer
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 from supervise._native.library import Handle, callback, function, to_c
 from supervise._native.state import Reader, Writer, state_callbacks
@@ -55,11 +55,14 @@ _ranks = function("ranks", c_void_p, result=c_int)
 _superseded = function("superseded", c_void_p, result=c_bool)
 _cap = function("cap", c_void_p, c_char_p, c_int64, c_int64, c_bool, INTEGER_OUT)
 _local_eval = function("local_eval", c_void_p, POINTER(c_bool))
+_gradient_checkpointing = function("gradient_checkpointing", c_void_p, POINTER(c_bool))
+_eval_offload = function("eval_offload", c_void_p, POINTER(c_bool))
 _micro_batch = function("micro_batch", c_void_p, c_int64, c_int64, c_char_p, c_char_p, INTEGER_OUT)
 _eval_batch = function("eval_batch", c_void_p, c_int64, c_int64, c_char_p, c_char_p, INTEGER_OUT)
 _loader_workers = function("loader_workers", c_void_p, c_int64, c_char_p, INTEGER_OUT)
 _couples_samples = function("couples_samples", c_void_p, c_char_p)
 _describe_knob = function("describe_knob", c_void_p, c_char_p, c_char_p, c_char_p)
+_describe_cap = function("describe_cap", c_void_p, c_char_p, c_int64)
 _inexact = function("inexact", c_void_p, c_char_p)
 _changed_results = function("changed_results", c_void_p, c_char_p)
 _track = function("track", c_void_p, c_char_p, c_void_p, c_void_p, c_void_p)
@@ -75,11 +78,20 @@ _metric = function("metric", c_void_p, c_char_p, c_double, waits=True)
 _stopping = function("stopping", c_void_p, POINTER(c_bool), waits=True)
 _finish = function("finish", c_void_p, POINTER(c_int), waits=True)
 _detach = function("detach", c_void_p, c_char_p, c_bool, waits=True)
+_restarts = function("restarts", c_void_p, result=c_bool)
+_save_after_failure = function("save_after_failure", c_void_p, waits=True)
+_count_collectives_with = function("count_collectives_with", c_void_p, c_void_p, c_void_p)
+_add_collectives = function("add_collectives", c_void_p, c_char_p, c_int64, c_char_p)
+_describe_batch = function("describe_batch", c_void_p, POINTER(c_int64), c_size_t, c_char_p)
+_skips_batch = function("skips_batch", c_void_p, POINTER(c_bool))
+_first_split = function("first_split", c_void_p, INTEGER_OUT, POINTER(c_bool))
+_may_retry = function("may_retry", c_void_p, c_char_p, c_int64, c_char_p, POINTER(c_bool))
+_rescued = function("rescued", c_void_p, c_int64, c_bool, c_double, c_char_p)
 ask_to_stop: Callable[[int], None] = function("ask_to_stop", c_int, result=None)
 _sampler_open = function("sampler_open", c_void_p, c_char_p, POINTER(_SamplerOptions), POINTER(c_void_p))
 _sampler_copy = function("sampler_copy", c_void_p, POINTER(c_void_p))
 _sampler_close = function("sampler_close", c_void_p, result=None)
-_sampler_next = function("sampler_next", c_void_p, *PIECES_OUT)
+_sampler_next = function("sampler_next", c_void_p, *PIECES_OUT, waits=True)
 _sampler_peek = function("sampler_peek", c_void_p, c_int64, *PIECES_OUT)
 _sampler_position = function("sampler_position", c_void_p, result=c_int64)
 _sampler_epoch = function("sampler_epoch", c_void_p, result=c_int64)
@@ -113,6 +125,7 @@ class Worker:
         self.rank: int = _rank(opened)
         self.ranks: int = _ranks(opened)
         self.superseded: bool = _superseded(opened)
+        self.restarts = False
 
     @property
     def handle(self) -> Handle:
@@ -121,7 +134,12 @@ class Worker:
         return self._open_handle
 
     def close(self) -> None:
+        self.save_after_failure()
         self._open_handle = None
+
+    def save_after_failure(self) -> None:
+        if self._open_handle is not None:
+            _save_after_failure(self._open_handle)
 
     def cap(self, name: str, first: int, floor: int, changes_results: bool) -> int | None:
         _cap(self.handle, to_c(name), first, floor, changes_results, value := c_int64())
@@ -129,6 +147,14 @@ class Worker:
 
     def local_eval(self) -> bool:
         _local_eval(self.handle, value := c_bool())
+        return value.value
+
+    def gradient_checkpointing(self) -> bool:
+        _gradient_checkpointing(self.handle, value := c_bool())
+        return value.value
+
+    def eval_offload(self) -> bool:
+        _eval_offload(self.handle, value := c_bool())
         return value.value
 
     def micro_batch(self, wanted: int, floor: int, changes_results: str, label: str) -> int:
@@ -148,6 +174,9 @@ class Worker:
 
     def describe_knob(self, name: str, changes_results: str, label: str) -> None:
         _describe_knob(self.handle, to_c(name), to_c(changes_results), to_c(label))
+
+    def describe_cap(self, name: str, first: int) -> None:
+        _describe_cap(self.handle, to_c(name), first)
 
     def inexact(self, reason: str) -> None:
         _inexact(self.handle, to_c(reason))
@@ -195,10 +224,38 @@ class Worker:
 
     def finish(self) -> int:
         _finish(self.handle, code := c_int())
+        self.restarts = _restarts(self.handle)
         return code.value
 
     def detach(self, reason: str, restart: bool) -> None:
         _detach(self.handle, to_c(reason), restart)
+
+    def count_collectives_with(self, count: Callable[[], list[tuple[str, int, str]]]) -> None:
+        def add_all(out: int) -> None:
+            for group, begun, last in count():
+                _add_collectives(out, to_c(group), begun, to_c(last))
+
+        self.handle.needs.append(adder := callback(add_all, c_void_p))
+        _count_collectives_with(self.handle, adder, None)
+
+    def describe_batch(self, samples: Sequence[int], shapes: str, count: int) -> None:
+        indices = (c_int64 * len(samples))(*samples) if samples else None
+        _describe_batch(self.handle, indices, len(samples) or count, to_c(shapes))
+
+    def skips_batch(self) -> bool:
+        _skips_batch(self.handle, value := c_bool())
+        return value.value
+
+    def first_split(self) -> tuple[int, bool]:
+        _first_split(self.handle, pieces := c_int64(), recomputed := c_bool())
+        return pieces.value, recomputed.value
+
+    def may_retry(self, message: str, samples: int, changes_results: str) -> bool:
+        _may_retry(self.handle, message.encode(errors="replace"), samples, to_c(changes_results), value := c_bool())
+        return value.value
+
+    def rescued(self, pieces: int, recomputed: bool, seconds_lost: float, changes_results: str) -> None:
+        _rescued(self.handle, pieces, recomputed, seconds_lost, to_c(changes_results))
 
 
 class Sampler:

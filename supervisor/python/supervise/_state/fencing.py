@@ -38,10 +38,13 @@ def before_each_update(optimizer: Any, hook: Callable[..., Any]) -> Callable[[],
 
 def fence_updates(optimizer: Any, fence: Callable[[], None]) -> Callable[[], None]:
     """Returns what undoes it. With an optimizer that takes no hooks, snapshots do not overlap with training."""
+    cuda = sys.modules["torch"].cuda
     is_compiling = getattr(getattr(sys.modules["torch"], "compiler", None), "is_compiling", bool)
 
     def before_step(_: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> Arguments | None:
         if is_compiling():  # A call into the Worker would break the graph.
+            return None
+        if cuda.is_initialized() and cuda.is_current_stream_capturing():  # The update does not run now.
             return None
         # A closure is the forward and backward pass. The first argument is the optimizer.
         if callable(options.get("closure")):

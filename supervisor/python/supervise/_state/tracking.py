@@ -12,7 +12,7 @@ from typing import Any
 
 from supervise._errors import StateMismatch
 from supervise._native import Reader, Scope, Writer
-from supervise._state import generators
+from supervise._state import generators, resave
 from supervise._state.arrays import (
     Array,
     Streams,
@@ -110,7 +110,10 @@ class Tracked:
         }
         return {"devices": devices} if devices else {}
 
-    def write(self, out: Writer, arrays: dict[str, Array], scope_of: Callable[[str], Scope]) -> None:
+    def write(
+        self, out: Writer, arrays: dict[str, Array], scope_of: Callable[[str], Scope]
+    ) -> Callable[[str], tuple[Scope, bool]]:
+        """Returns what gives the scope of each name, and whether its values must be finite."""
         finite = self.trained(arrays).keys() - self.masks
         streams: Streams = {}
         for name, array in arrays.items():
@@ -121,6 +124,7 @@ class Tracked:
             else:
                 copy = partial(host_copy, array)
                 out.tensor_on_demand(name, name_of(array.dtype), array.shape, copy, scope_of(name), name in finite)
+        return lambda name: (scope_of(name), name in finite)
 
     def save(self, out: Writer) -> None:
         flat = Flat(self.get(), self.name)
@@ -221,6 +225,7 @@ class Module(Tracked):
     def __init__(self, name: str, scope: Scope, module: Any) -> None:
         self.module = unwrap(module)
         self.names: list[str] | None = None
+        self.resave = resave.Resave()
         self.may_lack: set[str] = set()  # What a checkpoint need not hold.
         super().__init__(name, scope, self.module.state_dict, self._load_state_dict)
 
@@ -264,21 +269,60 @@ class Module(Tracked):
         return state
 
     def save(self, out: Writer) -> None:
+        survey = resave.survey_module(self.module) if type(self).to_save is Module.to_save else None
+        if survey and self.resave.holds(survey):
+            self.resave.write(out, survey)
+            return
         state = self.to_save()
         flat = Flat(state, self.name)
         self.index_module(flat.arrays)
         if self.names != list(state) or not all(map(is_tensor, state.values())):
             out.bytes(STRUCTURE, flat.structure(), _own(self.scope))
+            survey = None
         own, scope = _own(self.scope), self.scope
-        self.write(out, flat.arrays, lambda name: own if name in self.own else scope)
+        describe = self.write(out, flat.arrays, lambda name: own if name in self.own else scope)
+        self.resave.learn(survey, flat.arrays, describe, partial(resave.has_plain_state_dict, self.module))
 
 
 class Optimizer(Tracked):
     """Its tensors are filled in place, since a captured CUDA graph goes on updating the memory that it saw."""
 
     def __init__(self, name: str, scope: Scope, optimizer: Any) -> None:
-        self.optimizer = optimizer
+        self.optimizer, self.resave = optimizer, resave.Resave()
+        self.indices: list[Any] = []  # Of each group's weights, and the next is the structure up to the groups.
+        self.head = b""
         super().__init__(name, scope, optimizer.state_dict, self._load_state_dict)
+
+    def _groups(self) -> Flat:
+        groups = zip(self.optimizer.param_groups, self.indices)
+        options = [
+            {**{key: one for key, one in group.items() if key != "params"}, "params": own} for group, own in groups
+        ]
+        return Flat({"param_groups": options}, self.name)
+
+    def save(self, out: Writer) -> None:
+        is_wrapper = is_a(self.optimizer, "accelerate.optimizer", "AcceleratedOptimizer")
+        survey = resave.survey_optimizer(self.optimizer.optimizer if is_wrapper else self.optimizer)
+        opening = b'{"dict":['
+        if survey and self.resave.holds(survey):
+            groups = self._groups()
+            out.bytes(STRUCTURE, self.head + groups.structure()[len(opening) :], self.scope)
+            self.resave.write(out, survey)
+            self.write(out, groups.arrays, lambda _: self.scope)
+            return
+        state = self.get()
+        flat = Flat(state, self.name)
+        out.bytes(STRUCTURE, structure := flat.structure(), self.scope)
+        describe = self.write(out, flat.arrays, lambda _: self.scope)
+
+        def ends_in_groups() -> bool:
+            self.indices = [group["params"] for group in state["param_groups"]]
+            tail = self._groups().structure()[len(opening) :]
+            self.head = structure[: -len(tail)]
+            return structure.endswith(tail)
+
+        arrays = {name: array for name, array in flat.arrays.items() if name.startswith("state.")}
+        self.resave.learn(survey, arrays, describe, ends_in_groups)
 
     def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
         return {}

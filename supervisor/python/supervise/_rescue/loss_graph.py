@@ -80,6 +80,11 @@ def _nodes(root: Any) -> Iterator[Any]:
         due += new
 
 
+def weights_under(loss: Any) -> Iterator[Any]:
+    """The tensors that get a gradient from it."""
+    return (node.variable for node in _nodes(loss.grad_fn) if _kind(node) == "AccumulateGrad")
+
+
 def _terms_averaged(node: Any) -> float:
     """Cross-entropy leaves out ignored targets and weighs classes, so it keeps a count of its own."""
     if not _kind(node).startswith("NllLoss"):
