@@ -167,13 +167,13 @@ class DefaultPolicy {
   }
 
   [[nodiscard]] Decision on_memory() const {
+    if (auto decision = undo_lift()) return *decision;
     const auto failed = memory_failures();
     const bool repeated = failed.size() > 1;
     const auto last_step = repeated ? failed[failed.size() - 2].diagnosis.step : std::nullopt;
     if (failure_.memory.leak && (!repeated || (last_step && failure_.step > last_step))) {
       return restart("memory grew steadily, as in a leak, which a restart clears");
     }
-    if (auto decision = undo_lift()) return *decision;
     if (auto decision = try_next_remedy(failed, repeated ? "still out of memory: " : "")) return *decision;
     const auto why = why_no_remedy(failed);
     if (!repeated && !policies::repeats_last_failure(situation_))

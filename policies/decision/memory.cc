@@ -44,7 +44,6 @@ std::vector<Role> roles_to_try(const Diagnosis& diagnosis, const FailedConfig& f
   const MemoryFacts& memory = first.diagnosis.memory;
   const bool on_device = diagnosis.cause == Cause::device_memory;
   std::vector roles{Role::batch, Role::gradient_checkpointing, Role::cap};
-  if (diagnosis.memory.one_sample && memory.one_sample) std::erase(roles, Role::batch);
   // It slows every step, which is too much for a death that may have had nothing to do with memory.
   if (!on_device && diagnosis.cause != Cause::host_memory) std::erase(roles, Role::gradient_checkpointing);
   if (diagnosis.phase == Phase::eval) {
@@ -53,6 +52,8 @@ std::vector<Role> roles_to_try(const Diagnosis& diagnosis, const FailedConfig& f
     if (!diagnosis.memory.in_gather && may_evaluate_with_training_batch(first.knobs)) roles.push_back(Role::batch);
     if (on_device) roles.insert(roles.begin(), Role::eval_offload);
   }
+  if (diagnosis.memory.one_sample && memory.one_sample)
+    std::erase_if(roles, [](Role role) { return role == Role::batch || role == Role::eval_batch; });
   if (on_device && (diagnosis.memory.fragmented || memory.fragmented))
     roles.insert(roles.begin(), Role::expandable_segments);
   if (on_device) return roles;

@@ -351,6 +351,7 @@ AttemptResult Attempt::take_result() {
   if (!evidence.finding) evidence.finding = finding_;
   mode().complete(evidence, elapsed() - last_progress_);
   if (linked_) {
+    result.has_taken_snapshot = linked_->snapshots().has_taken_one();
     result.pulses = pool_.vitals().pulses;
     result.first_to_fail = linked_->failure_snapshot().first_to_fail();
   }

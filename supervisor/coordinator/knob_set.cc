@@ -61,6 +61,8 @@ std::vector<Knob> adapt(std::vector<Knob> knobs, const History& history) {
     if (found == history.adapted.end()) continue;
     // A Worker never goes above what the trainer asks for, which may since have become less.
     const bool capped = knob.keeps_global_batch && knob.value && found->second > knob.value;
+    // A cap that waits for describe_cap() goes lower only if this attempt has called that again.
+    if (knob.role == Role::cap && !knob.value && !knob.first) knob.floor = found->second.value_or(knob.floor);
     if (!capped) knob.value = found->second;
   }
   return knobs;

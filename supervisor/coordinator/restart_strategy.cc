@@ -11,11 +11,15 @@ class LinkedRestart final : public RestartStrategy {
  public:
   LinkedRestart(Run& run, Committer& committer) : run_(run), history_(run.history), committer_(committer) {}
 
-  [[nodiscard]] bool made_progress(const AttemptResult& /*result*/) const override {
+  [[nodiscard]] bool made_progress(const AttemptResult& result) const override {
     const Staged* staged = committer_.table.newest();
     const bool ours = staged != nullptr && staged->info.id.attempt == history_.attempt;
-    return history_.lifted_since_failure ||
-           std::max(history_.highest_step, ours ? staged->info.step : 0) > history_.highest_before_attempt;
+    const std::int64_t gained =
+        std::max(history_.highest_step, ours ? staged->info.step : 0) - history_.highest_before_attempt;
+    // A trainer that always fails in its second step would otherwise be restarted once for each step of the run.
+    constexpr std::int64_t crawl = 2;
+    const bool may_crawl = !result.has_taken_snapshot && !result.pulses.empty() && history_.failures.size() > history_.forgiven;
+    return history_.lifted_since_failure || gained > (may_crawl ? crawl : 0);
   }
 
   [[nodiscard]] std::string advice(const Situation& /*situation*/) const override { return ""; }

@@ -308,7 +308,10 @@ void Snapshots::on_all_delivered() {
   const Request request = *std::exchange(request_, std::nullopt);
   const checkpoint::SnapshotInfo& info = request.take.snapshot;
   last_staged_step_ = info.step;
-  if (request.purpose != Purpose::failure) committer_.schedule.on_snapshot(run_.now, request.cost);
+  if (request.purpose != Purpose::failure) {
+    committer_.schedule.on_snapshot(run_.now, request.cost);
+    has_taken_one_ = true;
+  }
   hurried_ = false;
   if (request.purpose == Purpose::stop || request.purpose == Purpose::last) closing_ = {info.id, request.purpose};
   if (request.purpose == Purpose::stop) run_.tell_workers(to_rank::Stop{restarts_});

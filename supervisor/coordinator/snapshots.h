@@ -78,6 +78,8 @@ class Snapshots {
   }
   /// Whether that snapshot is under way or, without a slot, is being committed.
   [[nodiscard]] bool is_taking_at_failure() const;
+  /// Whether any but that one has been completed.
+  [[nodiscard]] bool has_taken_one() const { return has_taken_one_; }
   [[nodiscard]] bool has_spare_slot() const { return slot_count_.value_or(max_slots_) == 2; }
   [[nodiscard]] std::uint64_t largest_node_bytes() const;
   /// Whether stop_for_restart() or retune() is under way.
@@ -171,6 +173,7 @@ class Snapshots {
   bool overlap_forbidden_ = false;
   bool on_request_ = false;
   bool lacks_a_rank_ = false;  ///< One has died, so only a snapshot at the failure can be completed.
+  bool has_taken_one_ = false;
   bool hurried_ = false;
   bool stopping_ = false;
   bool restarts_ = false;  ///< The stop is for a restart.

@@ -25,6 +25,7 @@ struct AttemptResult {
   // The coordinator fills these in, for a trainer with Workers.
   std::map<int, RankPulse> pulses = {};
   std::optional<int> first_to_fail = {};
+  bool has_taken_snapshot = false;  ///< Other than at the failure.
 };
 BOOST_DESCRIBE_STRUCT(AttemptResult, (), (evidence, lasted, wrapped, survivor))
 

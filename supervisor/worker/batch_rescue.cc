@@ -9,11 +9,20 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr std::size_t max_named_samples = 64;
+constexpr std::size_t max_samples_of_an_update = 1 << 16;
 constexpr int rescues_until_split_is_kept = 3;
 constexpr std::int64_t first_stretch = 16;
 constexpr int max_doublings = 8;
 
-void write_text(Pulse::Text& to, std::string_view text) { to[text.copy(to.data(), to.size() - 1)] = '\0'; }
+void write_name(Pulse::Text& to, std::span<const std::int64_t> samples, std::string_view shapes) {
+  fmt::memory_buffer text;
+  const auto out = std::back_inserter(text);
+  const std::size_t named = std::min(samples.size(), max_named_samples);
+  if (named > 0) fmt::format_to(out, "sample{} {}", named > 1 ? "s" : "", fmt::join(samples.first(named), ", "));
+  if (samples.size() > named) fmt::format_to(out, " and {} more", samples.size() - named);
+  if (!shapes.empty()) fmt::format_to(out, "{}{}", named > 0 ? "; " : "", shapes);
+  to[std::string_view(text.data(), text.size()).copy(to.data(), to.size() - 1)] = '\0';
+}
 
 }  // namespace
 
@@ -27,24 +36,29 @@ bool is_refused_allocation(std::string_view message) {
 }
 
 void BatchNames::describe(std::span<const std::int64_t> samples, std::string_view shapes, std::int64_t count) {
-  fmt::memory_buffer text;
-  const auto out = std::back_inserter(text);
-  const std::size_t named = std::min(samples.size(), max_named_samples);
-  if (named > 0) fmt::format_to(out, "sample{} {}", named > 1 ? "s" : "", fmt::join(samples.first(named), ", "));
-  if (samples.size() > named) fmt::format_to(out, " and {} more", samples.size() - named);
-  if (!shapes.empty()) fmt::format_to(out, "{}{}", named > 0 ? "; " : "", shapes);
-  write_text(pulse_.batch, {text.data(), text.size()});
+  write_name(pulse_.batch, samples, shapes);
   pulse_.samples.store(samples.empty() ? count : std::ssize(samples), std::memory_order_relaxed);
+  // A batch may be described as a whole, and then again piece by piece.
+  if (!samples.empty() && std::ranges::find(update_.samples, samples.front()) == update_.samples.end() &&
+      update_.samples.size() < max_samples_of_an_update)
+    update_.samples.insert(update_.samples.end(), samples.begin(), samples.end());
+  if (!shapes.empty()) update_.shapes = shapes;
+}
+
+void BatchNames::clear() {
+  pulse_.batch[0] = '\0';
+  pulse_.samples.store(0, std::memory_order_relaxed);
+  update_.samples.clear();
+  update_.shapes.clear();
 }
 
 void BatchNames::end_step() {
-  if (pulse_.batch[0] == '\0' && last_.empty()) return;
-  last_ = pulse_.batch.data();
-  describe({}, {}, 0);
+  std::swap(update_, last_);
+  clear();
 }
 
 void BatchNames::on_first_bad_loss(std::int64_t step) {
-  write_text(pulse_.bad_batch, last_);
+  write_name(pulse_.bad_batch, last_.samples, last_.shapes);
   pulse_.first_bad_step = step;
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "supervisor/worker/link.h"
 
@@ -20,14 +21,22 @@ class BatchNames {
   /// `count` is for samples that have no indices.
   void describe(std::span<const std::int64_t> samples, std::string_view shapes, std::int64_t count);
   [[nodiscard]] std::string current() const { return pulse_.batch.data(); }
-  /// The batch is done. Its name is kept until the next one's is, since its loss may be read late.
+  /// Forgets what has been described since the last step.
+  void clear();
+  /// The update is done. All its samples are kept until the next one is, since its loss may be read late.
   void end_step();
   /// The loss of the last step that has ended is the first of a series that is not finite.
   void on_first_bad_loss(std::int64_t step);
 
  private:
+  struct Update {
+    std::vector<std::int64_t> samples;
+    std::string shapes;
+  };
+
   Pulse& pulse_;
-  std::string last_;
+  Update update_;
+  Update last_;
 };
 
 /// Decides how to begin a batch. After a rescue, the next runs whole. But if several in a row have needed one, trying

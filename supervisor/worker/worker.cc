@@ -181,7 +181,7 @@ class Worker::Impl {
     if (!std::exchange(offered_to_skip_, true)) link->can_skip();
   }
 
-  bool may_retry(std::string_view message, std::int64_t samples, std::string_view changes_results) {
+  bool may_retry(std::string_view message, std::int64_t samples, std::optional<std::string_view> changes_results) {
     if (!supervisor::is_refused_allocation(message)) return false;
     refusal_ = message.substr(0, std::min(message.find('\n'), max_reason_bytes));
     refused_batch_ = batch_names.current();
@@ -192,7 +192,7 @@ class Worker::Impl {
            (!shared.rules.keep_recipe || caveat_of_retry(samples > 0, changes_results).empty());
   }
 
-  void rescued(const Split& split, supervisor::Duration lost, std::string_view changes_results) {
+  void rescued(const Split& split, supervisor::Duration lost, std::optional<std::string_view> changes_results) {
     backoff().on_rescued(split);
     const std::string caveat = caveat_of_retry(split.pieces > 1, changes_results);
     link->rescued({shared.step(), shared.place.rank, usage == Usage::evaluating ? Phase::eval : Phase::train,
@@ -295,10 +295,11 @@ class Worker::Impl {
     return knob == knobs_.end() ? nullptr : &*knob;
   }
 
-  [[nodiscard]] std::string caveat_of_retry(bool in_pieces, std::string_view given) const {
+  [[nodiscard]] std::string caveat_of_retry(bool in_pieces, std::optional<std::string_view> given) const {
     const Knob* const knob = size_knob();
-    if (!given.empty() || !in_pieces) return std::string(given.substr(0, max_reason_bytes));
-    if (knob != nullptr && knob->changes_results) return knob->caveat;
+    if (given && !given->empty()) return std::string(given->substr(0, max_reason_bytes));
+    if (!in_pieces) return "";
+    if (!given && knob != nullptr && knob->changes_results) return knob->caveat;
     return usage == Usage::evaluating ? "" : coupling_;
   }
 
@@ -475,11 +476,11 @@ void Worker::describe_batch(std::span<const std::int64_t> samples, std::string_v
 
 Split Worker::first_split() { return impl_->backoff().next(); }
 
-bool Worker::may_retry(std::string_view message, std::int64_t samples, std::string_view changes_results) {
+bool Worker::may_retry(std::string_view message, std::int64_t samples, std::optional<std::string_view> changes_results) {
   return impl_->may_retry(message, samples, changes_results);
 }
 
-void Worker::rescued(const Split& split, std::chrono::duration<double> lost, std::string_view changes_results) {
+void Worker::rescued(const Split& split, std::chrono::duration<double> lost, std::optional<std::string_view> changes_results) {
   impl_->rescued(split, std::chrono::duration_cast<supervisor::Duration>(lost), changes_results);
 }
 
@@ -503,12 +504,12 @@ void Worker::evaluate_without_snapshot(const std::function<void()>& body) {
   impl_->expect(Impl::Usage::training, "evaluate");
   supervisor::Pulse& pulse = impl_->shared.pulse();
   pulse.phase = Phase::eval;
-  describe_batch({}, {});
+  impl_->batch_names.clear();
   impl_->usage = Impl::Usage::evaluating;
   const auto leave = [](Impl* impl) { impl->usage = Impl::Usage::training; };
   const std::unique_ptr<Impl, decltype(leave)> evaluating(impl_.get());
   body();
-  describe_batch({}, {});
+  impl_->batch_names.clear();
   pulse.phase = Phase::train;
   pulse.beat();
 }

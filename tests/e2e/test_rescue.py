@@ -51,7 +51,7 @@ def test_a_refused_allocation_is_met_within_the_step_and_the_next_batch_runs_who
     status = box.status()
     assert (status["restarts"], status["rescues"], status["changes_results"]) == (0, 1, False)
     assert "rescues   1 within a step" in box.tool("status", "run").out
-    box.tool("report", "run", "-o", "report.html")
+    box.tool("report", "run", "report.html")
     assert "ran out of memory in step 31" in (box.path / "report.html").read_text()
 
 
@@ -67,18 +67,18 @@ def test_nothing_is_cut_without_adaptation(box):
 
 @pytest.mark.parametrize(("fault", "cause"), [("long_sample", "host-memory"), ("nan_sample", "diverged")])
 def test_a_bad_sample_is_named_and_is_skipped_only_if_that_is_allowed(box, fault, cause):
-    trainer = TOY, "accumulate=1", "steps=40", f"{fault}=500"
+    trainer = TOY, "accumulate=1", "steps=40", f"{fault}=5"
     job = box.supervise("-n", 2, "--", *trainer).ends(1)
     failure = box.status()["failures"][0]
     assert failure["cause"] == cause
-    assert "500" in re.findall(r"\d+", failure["batch"])
+    assert "5" in re.findall(r"\d+", failure["batch"])
     assert failure["batch"] in job.err
     assert box.events("skipped") == []
 
     box.supervise("--fresh", "-n", 2, "--skip-batches", 1, "--", *trainer).ends()
     (skipped,) = box.events("skipped")
     status = box.status()
-    assert "500" in re.findall(r"\d+", skipped["batch"])
+    assert "5" in re.findall(r"\d+", skipped["batch"])
     assert (status["skipped_steps"], status["changes_results"], status["knobs"]) == ([skipped["step"]], True, {})
 
 
@@ -147,5 +147,5 @@ def test_status_and_the_report_show_the_memory_of_the_pools_gpu(box):
     assert (box.status()["gpu_memory"], box.status()["gpu_memory_total"]) == (60 << 30, 80 << 30)
     box.go()
     job.ends()
-    box.tool("report", "run", "-o", "report.html")
+    box.tool("report", "run", "report.html")
     assert "GPU memory" in (box.path / "report.html").read_text()

@@ -280,8 +280,8 @@ class Worker:
 
         `parts` are (batch, weight) pairs, as a Sampler gives them; for one batch, pass `[(batch, 1)]`. A batch is a list
         of indices, or arrays in plain containers with a row for each sample. `forward(batch)` returns its mean loss.
-        `backward(loss)` replaces loss.backward(), as for a GradScaler. If the mean is not over the samples,
-        `count(batch)` says over how many terms. A tracked DDP sums the gradients in the last pass only.
+        `backward(loss)` replaces loss.backward(), as for a GradScaler. If you divide a sum by a count of your own,
+        `count(batch)` gives that count. A tracked DDP sums the gradients in the last pass only.
         """
         return self._plain_loop().accumulate(parts, forward, backward, count)
 

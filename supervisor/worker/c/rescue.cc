@@ -5,6 +5,14 @@
 
 using namespace supervise::c;  // NOLINT(google-build-using-namespace)
 
+namespace {
+
+std::optional<std::string_view> optional_text(const char* text) {
+  return text == nullptr ? std::nullopt : std::optional<std::string_view>(text);
+}
+
+}  // namespace
+
 supervise_status supervise_accumulate(supervise_worker* worker, const supervise_piece* pieces, size_t count,
                                       supervise_pass pass, supervise_action reset, void* context, double* sum) {
   const auto run = [&](const supervise::MicroBatch& part) {
@@ -47,12 +55,12 @@ supervise_status supervise_first_split(supervise_worker* worker, int64_t* pieces
 
 supervise_status supervise_may_retry(supervise_worker* worker, const char* message, int64_t samples,
                                      const char* changes_results, bool* may) {
-  return guarded([&] { *may = worker->may_retry(text_or_empty(message), samples, text_or_empty(changes_results)); });
+  return guarded([&] { *may = worker->may_retry(text_or_empty(message), samples, optional_text(changes_results)); });
 }
 
 supervise_status supervise_rescued(supervise_worker* worker, int64_t pieces, bool recomputed, double seconds_lost,
                                    const char* changes_results) {
   return guarded([&] {
-    worker->rescued({pieces, recomputed}, std::chrono::duration<double>(seconds_lost), text_or_empty(changes_results));
+    worker->rescued({pieces, recomputed}, std::chrono::duration<double>(seconds_lost), optional_text(changes_results));
   });
 }

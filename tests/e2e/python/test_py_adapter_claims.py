@@ -12,9 +12,10 @@ torch = pytest.importorskip("torch")
 from torch.nn import functional  # noqa: E402
 from trainers import digest, recorder, train  # noqa: E402
 
-from supervise._adapters import batch_knob, loss_graph  # noqa: E402
+from supervise._adapters import batch_knob  # noqa: E402
 from supervise._adapters.link import stage_name  # noqa: E402
 from supervise._adapters.optimizer_settings import OptimizerSettings  # noqa: E402
+from supervise._rescue import loss_graph  # noqa: E402
 
 FRAMEWORKS = ["huggingface", "lightning"]
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -80,6 +81,7 @@ def test_a_mean_where_the_trainer_expects_a_sum_is_not_safe_to_cut():
 def test_the_knobs_have_the_frameworks_names_and_lose_their_caveat_once_the_loss_is_seen(knobs):
     train("huggingface", "hf", max_steps=2)
     assert knobs.pop("per_device_train_batch_size")[-2:] == [batch_knob.UNSEEN, ""]
+    assert "cut off" in knobs.pop("max_length")[0] + knobs.pop("eval_max_length")[0]
     assert knobs == {"per_device_eval_batch_size": [""], "dataloader_num_workers": [""]}
     train("lightning", "pl", max_steps=2, dropout=0)
     assert knobs["batch_size"][-2:] == [batch_knob.UNSEEN, ""]
@@ -109,7 +111,7 @@ def test_a_trainer_that_regroups_its_batches_has_no_batch_knob_and_keeps_its_ran
 )
 def test_a_stream_keeps_its_workers_which_decide_its_order(framework, options, knobs):
     train(framework, "run", stream=True, max_steps=1, **options)
-    assert {name for name in knobs if "eval" not in name and "validation" not in name} in (
+    assert {name for name in knobs if "eval" not in name and "validation" not in name} - {"max_length"} in (
         {"per_device_train_batch_size"},
         {"batch_size"},
     )

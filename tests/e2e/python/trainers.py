@@ -179,14 +179,16 @@ def digest(model):
     return hashlib.sha256(b"".join(one.numpy().tobytes() for one in model.state_dict().values())).hexdigest()[:16]
 
 
-def main(framework, too_large_from=None, held_at=None, **options):
+def main(framework, too_large_from=None, refused_at=None, held_at=None, **options):
     import supervise
 
     rank = int(os.environ["RANK"])
 
     def seen(step, samples):
         if step and too_large_from and step >= too_large_from and len(samples) > 2:
-            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+            raise RuntimeError("CUDA error: out of memory")  # It may have broken the context, so it costs a restart.
+        if step == refused_at is not None and rank == 1 and len(samples) > 2:
+            torch.empty(1 << 60)
         if step and step == held_at and not os.path.exists("go"):
             print("held")
             while not os.path.exists("go"):

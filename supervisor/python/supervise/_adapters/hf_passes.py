@@ -2,45 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, Callable
 
 import torch
+import transformers
 from transformers.trainer_pt_utils import nested_concat
 
 from supervise._adapters.hf_data import Data, is_known, owner_of
 from supervise._adapters.hooks import Hooks, Method
+from supervise._adapters.max_length import IGNORED, MaxLength
 from supervise._data.plan import Piece
-from supervise._rescue.passes import Job, Passes
+from supervise._rescue.jobs import Job
+from supervise._rescue.passes import Passes
 from supervise._rescue.recompute import Recompute
 from supervise._state.tracking import unwrap
 from supervise._worker import Worker
 
-IGNORED = -100
-MIN_LENGTH = 16
-MAX_LENGTH = "max_length"
 KNOWN_EVALUATIONS = {"transformers.Trainer", "transformers.Seq2SeqTrainer", "trl.SFTTrainer"}
-
-
-def _token_parts(batch: Any) -> list[str]:
-    """The entries that have a value for each token. There are none if some other entry depends on the length."""
-    if not isinstance(batch, Mapping) or not torch.is_tensor(ids := batch.get("input_ids")) or ids.ndim != 2:
-        return []
-    others = [one for one in batch.values() if not torch.is_tensor(one) or one.shape != ids.shape]
-    if not all(torch.is_tensor(one) and one.shape == ids.shape[:1] for one in others):
-        return []
-    return [name for name, one in batch.items() if one.shape == ids.shape]
-
-
-def _shortened(batch: Any, length: int) -> Any:
-    names = _token_parts(batch)
-    if not names or batch["input_ids"].shape[1] <= length:
-        return batch
-    # A long prompt may leave nothing to learn from in the first tokens, and the loss would then not be a number.
-    is_prompt = "labels" in names and not (batch["labels"][:, 1:length] != IGNORED).any()
-    kept = slice(-length, None) if is_prompt else slice(length)
-    return {name: one[:, kept].contiguous() if name in names else one for name, one in batch.items()}
 
 
 class TrainerPasses:
@@ -51,25 +30,17 @@ class TrainerPasses:
         self._training: Passes | None = None
         self._evaluation: Passes | None = None
         self._skipping = hooks.enter_context(Hooks("transformers", hooks.tested))
-        self._max_length: int | None = None
         self._recompute = Recompute(unwrap(trainer.model))
         if self._recompute and not trainer.args.gradient_checkpointing and worker.gradient_checkpointing():
             hooks.enter_context(self._recompute.turned_on())
-        keeps_logits = trainer.eval_dataset is not None and trainer.compute_metrics is not None
+        has_evaluation = trainer.eval_dataset is not None
+        keeps_logits = has_evaluation and trainer.compute_metrics is not None
         if keeps_logits and trainer.args.eval_accumulation_steps != 1 and worker.eval_offload():
             trainer.args.eval_accumulation_steps = 1
-        self._reads_text = getattr(trainer.model, "main_input_name", "") == "input_ids"
-        self._reads_text &= is_known(trainer, "get_batch_samples") and is_known(trainer, "_prepare_inputs")
-        if self._reads_text:
-            self._max_length = worker.cap(MAX_LENGTH, first=-1, floor=MIN_LENGTH)
-            worker.describe_knob(MAX_LENGTH, changes_results="longer samples are cut off")
-
-    def within_max_length(self, batches: Iterator[Any]) -> Iterator[Any]:
-        return map(partial(_shortened, length=self._max_length), batches) if self._max_length else batches
-
-    def _on_too_large(self, batch: Any) -> None:
-        if self._reads_text and _token_parts(batch) and (length := batch["input_ids"].shape[1]) > MIN_LENGTH:
-            self._worker.describe_cap(MAX_LENGTH, first=max(MIN_LENGTH, length // 2))
+        reads_text = getattr(trainer.model, "main_input_name", "") == "input_ids"
+        reads_text &= is_known(trainer, "get_batch_samples") and is_known(trainer, "_prepare_inputs")
+        self.max_length = MaxLength(worker, "max_length", is_offered=reads_text)
+        self._eval_max_length = MaxLength(worker, "eval_max_length", is_offered=reads_text and has_evaluation)
 
     def _tokens(self, batch: Any) -> float:
         """What a mean loss is divided by."""
@@ -104,7 +75,7 @@ class TrainerPasses:
         trainer, knob = self._trainer, self._data.batch_knob
         if self._training is None:
             self._training = passes = Passes(self._worker._native, [model], trains=True)
-            passes.zero_grad, passes.on_too_large = model.zero_grad, self._on_too_large
+            passes.zero_grad, passes.on_too_large = model.zero_grad, self.max_length.on_too_large
             passes.may_cut, passes.flaw = knob.is_offered, knob.caveat
             # A trainer that regroups its batches, as GRPO does, counts its passes.
             passes.recompute = self._recompute if knob.is_offered else None
@@ -124,15 +95,24 @@ class TrainerPasses:
             hooks.wrap(self._trainer, "prediction_step", self._predict)
         return hooks
 
+    def _divisor_in_evaluation(self, batch: Any) -> float:
+        trainer = self._trainer
+        if "_get_num_items_in_batch" in transformers.Trainer.prediction_step.__code__.co_names:
+            return float(trainer._get_num_items_in_batch([batch], trainer.args.device) or self._tokens(batch))
+        return self._tokens(batch)
+
     def _predict(self, original: Method, model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
-        self._evaluation = self._evaluation or Passes(self._worker._native, [model], trains=False)
+        if self._evaluation is None:
+            self._evaluation = Passes(self._worker._native, [model], trains=False)
+            self._evaluation.on_too_large = self._eval_max_length.on_too_large
+        inputs = self._eval_max_length.shorten(inputs)
         # Unlike in training, a piece with no labels is needed for its logits.
         job = Job(inputs, lambda batch, *_: (original(model, batch, *arguments, **options), batch))
         with torch.no_grad():
             pieces = self._evaluation.run(job)
         if len(pieces) == 1:
             return pieces[0][0][0]
-        weights = [self._tokens(batch) for (_, batch), _ in pieces]
+        weights = [self._divisor_in_evaluation(batch) for (_, batch), _ in pieces]
         weights = weights if any(weights) else [share for _, share in pieces]
         losses, *outputs = zip(*(result for (result, _), _ in pieces))
         weighed = [loss * weight / sum(weights) for loss, weight in zip(losses, weights) if weight and loss is not None]

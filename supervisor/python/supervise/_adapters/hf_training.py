@@ -261,7 +261,7 @@ class Training(abc.ABC):
 
     def get_batch_samples(self, original: Method, batches: Iterator[Any], count: int, *rest: Any) -> Any:
         """Trainer also counts the tokens of these batches, and those of a filler must not count."""
-        plan, fetched, batches = self.data.plan, [], self.passes.within_max_length(batches)
+        plan, fetched, batches = self.data.plan, [], map(self.passes.max_length.shorten, batches)
         if plan is None or not plan.is_remedy:
             return original(batches, count, *rest)
 

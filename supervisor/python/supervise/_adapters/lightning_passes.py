@@ -11,7 +11,8 @@ import torch
 from supervise._adapters.gathered import defines
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.lightning_data import Data
-from supervise._rescue.passes import Job, Passes
+from supervise._rescue.jobs import Job
+from supervise._rescue.passes import Passes
 from supervise._rescue.recompute import Recompute
 from supervise._worker import Worker
 

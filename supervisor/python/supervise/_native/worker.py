@@ -250,12 +250,14 @@ class Worker:
         _first_split(self.handle, pieces := c_int64(), recomputed := c_bool())
         return pieces.value, recomputed.value
 
-    def may_retry(self, message: str, samples: int, changes_results: str) -> bool:
-        _may_retry(self.handle, message.encode(errors="replace"), samples, to_c(changes_results), value := c_bool())
+    def may_retry(self, message: str, samples: int, changes_results: str | None) -> bool:
+        caveat = None if changes_results is None else to_c(changes_results)
+        _may_retry(self.handle, message.encode(errors="replace"), samples, caveat, value := c_bool())
         return value.value
 
-    def rescued(self, pieces: int, recomputed: bool, seconds_lost: float, changes_results: str) -> None:
-        _rescued(self.handle, pieces, recomputed, seconds_lost, to_c(changes_results))
+    def rescued(self, pieces: int, recomputed: bool, seconds_lost: float, changes_results: str | None) -> None:
+        caveat = None if changes_results is None else to_c(changes_results)
+        _rescued(self.handle, pieces, recomputed, seconds_lost, caveat)
 
 
 class Sampler:

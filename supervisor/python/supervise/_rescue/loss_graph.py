@@ -93,6 +93,20 @@ def _terms_averaged(node: Any) -> float:
     return math.nan if node._raw_saved_total_weight.unpack_hook else float(node._saved_total_weight)
 
 
+def _reduction_of(node: Any) -> int | None:
+    reduction: int | None = node._saved_reduction if _kind(node) in LOSSES else {"Mean": MEAN, "Sum": SUM}.get(_kind(node))
+    return reduction
+
+
+def terms_in_means(loss: Any) -> list[float] | None:
+    """For a loss that adds up means: over how many terms each is. Otherwise, or if that cannot be read, None."""
+    with contextlib.suppress(AttributeError, RuntimeError):  # These are private parts of torch.
+        means = list(_reductions(loss.grad_fn))
+        terms = [_terms_averaged(node) for node in means if _reduction_of(node) == MEAN]
+        return terms if len(terms) == len(means) and not any(map(math.isnan, terms)) else None
+    return None
+
+
 class LossReader:
     def __init__(self) -> None:
         self._terms_per_sample: list[float] | None = None
@@ -110,8 +124,7 @@ class LossReader:
         for node in _reductions(root):
             if hasattr(node, "_forward_cls"):  # A compiled graph, or a fused kernel.
                 return None
-            reduction = node._saved_reduction if _kind(node) in LOSSES else {"Mean": MEAN, "Sum": SUM}.get(_kind(node))
-            if reduction != (SUM if summed else MEAN):
+            if _reduction_of(node) != (SUM if summed else MEAN):
                 return NOT_A_SUM if summed else NOT_A_MEAN
             if not summed:
                 per_sample.append(_terms_averaged(node) / samples)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import gc
-import operator
 import sys
 import time
 import traceback
@@ -14,6 +12,8 @@ from typing import Any, Callable
 
 from supervise import _native
 from supervise._rescue import batches
+from supervise._rescue.jobs import Job, Piece, are_close, true_shares, versions
+from supervise._rescue.loss_graph import UNEVEN_MEAN, terms_in_means
 from supervise._rescue.peers import Peers, UnsafeRetryError
 from supervise._rescue.recompute import Recompute
 from supervise._state.arrays import is_a
@@ -23,83 +23,19 @@ from supervise._state.generators import global_state, set_global_state
 MAX_KEPT_BYTES = 64 << 20
 
 
-def _versions(tensors: Sequence[Any]) -> list[int]:
-    """Each rises when its tensor is changed in place."""
-    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
-
-
-def _indices(samples: Sequence[Any]) -> list[int]:
-    try:
-        return list(map(operator.index, samples))
-    except TypeError:  # A data set may take other keys.
-        return []
-
-
-class Job:
-    """One batch, as the trainer would have run it.
-
-    `run(batch, share, begins)` makes a pass over all of it or a piece. `share` is the piece's part of the batch's
-    weight, and `begins` says whether the piece has its first row. `rows` is the number of samples, if that is known, and
-    `count` weighs a piece, if its rows do not.
-    """
-
-    def __init__(
-        self,
-        batch: Any,
-        run: Callable[[Any, float, bool], Any],
-        *,
-        samples: Sequence[Any] = (),
-        rows: int | None = None,
-        count: Callable[[Any], float] | None = None,
-    ) -> None:
-        self.given, self.run, self.samples, self.count = batch, run, _indices(samples), count
-        sizes = batches.sizes(batch)
-        self.is_plain, self._batch = -1 not in sizes, batch
-        try:  # A pass may take an entry out of its batch, or change a tensor in it.
-            self._batch = batches.take_rows(batch, batches.ALL_ROWS) if self.is_plain else batch
-        except Exception:  # A container of the trainer's own cannot be copied, which is no reason to fail.
-            self.is_plain = False
-        # Another first axis, such as that of packed tokens, must not be cut.
-        is_cuttable = self.is_plain and len(sizes) == 1 and (rows is None or sizes == {rows})
-        self.size = max(sizes) if is_cuttable else rows or 0
-        self.rows = self.size if is_cuttable else 1
-        self._tensors = batches.tensors_in(batch)
-        self._versions = _versions(self._tensors)
-        self.bytes = sum(tensor.numel() * tensor.element_size() for tensor in self._tensors)
-
-    def is_unchanged(self) -> bool:
-        return self.is_plain and _versions(self._tensors) == self._versions
-
-    def take(self, rows: range) -> Any:
-        return batches.take_rows(self._batch, batches.ALL_ROWS if len(rows) == self.rows else slice(rows[0], rows.stop))
-
-
-@dataclasses.dataclass
-class _Piece:
-    job: Job
-    rows: range
-    share: float = 1.0
-    recomputed: bool = False
-    random_state: dict[str, Any] | None = None  # From when it was first begun.
-    result: Any = None
-
-    def cut(self, pieces: int) -> list[_Piece]:
-        size, pieces = len(self.rows), min(pieces, len(self.rows))
-        if pieces <= 1:
-            return [self]
-        parts = [self.rows[size * index // pieces : size * (index + 1) // pieces] for index in range(pieces)]
-        counts: list[float] = [len(part) for part in parts]
-        if self.job.count and any(weighed := [float(self.job.count(self.job.take(part))) for part in parts]):
-            counts = weighed
-        # The mean loss of a piece with nothing to count is not a number.
-        shares = [(part, self.share * count / sum(counts)) for part, count in zip(parts, counts) if count]
-        cut = [_Piece(self.job, part, share, self.recomputed) for part, share in shares]
-        cut[0].random_state = self.random_state
-        return cut
+class _WrongSharesError(Exception):
+    """The pieces have been given their true shares, and the update begins again."""
 
 
 class Passes:
-    """For one phase: training or evaluation. `modules` are what is trained, with DDP around them where there is one."""
+    """For one phase: training or evaluation. `modules` are what is trained, with DDP around them where there is one.
+
+    A piece that fails in its forward pass is replaced by its halves. One that fails in its backward pass has added
+    some of its gradients, so they are cleared, and all passes of the update are made again.
+
+    A loss may be a mean over tokens, of which pieces have different numbers. Those show in the losses' graphs, so before
+    the last backward pass it is known whether the pieces were weighed rightly. If not, the update begins again too.
+    """
 
     def __init__(self, worker: _native.Worker, modules: Sequence[Any], *, trains: bool) -> None:
         self._worker, self._peers = worker, Peers(worker.ranks)
@@ -107,8 +43,11 @@ class Passes:
         self._ddps = [one for one in inner if is_a(one, "torch.nn.parallel", "DistributedDataParallel")]
         self._buffers = [(one._buffers, name) for one in inner for name in one._buffers if trains]
         self._buffers_before: list[tuple[int, int]] = []
-        self._earlier: list[_Piece] | None = []  # Of this update. It is None once they are too large to keep.
-        self._in_backward = self._is_retrying = False
+        self._earlier: list[Piece] | None = []  # Of this update. It is None once they are too large to keep.
+        self._done: list[Piece] = []
+        self._due: list[Piece] = []
+        self._in_backward = self._is_retrying = self._has_reweighed = False
+        self._is_even: bool | None = None  # Whether the shares have proved to be true.
         self._refusal = ""
         self.recompute: Recompute | None = None
         self.zero_grad: Callable[[], object] | None = None
@@ -116,8 +55,8 @@ class Passes:
         self.may_cut = True
         self.side_effects: Callable[[], str] = str
         """Says why doing a pass again can change results, if it can."""
-        self.flaw: Callable[[], str] = str
-        """The same for doing it in pieces, beyond what the batch knob says."""
+        self.flaw: Callable[[], str | None] = lambda: None
+        """The same for doing it in pieces. None leaves that to the caveat of the batch knob."""
         self.on_too_large: Callable[[Any], None] = lambda _: None
         """Is given a single sample that does not fit."""
         self.size = 0
@@ -128,6 +67,10 @@ class Passes:
         self._earlier = []
 
     def before_backward(self, loss: Any) -> None:
+        if self.is_cut and self._due:
+            self._due[0].terms = terms_in_means(loss)
+            if len(self._due) == 1:
+                self._check_shares()
         self._peers.before_backward(loss)
         self._in_backward = True
 
@@ -137,43 +80,42 @@ class Passes:
             self._buffers_before = self._buffer_versions()
         self._peers.begin_batch(self._ddps)
         pieces, recomputed = self._worker.first_split()
-        due = _Piece(job, range(job.rows), recomputed=recomputed and bool(self.recompute)).cut(pieces)
-        done: list[_Piece] = []
-        start, lost, self._is_retrying = time.monotonic(), 0.0, False
-        while due:
+        self._due = Piece(job, range(job.rows), recomputed=recomputed and bool(self.recompute)).cut(pieces)
+        self._is_retrying, self._has_reweighed, self._is_even = False, False, None
+        try:
+            lost = self._run_pieces()
+            own = [piece for piece in self._done if piece.job is job]
+            if self._is_retrying:
+                self._report(job, own, lost)
+            results = [(piece.result, piece.share) for piece in own]
+            self._keep_for_replay()
+            return results
+        except UnsafeRetryError as error:
+            raise RuntimeError(f"{self._refusal}\nThe batch could not be done in pieces: {error}") from None
+        finally:
+            self._done, self._due, self.is_cut = [], [], False
+
+    def _run_pieces(self) -> float:
+        """Returns the seconds that were spent in vain."""
+        start, lost = time.monotonic(), 0.0
+        while self._due:
             began = time.monotonic()
             try:
-                self._run_piece(due[0], is_last=len(due) == 1)
-            except UnsafeRetryError as error:
-                raise RuntimeError(f"{self._refusal}\nThe batch could not be done in pieces: {error}") from None
+                self._run_piece(self._due[0])
+            except _WrongSharesError:
+                self._start_update_again()
             except (MemoryError, RuntimeError) as error:
-                if not self._plan_retry(error, done, due):
+                if not self._plan_retry(f"{type(error).__name__}: {error}"):
                     raise
-                # The frames hold the activations.
-                traceback.clear_frames(error.__traceback__)
+                traceback.clear_frames(error.__traceback__)  # They hold the activations.
             else:
-                done.append(due.pop(0))
+                self._done.append(self._due.pop(0))
                 continue
-            lost = time.monotonic() - start if self._in_backward else lost + time.monotonic() - began
             self._free_memory()
-        own = [piece for piece in done if piece.job is job]
-        if self._is_retrying:
-            pieces = 1 << (-(-job.rows // min(len(piece.rows) for piece in own)) - 1).bit_length()
-            recomputed = any(piece.recomputed for piece in own)
-            self._worker.rescued(min(pieces, job.rows), recomputed, lost, self._caveat(in_pieces=len(own) > 1))
-        results = [(piece.result, piece.share) for piece in own]
-        self._keep(done)
-        return results
+            lost = lost + time.monotonic() - began if self._done else time.monotonic() - start
+        return lost
 
-    def _keep(self, done: list[_Piece]) -> None:
-        for piece in done:
-            piece.result = None
-        if self._earlier is not None and self.zero_grad:
-            self._earlier += done
-            if sum(job.bytes for job in {piece.job for piece in self._earlier}) > MAX_KEPT_BYTES:
-                self._earlier = None
-
-    def _run_piece(self, piece: _Piece, *, is_last: bool) -> None:
+    def _run_piece(self, piece: Piece) -> None:
         job, rows = piece.job, piece.rows
         self.is_cut = len(rows) < job.rows
         self.size = len(rows) if self.is_cut else job.size
@@ -184,49 +126,89 @@ class Passes:
             set_global_state(piece.random_state)
         piece.random_state, self._in_backward = piece.random_state or global_state(), False
         with contextlib.ExitStack() as stack:
-            if not is_last:
+            if len(self._due) > 1:
                 stack.enter_context(self._peers.unsynchronised())
             if piece.recomputed and self.recompute:
                 stack.enter_context(self.recompute.turned_on())
             self._peers.begin_pass()
-            piece.result = job.run(batch, piece.share, rows[0] == 0)
+            piece.result = job.run(batch, piece.share, all(other.job is not job for other in self._done))
             self._peers.end_pass(is_extra=self._is_retrying or self.is_cut)
 
-    def _plan_retry(self, error: Exception, done: list[_Piece], due: list[_Piece]) -> bool:
-        """Changes `done` and `due` so that the next try needs less memory. Returns False if there is no safe way."""
-        piece, message = due[0], f"{type(error).__name__}: {error}"
+    def _plan_retry(self, message: str) -> bool:
+        """Changes what is due so that the next try needs less memory. Returns False if there is no safe way."""
+        piece = self._due[0]
         half = len(piece.rows) // 2 if self.may_cut else 0
         may_cut = half > 0 and self._worker.may_retry(message, half, self._caveat(in_pieces=True))
         may_repeat = self._worker.may_retry(message, 0, self._caveat(in_pieces=False))
         may_recompute = may_repeat and bool(self.recompute) and not piece.recomputed
         if may_repeat and not may_recompute and self.size == 1:
             self.on_too_large(piece.job.take(piece.rows))
-        # A backward pass that fails has added some of its gradients, so the whole update is done again.
-        again = [*(self._earlier or ()), *done] if self._in_backward else []
-        can_undo = not self._in_backward or (self.zero_grad is not None and self._earlier is not None)
-        is_unchanged = all(one.job.is_unchanged() for one in (*again, piece))
-        if not ((may_cut or may_recompute) and can_undo and is_unchanged and self._peers.allows_retry()):
+        can_repeat = self._can_start_again() if self._in_backward else piece.job.is_unchanged()
+        if not ((may_cut or may_recompute) and can_repeat and self._peers.allows_retry()):
             return False
-
-        if may_recompute and (not may_cut or self.flaw()):
+        if may_recompute and (not may_cut or self._caveat(in_pieces=True)):
             piece.recomputed = True
         else:
-            due[:1] = piece.cut(2)
-        if self._in_backward and self.zero_grad:
-            self.zero_grad()
-            due[:0], done[:], self._earlier = again, [], []
+            self._due[:1] = piece.cut(2)
+        if self._in_backward:
+            self._start_update_again()
         self._is_retrying, self._refusal = True, message
         return True
 
+    def _can_start_again(self) -> bool:
+        if self.zero_grad is None or self._earlier is None:
+            return False
+        return all(piece.job.is_unchanged() for piece in (*self._earlier, *self._done, *self._due))
+
+    def _start_update_again(self) -> None:
+        assert self.zero_grad is not None
+        self.zero_grad()
+        self._due[:0], self._done, self._earlier = [*(self._earlier or ()), *self._done], [], []
+
+    def _check_shares(self) -> None:
+        """Before the last backward pass of a batch that was cut."""
+        own = [piece for piece in (*self._done, *self._due) if piece.job is self._due[0].job]
+        shares = true_shares(own)
+        self._is_even = shares is not None and are_close(shares, [piece.share for piece in own])
+        if shares is None or self._is_even or self._has_reweighed:
+            return
+        if self._can_start_again() and self._peers.allows_retry():
+            for piece, share in zip(own, shares):
+                piece.share = share
+            # The mean loss of a piece with nothing to count is not a number.
+            self._done, self._due = ([one for one in pieces if one.share] for pieces in (self._done, self._due))
+            self._has_reweighed, self._is_even = True, None
+            raise _WrongSharesError
+
+    def _report(self, job: Job, own: list[Piece], lost: float) -> None:
+        smallest = min(len(piece.rows) for piece in own)
+        caveat = self._caveat(in_pieces=smallest < job.rows)
+        # Some flaws show only in the pieces' losses.
+        if caveat and not self._worker.may_retry(self._refusal, 0, caveat):
+            raise UnsafeRetryError(f"--keep-recipe forbids it, since {caveat}")
+        pieces = min(job.rows, -(-job.rows // smallest))
+        self._worker.rescued(pieces, any(piece.recomputed for piece in own), lost, caveat)
+
+    def _keep_for_replay(self) -> None:
+        if self._earlier is None or self.zero_grad is None:
+            return
+        for piece in self._done:
+            piece.result = None
+        self._earlier += self._done
+        if sum(job.bytes for job in {piece.job for piece in self._earlier}) > MAX_KEPT_BYTES:
+            self._earlier = None
+
     def _buffer_versions(self) -> list[tuple[int, int]]:
         buffers = [one for owner, name in self._buffers if (one := owner.get(name)) is not None]
-        return list(zip(map(id, buffers), _versions(buffers)))
+        return list(zip(map(id, buffers), versions(buffers)))
 
-    def _caveat(self, *, in_pieces: bool) -> str:
-        caveat = (self.flaw() if in_pieces else "") or self.side_effects()
-        if caveat or self._buffer_versions() == self._buffers_before:
-            return caveat
-        return "the model changes its buffers in each pass"
+    def _caveat(self, *, in_pieces: bool) -> str | None:
+        flaw = self.flaw() if in_pieces else ""
+        if flaw == UNEVEN_MEAN and self._is_even is not False:
+            flaw = ""
+        if flaw or self.side_effects():
+            return flaw or self.side_effects()
+        return flaw if self._buffer_versions() == self._buffers_before else "the model changes its buffers in each pass"
 
     @staticmethod
     def _free_memory() -> None:

@@ -89,7 +89,7 @@ class Peers:
         if any(ddp.static_graph or _has_begun_to_reduce(ddp) for ddp in self._ddps):
             return False
         self._awaits_backward |= any(ddp.require_forward_param_sync is True for ddp in self._ddps)
-        if self._counted() > self._count:
+        if self._awaits_backward or self._counted() > self._count:  # Any broadcast that was due has been made.
             for ddp in self._ddps:
                 ddp.require_forward_param_sync = False
         return True

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any, Callable
 
 from supervise import _native
-from supervise._rescue.loss_graph import UNEVEN_MEAN, LossReader
-from supervise._rescue.passes import Job, Passes
+from supervise._rescue.loss_graph import COUPLED, LossReader
+from supervise._rescue.jobs import Job
+from supervise._rescue.passes import Passes
 from supervise._rescue.recompute import Recompute
 from supervise._state.arrays import is_a
 
@@ -29,7 +30,7 @@ class PlainLoop:
         self._worker, self._modules, self._optimizers = worker, modules, optimizers
         self._training, self._evaluation = (Passes(worker, modules, trains=trains) for trains in (True, False))
         self._training.recompute = next(filter(None, map(Recompute, modules)), None)
-        self._training.flaw = lambda: self._flaw
+        self._training.flaw = lambda: self._flaw or None
         self._ddps = [one for one in modules if is_a(one, "torch.nn.parallel", "DistributedDataParallel")]
         self._reader, self._flaw = LossReader(), ""
         self._losses_to_read = 8
@@ -82,7 +83,7 @@ class PlainLoop:
             return
         self._losses_to_read = max(0, self._losses_to_read - 1)
         flaw = self._reader.flaw(loss, self._training.size, summed=False) or ""
-        self._flaw = "" if is_counted and flaw == UNEVEN_MEAN else flaw
+        self._flaw = "" if is_counted and flaw != COUPLED else flaw
 
     def in_pieces(self, batch: Any, run: Callable[[Any], Any]) -> list[Any]:
         job = Job(batch, lambda piece, *_: run(piece), samples=batch if _are_indices(batch) else ())

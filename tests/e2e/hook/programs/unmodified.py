@@ -54,7 +54,7 @@ def main(framework, kill_at=None, too_large_from=None, quirk="", **options):
             Path("killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
         if step and too_large_from and step >= too_large_from and len(samples) > 2:
-            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+            raise RuntimeError("CUDA error: out of memory")  # It may have broken the context, so it costs a restart.
         if step == 5 and quirk == "time limit":
             raise OutOfTimeError
         if step == 3 and quirk == "meet":
