@@ -14,8 +14,8 @@ namespace {
 // A state this small is copied whole, so that its step can be saved even after the next update.
 constexpr std::uint64_t small_state_bytes = 2 << 20;
 // Copying a tensor this small takes no longer than sampling it.
-constexpr std::uint64_t small_tensor_bytes = 4096;
-constexpr std::size_t max_sampled_on_host = 256;
+constexpr std::uint64_t small_tensor_bytes = 256;
+constexpr std::size_t max_sampled_on_host = 32;
 constexpr std::size_t max_sampled_on_device = 8;
 constexpr std::size_t device_sample_bytes = 256;
 // The record's slot holds the samples from the GPU as one more tracked state. No trainer's name can be this long.

@@ -411,6 +411,9 @@ void Coordinator::on_failure() {
   if (skipped) run_.record(*skipped);
   run_.say(Tone::note, describe(diagnosis));
   if (decision.action == Action::restart) {
+    const Staged* const staged = committer_.table.newest();
+    if (diagnosis.step > std::max(run_.history.durable_step(), staged != nullptr ? staged->info.step : 0))
+      committer_.schedule.on_steps_lost();
     restart_cause_ = event.failure;
     restart_at_ = run_.now + decision.wait;
     if (decision.wait > Duration{})

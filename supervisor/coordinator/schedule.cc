@@ -1,6 +1,7 @@
 #include "supervisor/coordinator/schedule.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -9,11 +10,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// With no interval given, snapshots take a hundredth of training's time. The writer works at most a twentieth of the
-// time, and takes about 0.5% of training's where the two compete for every core.
-constexpr int snapshot_spacing = 100;
+// With no interval given, snapshots take 0.25% of training's time. The writer works at most a twentieth of the
+// time, and takes about 0.1% of training's where the two compete for every core.
+constexpr int snapshot_spacing = 400;
 constexpr int commit_spacing = 20;
-constexpr int crowded_commit_spacing = 200;
+constexpr int crowded_commit_spacing = 1000;
 // The supervisor has work for each rank in each snapshot, which the ranks cannot measure.
 constexpr Duration interval_for_each_rank = 125ms;
 constexpr Duration min_snapshot_interval = 250ms;
@@ -38,13 +39,21 @@ std::optional<std::int64_t> Schedule::next(std::int64_t reached, Time now, bool 
 Duration Schedule::snapshot_interval(bool has_slots) const {
   if (const auto* given = std::get_if<std::chrono::milliseconds>(&interval_)) return *given;
   if (recent_blocks_.empty()) return min_interval_of_many_ranks;
-  // The median, so that one stall does not put a hundred times its length at stake.
+  // The median, so that one stall does not put hundreds of times its length at stake.
   std::vector<Duration> blocks(recent_blocks_.begin(), recent_blocks_.end());
   std::ranges::sort(blocks);
   const Duration shortest = !has_slots && last_commit_ ? min_commit_interval
                                                        : std::clamp(last_cost_.ranks * interval_for_each_rank,
                                                                     min_snapshot_interval, min_interval_of_many_ranks);
-  return std::max(shortest, snapshot_spacing * blocks[(blocks.size() - 1) / 2]);
+  const Duration cost = blocks[(blocks.size() - 1) / 2];
+  Duration interval = snapshot_spacing * cost;
+  if (losses_ > 0) {
+    // Young's formula, which balances the time spent saving against the time that each failure loses.
+    const double between_losses = std::chrono::duration<double>(last_snapshot_ - start_).count() / losses_;
+    const std::chrono::duration<double> balanced(std::sqrt(2 * std::chrono::duration<double>(cost).count() * between_losses));
+    interval = std::min(interval, std::chrono::duration_cast<Duration>(balanced));
+  }
+  return std::max(shortest, interval);
 }
 
 Duration Schedule::commit_interval() const {

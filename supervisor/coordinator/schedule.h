@@ -19,7 +19,7 @@ class Schedule {
     int ranks = 1;
   };
 
-  Schedule(const Interval& interval, Time now) : interval_(interval), last_snapshot_(now) {}
+  Schedule(const Interval& interval, Time now) : interval_(interval), start_(now), last_snapshot_(now) {}
 
   /// The step to name for a periodic snapshot, if it is time to name one. `reached` is the furthest rank's step.
   [[nodiscard]] std::optional<std::int64_t> next(std::int64_t reached, Time now, bool has_slots) const;
@@ -31,6 +31,8 @@ class Schedule {
   [[nodiscard]] bool may_overlap() const { return pause_left_ == 0; }
 
   void on_missed();
+  /// A failure has cost finished steps. The more often that happens, the more often snapshots are taken.
+  void on_steps_lost() { ++losses_; }
   /// An overlapped snapshot was dropped, since its state changed too soon.
   void on_invalidated();
   void on_snapshot(Time now, const Cost& cost);
@@ -43,6 +45,8 @@ class Schedule {
 
   Interval interval_;
   std::int64_t lead_ = 1;
+  Time start_;
+  int losses_ = 0;
   Time last_snapshot_;
   bool replaces_invalid_ = false;
   int next_pause_ = 1;  ///< In snapshots that do not overlap.

@@ -37,7 +37,7 @@ bool is_refused_allocation(std::string_view message) {
 
 void BatchNames::describe(std::span<const std::int64_t> samples, std::string_view shapes, std::int64_t count) {
   write_name(pulse_.batch, samples, shapes);
-  pulse_.samples.store(samples.empty() ? count : std::ssize(samples), std::memory_order_relaxed);
+  pulse_.samples.store(count > 0 ? count : std::ssize(samples), std::memory_order_relaxed);
   // A batch may be described as a whole, and then again piece by piece.
   if (!samples.empty() && std::ranges::find(update_.samples, samples.front()) == update_.samples.end() &&
       update_.samples.size() < max_samples_of_an_update)

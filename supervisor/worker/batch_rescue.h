@@ -18,7 +18,7 @@ class BatchNames {
  public:
   explicit BatchNames(Pulse& pulse) : pulse_(pulse) {}
 
-  /// `count` is for samples that have no indices.
+  /// As Worker::describe_batch().
   void describe(std::span<const std::int64_t> samples, std::string_view shapes, std::int64_t count);
   [[nodiscard]] std::string current() const { return pulse_.batch.data(); }
   /// Forgets what has been described since the last step.

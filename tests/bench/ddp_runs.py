@@ -1,6 +1,7 @@
-"""Runs ddp_trainer.py on two ranks under either launcher, and reads off its progress."""
+"""Runs a trainer under some launcher, and reads off its progress."""
 
 import itertools
+import json
 import os
 import signal
 import statistics
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from engine import BUILD
@@ -17,17 +19,29 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--np
 WARM_STEPS = 5
 
 
-class Run:
+def supervised(folder: Path, *options: str) -> list:
+    return [BUILD / "bin/supervise", "--run-dir", folder / "run", *options, "--"]
+
+
+def ddp_run(scratch: Path, mode: str, *options: str, **settings: object) -> "Run":
     """`mode` is the trainer's. With "worker" it runs under supervise with `options`, and otherwise under torchrun."""
 
-    def __init__(self, scratch: Path, mode: str, *options: str) -> None:
+    def command(folder: Path) -> list:
+        launcher = [*supervised(folder, "-n", "2", *options), sys.executable] if mode == "worker" else TORCHRUN
+        return [*launcher, TRAINER, folder, mode, json.dumps(settings)]
+
+    return Run(scratch, command)
+
+
+class Run:
+    """`command` is given the run's own folder, in which the trainer must log its steps."""
+
+    def __init__(self, scratch: Path, command: Callable[[Path], list]) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        ours = [BUILD / "bin/supervise", "--run-dir", self.folder / "run", "-n", "2", *options, "--", sys.executable]
         # With its shared store, torchrun's restarts often hang.
         environment = os.environ | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
         with (self.folder / "log").open("w") as log:
-            command = [*(ours if mode == "worker" else TORCHRUN), TRAINER, self.folder, mode]
-            self.process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command(self.folder), env=environment, stdout=log, stderr=log)
 
     def __enter__(self) -> "Run":
         try:
@@ -53,6 +67,10 @@ class Run:
         log = self.folder / "steps"
         lines = log.read_text().split("\n")[:-1] if log.exists() else []
         return [(int(step), float(end)) for step, end in map(str.split, lines)]
+
+    def events(self, kind: str) -> list[dict]:
+        lines = (self.folder / "run/events.jsonl").read_text().split("\n")[:-1]
+        return [event for event in map(json.loads, lines) if event["event"] == kind]
 
     def sleep_until(self, seconds: float) -> None:
         time.sleep(max(0, self.start[1] + seconds - time.monotonic()))

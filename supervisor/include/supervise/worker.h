@@ -183,7 +183,7 @@ class Worker {
   double accumulate(const Batch& batch, const std::function<double(const MicroBatch&)>& pass,
                     const std::function<void()>& reset);
   /// Names what the rank is about to work on, for the message about a failure. Sampler and accumulate() call it for
-  /// you, with no shapes. `count` is for samples that have no indices.
+  /// you, with no shapes. `count` is how many samples it holds at once, if that is not the number of indices.
   void describe_batch(std::span<const std::int64_t> samples, std::string_view shapes, std::int64_t count = 0);
   /// Whether --skip-batches leaves out the batch of the next update: read it, do not train on it, and call step(). It
   /// is the same on every rank. A Sampler passes over such a batch by itself, and this is then always false.

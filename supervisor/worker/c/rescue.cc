@@ -33,12 +33,9 @@ supervise_status supervise_accumulate(supervise_worker* worker, const supervise_
   });
 }
 
-supervise_status supervise_describe_batch(supervise_worker* worker, const int64_t* samples, size_t count,
-                                          const char* shapes) {
-  return guarded([&] {
-    worker->describe_batch({samples, samples != nullptr ? count : 0}, text_or_empty(shapes),
-                           static_cast<std::int64_t>(count));
-  });
+supervise_status supervise_describe_batch(supervise_worker* worker, const int64_t* samples, size_t size,
+                                          const char* shapes, int64_t count) {
+  return guarded([&] { worker->describe_batch({samples, size}, text_or_empty(shapes), count); });
 }
 
 supervise_status supervise_skips_batch(supervise_worker* worker, bool* skips) {

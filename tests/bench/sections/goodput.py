@@ -1,10 +1,10 @@
-"""the useful share of wall time: two ranks of Python DDP with 100 MB of state, and a kill every 30 s"""
+"""the useful share of wall time: two ranks of Python DDP and a kill every 30 s"""
 
 import math
 import statistics
 from pathlib import Path
 
-from ddp_runs import Run
+from ddp_runs import Run, ddp_run
 from report import Report
 
 PERIOD = 30
@@ -23,15 +23,16 @@ def pace(run: Run, kills: int) -> float:
 
 
 def measure(report: Report, scratch: Path) -> None:
-    with Run(scratch, "bare") as run:
-        undisturbed = min(pace(run, 0), 1)
-        report.note("a step, with no kill and no saving", f"{run.median_step() * 1e3:.0f} ms")
-    with Run(scratch, "0") as run:
-        save = statistics.median(map(float, (run.folder / "saves").read_text().split()))
-    # Young's formula: it balances the time spent saving against the time lost with each kill.
-    interval = math.sqrt(2 * save * PERIOD)
-    with Run(scratch, str(interval)) as run:
-        share = pace(run, 3) / undisturbed
-    report.note(f"torchrun, at its best save interval ({interval:.1f} s, of {save:.2f} s each)", f"{100 * share:.1f}%")
-    with Run(scratch, "worker", "--standby", "--no-adapt") as run:
-        report.at_least("supervise --standby", 100 * pace(run, 6) / undisturbed, 95, "%")
+    for size, layers, target in (("100 MB", 8, 97), ("1 GiB", 85, 95)):
+        with ddp_run(scratch, "bare", layers=layers) as run:
+            undisturbed = min(pace(run, 0), 1)
+            report.note(f"{size}: a step, with no kill and no saving", f"{run.median_step() * 1e3:.0f} ms")
+        with ddp_run(scratch, "0", layers=layers) as run:
+            save = statistics.median(map(float, (run.folder / "saves").read_text().split()))
+        # Young's formula: it balances the time spent saving against the time lost with each kill.
+        interval = math.sqrt(2 * save * PERIOD)
+        with ddp_run(scratch, str(interval), layers=layers) as run:
+            share = pace(run, 3) / undisturbed
+        report.note(f"torchrun, at its best save interval ({interval:.1f} s, of {save:.2f} s each)", f"{100 * share:.1f}%")
+        with ddp_run(scratch, "worker", "--standby", "--no-adapt", layers=layers) as run:
+            report.at_least("supervise --standby", 100 * pace(run, 6) / undisturbed, target, "%")

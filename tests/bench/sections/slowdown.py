@@ -1,21 +1,28 @@
-"""what the default settings cost two ranks of Python DDP that never fail, the best of three alternating runs"""
+"""what the default settings cost a trainer with 100 MB of state that never fails, side by side with no supervisor"""
 
+import sys
 from pathlib import Path
 
-from ddp_runs import Run
-from report import Report, best_of
+from ddp_runs import Run, ddp_run, supervised
+from report import Report
+from side_by_side import speed_ratio
 
-SECONDS = 25
+SECONDS = 60
+HF_TRAINER = Path(__file__).parent.parent / "hf_trainer.py"
 
 
-def seconds_for_a_step(scratch: Path, mode: str) -> float:
-    with Run(scratch, mode) as run:
-        run.sleep_until(SECONDS)
-        return run.seconds_for_a_step()
+def hf_run(scratch: Path, *, attached: bool) -> Run:
+    return Run(scratch, lambda folder: [*(supervised(folder) if attached else ()), sys.executable, HF_TRAINER, folder])
+
+
+def slowdown(run: Run, baseline: Run) -> float:
+    with run, baseline:
+        return 100 * (1 / speed_ratio(run, baseline, SECONDS) - 1)
 
 
 def measure(report: Report, scratch: Path) -> None:
-    best = best_of(3, {mode: lambda mode=mode: seconds_for_a_step(scratch, mode) for mode in ("bare", "worker")})
-    report.note("a step under torchrun, saving nothing", f"{best['bare'] * 1e3:.1f} ms")
-    report.note("a step under supervise, with the Worker", f"{best['worker'] * 1e3:.1f} ms")
-    report.at_most("slowdown", 100 * (best["worker"] / best["bare"] - 1), 2, "%")
+    noise = slowdown(ddp_run(scratch, "bare"), ddp_run(scratch, "bare"))
+    report.note("the method's noise: torchrun against torchrun", f"{noise:.2f}%")
+    report.at_most("linked: two ranks of DDP", slowdown(ddp_run(scratch, "worker"), ddp_run(scratch, "bare")), 1, "%")
+    attached = slowdown(hf_run(scratch, attached=True), hf_run(scratch, attached=False))
+    report.at_most("attached: transformers' Trainer", attached, 1, "%")

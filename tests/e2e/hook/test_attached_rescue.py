@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import signal
 
 import pytest
@@ -39,13 +40,13 @@ def test_a_long_sample_costs_no_restart_in_training_or_evaluation(box, alone, fr
     status = box.status()
     assert (status["restarts"], status["changes_results"]) == (0, False)
     assert {event["phase"] for event in box.events("rescued")} == {"train", "eval"}
-    assert any("input_ids [2, 40]" in event["batch"] and "12" in event["batch"] for event in box.events("rescued"))
+    assert any("input_ids [4, 40]" in event["batch"] and "12" in event["batch"] for event in box.events("rescued"))
 
 
 def test_a_sample_that_never_fits_is_named_and_gets_checkpointing_and_then_a_maximum_length(box):
     job = box.supervise("--", *script(box, trainer("huggingface", long=200, fits=60, steps=5))).ends()
     failures = box.events("failure")
-    assert "sample 12; input_ids [1, 200]" in failures[0]["diagnosis"]["batch"]
+    assert re.search(r"\b12\b.*; input_ids \[4, 200\]", failures[0]["diagnosis"]["batch"])
     assert [list(event["adapted"]) for event in failures] == [["gradient_checkpointing"], ["gradient_checkpointing", "max_length"]]
     assert box.status()["changes_results"] is True
     assert "0 steps lost" in job.err

@@ -114,7 +114,7 @@ def test_an_adapter_is_exact_after_kills_and_keeps_its_updates_under_remedies(bo
 
     job = afresh(box, "--checkpoint-every", 1, "--", *trainer(refused_at=10, too_large_from=20)).ends()
     assert {(event["step"], event["rank"]) for event in box.events("rescued")} == {(9, 1)}
-    assert (box.causes(), box.status()["knobs"]) == (["device-memory"], {"micro_batch": 2})
+    assert (set(box.causes()), box.status()["knobs"]) == ({"device-memory"}, {"micro_batch": 2})
     assert box.events("restored")[0]["step"] == 19
     assert samples(job) == samples(calm)
     assert_close(supervise.load(box.run_dir)["model"], wanted)

@@ -82,7 +82,7 @@ _restarts = function("restarts", c_void_p, result=c_bool)
 _save_after_failure = function("save_after_failure", c_void_p, waits=True)
 _count_collectives_with = function("count_collectives_with", c_void_p, c_void_p, c_void_p)
 _add_collectives = function("add_collectives", c_void_p, c_char_p, c_int64, c_char_p)
-_describe_batch = function("describe_batch", c_void_p, POINTER(c_int64), c_size_t, c_char_p)
+_describe_batch = function("describe_batch", c_void_p, POINTER(c_int64), c_size_t, c_char_p, c_int64)
 _skips_batch = function("skips_batch", c_void_p, POINTER(c_bool))
 _first_split = function("first_split", c_void_p, INTEGER_OUT, POINTER(c_bool))
 _may_retry = function("may_retry", c_void_p, c_char_p, c_int64, c_char_p, POINTER(c_bool))
@@ -239,8 +239,7 @@ class Worker:
         _count_collectives_with(self.handle, adder, None)
 
     def describe_batch(self, samples: Sequence[int], shapes: str, count: int) -> None:
-        indices = (c_int64 * len(samples))(*samples) if samples else None
-        _describe_batch(self.handle, indices, len(samples) or count, to_c(shapes))
+        _describe_batch(self.handle, (c_int64 * len(samples))(*samples), len(samples), to_c(shapes), count)
 
     def skips_batch(self) -> bool:
         _skips_batch(self.handle, value := c_bool())

@@ -51,6 +51,7 @@ class Job:
         is_cuttable = self.is_plain and len(sizes) == 1 and (rows is None or sizes == {rows})
         self.size = max(sizes) if is_cuttable else rows or 0
         self.rows = self.size if is_cuttable else 1
+        self.shapes = batches.describe_shapes(batch)
         self._tensors = batches.tensors_in(batch)
         self._versions = versions(self._tensors)
         self.bytes = sum(tensor.numel() * tensor.element_size() for tensor in self._tensors)

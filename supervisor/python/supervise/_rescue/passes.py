@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import Any, Callable
 
 from supervise import _native
-from supervise._rescue import batches
 from supervise._rescue.jobs import Job, Piece, are_close, true_shares, versions
 from supervise._rescue.loss_graph import UNEVEN_MEAN, terms_in_means
 from supervise._rescue.peers import Peers, UnsafeRetryError
@@ -120,8 +119,9 @@ class Passes:
         self.is_cut = len(rows) < job.rows
         self.size = len(rows) if self.is_cut else job.size
         batch = job.take(rows) if self.is_cut or piece.random_state else job.given
-        samples = job.samples[rows[0] : rows.stop] if self.is_cut else job.samples
-        self._worker.describe_batch(samples, batches.describe_shapes(batch), self.size)
+        # All rows of a padded batch are as long as the longest, so the piece that fails need not hold that sample.
+        samples = job.samples[rows[0] : rows.stop] if self.is_cut and not job.shapes else job.samples
+        self._worker.describe_batch(samples, job.shapes, self.size)
         if piece.random_state:
             set_global_state(piece.random_state)
         piece.random_state, self._in_backward = piece.random_state or global_state(), False

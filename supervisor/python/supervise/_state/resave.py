@@ -6,6 +6,7 @@ of the object, which is ten times as quick, shows whether that table still holds
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from supervise._native import Scope, Table, Writer
 from supervise._state.arrays import Array, Streams, is_tensor, own_memory
 
 STATE_DICT_METHODS = ("state_dict", "_save_to_state_dict", "get_extra_state")
+_type_of = operator.attrgetter("shape", "dtype", "requires_grad")
 
 
 class Survey(NamedTuple):
@@ -22,9 +24,11 @@ class Survey(NamedTuple):
 
 
 def _with_places(outline: list[object], tensors: list[Array]) -> Survey | None:
+    kind = sys.modules["torch"].Tensor
     try:
-        outline += [(one.data_ptr(), one.shape, one.stride(), one.dtype, one.requires_grad) for one in tensors]
-    except (AttributeError, RuntimeError):  # It is no plain tensor.
+        for read in (kind.data_ptr, kind.stride, _type_of):
+            outline += map(read, tensors)
+    except (TypeError, RuntimeError):  # It is no plain tensor.
         return None
     return Survey(outline, tensors)
 

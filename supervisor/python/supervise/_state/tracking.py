@@ -392,6 +392,21 @@ class Generators(Tracked):
         self.only = only
         get, put = only[:2] if only else (generators.global_state, generators.set_global_state)
         super().__init__(name, _own(scope), get, put)
+        self.get = get
+        self.encoded: tuple[object, bytes] = None, b""
+
+    def save(self, out: Writer) -> None:
+        if self.only:
+            super().save(out)
+            return
+        # Python's own state is a long tuple, which takes long to encode and which few trainers change.
+        state = self.get()
+        numbers = state["random"]
+        flat = Flat({**state, "random": None}, self.name)
+        if numbers != self.encoded[0]:
+            self.encoded = numbers, Flat(numbers, self.name).structure()
+        out.bytes(STRUCTURE, flat.structure().replace(b'"random",null', b'"random",' + self.encoded[1], 1), self.scope)
+        self.write(out, flat.arrays, lambda _: self.scope)
 
     def load(self, reader: Reader) -> None:
         super().load(reader)

@@ -1,0 +1,50 @@
+"""Compares the speed of two runs finely enough to show 1%, on a machine whose own speed drifts by more than that.
+
+The runs train at the same time, each with all its processes on one core, so what a supervisor and its writer use is
+taken from their own trainer. They swap cores twice a second, so both meet the same disturbances.
+"""
+
+import bisect
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from ddp_runs import Run
+
+STRETCH = 0.5
+
+
+def threads_under(pid: int) -> list[int]:
+    found = []
+    for task in Path(f"/proc/{pid}/task").glob("*"):
+        with contextlib.suppress(OSError):
+            children = (task / "children").read_text().split()
+            found += [int(task.name), *(one for child in children for one in threads_under(int(child)))]
+    return found
+
+
+def pin(run: Run, core: int) -> None:
+    for thread in threads_under(run.process.pid):
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(thread, {core})
+
+
+def steps_at(run: Run, moment: float) -> float:
+    """With the fraction of the step that was under way."""
+    steps = run.steps()
+    later = bisect.bisect([end for _, end in steps], moment)
+    (step, begun), (_, ended) = steps[later - 1 : later + 1]
+    return step + (moment - begun) / (ended - begun)
+
+
+def speed_ratio(run: Run, baseline: Run, seconds: float) -> float:
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    start = time.monotonic() + 2 * STRETCH
+    while min(one.steps()[-1][1] for one in (run, baseline)) < start + seconds:
+        cores.reverse()
+        for one, core in zip((run, baseline), cores, strict=True):
+            pin(one, core)
+        time.sleep(STRETCH)
+    ours, theirs = (steps_at(one, start + seconds) - steps_at(one, start) for one in (run, baseline))
+    return ours / theirs
