@@ -8,7 +8,6 @@ loopback address, Gloo needs GLOO_SOCKET_IFNAME.
 """
 
 import argparse
-import contextlib
 import hashlib
 import random
 import sys
@@ -99,21 +98,17 @@ def main() -> int:
         # Otherwise DDP regroups its buckets after each start's first step, and sums three ranks in another order.
         parallel = nn.parallel.DistributedDataParallel(model, find_unused_parameters=worker.ranks > 2)
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
-    worker.track("model", model, supervise.Layout.DATA_PARALLEL)
+    worker.track("model", parallel, supervise.Layout.DATA_PARALLEL)
     worker.track("optimizer", optimizer, supervise.Layout.DATA_PARALLEL)
     worker.total_steps(args.steps)
 
     def train_step(step: int) -> float:
-        total = torch.zeros(())
         optimizer.zero_grad()
         update = next(updates)
-        for number, ((samples, batch), weight) in enumerate(update, 1):
+        for (samples, _), weight in update:
             if args.log_samples and weight > 0:
                 print(f"samples of step {step}: {' '.join(map(str, samples.tolist()))}\n", end="")
-            with parallel.no_sync() if worker.ranks > 1 and number < len(update) else contextlib.nullcontext():
-                loss = parallel(batch) * weight
-                loss.backward()
-            total += loss.detach()
+        total = worker.accumulate(update, lambda batch: parallel(batch[1]))
         optimizer.step()
         if worker.rank == 0 and step % args.log_every == 0:
             print(f"step {step} loss {total:.4f}")

@@ -69,9 +69,10 @@ void Announcer::tell_linked_outlook(bool by_epoch) {
   const auto* time = std::get_if<std::chrono::milliseconds>(&run_.options.checkpoint_every);
   const std::string interval = steps != nullptr  ? "every " + counted(steps->count, "step")
                                : time != nullptr ? "every " + time_in_words(*time)
-                                                 : "as often as costs about 1% of the time";
+                                                 : "as often as costs about 0.25% of the time";
   run_.say(Tone::note,
-           fmt::format("{} failure would cost the steps since the {}last snapshot, taken {}{}{}{}",
+           fmt::format("{} failure would cost the steps since the {}last snapshot, taken {}, unless a live rank can "
+                       "still save the last step{}{}{}",
                        before != Told::wrapped ? "a"
                        : attached              ? "the trainer has now been attached, so a"
                                                : "the trainer has now linked a Worker, so a",

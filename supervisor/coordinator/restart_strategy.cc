@@ -18,7 +18,8 @@ class LinkedRestart final : public RestartStrategy {
         std::max(history_.highest_step, ours ? staged->info.step : 0) - history_.highest_before_attempt;
     // A trainer that always fails in its second step would otherwise be restarted once for each step of the run.
     constexpr std::int64_t crawl = 2;
-    const bool may_crawl = !result.has_taken_snapshot && !result.pulses.empty() && history_.failures.size() > history_.forgiven;
+    const bool may_crawl =
+        !result.has_taken_snapshot && !result.pulses.empty() && history_.failures.size() > history_.forgiven;
     return history_.lifted_since_failure || gained > (may_crawl ? crawl : 0);
   }
 

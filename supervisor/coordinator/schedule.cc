@@ -50,7 +50,8 @@ Duration Schedule::snapshot_interval(bool has_slots) const {
   if (losses_ > 0) {
     // Young's formula, which balances the time spent saving against the time that each failure loses.
     const double between_losses = std::chrono::duration<double>(last_snapshot_ - start_).count() / losses_;
-    const std::chrono::duration<double> balanced(std::sqrt(2 * std::chrono::duration<double>(cost).count() * between_losses));
+    const std::chrono::duration<double> balanced(
+        std::sqrt(2 * std::chrono::duration<double>(cost).count() * between_losses));
     interval = std::min(interval, std::chrono::duration_cast<Duration>(balanced));
   }
   return std::max(shortest, interval);

@@ -476,11 +476,13 @@ void Worker::describe_batch(std::span<const std::int64_t> samples, std::string_v
 
 Split Worker::first_split() { return impl_->backoff().next(); }
 
-bool Worker::may_retry(std::string_view message, std::int64_t samples, std::optional<std::string_view> changes_results) {
+bool Worker::may_retry(std::string_view message, std::int64_t samples,
+                       std::optional<std::string_view> changes_results) {
   return impl_->may_retry(message, samples, changes_results);
 }
 
-void Worker::rescued(const Split& split, std::chrono::duration<double> lost, std::optional<std::string_view> changes_results) {
+void Worker::rescued(const Split& split, std::chrono::duration<double> lost,
+                     std::optional<std::string_view> changes_results) {
   impl_->rescued(split, std::chrono::duration_cast<supervisor::Duration>(lost), changes_results);
 }
 

@@ -8,11 +8,21 @@ import bisect
 import contextlib
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 from ddp_runs import Run
 
 STRETCH = 0.5
+
+
+@contextlib.contextmanager
+def steady_malloc() -> Iterator[None]:
+    """For the runs started inside. Otherwise chance decides how often glibc returns a process's memory to the kernel,
+    and two runs of one program differ by several percent for as long as they live."""
+    with mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_="4000000000", MALLOC_TRIM_THRESHOLD_="4000000000"):
+        yield
 
 
 def threads_under(pid: int) -> list[int]:

@@ -7,6 +7,7 @@ foreach(library cuda nvidia-ml)
 endforeach()
 
 supervise_test(cuda_test SOURCES cuda_test.cc LIBRARIES checkpoint_testing fake_cuda)
+supervise_test(step_recorder_test SOURCES step_recorder_test.cc LIBRARIES supervise::worker fake_cuda)
 
 add_executable(cuda_trainer cuda_trainer.cc)
 supervise_defaults(cuda_trainer)

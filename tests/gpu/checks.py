@@ -1,7 +1,10 @@
 """Runs the trainers beside this file under `supervise`, and judges them. It exits 1 if any check fails."""
 
 import argparse
+import functools
+import importlib.util
 import json
+import math
 import os
 import subprocess
 import sys
@@ -60,6 +63,54 @@ def evaluation_memory(args):
     run.expect(run.status["knobs"].keys() - {"slots"} == {"local_eval"}, f"the knobs are {run.status['knobs']}")
     run.expect(run.results[-1]["resumed"] == 10, f"it lost steps: {run.results}")
     return "rescued by evaluating locally, with no step lost"
+
+
+def rescue_in_step(args):
+    calm, run = Run(args, "calm", ["one_long_batch", -1]), Run(args, "long", ["one_long_batch", 20])
+    run.expect((run.status["rescues"], run.status["restarts"]) == (1, 0), f"the status is {run.status}")
+    run.expect(math.isclose(run.results[0]["norm"], calm.results[0]["norm"], rel_tol=1e-5), "the weights differ")
+    return f"one batch was done again in pieces, losing {run.status['rescue_seconds'] * 1e3:.0f} ms"
+
+
+def failure_snapshot(args):
+    for ranks, how in ((1, "raises"), (2, "is killed")):
+        options = "-n", ranks, "--no-adapt", "--checkpoint-every", "1h"
+        calm, run = (Run(args, f"{ranks} {one}", ["failing", one], *options) for one in ("not", how))
+        run.expect(run.results[-1] == {**calm.results[-1], "resumed": 15}, f"a rank that {how}: {run.results}")
+    return "a rank that raises, and one of two that is killed, lose no step and no bit"
+
+
+def on_gpu_only(check):
+    return functools.wraps(check)(lambda args: check(args) if args.device == "cuda" else "it needs a GPU")
+
+
+@on_gpu_only
+def fragmentation(args):
+    run = Run(args, "fragmented", ["fragmenting"])
+    run.expect(run.status["knobs"] == {"expandable_segments": 1}, f"the knobs are {run.status['knobs']}")
+    return "rescued with expandable segments"
+
+
+@on_gpu_only
+def crowded_gpu(args):
+    hold = "import time, torch; held = torch.empty(torch.cuda.mem_get_info()[1] * 7 // 10, dtype=torch.uint8, device=0)"
+    with subprocess.Popen([sys.executable, "-uc", f"{hold}; print(); time.sleep(20)"], stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        run = Run(args, "crowded", ["needing", 0.5])
+    run.expect("waiting" in run.log and not run.status["knobs"], f"it did not wait: {run.status}")
+    gpu = run.results[-1]["gpu"]
+    run.expect(gpu["used"] > gpu["total"] * 0.4, f"the status shows {gpu}")
+    return f"waited for another process; the status shows {gpu['used'] >> 20} MiB of the GPU in use"
+
+
+@on_gpu_only
+def trainer_remedies(args):
+    if importlib.util.find_spec("transformers") is None:
+        return "it needs transformers"
+    run = Run(args, "trainer", ["language_model"])
+    run.expect("with gradient checkpointing" in run.log, "no batch was done again with gradient checkpointing")
+    run.expect(run.status["knobs"] == {"eval_offload": 1}, f"the knobs are {run.status['knobs']}")
+    return "gradient checkpointing within the step, and evaluation's logits moved off the GPU"
 
 
 def exact_resume(args):
@@ -129,7 +180,8 @@ def overlap(args):
 
 def main():
     results = training_memory, evaluation_memory, exact_resume, captured_graph, own_device, deferred_loss
-    checks = {check.__name__: check for check in (*results, blocked_time, overlap)}
+    rescues = rescue_in_step, failure_snapshot, fragmentation, crowded_gpu, trainer_remedies
+    checks = {check.__name__: check for check in (*results, *rescues, blocked_time, overlap)}
     parser = argparse.ArgumentParser(prog="tests/gpu/run", description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"by default all: {', '.join(checks)}")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")

@@ -90,6 +90,103 @@ def hungry_training(worker):
     report(resumed=resumed)
 
 
+def perceptron(worker):
+    """With too much state to copy in each step."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 1024), nn.Tanh(), nn.Linear(1024, 1024)).to(DEVICE)
+    data = torch.randn(256, 64).to(DEVICE)
+    if worker.ranks > 1:
+        start_process_group()
+    parallel = nn.parallel.DistributedDataParallel(model) if worker.ranks > 1 else model
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+    sampler = supervise.Sampler(worker, samples=256, global_batch=32 * worker.ranks)
+    worker.track("model", parallel, SAME)
+    worker.track("optimizer", optimizer, SAME)
+
+    def update(before_pass=lambda _: None, dropout=0.0):
+        def forward(samples):
+            held = before_pass(samples)  # noqa: F841
+            return parallel(nn.functional.dropout(data[samples], dropout)).square().mean()
+
+        optimizer.zero_grad()
+        loss = worker.accumulate(sampler.next(), forward)
+        optimizer.step()
+        worker.step(loss)
+
+    return model, update
+
+
+def one_long_batch(worker, at):
+    model, update = perceptron(worker)
+    resumed, room = worker.restore(), capacity()
+    for done in range(resumed, 30):
+        update(lambda samples, done=done: reserve(len(samples) * room // 24 if done == int(at) else 0))
+    report(norm=sum(weight.norm().item() for weight in model.parameters()))
+
+
+def failing(worker, how):
+    """The last rank fails in step 16, while the host of any other runs ahead of its GPU."""
+
+    def strike(_):
+        if done == 15 and worker.rank == worker.ranks - 1 and resumed == 0 and how != "not":
+            if CUDA:
+                torch.cuda.synchronize()
+            if how == "raises":
+                raise ValueError("the label is out of range")
+            signal.raise_signal(signal.SIGKILL)
+
+    torch.use_deterministic_algorithms(True)
+    model, update = perceptron(worker)
+    for done in range(resumed := worker.restore(), 30):  # noqa: B007
+        update(strike, dropout=0.1)
+    if worker.rank == 0:
+        report(resumed=resumed, weights=digest(model))
+
+
+def fragmenting(worker):
+    """Every other tenth of the memory is free, and then three tenths are needed in one piece."""
+    worker.restore()
+    tenth = torch.cuda.mem_get_info()[0] // 10 >> 22 << 22
+    reserve(8 * tenth)
+    kept = [reserve(tenth) for _ in range(8)][::2]
+    reserve(3 * tenth)
+    report(kept=len(kept))
+
+
+def needing(worker, share):
+    worker.restore()
+    reserve(float(share) * capacity())
+    status = Path(os.environ["TRAINER_SCRATCH"], "crowded/live.json")
+    while '"used"' not in (status.read_text() if status.exists() else ""):
+        time.sleep(0.05)
+    report(gpu=json.loads(status.read_text())["gpu"])
+
+
+def language_model(worker):
+    """On 1 GiB, neither one sample's activations fit, nor the logits of an evaluation."""
+    import transformers
+
+    torch.cuda.set_per_process_memory_fraction(2**30 / capacity())
+    config = transformers.GPT2Config(vocab_size=8192, n_positions=2048, n_embd=256, n_layer=24, n_head=4)
+    data = [{"input_ids": row, "labels": row} for row in torch.randint(8192, (24, 2048))]
+    sizes = {"per_device_train_batch_size": 1, "per_device_eval_batch_size": 1, "max_steps": 2, "eval_steps": 2}
+    args = transformers.TrainingArguments(
+        os.environ["TRAINER_SCRATCH"], optim="sgd", eval_strategy="steps", save_strategy="no", report_to=[], **sizes
+    )
+    trainer = transformers.Trainer(
+        transformers.GPT2LMHeadModel(config), args, None, data, data, compute_metrics=lambda _: {}
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+    supervise.huggingface.attach(trainer, worker)
+    trainer.train()
+    sys.exit()
+
+
+def start_process_group():
+    # NCCL refuses two ranks on one GPU.
+    dist.init_process_group("nccl" if CUDA and torch.cuda.device_count() > 1 else "gloo")
+
+
 def all_gather_embeddings(embeddings):
     gathered = reserve(embeddings.numel() * dist.get_world_size())
     dist.all_gather(list(gathered.chunk(dist.get_world_size())), embeddings)
@@ -101,8 +198,7 @@ def hungry_evaluation(worker):
         embeddings = reserve(0.4 * room)
         return (embeddings if local else all_gather_embeddings(embeddings))[:1024].zero_().sum().item()
 
-    # NCCL refuses two ranks on one GPU.
-    dist.init_process_group("nccl" if CUDA and torch.cuda.device_count() > 1 else "gloo")
+    start_process_group()
     job, local = Job(worker), worker.local_eval()
     resumed, room = worker.restore(), capacity()
     for _ in range(resumed, 10):
@@ -249,12 +345,12 @@ def speed(worker, mib):
     state = Counted({f"t{i}": torch.randn(1 << 20, device=DEVICE) * 0.02 for i in range(int(mib) // 4)})
     copy, dcp, times = time_copy(state.tensors), time_dcp(state.tensors), []
     worker.track("state", state, SAME)
-    worker.restore()
-    # The first only measures the state, and the next two are each the first use of a slot.
+    step = worker.restore()
+    # The first two are each the first use of a slot.
     while len(times) < 3 + 7:
         time.sleep(0.01)
-        saves, (seconds, _) = state.saves, timed(worker.step)
-        times += [seconds] * (state.saves > saves)
+        saves, (seconds, _), step = state.saves, timed(worker.step), step + 1
+        times += [seconds] * (state.saves > saves and step % 20 == 0)
     name = torch.cuda.get_device_name() if CUDA else "the CPU"
     report(snapshot=statistics.median(times[3:]), copy=copy, dcp=dcp, device=name)
 
@@ -270,7 +366,7 @@ def overlapped(worker, mib):
         for tensor in state.tensors.values():
             tensor += 1
         saves, (seconds, _) = state.saves, timed(worker.step)
-        if state.saves > saves:
+        if state.saves > saves + 1:  # One is for the step's record.
             # Once, one element of the tensor that is copied last is wrong until the fence.
             early = tensor[1 << 19 :][: int(len(times) == 6)]
             early += 0.5

@@ -195,9 +195,11 @@ class Worker {
   [[nodiscard]] Split first_split();
   /// After an exception with this message: whether it is a refused allocation, and the batch may be tried again in
   /// pieces of so many samples, or with 0 whole. `changes_results` replaces the caveat of the batch knob.
-  [[nodiscard]] bool may_retry(std::string_view message, std::int64_t samples, std::optional<std::string_view> changes_results = {});
+  [[nodiscard]] bool may_retry(std::string_view message, std::int64_t samples,
+                               std::optional<std::string_view> changes_results = {});
   /// Reports that the batch has been done after all. `lost` is the time that was spent in vain.
-  void rescued(const Split& split, std::chrono::duration<double> lost, std::optional<std::string_view> changes_results = {});
+  void rescued(const Split& split, std::chrono::duration<double> lost,
+               std::optional<std::string_view> changes_results = {});
 
   /// Counts one finished update, and takes a snapshot if one is due. Call it last in the loop, when the tracked state
   /// is what the next update should start from. It never waits for other ranks.

@@ -246,7 +246,7 @@ typedef void (*supervise_pass)(void* context, const supervise_piece* piece, doub
 supervise_status supervise_accumulate(supervise_worker* worker, const supervise_piece* pieces, size_t count,
                                       supervise_pass pass, supervise_action reset, void* context, double* sum);
 supervise_status supervise_describe_batch(supervise_worker* worker, const int64_t* samples, size_t size,
- const char* shapes, int64_t count);
+                                          const char* shapes, int64_t count);
 supervise_status supervise_skips_batch(supervise_worker* worker, bool* skips);
 supervise_status supervise_first_split(supervise_worker* worker, int64_t* pieces, bool* recomputed);
 supervise_status supervise_may_retry(supervise_worker* worker, const char* message, int64_t samples,

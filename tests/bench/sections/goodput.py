@@ -33,6 +33,8 @@ def measure(report: Report, scratch: Path) -> None:
         interval = math.sqrt(2 * save * PERIOD)
         with ddp_run(scratch, str(interval), layers=layers) as run:
             share = pace(run, 3) / undisturbed
-        report.note(f"torchrun, at its best save interval ({interval:.1f} s, of {save:.2f} s each)", f"{100 * share:.1f}%")
+        report.note(
+            f"torchrun, at its best save interval ({interval:.1f} s, of {save:.2f} s each)", f"{100 * share:.1f}%"
+        )
         with ddp_run(scratch, "worker", "--standby", "--no-adapt", layers=layers) as run:
             report.at_least("supervise --standby", 100 * pace(run, 6) / undisturbed, target, "%")

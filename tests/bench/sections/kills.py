@@ -68,7 +68,13 @@ def measure(report: Report, scratch: Path) -> None:
         return [BUILD / "bin/char_lm", "--width", "192", "--eval-every", str(ENDLESS), "--steps", str(steps)]
 
     def perceptron(batch: int) -> Callable[[Path, int], list]:
-        return lambda folder, steps: [sys.executable, TRAINER, folder, "worker", json.dumps({"steps": steps, "batch": batch})]
+        return lambda folder, steps: [
+            sys.executable,
+            TRAINER,
+            folder,
+            "worker",
+            json.dumps({"steps": steps, "batch": batch}),
+        ]
 
     strike(report, scratch, "char_lm", char_lm, 100)
     strike(report, scratch, "DDP, batch 512", perceptron(512), 40)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ddp_runs import ddp_run
 from report import Report
-from side_by_side import speed_ratio
+from side_by_side import speed_ratio, steady_malloc
 
 SECONDS = 60
 OVERSIZED = 30
@@ -14,6 +14,7 @@ OVERSIZED = 30
 TRAINER = {"sampled": True, "batch": 256}
 
 
+@steady_malloc()
 def measure(report: Report, scratch: Path) -> None:
     with ddp_run(scratch, "worker", oversized=OVERSIZED, **TRAINER) as run:
         run.wait_for(lambda: len(run.steps()) > OVERSIZED + 10)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ddp_runs import Run, ddp_run, supervised
 from report import Report
-from side_by_side import speed_ratio
+from side_by_side import speed_ratio, steady_malloc
 
-SECONDS = 60
+SECONDS = 90
 HF_TRAINER = Path(__file__).parent.parent / "hf_trainer.py"
 
 
@@ -20,6 +20,7 @@ def slowdown(run: Run, baseline: Run) -> float:
         return 100 * (1 / speed_ratio(run, baseline, SECONDS) - 1)
 
 
+@steady_malloc()
 def measure(report: Report, scratch: Path) -> None:
     noise = slowdown(ddp_run(scratch, "bare"), ddp_run(scratch, "bare"))
     report.note("the method's noise: torchrun against torchrun", f"{noise:.2f}%")

@@ -47,7 +47,10 @@ def test_a_sample_that_never_fits_is_named_and_gets_checkpointing_and_then_a_max
     job = box.supervise("--", *script(box, trainer("huggingface", long=200, fits=60, steps=5))).ends()
     failures = box.events("failure")
     assert re.search(r"\b12\b.*; input_ids \[4, 200\]", failures[0]["diagnosis"]["batch"])
-    assert [list(event["adapted"]) for event in failures] == [["gradient_checkpointing"], ["gradient_checkpointing", "max_length"]]
+    assert [list(event["adapted"]) for event in failures] == [
+        ["gradient_checkpointing"],
+        ["gradient_checkpointing", "max_length"],
+    ]
     assert box.status()["changes_results"] is True
     assert "0 steps lost" in job.err
 

@@ -197,7 +197,8 @@ double make_passes(supervise::Worker& worker, const supervise::Batch& batch, std
   double planned = 0;
   for (const supervise::MicroBatch& part : batch) planned += part.weight;
   if (std::abs(weight - planned) > 1e-9) throw std::logic_error("the pieces do not add up to the batch");
-  if (setting("says_passes", 0) != 0 || passes > std::ssize(batch)) say(fmt::format("step {} in {} passes", step, passes));
+  if (setting("says_passes", 0) != 0 || passes > std::ssize(batch))
+    say(fmt::format("step {} in {} passes", step, passes));
   return loss;
 }
 

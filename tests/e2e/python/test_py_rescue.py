@@ -60,7 +60,8 @@ def test_one_rank_of_ddp_cuts_its_batch_alone(box, undisturbed, unused):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "quirk", "place"), [(2, "", "late in backward"), (2, "gathers", "forward"), (1, "scales its batch", "loss")]
+    ("ranks", "quirk", "place"),
+    [(2, "", "late in backward"), (2, "gathers", "forward"), (1, "scales its batch", "loss")],
 )
 def test_a_retry_that_is_not_safe_becomes_a_restart_from_that_step(box, undisturbed, ranks, quirk, place):
     train(box, "-n", ranks, *RARELY, refuse=[[5, ranks - 1, place, 2]], quirk=quirk)
@@ -74,7 +75,11 @@ def test_a_retry_that_is_not_safe_becomes_a_restart_from_that_step(box, undistur
 def test_a_kill_an_exception_and_a_hang_each_lose_no_step_and_no_bit(box, undisturbed):
     faults = [[4, 0, "kill"], [7, 1, "raise"], [10, 1, "hang"]]
     train(box, "-n", 2, "--no-adapt", "--hang-timeout", "3s", *RARELY, faults=faults, **LARGE)
-    assert [(event["step"], event["from_memory"]) for event in box.events("restored")] == [(3, True), (6, True), (9, True)]
+    assert [(event["step"], event["from_memory"]) for event in box.events("restored")] == [
+        (3, True),
+        (6, True),
+        (9, True),
+    ]
     torch.testing.assert_close(result(box), undisturbed(2, **LARGE), rtol=0, atol=0)
     hang = box.status()["failures"][-1]
     assert (hang["cause"], hang["rank"]) == ("hang", 1)
@@ -84,7 +89,9 @@ def test_a_kill_an_exception_and_a_hang_each_lose_no_step_and_no_bit(box, undist
 def test_weights_that_change_outside_the_update_are_never_taken_for_the_last_step(box, undisturbed):
     # The table changes a few rows in each forward pass. All weights are swapped just before the second failure.
     settings = {"quirk": "renorm", **LARGE}
-    job = train(box, "-n", 1, "--no-adapt", "--checkpoint-every", 8, faults=[[6, 0, "raise"], [11, 0, "swap"]], **settings)
+    job = train(
+        box, "-n", 1, "--no-adapt", "--checkpoint-every", 8, faults=[[6, 0, "raise"], [11, 0, "swap"]], **settings
+    )
     first, second = (event["step"] for event in box.events("restored"))
     assert first == 5
     assert second < 10

@@ -100,7 +100,8 @@ TEST(Lift, MakesNoRestartNearTheEndButStillLiftsInPlace) {
 }
 
 TEST(Lift, LeavesABatchThatTheTrainerDoesNotKeepItself) {
-  const GoodStretch stretch{{batch(4), accumulation(2), workers(0)}, {batch(8), accumulation(1), workers(4)}, {}, 100, 1h};
+  const GoodStretch stretch{
+      {batch(4), accumulation(2), workers(0)}, {batch(8), accumulation(1), workers(4)}, {}, 100, 1h};
   EXPECT_EQ(default_lift(stretch), (Changes{{"workers", 4}}));
 }
 
@@ -118,7 +119,11 @@ TEST(Lift, AProgramsPolicyMayGoPartOfTheWayButNoFurtherThanTheUser) {
 TEST(Lift, AFailureThatReturnsGetsTheOldRemedyAtOnce) {
   SimulatedRun run{{micro_batch(8)}};
   for (int i = 0; i < 2; ++i) run.fail(device);
-  const Situation returned{.diagnosis = device, .made_progress = true, .knobs = {micro_batch(8)}, .history = run.history, .lifted = {{"micro_batch", 2}}};
+  const Situation returned{.diagnosis = device,
+                           .made_progress = true,
+                           .knobs = {micro_batch(8)},
+                           .history = run.history,
+                           .lifted = {{"micro_batch", 2}}};
   EXPECT_EQ(decide(returned, 8).changes, (Changes{{"micro_batch", 2}}));
 }
 

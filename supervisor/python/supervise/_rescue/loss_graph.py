@@ -94,7 +94,9 @@ def _terms_averaged(node: Any) -> float:
 
 
 def _reduction_of(node: Any) -> int | None:
-    reduction: int | None = node._saved_reduction if _kind(node) in LOSSES else {"Mean": MEAN, "Sum": SUM}.get(_kind(node))
+    reduction: int | None = (
+        node._saved_reduction if _kind(node) in LOSSES else {"Mean": MEAN, "Sum": SUM}.get(_kind(node))
+    )
     return reduction
 
 

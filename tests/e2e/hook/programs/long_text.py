@@ -42,7 +42,9 @@ def main(framework, long=40, fits=10**6, nan=False, steps=12, place="forward", f
     transformers.set_seed(0)
     data = [torch.cat([torch.tensor([i]), torch.randint(1, 64, (long - 1 if i == 13 else 7,))]) for i in range(1, 49)]
     rates = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0)
-    config = transformers.GPT2Config(vocab_size=64, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0, **rates)
+    config = transformers.GPT2Config(
+        vocab_size=64, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0, **rates
+    )
     model = transformers.GPT2LMHeadModel(config)
     model.register_forward_pre_hook(before_pass, with_kwargs=True)
     model.register_forward_hook(after_pass, with_kwargs=True)
@@ -54,10 +56,23 @@ def huggingface(model, data, collate, steps):
     sizes = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 6, "gradient_accumulation_steps": 2}
     quiet = {"report_to": [], "disable_tqdm": True, "save_strategy": "no", "remove_unused_columns": False}
     args = transformers.TrainingArguments(
-        "out", use_cpu=True, optim="sgd", learning_rate=0.1, max_steps=steps, eval_strategy="steps", eval_steps=6, **sizes, **quiet
+        "out",
+        use_cpu=True,
+        optim="sgd",
+        learning_rate=0.1,
+        max_steps=steps,
+        eval_strategy="steps",
+        eval_steps=6,
+        **sizes,
+        **quiet,
     )
     trainer = transformers.Trainer(
-        model, args, collate, data, data[: 18 if len(data[12]) < 100 else 6], compute_metrics=lambda seen: {"mean": seen.predictions[:, :8].mean()}
+        model,
+        args,
+        collate,
+        data,
+        data[: 18 if len(data[12]) < 100 else 6],
+        compute_metrics=lambda seen: {"mean": seen.predictions[:, :8].mean()},
     )
     trainer.train()
     last = [entry for entry in trainer.state.log_history if "eval_loss" in entry][-1]
@@ -81,9 +96,16 @@ def lightning(model, data, collate, steps):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
 
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False, "enable_progress_bar": False}
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_model_summary": False,
+        "enable_progress_bar": False,
+    }
     trainer = pl.Trainer(accelerator="cpu", max_steps=steps, accumulate_grad_batches=2, num_sanity_val_steps=0, **quiet)
-    loaders = [torch.utils.data.DataLoader(part, size, collate_fn=collate) for part, size in ((data, 4), (data[:18], 6))]
+    loaders = [
+        torch.utils.data.DataLoader(part, size, collate_fn=collate) for part, size in ((data, 4), (data[:18], 6))
+    ]
     trainer.fit(Module(), *loaders)
     return trainer.callback_metrics["first"]
 
