@@ -24,9 +24,8 @@ int training_loop() {
   const auto due_for_eval = [](std::int64_t done) { return done == 3; };
   const auto evaluate = [](bool local) { std::printf("evaluated, local %d\n", static_cast<int>(local)); };
   // The ranks stay alike without a collective, since they ignore their samples.
-  const auto forward_and_backward = [&](const supervise::Batch& /*batch*/, std::optional<std::int64_t> /*cap*/) {
-    optimizer.zero_grad();
-    const torch::Tensor loss = model(torch::ones({1})).square().sum();
+  const auto forward_and_backward = [&](const supervise::MicroBatch& part, std::optional<std::int64_t> /*cap*/) {
+    const torch::Tensor loss = model(torch::ones({1})).square().sum() * part.weight;
     loss.backward();
     return loss.item<double>();
   };
