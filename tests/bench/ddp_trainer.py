@@ -1,8 +1,8 @@
 """`ddp_trainer.py FOLDER worker|bare|SECONDS [JSON]` trains a perceptron of 12.6 MB of state for each layer.
 
 It saves through the Worker, not at all, or with torch.save every so many seconds. Rank 0 appends each step's number and
-the time of its end to FOLDER/steps, and each rank writes its process id. With `sampled`, a Sampler deals the batches and
-accumulate() runs them; in the step `oversized`, rank 0 is then refused the memory for more than half of its batch.
+the time of its end to FOLDER/steps, and each rank writes its process id. With `sampled`, a Sampler deals the batches
+and accumulate() runs them; in the step `oversized`, rank 0 is then refused the memory for over half of its batch.
 """
 
 import hashlib

@@ -113,9 +113,9 @@ def test_a_remedy_is_lifted_after_a_good_stretch_and_returns_with_the_failure(bo
 
 
 FRAGMENTED = (
-    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 79.15 GiB of "
-    "which 1.10 GiB is free. Including non-PyTorch memory, this process has 78.04 GiB memory in use. Of the allocated "
-    "memory 60.00 GiB is allocated by PyTorch, and 17.50 GiB is reserved by PyTorch but unallocated."
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 79.15 GiB "
+    "of which 1.10 GiB is free. Including non-PyTorch memory, this process has 78.04 GiB memory in use. Of the "
+    "allocated memory 60.00 GiB is allocated by PyTorch, and 17.50 GiB is reserved by PyTorch but unallocated."
 )
 
 

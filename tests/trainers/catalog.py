@@ -18,9 +18,14 @@ class Trainer:
     fault_after: int = 7  # Updates.
     saved: int = 6  # The update of its own last checkpoint before the fault, or 0.
     has_batch_knob: bool = True
+    has_adapter: bool = True  # Lightning 1 is attached with none.
     keeps_recipe: bool = False  # A smaller batch must leave every update its samples and its rate.
     no_attach: bool = False  # It could be attached, but is to be resumed from its own checkpoints.
     smooth: bool = True  # Nothing but rounding depends on how a batch is cut: no sampling, BatchNorm or 16-bit weights.
+
+    @property
+    def is_rescued_in_step(self):
+        return self.mode != "observed" and self.has_adapter and self.has_batch_knob
 
 
 def trl(method, options=""):
@@ -102,6 +107,7 @@ TRAINERS = [
         "lightning_1",
         "jerex",
         "python lightning_1.py --max_epochs 3",
+        has_adapter=False,
         **LIGHTNING | {"checkpoints": "start-*/checkpoints/*.ckpt"},
     ),
 ]

@@ -11,10 +11,12 @@ from catalog import TRAINERS
 from harness import Sandbox
 from runs import HERE, run
 
-# One process runs all of a trainer's tests, so that they share its baseline.
-pytestmark = pytest.mark.parametrize(
-    "trainer", [pytest.param(one, id=one.name, marks=pytest.mark.xdist_group(one.name)) for one in TRAINERS]
-)
+
+def for_trainers(applies=lambda _: True):
+    """One process runs all of a trainer's tests, so that they share its baseline."""
+    chosen = filter(applies, TRAINERS)
+    cases = [pytest.param(one, id=one.name, marks=pytest.mark.xdist_group(one.name)) for one in chosen]
+    return pytest.mark.parametrize("trainer", cases)
 
 
 @pytest.fixture(scope="session")
@@ -100,6 +102,7 @@ def assert_no_checkpoint_is_lost(found, trainer):
         assert not found.lost_files(), found.job
 
 
+@for_trainers()
 def test_undisturbed(supervised, baseline, trainer):
     found = supervised(None)
     found.job.ends()
@@ -109,6 +112,7 @@ def test_undisturbed(supervised, baseline, trainer):
     assert_exact(found, baseline)
 
 
+@for_trainers()
 def test_kill(supervised, baseline, trainer):
     found = supervised("kill")
     found.job.ends()
@@ -123,8 +127,21 @@ def test_kill(supervised, baseline, trainer):
     assert min(list(found.began_at.values())[1:]) >= max(trainer.saved, 1), found.job
 
 
-def test_out_of_memory(supervised, baseline, trainer):
+@for_trainers(lambda trainer: trainer.is_rescued_in_step)
+def test_out_of_memory_within_a_step(supervised, baseline, trainer):
     found = supervised("memory")
+    found.job.ends()
+    status = found.box.status()
+    assert (status["restarts"], status["knobs"], status["changes_results"]) == (0, {}, False), found.job
+    assert status["rescues"] > 0
+    assert found.updates[-1]["rows"] < max(baseline.column("rows"))
+    assert_same_recipe(found, baseline)
+    assert not trainer.smooth or found.drift_from(baseline) < 0.02, found.job
+
+
+@for_trainers()
+def test_out_of_memory_with_a_restart(supervised, baseline, trainer):
+    found = supervised("fatal memory" if trainer.is_rescued_in_step else "memory")
     assert found.box.causes()[0] == "host-memory", found.job
     assert_no_checkpoint_is_lost(found, trainer)
     if not trainer.has_batch_knob:

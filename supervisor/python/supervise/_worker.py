@@ -278,8 +278,8 @@ class Worker:
         """Runs an update's forward and backward passes, and returns its loss. A batch that does not fit is done again
         in pieces, with no restart. If one sample is too much, the exception goes on.
 
-        `parts` are (batch, weight) pairs, as a Sampler gives them; for one batch, pass `[(batch, 1)]`. A batch is a list
-        of indices, or arrays in plain containers with a row for each sample. `forward(batch)` returns its mean loss.
+        `parts` are (batch, weight) pairs, as a Sampler gives them; for one batch, pass `[(batch, 1)]`. A batch is a
+        list of indices, or arrays in plain containers with a row for each sample. `forward(batch)` gives its mean loss.
         `backward(loss)` replaces loss.backward(), as for a GradScaler. If you divide a sum by a count of your own,
         `count(batch)` gives that count. A tracked DDP sums the gradients in the last pass only.
         """

@@ -12,6 +12,7 @@ import os
 import re
 import resource
 import signal
+import traceback
 from pathlib import Path
 
 import torch
@@ -67,7 +68,13 @@ def need_memory_for(rows):
         used = int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
         limit = used + SETTINGS["rows"] * BYTES_PER_ROW * 3 // 4
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-    torch.empty(rows, BYTES_PER_ROW, dtype=torch.uint8)
+    try:
+        torch.empty(rows, BYTES_PER_ROW, dtype=torch.uint8)
+    except RuntimeError:
+        if SETTINGS["fault"] != "fatal memory":
+            raise
+        traceback.print_exc()
+        os._exit(1)  # As a native library might, so that nothing in this process can try again.
 
 
 def before_forward(module, arguments):
@@ -79,7 +86,7 @@ def before_forward(module, arguments):
         return
     if SETTINGS["fault"] and max(map(updates_done, optimizers), default=0) >= SETTINGS["fault_after"]:
         first = note_checkpoints()
-        if SETTINGS["fault"] == "memory":
+        if SETTINGS["fault"] != "kill":
             need_memory_for(len(batch))
         elif first:
             os.kill(os.getpid(), signal.SIGKILL)

@@ -8,9 +8,9 @@ import torch
 from torch.utils.data import DistributedSampler, SequentialSampler
 
 from supervise._adapters.link import SharedKnob
-from supervise._rescue.loss_graph import LossReader
 from supervise._data.plan import divide_up
 from supervise._data.sources import sampler_chain
+from supervise._rescue.loss_graph import LossReader
 from supervise._state.arrays import is_a
 from supervise._worker import Worker
 

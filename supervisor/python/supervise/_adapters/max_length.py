@@ -15,7 +15,8 @@ MIN_LENGTH = 16
 
 def _token_parts(batch: Any) -> list[str]:
     """The entries that have a value for each token. There are none if some other entry depends on the length."""
-    if not isinstance(batch, Mapping) or not torch.is_tensor(ids := batch.get("input_ids")) or ids.ndim != 2:
+    ids: Any = batch.get("input_ids") if isinstance(batch, Mapping) else None
+    if not torch.is_tensor(ids) or ids.ndim != 2:
         return []
     others = [one for one in batch.values() if not torch.is_tensor(one) or one.shape != ids.shape]
     if not all(torch.is_tensor(one) and one.shape == ids.shape[:1] for one in others):
@@ -24,7 +25,7 @@ def _token_parts(batch: Any) -> list[str]:
 
 
 class MaxLength:
-    """The supervisor can use it only once a single sample has been refused its memory. It then starts at half of that."""
+    """The supervisor can use it only once a single sample has not fitted. It starts at half its length."""
 
     def __init__(self, worker: Worker, name: str, *, is_offered: bool) -> None:
         self._worker, self._name, self._is_offered = worker, name, is_offered

@@ -27,8 +27,8 @@ class Job:
     """One batch, as the trainer would have run it.
 
     `run(batch, share, begins)` makes a pass over all of it or a piece. `share` is the piece's part of the batch's
-    weight, and `begins` says whether it is the batch's first pass. `rows` is the number of samples, if that is known, and
-    `count` weighs a piece, if its rows do not.
+    weight, and `begins` says whether it is the batch's first pass. `rows` is the number of samples, if that is known,
+    and `count` weighs a piece, if its rows do not.
     """
 
     def __init__(

@@ -32,8 +32,8 @@ class Passes:
     A piece that fails in its forward pass is replaced by its halves. One that fails in its backward pass has added
     some of its gradients, so they are cleared, and all passes of the update are made again.
 
-    A loss may be a mean over tokens, of which pieces have different numbers. Those show in the losses' graphs, so before
-    the last backward pass it is known whether the pieces were weighed rightly. If not, the update begins again too.
+    A loss may be a mean over tokens, of which pieces have different numbers. Those show in the losses' graphs, so
+    before the last backward pass it is known whether they were weighed rightly. If not, the update begins again too.
     """
 
     def __init__(self, worker: _native.Worker, modules: Sequence[Any], *, trains: bool) -> None:

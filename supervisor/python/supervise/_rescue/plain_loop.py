@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Callable
 
 from supervise import _native
-from supervise._rescue.loss_graph import COUPLED, LossReader
 from supervise._rescue.jobs import Job
+from supervise._rescue.loss_graph import COUPLED, LossReader
 from supervise._rescue.passes import Passes
 from supervise._rescue.recompute import Recompute
 from supervise._state.arrays import is_a
