@@ -1,6 +1,7 @@
 #include "supervisor/agent/probes/gpu_watch.h"
 
 #include <mutex>
+#include <utility>
 
 #include "supervisor/agent/probes/gpu_memory.h"
 

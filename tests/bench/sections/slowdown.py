@@ -8,6 +8,8 @@ from report import Report
 from side_by_side import speed_ratio, steady_malloc
 
 SECONDS = 90
+# So many steps of an attempt get a record whatever that costs.
+FREE_RECORDS = 1000
 HF_TRAINER = Path(__file__).parent.parent / "hf_trainer.py"
 
 
@@ -16,14 +18,17 @@ def hf_run(scratch: Path, *, attached: bool) -> Run:
 
 
 def slowdown(run: Run, baseline: Run) -> float:
-    with run, baseline:
-        return 100 * (1 / speed_ratio(run, baseline, SECONDS) - 1)
+    return 100 * (1 / speed_ratio(run, baseline, SECONDS) - 1)
 
 
 @steady_malloc()
 def measure(report: Report, scratch: Path) -> None:
-    noise = slowdown(ddp_run(scratch, "bare"), ddp_run(scratch, "bare"))
-    report.note("the method's noise: torchrun against torchrun", f"{noise:.2f}%")
-    report.at_most("linked: two ranks of DDP", slowdown(ddp_run(scratch, "worker"), ddp_run(scratch, "bare")), 1, "%")
-    attached = slowdown(hf_run(scratch, attached=True), hf_run(scratch, attached=False))
-    report.at_most("attached: transformers' Trainer", attached, 1, "%")
+    with ddp_run(scratch, "bare") as one, ddp_run(scratch, "bare") as other:
+        report.note("the method's noise: torchrun against torchrun", f"{slowdown(one, other):.2f}%")
+    with ddp_run(scratch, "worker") as run, ddp_run(scratch, "bare") as baseline:
+        report.at_most(f"linked: two ranks of DDP, in the first {SECONDS} s", slowdown(run, baseline), 1, "%")
+        while len(run.steps()) < FREE_RECORDS:
+            speed_ratio(run, baseline, 1)
+        report.at_most(f"the same from step {FREE_RECORDS:,} on", slowdown(run, baseline), 1, "%")
+    with hf_run(scratch, attached=True) as run, hf_run(scratch, attached=False) as baseline:
+        report.at_most("attached: transformers' Trainer", slowdown(run, baseline), 1, "%")
