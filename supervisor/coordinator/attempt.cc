@@ -305,13 +305,12 @@ void Attempt::advance_running() {
 
 void Attempt::advance_stopping() {
   const Duration left = *stop_deadline_ - run_.now;
+  // Attached ranks do not exit at a planned restart, since a script around them would take that for the end of training.
+  const bool ranks_await_kill = planned_stop() && linked_->attached() && !linked_->has_workers();
   if (left <= Duration{}) {
     run_.say(Tone::warning, "the trainer did not stop within --stop-timeout, and is being killed");
     kill();
-  } else if (mode().has_nothing_to_save()) {
-    kill();
-  } else if (planned_stop() && linked_->attached() && !linked_->has_workers()) {
-    // These ranks wait to be killed, since a script around them would take an exit for the end of training.
+  } else if (mode().has_nothing_to_save() || ranks_await_kill) {
     kill();
   } else if (all_exited() && !mode().is_at_work(std::nullopt)) {
     // A shell that was told to stop leaves its trainer behind, which should have the same time to save.

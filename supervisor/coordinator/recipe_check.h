@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/coordinator/run.h"
 #include "supervisor/protocol/reports.h"
 #include "supervisor/run_dir/history.h"
 
