@@ -284,7 +284,7 @@ Diagnosis diagnose(const Evidence& evidence, const std::vector<Signature>& extra
   name_rank(evidence, suspects, culprit, &rank == found, diagnosis);
   if (culprit.failed()) diagnosis.exit_code = rank.ending->shell_code();
   if (rank.heartbeat) {
-    diagnosis.phase = rank.heartbeat->phase;
+    if (rank.heartbeat->phase != Phase::unknown) diagnosis.phase = rank.heartbeat->phase;
     diagnosis.step = rank.heartbeat->step;
     if (rank.heartbeat->epoch) diagnosis.epoch = rank.heartbeat->epoch;
   }

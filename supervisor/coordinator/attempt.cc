@@ -305,7 +305,7 @@ void Attempt::advance_running() {
 
 void Attempt::advance_stopping() {
   const Duration left = *stop_deadline_ - run_.now;
-  // Attached ranks do not exit at a planned restart, since a script around them would take that for the end of training.
+  // Attached ranks do not exit at a planned restart, as a script around them would think training had ended.
   const bool ranks_await_kill = planned_stop() && linked_->attached() && !linked_->has_workers();
   if (left <= Duration{}) {
     run_.say(Tone::warning, "the trainer did not stop within --stop-timeout, and is being killed");

@@ -99,7 +99,10 @@ std::optional<std::int64_t> name_batch(const AttemptResult& result, Diagnosis& d
       diagnosis.kind != FailureKind::process)
     return std::nullopt;
   const RankPulse& pulse = result.pulses.at(*rank);
-  diagnosis.memory.one_sample = pulse.samples == 1;
+  const bool is_refusal = diagnosis.cause == Cause::device_memory ||
+                          (diagnosis.cause == Cause::host_memory && diagnosis.exit_code != 128 + SIGKILL);
+  // A kill says nothing about this rank's pass: the memory may have gone to another rank's, or to an earlier one.
+  diagnosis.memory.one_sample = pulse.samples == 1 && is_refusal;
   return add(pulse.batch, pulse.heartbeat.step + 1, pulse.heartbeat.phase == Phase::train);
 }
 

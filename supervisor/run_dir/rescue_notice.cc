@@ -21,6 +21,7 @@ std::optional<std::string> describe_rescue(const History& history) {
   const event::Rescued& rescue = history.last_rescue.value();
   std::string text = describe(rescue);
   if (!rescue.batch.empty()) text += "\n  the batch: " + rescue.batch;
+  if (rescue.phase == Phase::eval) text += "\n  a metric that is a mean of batches may then differ";
   if (!rescue.changes_results.empty()) text += "\n  can change results: " + rescue.changes_results;
   if (count >= always_mentioned) text += fmt::format("\n  that is rescue {}; `supervise report` has the others", count);
   return text;

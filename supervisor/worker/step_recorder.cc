@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <new>
 #include <system_error>
 
 #include "checkpoint/cuda/cuda.h"
@@ -45,7 +46,7 @@ StepRecorder::~StepRecorder() {
   for (const std::shared_ptr<Kept>& kept : kept_) {
     // The GPU may yet write to it, and we cannot wait for a stream that is stuck in a collective.
     if (kept && !kept->marks->complete) [[maybe_unused]]
-      const auto* leaked = new std::shared_ptr(kept->slot);
+      const auto* leaked = new (std::nothrow) std::shared_ptr(kept->slot);
   }
 }
 

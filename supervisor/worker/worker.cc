@@ -554,6 +554,8 @@ int Worker::finish() {
   impl_->expect(Impl::Usage::training, "finish");
   impl_->read_deferred_loss();
   impl_->usage = Impl::Usage::finished;
+  // What the program does after this, such as a last evaluation, is not training.
+  impl_->shared.pulse().phase = Phase::unknown;
   const supervisor::SavePhase saving(impl_->shared.pulse());
   const int code = impl_->link->finish();
   if (code == 0 && rank() == 0 && impl_->shared.step() == 0)

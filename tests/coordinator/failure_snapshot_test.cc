@@ -79,6 +79,14 @@ TEST_F(AtFailure, ARankThatRaisesIsLetGoOnceTheStepIsSaved) {
   EXPECT_EQ(cluster_.sent<to_rank::Farewell>(1).size(), 1U);
 }
 
+TEST(OneSample, AKillInTheLastPieceOfAnUnevenBatchStillHalvesTheBatch) {
+  ScriptedCluster cluster({.ranks = 2});
+  cluster.begin_training();
+  cluster.reach(7, 1);
+  cluster.exits(1, {.signal = SIGKILL});
+  EXPECT_EQ(cluster.recorded<event::Failure>().at(0).adapted, (Adapted{{"micro_batch", 4}}));
+}
+
 from_rank::Collectives begun(std::map<std::string, std::int64_t> counts) { return {std::move(counts), {}}; }
 
 TEST(AbsentRanks, ARankThatWaitsInAnotherGroupIsNotToBlame) {

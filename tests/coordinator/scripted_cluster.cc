@@ -62,9 +62,11 @@ void ScriptedCluster::begin_training() {
   from_all(from_rank::Measured{.bytes = 1000});
 }
 
-void ScriptedCluster::reach(std::int64_t step) {
-  for (auto& [rank, pulse] : vitals_.pulses)
+void ScriptedCluster::reach(std::int64_t step, std::int64_t samples) {
+  for (auto& [rank, pulse] : vitals_.pulses) {
     pulse = {.heartbeat = {Phase::train, step}, .beats = pulse.beats + 1, .recorded_step = step};
+    pulse.samples = samples;
+  }
   tick();
 }
 

@@ -29,7 +29,8 @@ class ScriptedCluster {
   void join();
   /// Joins a run that has no checkpoint, and trains its first step.
   void begin_training();
-  void reach(std::int64_t step);
+  /// `samples` are those of the pass that each rank is then in.
+  void reach(std::int64_t step, std::int64_t samples = 0);
   /// Answers the latest Take that the rank was sent.
   void take(int rank, std::optional<Problem> problem = {});
   /// All ranks reach the step of the latest Take, and take it.

@@ -259,7 +259,7 @@ TEST(AutomaticSnapshots, AreStagedOftenAndTheNewestIsMadeDurableByADeath) {
   EXPECT_EQ(std::get<job::Commit>(cluster.job.value()).snapshot.step, 7);
 }
 
-TEST(Schedule, SnapshotsTakeAHundredthOfTheTimeDespiteOneStall) {
+TEST(Schedule, SnapshotsTakeAQuarterOfAPercentOfTheTimeDespiteOneStall) {
   const Time start{};
   Schedule schedule(Automatic{}, start);
   const auto expect_interval = [&](Schedule::Cost cost, Duration interval) {
@@ -267,12 +267,27 @@ TEST(Schedule, SnapshotsTakeAHundredthOfTheTimeDespiteOneStall) {
     EXPECT_EQ(schedule.next(7, start + interval - 1ms, true), std::nullopt);
     EXPECT_EQ(schedule.next(7, start + interval, true), 8);
   };
-  expect_interval({200ms}, 20s);
-  expect_interval({5s}, 20s);
-  expect_interval({300ms}, 30s);
-  expect_interval({1us}, 30s);
+  expect_interval({200ms}, 80s);
+  expect_interval({5s}, 80s);
+  expect_interval({300ms}, 120s);
+  expect_interval({1us}, 120s);
   expect_interval({1us}, 250ms);
   expect_interval({.blocked = 1us, .ranks = 64}, 1s);
+}
+
+TEST(Schedule, SnapshotsComeMoreOftenOnceFailuresHaveCostSteps) {
+  const Time last = Time{} + 400s;
+  Schedule schedule(Automatic{}, Time{});
+  schedule.on_snapshot(last, {500ms});
+  const auto expect_interval = [&](Duration interval) {
+    EXPECT_EQ(schedule.next(7, last + interval - 1ms, true), std::nullopt);
+    EXPECT_EQ(schedule.next(7, last + interval, true), 8);
+  };
+  expect_interval(200s);
+  schedule.on_steps_lost();
+  expect_interval(20s);
+  for (int more = 0; more < 3; ++more) schedule.on_steps_lost();
+  expect_interval(10s);
 }
 
 TEST(Schedule, CommitsAreRarerWhereTheWriterCompetesForTheCores) {
@@ -286,8 +301,8 @@ TEST(Schedule, CommitsAreRarerWhereTheWriterCompetesForTheCores) {
     EXPECT_TRUE(schedule.wants_durable(true, start + interval));
   };
   expect_interval(10ms, 1, 10s);
-  expect_interval(5s, 0.05, 100s);
-  expect_interval(5s, 1, 1000s);
+  expect_interval(5s, 0.01, 100s);
+  expect_interval(1s, 1, 1000s);
   expect_interval(1min, 1, 30min);
 }
 

@@ -52,10 +52,10 @@ def test_the_coordinator_calls_no_clock_socket_file_or_process():
     )
     called = set(re.findall(r" U (.+)", listing.stdout))
     assert any("policies::diagnose" in name for name in called)
-    # Of the C library, only what works on memory and strings.
+    # Of the C library, only what works on memory, strings and numbers.
     of_c = {name for name in called if re.fullmatch(r"[a-z]\w*", name)}
     assert {
-        name for name in of_c if not re.fullmatch(r"mem\w+|str\w+|malloc|free|l?l?round|sigabbrev_np", name)
+        name for name in of_c if not re.fullmatch(r"mem\w+|str\w+|malloc|free|l?l?round|sqrt|sigabbrev_np", name)
     } == set()
     impure = r"clock::now|filebuf|std::thread|filesystem::(?!(__cxx11::)?path)|\b(Journal|RunDirectory)::"
     assert {name for name in called if re.match(rf"[^(]*({impure})", name)} == set()

@@ -55,7 +55,7 @@ struct MemoryFacts {
   bool in_gather = false;                  ///< It died collecting tensors from other ranks.
   bool fragmented = false;                 ///< The request would have fitted into what the allocator held unused.
   bool crowded = false;                    ///< It would have fitted, but for other processes on the device.
-  bool one_sample = false;                 ///< The rank was working on a single sample.
+  bool one_sample = false;                 ///< The rank was refused the memory for a single sample.
 };
 
 struct Diagnosis {

@@ -143,6 +143,7 @@ class Worker:
         self._modules: list[Any] = []
         self._optimizers: list[Any] = []
         self._loop: PlainLoop | None = None
+        self._batch_caveat = ""
         self._native.count_collectives_with(begun_collectives)
         self._add(tracking.Generators("rng", _native.Scope.RESIZABLE))
 
@@ -194,6 +195,7 @@ class Worker:
         If another value can change what is trained, `changes_results` says why. `label` is what the trainer's user
         calls this setting, for messages.
         """
+        self._batch_caveat = self._batch_caveat or changes_results
         return self._native.micro_batch(wanted, floor, changes_results, label)
 
     def eval_batch(self, wanted: int, floor: int = 1, *, changes_results: str = "", label: str = "") -> int:
@@ -216,6 +218,8 @@ class Worker:
         An empty reason says that it does not, and an empty label keeps the old one.
         """
         self._native.describe_knob(name, changes_results, label)
+        if name == "micro_batch":
+            self._batch_caveat = changes_results
 
     def describe_cap(self, name: str, *, first: int) -> None:
         """Replaces a cap's `first`, for a trainer that learns the sizes of its samples as it runs."""
@@ -290,7 +294,9 @@ class Worker:
         return self._plain_loop().in_pieces(batch, run)
 
     def _plain_loop(self) -> PlainLoop:
-        self._loop = self._loop or PlainLoop(self._native, self._modules, self._optimizers)
+        if self._loop is None:
+            me = weakref.proxy(self)
+            self._loop = PlainLoop(self._native, self._modules, self._optimizers, lambda: me._batch_caveat)
         return self._loop
 
     def describe_batch(self, samples: Sequence[int], shapes: str = "") -> None:

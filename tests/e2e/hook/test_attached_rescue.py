@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 import signal
 
 import pytest
@@ -33,9 +32,9 @@ def alone(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize(("framework", "place"), [("huggingface", "backward"), ("lightning", "forward")])
-def test_a_long_sample_costs_no_restart_in_training_or_evaluation(box, alone, framework, place):
-    box.supervise("--", *script(box, trainer(framework, fits=40 if place == "forward" else 50, place=place))).ends()
+@pytest.mark.parametrize("framework", ["huggingface", "lightning"])
+def test_a_long_sample_costs_no_restart_in_training_or_evaluation(box, alone, framework):
+    box.supervise("--", *script(box, trainer(framework, fits=50, place="backward"))).ends()
     torch.testing.assert_close(result(box), alone(framework))
     status = box.status()
     assert (status["restarts"], status["changes_results"]) == (0, False)
@@ -43,10 +42,17 @@ def test_a_long_sample_costs_no_restart_in_training_or_evaluation(box, alone, fr
     assert any("input_ids [4, 40]" in event["batch"] and "12" in event["batch"] for event in box.events("rescued"))
 
 
+def test_an_evaluation_after_the_training_gets_a_smaller_batch_of_its_own(box):
+    box.supervise("--", *script(box, trainer("huggingface", fits=130, steps=1, then_evaluates=True))).ends()
+    assert [(event["diagnosis"]["phase"], event["adapted"]) for event in box.events("failure")] == [
+        ("eval", {"eval_batch": 3})
+    ]
+
+
 def test_a_sample_that_never_fits_is_named_and_gets_checkpointing_and_then_a_maximum_length(box):
     job = box.supervise("--", *script(box, trainer("huggingface", long=200, fits=60, steps=5))).ends()
     failures = box.events("failure")
-    assert re.search(r"\b12\b.*; input_ids \[4, 200\]", failures[0]["diagnosis"]["batch"])
+    assert failures[0]["diagnosis"]["batch"].startswith("sample 12; input_ids [4, 200]")
     assert [list(event["adapted"]) for event in failures] == [
         ["gradient_checkpointing"],
         ["gradient_checkpointing", "max_length"],

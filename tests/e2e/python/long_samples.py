@@ -75,7 +75,8 @@ def main(out="weights.pt", steps=12, refuse=(), faults=(), width=16, dropout=0.0
         need("loss", len(predicted))
         if quirk == "gathers":
             dist.all_reduce(torch.zeros(1))
-        loss = (predicted - batch["rows"][:, :1]).square().mean()
+        errors = (predicted - batch["rows"][:, :1]).square()
+        loss = errors[batch["rows"][:, 1] > -0.5].mean() if quirk == "masks" else errors.mean()
         loss.register_hook(lambda _: need("early in backward", len(predicted)))
         return loss
 

@@ -64,7 +64,8 @@ def test_one_rank_of_ddp_cuts_its_batch_alone(box, undisturbed, unused):
     [(2, "", "late in backward"), (2, "gathers", "forward"), (1, "scales its batch", "loss")],
 )
 def test_a_retry_that_is_not_safe_becomes_a_restart_from_that_step(box, undisturbed, ranks, quirk, place):
-    train(box, "-n", ranks, *RARELY, refuse=[[5, ranks - 1, place, 2]], quirk=quirk)
+    job = train(box, "-n", ranks, *RARELY, refuse=[[5, ranks - 1, place, 2]], quirk=quirk)
+    assert "the batch cannot be done again in this process, since" in job.err
     torch.testing.assert_close(result(box), undisturbed(ranks, **({"quirk": quirk} if ranks == 1 else {})))
     (failure,) = box.events("failure")
     assert (failure["diagnosis"]["cause"], failure["adapted"]) == ("host-memory", {"micro_batch": 2})
@@ -84,6 +85,12 @@ def test_a_kill_an_exception_and_a_hang_each_lose_no_step_and_no_bit(box, undist
     hang = box.status()["failures"][-1]
     assert (hang["cause"], hang["rank"]) == ("hang", 1)
     assert "rank 1 did not arrive at collective" in " ".join(hang["evidence"])
+
+
+def test_a_stray_kill_does_not_halve_a_micro_batch_whose_samples_weigh_unequally(box):
+    train(box, "-n", 1, quirk="masks", faults=[[4, 0, "kill"]])
+    assert [event["adapted"] for event in box.events("failure")] == [{}]
+    assert "mean over tokens" in box.events("linked")[-1]["knobs"][0]["caveat"]
 
 
 def test_weights_that_change_outside_the_update_are_never_taken_for_the_last_step(box, undisturbed):

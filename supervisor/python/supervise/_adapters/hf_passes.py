@@ -12,6 +12,7 @@ from transformers.trainer_pt_utils import nested_concat
 from supervise._adapters.hf_data import Data, is_known, owner_of
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.max_length import IGNORED, MaxLength
+from supervise._adapters.trl_log import log_of
 from supervise._data.plan import Piece
 from supervise._rescue.jobs import Job
 from supervise._rescue.passes import Passes
@@ -29,6 +30,8 @@ class TrainerPasses:
         self._trainer, self._worker, self._hooks, self._data = trainer, worker, hooks, data
         self._training: Passes | None = None
         self._evaluation: Passes | None = None
+        self._preprocess: Method | None = None  # The script's preprocess_logits_for_metrics.
+        self._has_preprocessed = False
         self._skipping = hooks.enter_context(Hooks("transformers", hooks.tested))
         self._recompute = Recompute(unwrap(trainer.model))
         if self._recompute and not trainer.args.gradient_checkpointing and worker.gradient_checkpointing():
@@ -76,7 +79,7 @@ class TrainerPasses:
         if self._training is None:
             self._training = passes = Passes(self._worker._native, [model], trains=True)
             passes.zero_grad, passes.on_too_large = model.zero_grad, self.max_length.on_too_large
-            passes.may_cut, passes.flaw = knob.is_offered, knob.caveat
+            passes.may_cut, passes.flaw, passes.log = knob.is_offered, knob.caveat, log_of(trainer, self._tokens)
             # A trainer that regroups its batches, as GRPO does, counts its passes.
             passes.recompute = self._recompute if knob.is_offered else None
             own = (
@@ -93,7 +96,14 @@ class TrainerPasses:
         hooks = Hooks("transformers", self._hooks.tested)
         if owner_of(self._trainer, "prediction_step") in KNOWN_EVALUATIONS:
             hooks.wrap(self._trainer, "prediction_step", self._predict)
+            # Several ranks first pad their logits together, which needs them all in the same form.
+            self._preprocess = self._trainer.preprocess_logits_for_metrics if self._worker.ranks == 1 else None
+            if self._preprocess:
+                hooks.wrap(self._trainer, "preprocess_logits_for_metrics", self._preprocess_once)
         return hooks
+
+    def _preprocess_once(self, original: Method, logits: Any, labels: Any) -> Any:
+        return logits if self._has_preprocessed else original(logits, labels)
 
     def _divisor_in_evaluation(self, batch: Any) -> float:
         trainer = self._trainer
@@ -105,11 +115,22 @@ class TrainerPasses:
         if self._evaluation is None:
             self._evaluation = Passes(self._worker._native, [model], trains=False)
             self._evaluation.on_too_large = self._eval_max_length.on_too_large
+            self._evaluation.log = log_of(self._trainer, self._tokens)
+        passes = self._evaluation
+
+        def run(batch: Any, *_: object) -> Any:
+            loss, logits, labels = original(model, batch, *arguments, **options)
+            # The logits of all pieces together may be what did not fit.
+            self._has_preprocessed = passes.is_cut and logits is not None
+            if self._has_preprocessed and self._preprocess:
+                logits = self._preprocess(logits, labels)
+            return (loss, logits, labels), batch
+
         inputs = self._eval_max_length.shorten(inputs)
         # Unlike in training, a piece with no labels is needed for its logits.
-        job = Job(inputs, lambda batch, *_: (original(model, batch, *arguments, **options), batch))
+        job = Job(inputs, run)
         with torch.no_grad():
-            pieces = self._evaluation.run(job)
+            pieces = passes.run(job)
         if len(pieces) == 1:
             return pieces[0][0][0]
         weights = [self._divisor_in_evaluation(batch) for (_, batch), _ in pieces]

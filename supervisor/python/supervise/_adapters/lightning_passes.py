@@ -11,6 +11,7 @@ import torch
 from supervise._adapters.gathered import defines
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.lightning_data import Data
+from supervise._adapters.lightning_log import LightningLog
 from supervise._rescue.jobs import Job
 from supervise._rescue.passes import Passes
 from supervise._rescue.recompute import Recompute
@@ -26,6 +27,7 @@ class FitPasses:
         self.training, self._evaluation = (
             Passes(worker._native, [trainer.strategy.model], trains=trains) for trains in (True, False)
         )
+        self.training.log = self._evaluation.log = LightningLog(trainer, hooks)
         self.training.recompute = recompute = Recompute(module)
         if recompute and worker.gradient_checkpointing():
             hooks.enter_context(recompute.turned_on())
@@ -51,8 +53,6 @@ class FitPasses:
 
         def run(batch: Any, share: float, begins: bool) -> Any:
             self.scale = scale * share
-            if self.training.is_cut:
-                self._log_for(batch)
             closure = make_closure(collections.OrderedDict(arguments, batch=batch), optimizer, index)
             if not begins:
                 closure._zero_grad_fn = None
@@ -72,11 +72,6 @@ class FitPasses:
             result.loss = sum(one.loss * share for one, share in pieces if one.loss is not None)
         return result
 
-    def _log_for(self, batch: Any) -> None:
-        """Lightning weighs what is logged by the size of the batch."""
-        results = self._trainer._results
-        results.batch, results.batch_size = batch, None
-
     def validating(self) -> Hooks:
         """A context in which validation's batches are rescued too, unless something needs the output of each."""
         hooks, trainer = Hooks(self._hooks.framework, self._hooks.tested), self._trainer
@@ -85,14 +80,9 @@ class FitPasses:
         return hooks
 
     def _validate(self, original: Method, batch: Any, *arguments: Any, **options: Any) -> Any:
-        def run(piece: Any, *_: object) -> Any:
-            if self._evaluation.is_cut:
-                self._log_for(piece)
-            return original(piece, *arguments, **options)
-
         loaders = self._trainer.fit_loop.epoch_loop.val_loop._combined_loader.flattened
         sizes = [getattr(getattr(loader, "batch_sampler", None), "batch_size", None) or 0 for loader in loaders]
-        job = Job(batch, run)
+        job = Job(batch, lambda piece, *_: original(piece, *arguments, **options))
         # More rows than a loader has samples show that the first axis is another.
         self._evaluation.may_cut = job.rows <= max(sizes)
         return self._evaluation.run(job)[-1][0]

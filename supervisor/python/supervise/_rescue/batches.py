@@ -60,6 +60,12 @@ def tensors_in(batch: Any) -> list[Any]:
     return [value for _, value in _leaves(batch) if is_tensor(value)]
 
 
+def longest_row(batch: Any) -> int | None:
+    """Of a batch that is padded as transformers' collators do it."""
+    masks = [value for path, value in _leaves(batch) if path.endswith("attention_mask") and is_array(value)]
+    return int(masks[0].sum(1).argmax()) if masks and masks[0].ndim == 2 else None
+
+
 def describe_shapes(batch: Any) -> str:
     arrays = [(path, value) for path, value in _leaves(batch) if is_array(value) and value.ndim]
     return ", ".join(f"{path} {list(value.shape)}".lstrip() for path, value in arrays[:MAX_SHAPES])

@@ -72,6 +72,12 @@ class Piece:
     random_state: dict[str, Any] | None = None  # From when it was first begun.
     terms: list[float] | None = None  # As terms_in_means() gives them.
     result: Any = None
+    logged: list[Any] = dataclasses.field(default_factory=list)  # What a PassLog has held back.
+
+    def suspects(self) -> list[int]:
+        """All rows of a padded batch are as long as the longest, so a piece that fails need not hold that sample."""
+        job = self.job
+        return job.samples if job.shapes or len(self.rows) == job.rows else job.samples[self.rows[0] : self.rows.stop]
 
     def cut(self, pieces: int) -> list[Piece]:
         size, pieces = len(self.rows), min(pieces, len(self.rows))

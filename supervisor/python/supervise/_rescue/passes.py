@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import re
 import sys
 import time
 import traceback
@@ -11,8 +12,10 @@ from collections.abc import Sequence
 from typing import Any, Callable
 
 from supervise import _native
+from supervise._rescue.batches import longest_row
 from supervise._rescue.jobs import Job, Piece, are_close, true_shares, versions
 from supervise._rescue.loss_graph import UNEVEN_MEAN, terms_in_means
+from supervise._rescue.pass_log import PassLog
 from supervise._rescue.peers import Peers, UnsafeRetryError
 from supervise._rescue.recompute import Recompute
 from supervise._state.arrays import is_a
@@ -37,7 +40,7 @@ class Passes:
     """
 
     def __init__(self, worker: _native.Worker, modules: Sequence[Any], *, trains: bool) -> None:
-        self._worker, self._peers = worker, Peers(worker.ranks)
+        self._worker, self._peers, self._trains = worker, Peers(worker.ranks), trains
         inner = [one for module in modules for one in module.modules()]
         self._ddps = [one for one in inner if is_a(one, "torch.nn.parallel", "DistributedDataParallel")]
         self._buffers = [(one._buffers, name) for one in inner for name in one._buffers if trains]
@@ -48,6 +51,7 @@ class Passes:
         self._in_backward = self._is_retrying = self._has_reweighed = False
         self._is_even: bool | None = None  # Whether the shares have proved to be true.
         self._refusal = ""
+        self.log = PassLog()
         self.recompute: Recompute | None = None
         self.zero_grad: Callable[[], object] | None = None
         """Without it, a backward pass that fails is not done again."""
@@ -82,25 +86,28 @@ class Passes:
         self._due = Piece(job, range(job.rows), recomputed=recomputed and bool(self.recompute)).cut(pieces)
         self._is_retrying, self._has_reweighed, self._is_even = False, False, None
         try:
-            lost = self._run_pieces()
+            lost = self._run_pieces(job)
             own = [piece for piece in self._done if piece.job is job]
             if self._is_retrying:
                 self._report(job, own, lost)
+            if self.is_cut:
+                self.log.merge([(piece.logged, piece.share) for piece in own])
             results = [(piece.result, piece.share) for piece in own]
             self._keep_for_replay()
             return results
         except UnsafeRetryError as error:
-            raise RuntimeError(f"{self._refusal}\nThe batch could not be done in pieces: {error}") from None
+            refusal = re.sub("^RuntimeError: ", "", self._refusal)
+            raise RuntimeError(f"{refusal}\nThe batch could not be done in pieces: {error}") from None
         finally:
             self._done, self._due, self.is_cut = [], [], False
 
-    def _run_pieces(self) -> float:
+    def _run_pieces(self, job: Job) -> float:
         """Returns the seconds that were spent in vain."""
         start, lost = time.monotonic(), 0.0
         while self._due:
             began = time.monotonic()
             try:
-                self._run_piece(self._due[0])
+                self._run_piece(self._due[0], is_replay=self._due[0].job is not job)
             except _WrongSharesError:
                 self._start_update_again()
             except (MemoryError, RuntimeError) as error:
@@ -114,14 +121,12 @@ class Passes:
             lost = lost + time.monotonic() - began if self._done else time.monotonic() - start
         return lost
 
-    def _run_piece(self, piece: Piece) -> None:
+    def _run_piece(self, piece: Piece, *, is_replay: bool) -> None:
         job, rows = piece.job, piece.rows
         self.is_cut = len(rows) < job.rows
         self.size = len(rows) if self.is_cut else job.size
         batch = job.take(rows) if self.is_cut or piece.random_state else job.given
-        # All rows of a padded batch are as long as the longest, so the piece that fails need not hold that sample.
-        samples = job.samples[rows[0] : rows.stop] if self.is_cut and not job.shapes else job.samples
-        self._worker.describe_batch(samples, job.shapes, self.size)
+        self._worker.describe_batch(piece.suspects(), job.shapes, self.size)
         if piece.random_state:
             set_global_state(piece.random_state)
         piece.random_state, self._in_backward = piece.random_state or global_state(), False
@@ -130,6 +135,7 @@ class Passes:
                 stack.enter_context(self._peers.unsynchronised())
             if piece.recomputed and self.recompute:
                 stack.enter_context(self.recompute.turned_on())
+            piece.logged = stack.enter_context(self.log.recording(batch, hold=self.is_cut or is_replay))
             self._peers.begin_pass()
             piece.result = job.run(batch, piece.share, all(other.job is not job for other in self._done))
             self._peers.end_pass(is_extra=self._is_retrying or self.is_cut)
@@ -142,18 +148,36 @@ class Passes:
         may_repeat = self._worker.may_retry(message, 0, self._caveat(in_pieces=False))
         may_recompute = may_repeat and bool(self.recompute) and not piece.recomputed
         if may_repeat and not may_recompute and self.size == 1:
-            self.on_too_large(piece.job.take(piece.rows))
-        can_repeat = self._can_start_again() if self._in_backward else piece.job.is_unchanged()
-        if not ((may_cut or may_recompute) and can_repeat and self._peers.allows_retry()):
+            self._give_up_on(piece)
+        if not (may_cut or may_recompute):
+            return False
+        if obstacle := self._obstacle_to_retry(piece):
+            print(f"supervise: the batch cannot be done again in this process, since {obstacle}", file=sys.stderr)
             return False
         if may_recompute and (not may_cut or self._caveat(in_pieces=True)):
             piece.recomputed = True
         else:
-            self._due[:1] = piece.cut(2)
+            self._due[:1], self._has_reweighed = piece.cut(2), False
         if self._in_backward:
             self._start_update_again()
         self._is_retrying, self._refusal = True, message
         return True
+
+    def _give_up_on(self, piece: Piece) -> None:
+        """A single sample has not fitted."""
+        job = piece.job
+        self.on_too_large(job.take(piece.rows))
+        row = longest_row(job.given) if len(job.samples) == job.rows else None
+        # The results of an evaluation's earlier pieces take memory too, so a smaller batch may still help.
+        size = job.size if self.is_cut and not self._trains else 1
+        self._worker.describe_batch(piece.suspects() if row is None else [job.samples[row]], job.shapes, size)
+
+    def _obstacle_to_retry(self, piece: Piece) -> str:
+        if not piece.job.is_unchanged():
+            return "the pass has changed it, or it is not made of arrays in plain containers"
+        if self._in_backward and not self._can_start_again():
+            return "the gradients that the update had gathered cannot be made again"
+        return "" if self._peers.allows_retry() else "the ranks could fall out of step"
 
     def _can_start_again(self) -> bool:
         if self.zero_grad is None or self._earlier is None:

@@ -26,11 +26,16 @@ def _are_indices(batch: Any) -> bool:
 
 
 class PlainLoop:
-    def __init__(self, worker: _native.Worker, modules: Sequence[Any], optimizers: Sequence[Any]) -> None:
+    """`batch_caveat` gives the reason, if the loop has named one, why a smaller micro-batch changes results."""
+
+    def __init__(
+        self, worker: _native.Worker, modules: Sequence[Any], optimizers: Sequence[Any], batch_caveat: Callable[[], str]
+    ) -> None:
         self._worker, self._modules, self._optimizers = worker, modules, optimizers
         self._training, self._evaluation = (Passes(worker, modules, trains=trains) for trains in (True, False))
         self._training.recompute = next(filter(None, map(Recompute, modules)), None)
-        self._training.flaw = lambda: self._flaw or None
+        self._training.flaw = lambda: self._flaw or batch_caveat()
+        self._batch_caveat = batch_caveat
         self._ddps = [one for one in modules if is_a(one, "torch.nn.parallel", "DistributedDataParallel")]
         self._reader, self._flaw = LossReader(), ""
         self._losses_to_read = 8
@@ -83,6 +88,9 @@ class PlainLoop:
             return
         self._losses_to_read = max(0, self._losses_to_read - 1)
         flaw = self._reader.flaw(loss, self._training.size, summed=False) or ""
+        if flaw and not self._batch_caveat():  # Micro-batches weigh as much as their samples, whatever `count` says.
+            with contextlib.suppress(ValueError):  # The loop has no such knob.
+                self._worker.describe_knob("micro_batch", flaw, "")
         self._flaw = "" if is_counted and flaw != COUPLED else flaw
 
     def in_pieces(self, batch: Any, run: Callable[[Any], Any]) -> list[Any]:

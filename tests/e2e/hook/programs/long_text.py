@@ -13,7 +13,7 @@ import torch
 import transformers
 
 
-def main(framework, long=40, fits=10**6, nan=False, steps=12, place="forward", fails_on=None):
+def main(framework, long=40, fits=10**6, nan=False, steps=12, place="forward", fails_on=None, then_evaluates=False):
     def need(tokens):
         if tokens > fits * (2 if model.is_gradient_checkpointing else 1):
             torch.empty(1 << 60)
@@ -28,14 +28,16 @@ def main(framework, long=40, fits=10**6, nan=False, steps=12, place="forward", f
 
     def after_pass(_, arguments, options, output):
         ids = options["input_ids"]
-        if model.training and place == "backward":
-            output.loss.register_hook(lambda _: need(ids.numel()))
         if model.training and nan and (ids[:, 0] == 13).any():
             output["loss"] = output.loss * float("nan")
 
+    def after_last_layer(_, arguments, hidden):
+        if model.training and place == "backward":
+            hidden.register_hook(lambda grad: need(grad.shape[:2].numel()))
+
     def collate(rows):
         ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-        return {"input_ids": ids, "labels": ids.masked_fill(ids == 0, -100)}
+        return {"input_ids": ids, "labels": ids.masked_fill(ids == 0, -100), "attention_mask": ids != 0}
 
     gc.freeze()
     torch.set_num_threads(1)
@@ -48,35 +50,50 @@ def main(framework, long=40, fits=10**6, nan=False, steps=12, place="forward", f
     model = transformers.GPT2LMHeadModel(config)
     model.register_forward_pre_hook(before_pass, with_kwargs=True)
     model.register_forward_hook(after_pass, with_kwargs=True)
-    metric = globals()[framework](model, data, collate, steps)
-    torch.save({**model.state_dict(), "metric": torch.tensor(float(metric))}, "weights.pt")
+    model.transformer.ln_f.register_forward_hook(after_last_layer)
+    trainer, metrics = globals()[framework](model, data, collate, steps)
+    if then_evaluates:
+        trainer.evaluate(data)
+    torch.save({**model.state_dict(), "metrics": torch.tensor(list(map(float, metrics)))}, "weights.pt")
+
+
+def arguments_for(steps):
+    sizes = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 6, "gradient_accumulation_steps": 2}
+    quiet = {"report_to": [], "disable_tqdm": True, "save_strategy": "no", "remove_unused_columns": False}
+    schedule = {"optim": "sgd", "learning_rate": 0.1, "max_steps": steps, "eval_strategy": "steps", "eval_steps": 6}
+    return {"output_dir": "out", "use_cpu": True, **sizes, **quiet, **schedule}
 
 
 def huggingface(model, data, collate, steps):
-    sizes = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 6, "gradient_accumulation_steps": 2}
-    quiet = {"report_to": [], "disable_tqdm": True, "save_strategy": "no", "remove_unused_columns": False}
-    args = transformers.TrainingArguments(
-        "out",
-        use_cpu=True,
-        optim="sgd",
-        learning_rate=0.1,
-        max_steps=steps,
-        eval_strategy="steps",
-        eval_steps=6,
-        **sizes,
-        **quiet,
-    )
     trainer = transformers.Trainer(
         model,
-        args,
+        transformers.TrainingArguments(**arguments_for(steps)),
         collate,
         data,
         data[: 18 if len(data[12]) < 100 else 6],
-        compute_metrics=lambda seen: {"mean": seen.predictions[:, :8].mean()},
+        compute_metrics=lambda seen: {"mean": seen.predictions.mean()},
+        preprocess_logits_for_metrics=lambda logits, _: logits[:, :8].sum(2),
     )
     trainer.train()
     last = [entry for entry in trainer.state.log_history if "eval_loss" in entry][-1]
-    return last["eval_loss"] + last["eval_mean"]
+    return trainer, (last["eval_loss"], last["eval_mean"])
+
+
+def sft(model, data, _, steps):
+    import datasets
+    import tokenizers
+    import trl
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(number): number for number in range(64)}))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", eos_token="0")
+    config = trl.SFTConfig(**arguments_for(steps), bf16=False, gradient_checkpointing=False, loss_type="nll")
+    rows = datasets.Dataset.from_dict({"input_ids": [row.tolist() for row in data]})
+    trainer = trl.SFTTrainer(model, config, None, rows, rows.select(range(18)), tokenizer)
+    trainer.train()
+    names = "entropy", "mean_token_accuracy", "num_tokens"
+    return trainer, [
+        value for entry in trainer.state.log_history for key, value in entry.items() if key.endswith(names)
+    ]
 
 
 def lightning(model, data, collate, steps):
@@ -88,7 +105,10 @@ def lightning(model, data, collate, steps):
             self.model = model
 
         def training_step(self, batch, _):
-            return self.model(**batch).loss
+            self.log("tokens", batch["attention_mask"].sum().float(), on_step=False, on_epoch=True, reduce_fx="sum")
+            loss = self.model(**batch).loss
+            self.log("loss", loss, on_step=False, on_epoch=True, batch_size=len(batch["labels"]))
+            return loss
 
         def validation_step(self, batch, _):
             self.log("first", self.model(**batch).logits[:, :8].mean())
@@ -107,7 +127,7 @@ def lightning(model, data, collate, steps):
         torch.utils.data.DataLoader(part, size, collate_fn=collate) for part, size in ((data, 4), (data[:18], 6))
     ]
     trainer.fit(Module(), *loaders)
-    return trainer.callback_metrics["first"]
+    return trainer, [trainer.callback_metrics[name] for name in ("first", "tokens", "loss")]
 
 
 if __name__ == "__main__":
