@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Callable
 
 import torch
@@ -12,6 +13,7 @@ from transformers.trainer_pt_utils import nested_concat
 from supervise._adapters.hf_data import Data, is_known, owner_of
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.max_length import IGNORED, MaxLength
+from supervise._adapters.trl_gathers import Gathers
 from supervise._adapters.trl_log import log_of
 from supervise._data.plan import Piece
 from supervise._rescue.jobs import Job
@@ -21,6 +23,8 @@ from supervise._state.tracking import unwrap
 from supervise._worker import Worker
 
 KNOWN_EVALUATIONS = {"transformers.Trainer", "transformers.Seq2SeqTrainer", "trl.SFTTrainer"}
+# Their collators stack the rejected answers of a batch below the chosen ones.
+PAIRED_LOSSES = {"trl.DPOTrainer", "trl.RewardTrainer"}
 
 
 class TrainerPasses:
@@ -32,6 +36,8 @@ class TrainerPasses:
         self._evaluation: Passes | None = None
         self._preprocess: Method | None = None  # The script's preprocess_logits_for_metrics.
         self._has_preprocessed = False
+        self._loss = owner_of(trainer, "compute_loss")
+        self._is_gathered = self._loss == "trl.SFTTrainer" and worker.ranks > 1
         self._skipping = hooks.enter_context(Hooks("transformers", hooks.tested))
         self._recompute = Recompute(unwrap(trainer.model))
         if self._recompute and not trainer.args.gradient_checkpointing and worker.gradient_checkpointing():
@@ -78,8 +84,10 @@ class TrainerPasses:
         trainer, knob = self._trainer, self._data.batch_knob
         if self._training is None:
             self._training = passes = Passes(self._worker._native, [model], trains=True)
-            passes.zero_grad, passes.on_too_large = model.zero_grad, self.max_length.on_too_large
-            passes.may_cut, passes.flaw, passes.log = knob.is_offered, knob.caveat, log_of(trainer, self._tokens)
+            passes.zero_grad = model.zero_grad
+            passes.on_too_large = lambda batch: self.max_length.on_too_large(_stacked(batch))
+            passes.may_cut, passes.flaw = knob.is_offered, knob.caveat
+            passes.log = log_of(trainer, self._tokens, is_gathered=self._is_gathered)
             # A trainer that regroups its batches, as GRPO does, counts its passes.
             passes.recompute = self._recompute if knob.is_offered else None
             own = (
@@ -87,7 +95,14 @@ class TrainerPasses:
             )
             passes.side_effects = lambda: own or knob.counter
         samples = piece.samples if piece and self._data.samples is not None else ()
-        job = Job(inputs, run, samples=samples, rows=len(piece.samples) if piece else 0, count=self._tokens)
+        rows = len(piece.samples) if piece else 0
+        if self._is_gathered:
+            run = partial(Gathers(trainer.accelerator, self._training, self._hooks).run, run)
+        if self._loss in PAIRED_LOSSES:
+            inputs = _in_pairs(inputs, rows)
+        job = Job(
+            inputs, lambda batch, *rest: run(_stacked(batch), *rest), samples=samples, rows=rows, count=self._tokens
+        )
         losses = [loss for loss, _ in self._training.run(job)]
         return sum(losses[1:], losses[0])
 
@@ -138,6 +153,27 @@ class TrainerPasses:
         losses, *outputs = zip(*(result for (result, _), _ in pieces))
         weighed = [loss * weight / sum(weights) for loss, weight in zip(losses, weights) if weight and loss is not None]
         return (sum(weighed) if weighed else None, *map(_concatenated, outputs))
+
+
+class _Pairs(dict):  # type: ignore[type-arg]
+    """A batch with a row for each sample, which holds both its answers. `stacked` names the entries that do."""
+
+    stacked: list[str]
+
+
+def _in_pairs(batch: Any, samples: int) -> Any:
+    if type(batch) is not dict or not samples:
+        return batch
+    pairs = _Pairs(batch)
+    pairs.stacked = [name for name, one in batch.items() if torch.is_tensor(one) and one.shape[:1] == (2 * samples,)]
+    pairs.update({name: batch[name].unflatten(0, (2, samples)).transpose(0, 1) for name in pairs.stacked})
+    return pairs
+
+
+def _stacked(batch: Any) -> Any:
+    if not isinstance(batch, _Pairs):
+        return batch
+    return {**batch, **{name: batch[name].transpose(0, 1).flatten(0, 1) for name in batch.stacked}}
 
 
 def _concatenated(parts: tuple[Any, ...]) -> Any:

@@ -40,20 +40,23 @@ class FitPasses:
                 self.training.zero_grad = trainer.optimizers[0].zero_grad
             hooks.wrap(trainer.fit_loop.epoch_loop.automatic_optimization, "_make_closure", self._make_closure)
 
-    def _make_closure(self, original: Method, arguments: Any, optimizer: Any, index: int) -> Any:
-        closure = original(arguments, optimizer, index)
-        closure.closure = partial(self._train, original, arguments, optimizer, index)
+    def _make_closure(self, original: Method, arguments: Any, optimizer: Any, *rest: Any) -> Any:
+        closure = original(arguments, optimizer, *rest)
+        closure.closure = partial(
+            self._train, lambda changed: original(changed, optimizer, *rest), arguments, optimizer
+        )
         return closure
 
-    def _train(self, make_closure: Method, arguments: Any, optimizer: Any, index: int, *_: Any, **__: Any) -> Any:
+    def _train(self, make_closure: Method, arguments: Any, optimizer: Any, *_: Any, **__: Any) -> Any:
         if self._worker.skips_batch():
             optimizer.zero_grad(set_to_none=True)
             return self._trainer.fit_loop.epoch_loop.automatic_optimization.output_result_cls(None)
+        index = self._trainer.fit_loop.epoch_loop.batch_idx
         piece, scale = self._data.piece(index), self._data.scale(index)
 
         def run(batch: Any, share: float, begins: bool) -> Any:
             self.scale = scale * share
-            closure = make_closure(collections.OrderedDict(arguments, batch=batch), optimizer, index)
+            closure = make_closure(collections.OrderedDict(arguments, batch=batch))
             if not begins:
                 closure._zero_grad_fn = None
             result = closure.closure()

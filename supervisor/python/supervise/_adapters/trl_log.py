@@ -14,10 +14,13 @@ TOKENS = "num_tokens"
 
 
 class TrlLog(PassLog):
-    """`count` gives the tokens that a batch's means are over, or 0 if they are over its samples."""
+    """`count` gives the tokens that a batch's means are over, or 0 if they are over its samples.
 
-    def __init__(self, trainer: Any, count: Callable[[Any], float]) -> None:
-        self._trainer, self._count = trainer, count
+    With `is_gathered`, the last piece logs for the whole batch by itself, as trl_gathers.py has it do.
+    """
+
+    def __init__(self, trainer: Any, count: Callable[[Any], float], *, is_gathered: bool) -> None:
+        self._trainer, self._count, self._is_gathered = trainer, count, is_gathered
 
     def _lists(self) -> dict[tuple[str, str], list[Any]]:
         modes = self._trainer._metrics.items()
@@ -50,6 +53,7 @@ class TrlLog(PassLog):
                         del self._trainer._metrics[mode][name]
 
     def merge(self, pieces: Sequence[tuple[list[Any], float]]) -> None:
+        pieces = pieces[-1:] if self._is_gathered else pieces
         counts_tokens = any(weight for (_, _, weight), _ in pieces)
         found = collections.defaultdict(list)
         for (added, tokens, weight), share in pieces:
@@ -61,7 +65,7 @@ class TrlLog(PassLog):
                 self._trainer._metrics[mode].setdefault(name, []).append(weighted_mean(*zip(*parts)))
 
 
-def log_of(trainer: Any, count: Callable[[Any], float]) -> PassLog:
+def log_of(trainer: Any, count: Callable[[Any], float], *, is_gathered: bool = False) -> PassLog:
     metrics = getattr(trainer, "_metrics", None)
     is_known = isinstance(metrics, dict) and metrics.keys() == {"train", "eval"}
-    return TrlLog(trainer, count) if is_known else PassLog()
+    return TrlLog(trainer, count, is_gathered=is_gathered) if is_known else PassLog()

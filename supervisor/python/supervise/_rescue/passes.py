@@ -40,7 +40,7 @@ class Passes:
     """
 
     def __init__(self, worker: _native.Worker, modules: Sequence[Any], *, trains: bool) -> None:
-        self._worker, self._peers, self._trains = worker, Peers(worker.ranks), trains
+        self._worker, self.peers, self._trains = worker, Peers(worker.ranks), trains
         inner = [one for module in modules for one in module.modules()]
         self._ddps = [one for one in inner if is_a(one, "torch.nn.parallel", "DistributedDataParallel")]
         self._buffers = [(one._buffers, name) for one in inner for name in one._buffers if trains]
@@ -66,22 +66,27 @@ class Passes:
         """The samples in the pass under way."""
         self.is_cut = False
 
+    @property
+    def is_last(self) -> bool:
+        """Whether the batch is done if the pass under way succeeds."""
+        return len(self._due) == 1
+
     def end_update(self) -> None:
         self._earlier = []
 
     def before_backward(self, loss: Any) -> None:
         if self.is_cut and self._due:
             self._due[0].terms = terms_in_means(loss)
-            if len(self._due) == 1:
+            if self.is_last:
                 self._check_shares()
-        self._peers.before_backward(loss)
+        self.peers.before_backward(loss)
         self._in_backward = True
 
     def run(self, job: Job) -> list[tuple[Any, float]]:
         """Returns the result and the share of each piece."""
         if not self._earlier and self._earlier is not None:
             self._buffers_before = self._buffer_versions()
-        self._peers.begin_batch(self._ddps)
+        self.peers.begin_batch(self._ddps)
         pieces, recomputed = self._worker.first_split()
         self._due = Piece(job, range(job.rows), recomputed=recomputed and bool(self.recompute)).cut(pieces)
         self._is_retrying, self._has_reweighed, self._is_even = False, False, None
@@ -131,14 +136,14 @@ class Passes:
             set_global_state(piece.random_state)
         piece.random_state, self._in_backward = piece.random_state or global_state(), False
         with contextlib.ExitStack() as stack:
-            if len(self._due) > 1:
-                stack.enter_context(self._peers.unsynchronised())
+            if not self.is_last:
+                stack.enter_context(self.peers.unsynchronised())
             if piece.recomputed and self.recompute:
                 stack.enter_context(self.recompute.turned_on())
             piece.logged = stack.enter_context(self.log.recording(batch, hold=self.is_cut or is_replay))
-            self._peers.begin_pass()
+            self.peers.begin_pass()
             piece.result = job.run(batch, piece.share, all(other.job is not job for other in self._done))
-            self._peers.end_pass(is_extra=self._is_retrying or self.is_cut)
+            self.peers.end_pass(is_extra=self._is_retrying or self.is_cut)
 
     def _plan_retry(self, message: str) -> bool:
         """Changes what is due so that the next try needs less memory. Returns False if there is no safe way."""
@@ -177,7 +182,7 @@ class Passes:
             return "the pass has changed it, or it is not made of arrays in plain containers"
         if self._in_backward and not self._can_start_again():
             return "the gradients that the update had gathered cannot be made again"
-        return "" if self._peers.allows_retry() else "the ranks could fall out of step"
+        return "" if self.peers.allows_retry() else "the ranks could fall out of step"
 
     def _can_start_again(self) -> bool:
         if self.zero_grad is None or self._earlier is None:
@@ -196,7 +201,7 @@ class Passes:
         self._is_even = shares is not None and are_close(shares, [piece.share for piece in own])
         if shares is None or self._is_even or self._has_reweighed:
             return
-        if self._can_start_again() and self._peers.allows_retry():
+        if self._can_start_again() and self.peers.allows_retry():
             for piece, share in zip(own, shares):
                 piece.share = share
             # The mean loss of a piece with nothing to count is not a number.

@@ -40,7 +40,7 @@ class Peers:
         self._awaits_backward = False  # DDP will sum the gradients of the next backward pass, even under no_sync().
         self._bypassed: set[int] = set()  # The weights that have got a gradient behind DDP's back.
         self._count = self._allowed = self._count_at_backward = 0
-        self._had_rebuilt = 0
+        self._had_rebuilt = self._expected = 0
 
     def begin_batch(self, ddps: Sequence[Any]) -> None:
         grad_enabled = "torch" in sys.modules and sys.modules["torch"].is_grad_enabled()
@@ -48,7 +48,14 @@ class Peers:
         self._syncs = grad_enabled and any(ddp.require_backward_grad_sync for ddp in ddps)
 
     def _counted(self) -> int:
-        return 0 if self._is_alone else sum(counts_by_group().values())
+        return 0 if self._is_alone else sum(counts_by_group().values()) - self._expected
+
+    @contextlib.contextmanager
+    def expecting(self) -> Iterator[None]:
+        """For a collective that the caller makes once for each batch, however often that is begun."""
+        before = self._counted()
+        yield
+        self._expected += self._counted() - before
 
     def _rebuilt(self) -> int:
         return sum(getattr(ddp, "_has_rebuilt_buckets", False) for ddp in self._ddps)

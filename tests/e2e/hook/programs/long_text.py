@@ -5,7 +5,9 @@ evaluation, that holds more than `fits` tokens; with gradient checkpointing, twi
 """
 
 import gc
+import importlib.util
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -13,9 +15,11 @@ import torch
 import transformers
 
 
-def main(framework, long=40, fits=10**6, nan=False, steps=12, place="forward", fails_on=None, then_evaluates=False):
+def main(
+    framework, long=40, fits=10**6, nan=False, steps=12, place="forward", fails_on=None, then_evaluates=False, only=""
+):
     def need(tokens):
-        if tokens > fits * (2 if model.is_gradient_checkpointing else 1):
+        if (model.training or only != "training") and tokens > fits * (2 if model.is_gradient_checkpointing else 1):
             torch.empty(1 << 60)
 
     def before_pass(_, arguments, options):
@@ -54,7 +58,8 @@ def main(framework, long=40, fits=10**6, nan=False, steps=12, place="forward", f
     trainer, metrics = globals()[framework](model, data, collate, steps)
     if then_evaluates:
         trainer.evaluate(data)
-    torch.save({**model.state_dict(), "metrics": torch.tensor(list(map(float, metrics)))}, "weights.pt")
+    if os.environ.get("RANK", "0") == "0":
+        torch.save({**model.state_dict(), "metrics": torch.tensor(list(map(float, metrics)))}, "weights.pt")
 
 
 def arguments_for(steps):
@@ -97,7 +102,7 @@ def sft(model, data, _, steps):
 
 
 def lightning(model, data, collate, steps):
-    import lightning as pl
+    pl = importlib.import_module("lightning" if importlib.util.find_spec("lightning") else "pytorch_lightning")
 
     class Module(pl.LightningModule):
         def __init__(self):
