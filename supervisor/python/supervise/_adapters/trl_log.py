@@ -55,7 +55,7 @@ class TrlLog(PassLog):
     def merge(self, pieces: Sequence[tuple[list[Any], float]]) -> None:
         pieces = pieces[-1:] if self._is_gathered else pieces
         counts_tokens = any(weight for (_, _, weight), _ in pieces)
-        found = collections.defaultdict(list)
+        found: dict[tuple[str, str], list[tuple[Any, float]]] = collections.defaultdict(list)
         for (added, tokens, weight), share in pieces:
             self._set_tokens(self._tokens() + tokens)
             for key, values in added.items():
