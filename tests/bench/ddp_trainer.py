@@ -3,6 +3,7 @@
 It saves through the Worker, not at all, or with torch.save every so many seconds. Rank 0 appends each step's number and
 the time of its end to FOLDER/steps, and each rank writes its process id. With `sampled`, a Sampler deals the batches
 and accumulate() runs them; in the step `oversized`, rank 0 is then refused the memory for over half of its batch.
+So many `empty_steps`, which do no work and are not logged, follow the first.
 """
 
 import hashlib
@@ -69,6 +70,9 @@ with (folder / "steps").open("a", buffering=1) as log:
             print(step, time.monotonic(), file=log)
         if mode == "worker":
             worker.step(loss)
+            for _ in range(options.pop("empty_steps", 0)):
+                worker.fence()
+                worker.step(loss)
             if worker.stopping():
                 os._exit(worker.finish())
         elif mode != "bare" and rank == 0 and time.monotonic() - last_save > float(mode):

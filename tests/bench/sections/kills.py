@@ -15,7 +15,8 @@ from ddp_runs import TRAINER, Run, supervised
 from engine import BUILD
 from report import Report
 
-OPTIONS = "-n", "2", "--no-adapt", "--standby", "--max-restarts", "1000"
+# A periodic snapshot must not happen to hold the step.
+OPTIONS = "-n", "2", "--no-adapt", "--standby", "--max-restarts", "1000", "--checkpoint-every", "1h"
 ENDLESS = 10**8
 
 

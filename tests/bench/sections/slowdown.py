@@ -1,15 +1,18 @@
 """what the default settings cost a trainer with 100 MB of state that never fails, side by side with no supervisor"""
 
+import statistics
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from ddp_runs import Run, ddp_run, supervised
 from report import Report
 from side_by_side import speed_ratio, steady_malloc
 
-SECONDS = 90
-# So many steps of an attempt get a record whatever that costs.
-FREE_RECORDS = 1000
+# A process may be a percent faster or slower than its twin for as long as it lives, so several pairs are started.
+PAIRS, SECONDS = 5, 20
+# The first 1,000 steps of an attempt get a record whatever that costs. Empty steps use up most of them.
+EMPTY_STEPS, REAL_STEPS = 940, 65
 HF_TRAINER = Path(__file__).parent.parent / "hf_trainer.py"
 
 
@@ -17,18 +20,26 @@ def hf_run(scratch: Path, *, attached: bool) -> Run:
     return Run(scratch, lambda folder: [*(supervised(folder) if attached else ()), sys.executable, HF_TRAINER, folder])
 
 
-def slowdown(run: Run, baseline: Run) -> float:
-    return 100 * (1 / speed_ratio(run, baseline, SECONDS) - 1)
+def slowdown(start: Callable[[], Run], start_baseline: Callable[[], Run], after_step: int = 0) -> tuple[float, str]:
+    """In percent: the mean of the pairs, and its standard error as text."""
+    found = []
+    for _ in range(PAIRS):
+        with start() as run, start_baseline() as baseline:
+            run.wait_for(lambda: len(run.steps()) >= after_step)
+            found.append(100 * (1 / speed_ratio(run, baseline, SECONDS) - 1))
+    return statistics.mean(found), f"± {statistics.stdev(found) / PAIRS**0.5:.2f}"
 
 
 @steady_malloc()
 def measure(report: Report, scratch: Path) -> None:
-    with ddp_run(scratch, "bare") as one, ddp_run(scratch, "bare") as other:
-        report.note("the method's noise: torchrun against torchrun", f"{slowdown(one, other):.2f}%")
-    with ddp_run(scratch, "worker") as run, ddp_run(scratch, "bare") as baseline:
-        report.at_most(f"linked: two ranks of DDP, in the first {SECONDS} s", slowdown(run, baseline), 1, "%")
-        while len(run.steps()) < FREE_RECORDS:
-            speed_ratio(run, baseline, 1)
-        report.at_most(f"the same from step {FREE_RECORDS:,} on", slowdown(run, baseline), 1, "%")
-    with hf_run(scratch, attached=True) as run, hf_run(scratch, attached=False) as baseline:
-        report.at_most("attached: transformers' Trainer", slowdown(run, baseline), 1, "%")
+    def bare() -> Run:
+        return ddp_run(scratch, "bare")
+
+    mean, error = slowdown(bare, bare)
+    report.note(f"the method's noise: torchrun against torchrun ({error})", f"{mean:.2f}%")
+    mean, error = slowdown(lambda: ddp_run(scratch, "worker"), bare)
+    report.at_most(f"linked: two ranks of DDP, in their first steps ({error})", mean, 1, "%")
+    mean, error = slowdown(lambda: ddp_run(scratch, "worker", empty_steps=EMPTY_STEPS), bare, REAL_STEPS)
+    report.at_most(f"the same from step 1,000 on ({error})", mean, 1, "%")
+    mean, error = slowdown(lambda: hf_run(scratch, attached=True), lambda: hf_run(scratch, attached=False))
+    report.at_most(f"attached: transformers' Trainer ({error})", mean, 1, "%")
