@@ -32,9 +32,11 @@ def alone(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("framework", ["huggingface", "lightning"])
-def test_a_long_sample_costs_no_restart_in_training_or_evaluation(box, alone, framework):
-    box.supervise("--", *script(box, trainer(framework, fits=50, place="backward"))).ends()
+@pytest.mark.parametrize(
+    ("framework", "place"), [("huggingface", "backward"), ("lightning", "forward"), ("lightning", "backward")]
+)
+def test_a_long_sample_costs_no_restart_in_training_or_evaluation(box, alone, framework, place):
+    box.supervise("--", *script(box, trainer(framework, fits=40 if place == "forward" else 50, place=place))).ends()
     torch.testing.assert_close(result(box), alone(framework))
     status = box.status()
     assert (status["restarts"], status["changes_results"]) == (0, False)

@@ -38,7 +38,7 @@ class TrainerPasses:
         self._has_preprocessed = False
         self._loss = owner_of(trainer, "compute_loss")
         self._is_gathered = self._loss == "trl.SFTTrainer" and worker.ranks > 1
-        self._skipping = hooks.enter_context(Hooks("transformers", hooks.tested))
+        self._skipping = hooks.enter_context(hooks.nested())
         self._recompute = Recompute(unwrap(trainer.model))
         if self._recompute and not trainer.args.gradient_checkpointing and worker.gradient_checkpointing():
             hooks.enter_context(self._recompute.turned_on())
@@ -108,7 +108,7 @@ class TrainerPasses:
 
     def evaluating(self) -> Hooks:
         """A context in which evaluation's batches are rescued too."""
-        hooks = Hooks("transformers", self._hooks.tested)
+        hooks = self._hooks.nested()
         if owner_of(self._trainer, "prediction_step") in KNOWN_EVALUATIONS:
             hooks.wrap(self._trainer, "prediction_step", self._predict)
             # Several ranks first pad their logits together, which needs them all in the same form.

@@ -301,7 +301,7 @@ class Training(abc.ABC):
         with contextlib.ExitStack() as undo:
             if plan is not None and plan.is_remedy:
                 # Each release divides the loss in a way of its own, so it is shown the accumulation that was planned.
-                planned = undo.enter_context(Hooks("transformers", self.hooks.tested))
+                planned = undo.enter_context(self.hooks.nested())
                 planned.assign(trainer.args, gradient_accumulation_steps=plan.planned_accumulation)
                 if pieces := getattr(trainer, "current_gradient_accumulation_steps", None):
                     left = plan.planned_length - self.updates * plan.planned_accumulation

@@ -30,6 +30,10 @@ class Hooks(contextlib.ExitStack):
         self.framework, self.tested = package.partition(".")[0], tested
         self.version: str = sys.modules[package].__version__
 
+    def nested(self) -> Hooks:
+        """Hooks for the same framework, which are closed apart from these."""
+        return Hooks(self.framework, self.tested)
+
     def require_version(self, oldest: str) -> None:
         if release_of(self.version) < release_of(oldest):
             raise self.refusal(f"the adapter needs {oldest} or later")

@@ -201,7 +201,7 @@ class Fit:
             return [module.state_dict(), rates]
 
         before = Original(weights_and_rates())
-        with Hooks(self.hooks.framework, self.hooks.tested) as hooks:
+        with self.hooks.nested() as hooks:
             hooks.assign(module, _current_fx_name="on_train_epoch_start")  # It may call self.log().
             owner.on_train_epoch_start(*(() if owner is module else (trainer, module)))
         if before.differs_from(weights_and_rates()):

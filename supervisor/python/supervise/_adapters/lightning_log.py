@@ -31,12 +31,13 @@ class LightningLog(PassLog):
         results, connector = self._trainer._results, self._trainer._logger_connector
         held: list[tuple[tuple[str, str], _Call]] = []
         if hold:
+            rows = max(batches.sizes(batch), default=0)
 
             def keep(_: object, hook: str, name: str, value: Any, **options: Any) -> None:
                 value = value.detach() if torch.is_tensor(value) else value
-                held.append(((hook, name), _Call(value, options, max(batches.sizes(batch), default=0))))
+                held.append(((hook, name), _Call(value, options, rows)))
 
-            with Hooks(self._hooks.framework, self._hooks.tested) as hooks:
+            with self._hooks.nested() as hooks:
                 hooks.wrap(results, "log", keep)
                 yield held
             return

@@ -77,7 +77,7 @@ class FitPasses:
 
     def validating(self) -> Hooks:
         """A context in which validation's batches are rescued too, unless something needs the output of each."""
-        hooks, trainer = Hooks(self._hooks.framework, self._hooks.tested), self._trainer
+        hooks, trainer = self._hooks.nested(), self._trainer
         if not any(defines(one, "on_validation_batch_end") for one in (trainer.lightning_module, *trainer.callbacks)):
             hooks.wrap(trainer.strategy, "validation_step", self._validate)
         return hooks

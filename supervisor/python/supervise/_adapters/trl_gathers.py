@@ -28,7 +28,7 @@ class Gathers:
         self._of_this_piece = []
         if begins:
             self._of_done_pieces = []
-        with Hooks(self._hooks.framework, self._hooks.tested) as hooks:
+        with self._hooks.nested() as hooks:
             hooks.wrap(self._accelerator, "gather_for_metrics", self._gather)
             result = run(batch, share, begins)
         self._of_done_pieces.append(self._of_this_piece)
