@@ -14,6 +14,9 @@ namespace supervise::policies {
 constexpr const char* wrapped_ranks_caveat =
     "the trainer may derive its batch or its schedule from the number of ranks";
 
+/// What a smaller batch in evaluation can change.
+constexpr const char* eval_batch_caveat = "a metric that is a mean of batches may then differ";
+
 /// A knob whose new value can change the results of a run.
 struct ResultChange {
   std::string knob;

@@ -51,7 +51,7 @@ void add_lesser_caveats(std::vector<Knob>& knobs) {
     if (knob.changes_results || !knob.caveat.empty()) continue;
     if (knob.role == Role::batch || knob.role == Role::loader_workers)
       knob.caveat = "dropout and augmentation then draw other numbers";
-    if (knob.role == Role::eval_batch) knob.caveat = "a metric that is a mean of batches may then differ";
+    if (knob.role == Role::eval_batch) knob.caveat = policies::eval_batch_caveat;
   }
 }
 

@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "policies/decision/recipe.h"
+
 namespace supervise::supervisor {
 
 std::string describe(const event::Rescued& rescue) {
@@ -21,7 +23,7 @@ std::optional<std::string> describe_rescue(const History& history) {
   const event::Rescued& rescue = history.last_rescue.value();
   std::string text = describe(rescue);
   if (!rescue.batch.empty()) text += "\n  the batch: " + rescue.batch;
-  if (rescue.phase == Phase::eval) text += "\n  a metric that is a mean of batches may then differ";
+  if (rescue.phase == Phase::eval) text += fmt::format("\n  {}", policies::eval_batch_caveat);
   if (!rescue.changes_results.empty()) text += "\n  can change results: " + rescue.changes_results;
   if (count >= always_mentioned) text += fmt::format("\n  that is rescue {}; `supervise report` has the others", count);
   return text;

@@ -110,6 +110,8 @@ def test_a_remedy_is_lifted_after_a_good_stretch_and_returns_with_the_failure(bo
     (lifted,) = box.events("lifted")
     assert [event["adapted"] for event in box.events("failure")] == [{"micro_batch": size} for size in (4, 2, 2)]
     assert restored(box)[-1] == (lifted["step"], True)
+    box.tool("report", "run", "report.html")
+    assert "lifted micro_batch=2, in place" in (box.path / "report.html").read_text()
 
 
 FRAGMENTED = (

@@ -95,11 +95,11 @@ std::string list_rescues(const RunData& run) {
                  rescue.changes_results.empty() ? "" : "can change results: " + rescue.changes_results});
   }
   const auto& lifts = run.record.lifts;
-  for (const event::Lifted& lift : std::span(lifts).last(std::min(lifts.size(), last_shown))) {
-    const std::string left = lift.adapted.empty() ? "" : ", but for " + describe(lift.adapted);
-    html +=
-        row(fmt::format("Step {}", lift.step),
-            {fmt::format("went back to your own settings{}, {}", left, lift.in_place ? "in place" : "by a restart")});
+  for (const auto& [lift, lifted] : std::span(lifts).last(std::min(lifts.size(), last_shown))) {
+    html += row(fmt::format("Step {}", lift.step),
+                {fmt::format("lifted {}, {}", lifted.empty() ? "a remedy" : describe(lifted),
+                             lift.in_place ? "in place" : "by a restart"),
+                 lift.adapted.empty() ? "" : "still adapted: " + describe(lift.adapted)});
   }
   if (html.empty()) return "";
   const std::string earlier =

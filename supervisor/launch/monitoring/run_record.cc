@@ -8,7 +8,7 @@ namespace supervise::supervisor {
 
 void RecordReader::operator()(const Event& event, std::optional<WallTime> time) {
   // It falls into the wait between two owners, and must not end that.
-  if (std::holds_alternative<event::Reset>(event)) return;
+  if (std::holds_alternative<event::Reset>(event)) return adapted_.clear();
   if (!record_.began) record_.began = time;
   // Clocks are set, and differ between nodes, but the record's never goes back.
   const Seconds now = time ? std::max<Seconds>(now_, *time - *record_.began - record_.waited) : now_;
@@ -72,10 +72,17 @@ void RecordReader::on(const event::Failure& event) {
   if (find(event.attempt) == nullptr) on(event::Attempt{.attempt = event.attempt});
   AttemptRecord& attempt = *find(event.attempt);
   attempt.failure = event;
+  adapted_ = event.adapted;
   if (open_) attempt.end = std::min<Seconds>(attempt.end, attempt.begin + event.lasted);
   const Diagnosis& diagnosis = event.failure.diagnosis;
   if (attempt.ready) attempt.last_step = std::max(attempt.last_step, diagnosis.step);
   open_ = false;
+}
+
+void RecordReader::on(const event::Lifted& event) {
+  Adapted lifted = std::exchange(adapted_, event.adapted);
+  std::erase_if(lifted, [&](const auto& knob) { return std::ranges::count(adapted_, knob) > 0; });
+  record_.lifts.push_back({event, std::move(lifted)});
 }
 
 RunRecord RecordReader::finish() {

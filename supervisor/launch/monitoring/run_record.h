@@ -27,6 +27,11 @@ struct AttemptRecord {
   [[nodiscard]] std::int64_t first_step() const { return restored ? restored->step : 0; }
 };
 
+struct LiftRecord {
+  event::Lifted event;
+  Adapted lifted;  ///< The knobs that it changed, with the values that they had.
+};
+
 struct RunRecord {
   std::optional<WallTime> began;
   Seconds length{};
@@ -34,7 +39,7 @@ struct RunRecord {
   std::vector<AttemptRecord> attempts;
   std::vector<event::Committed> checkpoints;
   std::vector<event::Rescued> rescues;
-  std::vector<event::Lifted> lifts;
+  std::vector<LiftRecord> lifts;
 };
 
 /// Builds the record from the events of a journal, which may have lost any of its lines.
@@ -53,13 +58,15 @@ class RecordReader {
   void on(const event::Committed& event);
   void on(const event::Failure& event);
   void on(const event::Rescued& event) { record_.rescues.push_back(event); }
-  void on(const event::Lifted& event) { record_.lifts.push_back(event); }
+  void on(const event::Lifted& event);
+  void on(const event::Reconfigured& event) { adapted_ = event.adapted; }
   void on(const auto& /*event*/) {}
   AttemptRecord* find(std::int64_t attempt);
 
   std::filesystem::path run_dir_;
   RunRecord record_;
   Seconds now_{};
+  Adapted adapted_;
   bool has_resume_knob_ = false;
   bool open_ = false;  ///< The last attempt has not been seen to end.
 };

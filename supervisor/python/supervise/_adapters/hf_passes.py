@@ -15,16 +15,16 @@ from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.max_length import IGNORED, MaxLength
 from supervise._adapters.trl_gathers import Gathers
 from supervise._adapters.trl_log import log_of
+from supervise._adapters.trl_pairs import PAIRED_LOSSES, in_pairs, stacked
 from supervise._data.plan import Piece
 from supervise._rescue.jobs import Job
+from supervise._rescue.pass_log import weighted_mean
 from supervise._rescue.passes import Passes
 from supervise._rescue.recompute import Recompute
 from supervise._state.tracking import unwrap
 from supervise._worker import Worker
 
 KNOWN_EVALUATIONS = {"transformers.Trainer", "transformers.Seq2SeqTrainer", "trl.SFTTrainer"}
-# Their collators stack the rejected answers of a batch below the chosen ones.
-PAIRED_LOSSES = {"trl.DPOTrainer", "trl.RewardTrainer"}
 
 
 class TrainerPasses:
@@ -37,7 +37,9 @@ class TrainerPasses:
         self._preprocess: Method | None = None  # The script's preprocess_logits_for_metrics.
         self._has_preprocessed = False
         self._loss = owner_of(trainer, "compute_loss")
-        self._is_gathered = self._loss == "trl.SFTTrainer" and worker.ranks > 1
+        # A mixture of experts also gathers its auxiliary loss, which is not a sum over the pieces.
+        gathers_sums = self._loss == "trl.SFTTrainer" and not getattr(trainer, "aux_loss_enabled", False)
+        self._is_gathered = gathers_sums and worker.ranks > 1
         self._skipping = hooks.enter_context(hooks.nested())
         self._recompute = Recompute(unwrap(trainer.model))
         if self._recompute and not trainer.args.gradient_checkpointing and worker.gradient_checkpointing():
@@ -85,7 +87,7 @@ class TrainerPasses:
         if self._training is None:
             self._training = passes = Passes(self._worker._native, [model], trains=True)
             passes.zero_grad = model.zero_grad
-            passes.on_too_large = lambda batch: self.max_length.on_too_large(_stacked(batch))
+            passes.on_too_large = lambda batch: self.max_length.on_too_large(stacked(batch))
             passes.may_cut, passes.flaw = knob.is_offered, knob.caveat
             passes.log = log_of(trainer, self._tokens, is_gathered=self._is_gathered)
             # A trainer that regroups its batches, as GRPO does, counts its passes.
@@ -99,9 +101,9 @@ class TrainerPasses:
         if self._is_gathered:
             run = partial(Gathers(trainer.accelerator, self._training, self._hooks).run, run)
         if self._loss in PAIRED_LOSSES:
-            inputs = _in_pairs(inputs, rows)
+            inputs = in_pairs(inputs, rows)
         job = Job(
-            inputs, lambda batch, *rest: run(_stacked(batch), *rest), samples=samples, rows=rows, count=self._tokens
+            inputs, lambda batch, *rest: run(stacked(batch), *rest), samples=samples, rows=rows, count=self._tokens
         )
         losses = [loss for loss, _ in self._training.run(job)]
         return sum(losses[1:], losses[0])
@@ -151,29 +153,7 @@ class TrainerPasses:
         weights = [self._divisor_in_evaluation(batch) for (_, batch), _ in pieces]
         weights = weights if any(weights) else [share for _, share in pieces]
         losses, *outputs = zip(*(result for (result, _), _ in pieces))
-        weighed = [loss * weight / sum(weights) for loss, weight in zip(losses, weights) if weight and loss is not None]
-        return (sum(weighed) if weighed else None, *map(_concatenated, outputs))
-
-
-class _Pairs(dict):  # type: ignore[type-arg]
-    """A batch with a row for each sample, which holds both its answers. `stacked` names the entries that do."""
-
-    stacked: list[str]
-
-
-def _in_pairs(batch: Any, samples: int) -> Any:
-    if type(batch) is not dict or not samples:
-        return batch
-    pairs = _Pairs(batch)
-    pairs.stacked = [name for name, one in batch.items() if torch.is_tensor(one) and one.shape[:1] == (2 * samples,)]
-    pairs.update({name: batch[name].unflatten(0, (2, samples)).transpose(0, 1) for name in pairs.stacked})
-    return pairs
-
-
-def _stacked(batch: Any) -> Any:
-    if not isinstance(batch, _Pairs):
-        return batch
-    return {**batch, **{name: batch[name].transpose(0, 1).flatten(0, 1) for name in batch.stacked}}
+        return (None if losses[0] is None else weighted_mean(losses, weights), *map(_concatenated, outputs))
 
 
 def _concatenated(parts: tuple[Any, ...]) -> Any:

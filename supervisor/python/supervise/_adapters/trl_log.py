@@ -9,8 +9,10 @@ from typing import Any, Callable
 
 from supervise._rescue.pass_log import PassLog, weighted_mean
 
-# All other metrics are lists with a mean for each batch. This one holds the count of all tokens so far.
+# All other metrics are lists with a value for each batch. This one holds the count of all tokens so far.
 TOKENS = "num_tokens"
+# Those values are means, but for these.
+EXTREMES: dict[str, Callable[[Sequence[float]], float]] = {"min_reward": min, "max_reward": max}
 
 
 class TrlLog(PassLog):
@@ -62,7 +64,9 @@ class TrlLog(PassLog):
                 found[key] += [(value, weight if counts_tokens else share) for value in values]
         for (mode, name), parts in found.items():
             if any(weight for _, weight in parts):
-                self._trainer._metrics[mode].setdefault(name, []).append(weighted_mean(*zip(*parts)))
+                values, weights = zip(*parts)
+                whole = EXTREMES[name](values) if name in EXTREMES else weighted_mean(values, weights)
+                self._trainer._metrics[mode].setdefault(name, []).append(whole)
 
 
 def log_of(trainer: Any, count: Callable[[Any], float], *, is_gathered: bool = False) -> PassLog:

@@ -51,7 +51,9 @@ def main(
     config = transformers.GPT2Config(
         vocab_size=64, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0, **rates
     )
-    model = transformers.GPT2LMHeadModel(config)
+    config.num_labels, config.pad_token_id = 1, 0
+    kind = transformers.GPT2ForSequenceClassification if framework == "reward" else transformers.GPT2LMHeadModel
+    model = kind(config)
     model.register_forward_pre_hook(before_pass, with_kwargs=True)
     model.register_forward_hook(after_pass, with_kwargs=True)
     model.transformer.ln_f.register_forward_hook(after_last_layer)
@@ -84,21 +86,38 @@ def huggingface(model, data, collate, steps):
     return trainer, (last["eval_loss"], last["eval_mean"])
 
 
-def sft(model, data, _, steps):
-    import datasets
+def tokenizer():
     import tokenizers
-    import trl
 
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(number): number for number in range(64)}))
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", eos_token="0")
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", eos_token="0")
+
+
+def logged(trainer, *names):
+    return [value for entry in trainer.state.log_history for key, value in entry.items() if key.endswith(names)]
+
+
+def sft(model, data, _, steps):
+    import datasets
+    import trl
+
     config = trl.SFTConfig(**arguments_for(steps), bf16=False, gradient_checkpointing=False, loss_type="nll")
     rows = datasets.Dataset.from_dict({"input_ids": [row.tolist() for row in data]})
-    trainer = trl.SFTTrainer(model, config, None, rows, rows.select(range(18)), tokenizer)
+    trainer = trl.SFTTrainer(model, config, None, rows, rows.select(range(18)), tokenizer())
     trainer.train()
-    names = "entropy", "mean_token_accuracy", "num_tokens"
-    return trainer, [
-        value for entry in trainer.state.log_history for key, value in entry.items() if key.endswith(names)
-    ]
+    return trainer, logged(trainer, "entropy", "mean_token_accuracy", "num_tokens")
+
+
+def reward(model, data, _, steps):
+    import datasets
+    import trl
+
+    config = trl.RewardConfig(**arguments_for(steps), bf16=False, gradient_checkpointing=False)
+    chosen = [row.tolist() for row in data]
+    rows = datasets.Dataset.from_dict({"chosen_ids": chosen, "rejected_ids": [row[:0:-1] for row in chosen]})
+    trainer = trl.RewardTrainer(model, config, None, rows, rows.select(range(18)), tokenizer())
+    trainer.train()
+    return trainer, logged(trainer, "_reward", "accuracy", "margin", "num_tokens")
 
 
 def lightning(model, data, collate, steps):
