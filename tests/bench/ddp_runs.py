@@ -15,7 +15,9 @@ from pathlib import Path
 from engine import BUILD
 
 TRAINER = Path(__file__).with_name("ddp_trainer.py")
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "--max-restarts=9"]
+TWO_RANKS = "--standalone", "--nproc-per-node=2", "--max-restarts=9", "--monitor-interval=0.1"
+TORCHRUN = sys.executable, "-m", "torch.distributed.run", *TWO_RANKS
+NVRX = "ft_launcher", "--ignore-missing-fault-tol-cfg", *TWO_RANKS
 WARM_STEPS = 5
 
 
@@ -23,11 +25,11 @@ def supervised(folder: Path, *options: str) -> list:
     return [BUILD / "bin/supervise", "--run-dir", folder / "run", *options, "--"]
 
 
-def ddp_run(scratch: Path, mode: str, *options: str, **settings: object) -> "Run":
-    """`mode` is the trainer's. With "worker" it runs under supervise with `options`, and otherwise under torchrun."""
+def ddp_run(scratch: Path, mode: str, *options: str, peer: tuple = TORCHRUN, **settings: object) -> "Run":
+    """`mode` is the trainer's. With "worker" it runs under supervise with `options`, and otherwise under `peer`."""
 
     def command(folder: Path) -> list:
-        launcher = [*supervised(folder, "-n", "2", *options), sys.executable] if mode == "worker" else TORCHRUN
+        launcher = [*supervised(folder, "-n", "2", *options), sys.executable] if mode == "worker" else peer
         return [*launcher, TRAINER, folder, mode, json.dumps(settings)]
 
     return Run(scratch, command)
@@ -45,7 +47,7 @@ class Run:
 
     def __enter__(self) -> "Run":
         try:
-            self.wait_for(lambda: len(self.steps()) >= WARM_STEPS)
+            self.wait_for_steps(WARM_STEPS)
         except BaseException:
             self.__exit__()
             raise
@@ -62,6 +64,9 @@ class Run:
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"the trainer stopped making steps:\n{(self.folder / 'log').read_text()[-3000:]}")
             time.sleep(0.2)
+
+    def wait_for_steps(self, count: int) -> None:
+        self.wait_for(lambda: len(self.steps()) >= count)
 
     def steps(self) -> list[tuple[int, float]]:
         log = self.folder / "steps"

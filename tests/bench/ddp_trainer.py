@@ -1,8 +1,9 @@
 """`ddp_trainer.py FOLDER worker|bare|SECONDS [JSON]` trains a perceptron of 12.6 MB of state for each layer.
 
 It saves through the Worker, not at all, or with torch.save every so many seconds. Rank 0 appends each step's number and
-the time of its end to FOLDER/steps, and each rank writes its process id. With `sampled`, a Sampler deals the batches
-and accumulate() runs them; in the step `oversized`, rank 0 is then refused the memory for over half of its batch.
+the time of its end to FOLDER/steps, and the seconds of its update to FOLDER/updates. Each rank writes its process id.
+With `sampled`, a Sampler deals the batches and accumulate() runs them; in the step `oversized`, rank 0 is then refused
+the memory for over half of its batch.
 So many `empty_steps`, which do no work and are not logged, follow the first.
 """
 
@@ -57,7 +58,7 @@ def mean_loss(samples):
     return torch.nn.functional.mse_loss(output, torch.randn(len(samples), 1024))
 
 
-with (folder / "steps").open("a", buffering=1) as log:
+with (folder / "steps").open("a", buffering=1) as log, (folder / "updates").open("a", buffering=1) as updates:
     last_save = time.monotonic()
     for step in range(done + 1, options["steps"] + 1):
         optimizer.zero_grad()
@@ -65,8 +66,10 @@ with (folder / "steps").open("a", buffering=1) as log:
             loss = worker.accumulate(sampler.next(), mean_loss)
         else:
             (loss := mean_loss(range(batch))).backward()
+        update_began = time.monotonic()
         optimizer.step()
         if rank == 0:
+            print(time.monotonic() - update_began, file=updates)
             print(step, time.monotonic(), file=log)
         if mode == "worker":
             worker.step(loss)

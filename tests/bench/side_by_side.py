@@ -7,14 +7,17 @@ taken from their own trainer. They swap cores twice a second, so both meet the s
 import bisect
 import contextlib
 import os
+import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
 from ddp_runs import Run
 
 STRETCH = 0.5
+# A process may be a percent faster or slower than its twin for as long as it lives, so several pairs are started.
+PAIRS, SECONDS = 6, 20
 
 
 @contextlib.contextmanager
@@ -48,13 +51,30 @@ def steps_at(run: Run, moment: float) -> float:
     return step + (moment - begun) / (ended - begun)
 
 
-def speed_ratio(run: Run, baseline: Run, seconds: float) -> float:
+def speed_ratio(run: Run, baseline: Run) -> float:
     cores = sorted(os.sched_getaffinity(0))[:2]
     start = time.monotonic() + 2 * STRETCH
-    while min(one.steps()[-1][1] for one in (run, baseline)) < start + seconds:
+    while min(one.steps()[-1][1] for one in (run, baseline)) < start + SECONDS:
         cores.reverse()
         for one, core in zip((run, baseline), cores, strict=True):
             pin(one, core)
         time.sleep(STRETCH)
-    ours, theirs = (steps_at(one, start + seconds) - steps_at(one, start) for one in (run, baseline))
+    ours, theirs = (steps_at(one, start + SECONDS) - steps_at(one, start) for one in (run, baseline))
     return ours / theirs
+
+
+def mean_speed_ratio(
+    start: Callable[[], Run], start_baseline: Callable[[], Run], prepare: Callable[[Run], object] = lambda _: None
+) -> tuple[float, float]:
+    """With its standard error. `prepare` is given each run of `start`, and returns when it is time to measure."""
+    ratios = []
+    for pair in range(PAIRS):
+        with contextlib.ExitStack() as stack:
+            # They take turns to go first, since the second starts up on a busy machine.
+            if pair % 2:
+                baseline, run = stack.enter_context(start_baseline()), stack.enter_context(start())
+            else:
+                run, baseline = stack.enter_context(start()), stack.enter_context(start_baseline())
+            prepare(run)
+            ratios.append(speed_ratio(run, baseline))
+    return statistics.mean(ratios), statistics.stdev(ratios) / PAIRS**0.5

@@ -1,10 +1,11 @@
 """the useful share of wall time: two ranks of Python DDP and a kill every 30 s"""
 
 import math
+import shutil
 import statistics
 from pathlib import Path
 
-from ddp_runs import Run, ddp_run
+from ddp_runs import NVRX, TORCHRUN, Run, ddp_run
 from report import Report
 
 PERIOD = 30
@@ -31,10 +32,12 @@ def measure(report: Report, scratch: Path) -> None:
             save = statistics.median(map(float, (run.folder / "saves").read_text().split()))
         # Young's formula: it balances the time spent saving against the time lost with each kill.
         interval = math.sqrt(2 * save * PERIOD)
-        with ddp_run(scratch, str(interval), layers=layers) as run:
-            share = pace(run, 3) / undisturbed
-        report.note(
-            f"torchrun, at its best save interval ({interval:.1f} s, of {save:.2f} s each)", f"{100 * share:.1f}%"
-        )
+        report.note("the best interval for the script's own saves", f"{interval:.1f} s, of {save:.2f} s each")
+        for name, peer in (("torchrun", TORCHRUN), ("NVRx's ft_launcher", NVRX)):
+            if not shutil.which(peer[0]):
+                report.note(name, "not on PATH")
+                continue
+            with ddp_run(scratch, str(interval), peer=peer, layers=layers) as run:
+                report.note(name, f"{100 * pace(run, 3) / undisturbed:.1f}%")
         with ddp_run(scratch, "worker", "--standby", "--no-adapt", layers=layers) as run:
             report.at_least("supervise --standby", 100 * pace(run, 6) / undisturbed, target, "%")

@@ -1,10 +1,12 @@
 """how often SIGKILL to either of two ranks, at a random moment, loses no finished step"""
 
+import itertools
 import json
 import os
 import random
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -59,6 +61,10 @@ def strike(report: Report, scratch: Path, name: str, trainer: Callable[[Path, in
     lost = [max(0, step - back) for step, back in zip(reached, resumed, strict=True)]
     report.at_least(f"{name}: of {kills} kills, lose no step", 100 * lost.count(0) / kills, 90, "%")
     report.note("steps lost in the mean", f"{sum(lost) / kills:.2f}")
+    if (updates := run.folder / "updates").exists():
+        update = statistics.median(map(float, updates.read_text().split()))
+        step = statistics.median(end - begun for (_, begun), (_, end) in itertools.pairwise(run.steps()))
+        report.note("the optimizer's update, as a share of a step", f"{100 * update / step:.0f}%")
     steps = run.events("checkpoint")[-1]["snapshot"]["step"] + 3
     same = final_weights(run.folder, trainer, steps) == final_weights(scratch / name, trainer, steps)
     report.at_least("end on an undisturbed run's weights", 100 * same, 100, "%")

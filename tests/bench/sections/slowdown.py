@@ -1,16 +1,13 @@
 """what the default settings cost a trainer with 100 MB of state that never fails, side by side with no supervisor"""
 
-import statistics
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from ddp_runs import Run, ddp_run, supervised
 from report import Report
-from side_by_side import speed_ratio, steady_malloc
+from side_by_side import mean_speed_ratio, steady_malloc
 
-# A process may be a percent faster or slower than its twin for as long as it lives, so several pairs are started.
-PAIRS, SECONDS = 5, 20
 # The first 1,000 steps of an attempt get a record whatever that costs. Empty steps use up most of them.
 EMPTY_STEPS, REAL_STEPS = 940, 65
 HF_TRAINER = Path(__file__).parent.parent / "hf_trainer.py"
@@ -22,12 +19,8 @@ def hf_run(scratch: Path, *, attached: bool) -> Run:
 
 def slowdown(start: Callable[[], Run], start_baseline: Callable[[], Run], after_step: int = 0) -> tuple[float, str]:
     """In percent: the mean of the pairs, and its standard error as text."""
-    found = []
-    for _ in range(PAIRS):
-        with start() as run, start_baseline() as baseline:
-            run.wait_for(lambda: len(run.steps()) >= after_step)
-            found.append(100 * (1 / speed_ratio(run, baseline, SECONDS) - 1))
-    return statistics.mean(found), f"± {statistics.stdev(found) / PAIRS**0.5:.2f}"
+    ratio, error = mean_speed_ratio(start, start_baseline, lambda run: run.wait_for_steps(after_step))
+    return 100 * (1 / ratio - 1), f"± {100 * error:.2f}"
 
 
 @steady_malloc()
