@@ -8,6 +8,10 @@
 namespace supervise::policies {
 
 std::string advice_for(const Diagnosis& diagnosis, const std::vector<Knob>& knobs) {
+  if (diagnosis.memory.one_sample && diagnosis.phase == Phase::train) {
+    return "A single sample does not fit, so no batch size helps. Shorten or drop the longest samples, or allow "
+           "their updates to be left out with --skip-batches.";
+  }
   const Role role = diagnosis.phase == Phase::eval ? Role::eval_batch : Role::batch;
   const auto batch =
       std::ranges::find_if(knobs, [&](const Knob& knob) { return knob.role == role && knob.value == 1; });

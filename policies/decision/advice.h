@@ -7,7 +7,7 @@
 
 namespace supervise::policies {
 
-/// The diagnosis's advice, corrected by what only the knobs show: a batch of 1 cannot be lowered.
+/// The diagnosis's advice, corrected where a smaller batch is no cure: it is 1, or one sample has not fitted.
 std::string advice_for(const Diagnosis& diagnosis, const std::vector<Knob>& knobs);
 
 }  // namespace supervise::policies

@@ -120,14 +120,15 @@ void Attempt::on(int node, const report::Hello& hello) {
 }
 
 void Attempt::on(int node, const report::Said& said) {
-  // A Worker that has been dismissed goes on rescuing its steps.
   if (const auto* rescue = std::get_if<from_rank::Rescued>(&said.message)) return on_rescued(*rescue);
   if (linked_) return linked_->on_message(said);
   if (std::holds_alternative<from_rank::Leaving>(said.message))
     run_.send(node, order::Tell{said.rank, to_rank::Farewell{}});
 }
 
-void Attempt::on_rescued(const from_rank::Rescued& rescue) {
+void Attempt::on_rescued(from_rank::Rescued rescue) {
+  // A Worker that has been dismissed goes on rescuing its steps, but no longer counts them.
+  if (dismissed_) rescue.step = observed_step().value_or(rescue.step);
   run_.record(rescue);
   if (!rescue.changes_results.empty()) run_.record_changed_results(rescue.changes_results);
   if (const auto text = describe_rescue(run_.history)) run_.say(Tone::note, *text);

@@ -83,7 +83,7 @@ class Attempt {
   [[nodiscard]] policies::Elapsed elapsed() const;
 
   void on_tick();
-  void on_rescued(const from_rank::Rescued& rescue);
+  void on_rescued(from_rank::Rescued rescue);
   void raise(Alarm alarm);
   void dismiss(const Dismissal& dismissal);
   void restart_if(std::optional<Reconfiguration> request);

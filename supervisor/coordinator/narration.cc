@@ -117,7 +117,7 @@ std::string describe_finish(const History& history) {
   if (history.rescues > 0) line += ", with " + counted(history.rescues, "rescue") + " within a step";
   if (!history.adapted.empty()) line += ", with " + describe_knobs(history);
   if (!history.result_changes().empty()) line += " (can change results)";
-  return history.newest || history.restarts > 0 ? line : "";
+  return history.newest || history.restarts > 0 || history.rescues > 0 ? line : "";
 }
 
 std::string describe_stop_signal(const History& history, int signal) {

@@ -55,7 +55,7 @@ LOSSES = {
     "contrastive": (lambda out: functional.cross_entropy(out @ out.tanh().T, torch.arange(6)), loss_graph.COUPLED),
     "pairwise": (lambda out: (out[:, None] - out[None]).square().mean(), loss_graph.COUPLED),
     "centred": (lambda out: (out - out.mean(0)).square().mean(), loss_graph.COUPLED),
-    "batch norm": (lambda out: functional.batch_norm(out, None, None, training=True).mean(), loss_graph.COUPLED),
+    "batch norm": (lambda out: functional.batch_norm(out, None, None, training=True).mean(), loss_graph.BATCH_NORM),
 }
 
 
@@ -76,6 +76,52 @@ def test_a_mean_where_the_trainer_expects_a_sum_is_not_safe_to_cut():
     out = torch.nn.Linear(2, 2)(torch.rand(3, 2))
     assert loss_graph.LossReader().flaw(out.sum() / 7, 3, summed=True) == ""
     assert loss_graph.LossReader().flaw(out.mean(), 3, summed=True) == loss_graph.NOT_A_SUM
+
+
+@pytest.mark.parametrize("mean_loss", ["undeclared", "rescaled"])
+def test_pieces_keep_the_update_of_a_model_that_takes_a_mean_where_trainer_expects_a_sum(mean_loss):
+    def refuse(step, samples):
+        if step == 2 and len(samples) > 1:
+            torch.empty(1 << 60)
+
+    options = {"mean_loss": mean_loss, "dropout": 0, "max_steps": 4, "max_grad_norm": 0, "eval_strategy": "no"}
+    plain = train("huggingface", None, **options)
+    for cut in (train("huggingface", "a", refuse, **options), train("huggingface", "b", micro_batch=2, **options)):
+        torch.testing.assert_close(cut.state_dict(), plain.state_dict())
+        assert cut.training_loss == pytest.approx(plain.training_loss)
+
+
+def test_a_loss_that_compares_samples_is_a_caveat_for_evaluation_too_even_straight_after_a_resume(knobs):
+    class Contrastive(pytest.importorskip("transformers").Trainer):
+        def compute_loss(self, model, inputs, **_):
+            out = model(**inputs).logits[:, 0]
+            return functional.cross_entropy(out @ out.tanh().T, torch.arange(len(out)))
+
+    def crash(*_):
+        raise InterruptedError
+
+    with pytest.raises(SystemExit):
+        train("huggingface", "run", stop_in(2), kind=Contrastive)
+    assert knobs.pop("per_device_eval_batch_size")[-1] == loss_graph.COUPLED
+    with pytest.raises(InterruptedError):
+        train("huggingface", "run", crash, kind=Contrastive)
+    assert knobs["per_device_eval_batch_size"][-1] == loss_graph.COUPLED
+
+
+@pytest.mark.parametrize(
+    ("batch", "caveat"),
+    [
+        ({"query": ["a", "b"], "answer": ["c", "d"], "label": torch.ones(2)}, batch_knob.TEXT),
+        ({"file": ["a", "b"], "image": torch.ones(2, 3)}, ""),
+    ],
+)
+def test_a_graph_cannot_vouch_for_a_batch_of_raw_text(batch, caveat):
+    with supervise.Worker(run_dir="run") as worker:
+        knob = batch_knob.BatchKnob(worker, "batch", "eval batch")
+        knob.cuts(2)
+        knob.on_batch(batch)
+        knob.on_backward(torch.nn.Linear(3, 1)(torch.ones(2, 3)).mean(), 2)
+    assert knob.caveat() == knob.eval_caveat() == caveat
 
 
 def test_the_knobs_have_the_frameworks_names_and_lose_their_caveat_once_the_loss_is_seen(knobs):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import time
+import types
 
 import pytest
 
@@ -12,7 +13,7 @@ torch = pytest.importorskip("torch")
 from gatherers import AverageMeter  # noqa: E402
 from trainers import digest, train  # noqa: E402
 
-from supervise._adapters import gathered  # noqa: E402
+from supervise._adapters import gathered, lightning_state  # noqa: E402
 from supervise._state.tree import Flat, assemble  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -141,3 +142,31 @@ def test_a_meter_that_the_new_process_has_yet_to_make_is_named():
     (change,) = resume(Script(meter=None), second := Script(meter=None), sets(meter=AverageMeter())).changes
     assert second.meter is None
     assert "Script.meter" in change
+
+
+def test_a_loss_that_has_swapped_its_model_for_ddps_wrapper_comes_back():
+    model = torch.nn.Linear(2, 2)
+    first, second = (Script(loss=torch.nn.ModuleDict({"model": model, "own": torch.nn.Linear(1, 1)})) for _ in "12")
+
+    def wrap(script):
+        script.loss["model"] = torch.nn.parallel.DistributedDataParallel(model)
+        script.loss["own"].bias.data += 1
+
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        listener = resume(first, second, wrap, model=model)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert listener.changes == []
+    assert second.loss["own"].bias == first.loss["own"].bias
+
+
+def test_objects_in_lightnings_checkpoint_are_left_out_until_training_changes_them():
+    model, normaliser = torch.nn.Sequential(torch.nn.Linear(1, 1)), types.SimpleNamespace(scale=2)
+    extras = {"data": {"normaliser": normaliser}, "parts": [model[0]], "count": 1}
+    constants = lightning_state.Constants(model)
+    assert constants.left_out_of(extras) == {"count": 1}
+    model[0].bias.data += 1
+    assert constants.left_out_of(extras) == {"count": 1}
+    normaliser.scale = 3
+    assert constants.left_out_of(extras).keys() == {"data", "count"}

@@ -129,10 +129,13 @@ def test_an_adapter_is_exact_after_kills_and_keeps_its_updates_under_remedies(bo
     assert_close(model.state_dict(), wanted)
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_an_adapter_keeps_the_updates_of_one_planned_rank_on_two(box, framework, monkeypatch):
+@pytest.mark.parametrize(
+    ("framework", "more"),
+    [("huggingface", {}), ("huggingface", {"mean_loss": "undeclared", "max_grad_norm": 0}), ("lightning", {})],
+)
+def test_an_adapter_keeps_the_updates_of_one_planned_rank_on_two(box, framework, more, monkeypatch):
     module, epochs = FRAMEWORKS[framework]
-    options = {epochs: 1, "dropout": 0}
+    options = {epochs: 1, "dropout": 0, **more}
     trainer = forked(module, HERE / "trainers.py", framework, json.dumps(options))
     job = box.supervise("--", "env", "SUPERVISE_PLANNED_RANKS=1", *trainer).ends()
 

@@ -66,11 +66,16 @@ def huggingface(attach, seen, dropout=0.1, noisy=False, stream=False, mean_loss=
     import transformers
 
     class Model(transformers.GPT2LMHeadModel):
-        accepts_loss_kwargs = not mean_loss
+        # With "undeclared" it ignores the update's tokens, as BERT does. With "rescaled" it makes a sum of its mean.
+        accepts_loss_kwargs = mean_loss is not True
 
         def forward(self, input_ids, labels, **rest):
             seen(trainer.state.global_step + 1 if self.training else None, input_ids[:, 0].tolist())
-            return super().forward(input_ids, labels=input_ids if mean_loss else labels, **rest)
+            tokens = rest.pop("num_items_in_batch", None) if mean_loss else None
+            output = super().forward(input_ids, labels=input_ids if mean_loss else labels, **rest)
+            if mean_loss == "rescaled":
+                output["loss"] = output.loss * (len(input_ids) / tokens)
+            return output
 
     gc.freeze()  # Trainer collects garbage as it starts, which would take longer than the training.
     transformers.set_seed(0)

@@ -1,4 +1,4 @@
-"""The micro-batch knob, and what may be claimed for it."""
+"""The knobs for the batches of training and of evaluation, and what may be claimed for them."""
 
 from __future__ import annotations
 
@@ -10,12 +10,16 @@ from torch.utils.data import DistributedSampler, SequentialSampler
 from supervise._adapters.link import SharedKnob
 from supervise._data.plan import divide_up
 from supervise._data.sources import sampler_chain
-from supervise._rescue.loss_graph import LossReader
+from supervise._rescue.batches import is_text
+from supervise._rescue.loss_graph import COUPLED, NOT_A_MEAN, LossReader
 from supervise._state.arrays import is_a
 from supervise._worker import Worker
 
 LOSSES_TO_READ = 8
 UNSEEN = "the loss is not known to be a mean over independent samples"
+TEXT = "the loss is given raw text, and may combine that of several samples"
+# An evaluation has no graph to read. With these flaws in training, its loss is taken to depend on the batch too.
+FLAWS_IN_EVALUATION = {COUPLED, NOT_A_MEAN, TEXT}
 
 
 def shuffle_caveat(loader: Any, model: Any, ranks: int) -> str:
@@ -43,10 +47,12 @@ class BatchKnob:
     does not. The Worker adds the caveat for BatchNorm by itself.
     """
 
-    def __init__(self, worker: Worker, label: str) -> None:
+    def __init__(self, worker: Worker, label: str, eval_label: str) -> None:
         self._worker, self._limit, self._reader = worker, SharedKnob(worker, "micro_batch", label), LossReader()
-        self._losses_to_read = 0
-        self._caveat = ""
+        self.eval_batch = SharedKnob(worker, "eval_batch", eval_label)
+        self._losses_to_read = LOSSES_TO_READ
+        self._caveat = self._eval_caveat = ""
+        self._depends_on_loss = False  # The caveat does.
         self._counters: tuple[Callable[[], dict[str, int]], dict[str, int]] | None = None
         self._has_watched = False
         self.counter = ""
@@ -59,36 +65,53 @@ class BatchKnob:
     def caveat(self) -> str:
         return self._caveat
 
+    def eval_caveat(self) -> str:
+        return self._eval_caveat
+
+    def describe_evaluation(self, caveat: str) -> None:
+        """A snapshot keeps this caveat, since a resumed run may evaluate before it has trained."""
+        self._eval_caveat = caveat
+        self.eval_batch.describe(caveat)
+
     def cuts(self, batch: int, *, caveat: str = "", known_loss: bool = False) -> int:
         """Into how many pieces a batch must be cut. A `caveat` stays, whatever the loss turns out to be."""
         is_first = not self._limit.declared
         size = self._limit(batch)
         if is_first and self._limit.declared:
-            self._losses_to_read = 0 if caveat else LOSSES_TO_READ
+            self._depends_on_loss = not caveat
             self._describe(caveat or ("" if known_loss else UNSEEN))
         return divide_up(batch, size)
 
     def close(self) -> None:
         self._limit.close()
+        self.eval_batch.close()
 
     def watch_counters(self, read: Callable[[], dict[str, int]]) -> None:
         """Call it before a pass. An integer of the script's that the first one changes may count passes."""
         if not self._has_watched:
             self._counters, self._has_watched = (read, read()), True
 
+    def on_batch(self, batch: Any) -> None:
+        if self._losses_to_read and is_text(batch):
+            self._on_flaw(TEXT)
+
     def on_backward(self, loss: Any, samples: int, *, summed: bool = False) -> None:
         """`samples` is 0 for a filler. `summed` says that the loss is divided by a count for the whole update."""
         if self._counters:
             (read, before), self._counters = self._counters, None
             if counter := next((name for name, value in read().items() if before.get(name, value) != value), None):
-                self._losses_to_read = 0
+                self._depends_on_loss = False
                 self.counter = f"{counter} may count passes, of which a smaller batch makes more"
                 self._describe(self.counter)
         if self._losses_to_read and samples:
-            flaw = self._reader.flaw(loss, samples, summed=summed)
-            self._losses_to_read = self._losses_to_read - 1 if flaw == "" else 0
-            if flaw is not None and flaw != self._caveat:
-                self._describe(flaw)
+            self._on_flaw(self._reader.flaw(loss, samples, summed=summed))
+
+    def _on_flaw(self, flaw: str | None) -> None:
+        self._losses_to_read = self._losses_to_read - 1 if flaw == "" else 0
+        if self._depends_on_loss and flaw is not None and flaw != self._caveat:
+            self._describe(flaw)
+        if flaw in FLAWS_IN_EVALUATION:
+            self.describe_evaluation(flaw)
 
     def _describe(self, caveat: str) -> None:
         self._caveat = caveat

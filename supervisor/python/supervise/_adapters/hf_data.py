@@ -90,7 +90,7 @@ class Data:
 
     def __init__(self, trainer: Any, worker: Worker, hooks: Hooks) -> None:
         self.trainer, self.worker, self.hooks, self.report_inexact = trainer, worker, hooks, inexact_reporter(worker)
-        self.batch_knob = BatchKnob(worker, "per_device_train_batch_size")
+        self.batch_knob = BatchKnob(worker, "per_device_train_batch_size", "per_device_eval_batch_size")
         self.source: Feed | Replay
         self.plan: Plan | None = None
         self.may_resize, self.resizable = True, False
@@ -99,8 +99,7 @@ class Data:
         hooks.assign(args, auto_find_batch_size=False)
         # GRPO's evaluation batch must hold whole groups of completions.
         if trainer.eval_dataset is not None and not hasattr(args, "num_generations"):
-            eval_batch = SharedKnob(worker, "eval_batch", "per_device_eval_batch_size")
-            args.per_device_eval_batch_size = eval_batch(args.per_device_eval_batch_size)
+            args.per_device_eval_batch_size = self.batch_knob.eval_batch(args.per_device_eval_batch_size)
         hooks.wrap(trainer, "get_train_dataloader", self.get_train_dataloader)
 
     def get_train_dataloader(self, original: Method) -> Any:

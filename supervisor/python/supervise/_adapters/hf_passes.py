@@ -96,6 +96,7 @@ class TrainerPasses:
                 "" if is_known(trainer, "training_step") else f"{type(trainer).__name__} has a training_step of its own"
             )
             passes.side_effects = lambda: own or knob.counter
+        knob.on_batch(inputs)
         samples = piece.samples if piece and self._data.samples is not None else ()
         rows = len(piece.samples) if piece else 0
         if self._is_gathered:
@@ -132,6 +133,7 @@ class TrainerPasses:
         if self._evaluation is None:
             self._evaluation = Passes(self._worker._native, [model], trains=False)
             self._evaluation.on_too_large = self._eval_max_length.on_too_large
+            self._evaluation.flaw = self._data.batch_knob.eval_caveat
             self._evaluation.log = log_of(self._trainer, self._tokens)
         passes = self._evaluation
 

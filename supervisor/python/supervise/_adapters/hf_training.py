@@ -30,7 +30,9 @@ from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.link import Stateful, record_metrics, step_or_exit
 from supervise._adapters.model_changes import ModelChanges
 from supervise._adapters.optimizer_settings import OptimizerSettings
+from supervise._data.plan import planned_ranks
 from supervise._errors import Error
+from supervise._rescue.loss_graph import is_bare_mean
 from supervise._state.arrays import is_a
 from supervise._state.generators import global_state, set_global_state
 from supervise._state.tracking import Layout, unwrap
@@ -64,7 +66,8 @@ class Training(abc.ABC):
         self.epoch = self.updates = self.batches = 0  # The last two count within the epoch.
         self.epoch_ended = self.step_ended = self.finished = False
         self.losses: list[Any] = []
-        self.scale, self.summed = 1.0, False  # Of the pass under way.
+        # Of the pass under way: what its samples weigh in a mean, and the factor on its loss.
+        self.weight, self.scale, self.summed = 1.0, 1.0, False
         self.to_log: list[Any] = [None, None]  # The last update's gradient norm and learning rate.
         self.items: Any = None  # The tokens in the batches that Trainer has fetched last.
         self.loaded: dict[str, Any] = {}
@@ -156,6 +159,7 @@ class Training(abc.ABC):
         fingerprints.warn_of_other_data(self.worker, saved.get("data_fingerprint", ""), self.data_fingerprint)
         load_extras(trainer, state.get("extras", {}))
         self.gathered.load(state.get("gathered", {}))
+        self.data.batch_knob.describe_evaluation(saved.get("eval_caveat", ""))
 
         changed = settings.changes(saved.get("settings", self.settings), self.settings)
         then = state.get("optimizer") or self.optimizer_settings.as_loaded()
@@ -210,6 +214,7 @@ class Training(abc.ABC):
             "directory": os.getcwd(),
             "settings": self.settings,
             "data_fingerprint": self.data_fingerprint,
+            "eval_caveat": self.data.batch_knob.eval_caveat(),
             "best_fingerprint": self.best_fingerprint() if self.finished else "",
         }
         return {
@@ -291,10 +296,9 @@ class Training(abc.ABC):
         if piece and piece.share and self.data.samples is not None:
             self.worker._trace.samples(piece.samples)
         weight = plan.scale(self.batches) if plan is not None and plan.is_remedy else 1.0
-        summed = self.summed
 
         def run(batch: Any, share: float, _: bool) -> Any:
-            self.scale = float(weight > 0) if summed else weight * share
+            self.weight = weight * share
             loss = original(model, batch, *rest, **options)
             return loss if self.scale == 1 else loss * self.scale
 
@@ -315,9 +319,20 @@ class Training(abc.ABC):
 
     def backward(self, original: Method, loss: Any, **options: Any) -> None:
         samples = self.passes.before_backward(loss)
+        # A model such as BERT or T5 accepts the update's number of tokens, but ignores it and returns a mean.
+        summed = self.summed and not is_bare_mean(loss, factors=(1, self.worker.ranks))
+        self.scale = float(self.weight > 0) if summed else self.weight
+        if self.summed and not summed:
+            self.scale *= self.missing_ranks_factor()
         if piece := self.data.piece(self.batches):
-            self.data.batch_knob.on_backward(loss, samples if piece.share else 0, summed=self.summed)
+            self.data.batch_knob.on_backward(loss, samples if piece.share else 0, summed=summed)
         original(loss if self.scale == 1 else loss * self.scale, **options)
+
+    def missing_ranks_factor(self) -> float:
+        """Trainer multiplies what it takes for a sum by the number of ranks. A mean must get the planned number."""
+        ranks, plan = self.worker.ranks, self.data.plan
+        multiplies = ranks == 1 or getattr(self.trainer.args, "average_tokens_across_devices", False)
+        return planned_ranks(ranks) / ranks if multiplies and plan is not None and not plan.ranks_as_planned else 1
 
     def on_step_end(self, original: Method, *arguments: Any) -> Any:
         self.passes.end_update()

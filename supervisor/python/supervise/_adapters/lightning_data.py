@@ -45,8 +45,7 @@ class Data:
         self.distributed_sampler, self.set_epoch = connector._get_distributed_sampler, fit_loop._set_sampler_epoch
         self.seed: int | None = None  # Only for a run that an early release began: see Feed.seed.
         self.accumulation = trainer.accumulate_grad_batches
-        self.batch_knob = BatchKnob(worker, "batch_size")
-        self.eval_batch = SharedKnob(worker, "eval_batch", "validation batch_size")
+        self.batch_knob = BatchKnob(worker, "batch_size", "validation batch_size")
         self.loader_workers = SharedKnob(worker, "loader_workers", "num_workers")
         self.source: Feed | Replay | None = None
         self.plan: Plan | None = None  # If the batches may be cut.
@@ -64,7 +63,7 @@ class Data:
             hooks.wrap(fit_loop, "_select_data_fetcher", self.take_over_before)
 
     def close_knobs(self) -> None:
-        for knob in (self.batch_knob, self.eval_batch, self.loader_workers):
+        for knob in (self.batch_knob, self.loader_workers):
             knob.close()
 
     def prepare_loader(self, original: Method, *arguments: Any, **options: Any) -> Any:
@@ -76,7 +75,7 @@ class Data:
             if loader.num_workers > 0 and (workers := self.loader_workers(loader.num_workers)) < loader.num_workers:
                 limit_workers(loader := copy.copy(loader), workers)
             own = loader.batch_sampler
-            if type(own) is BatchSampler and (size := self.eval_batch(own.batch_size)) < own.batch_size:
+            if type(own) is BatchSampler and (size := self.batch_knob.eval_batch(own.batch_size)) < own.batch_size:
                 vars(loader := copy.copy(loader))["batch_sampler"] = BatchSampler(own.sampler, size, own.drop_last)
         return loader
 

@@ -83,13 +83,14 @@ class Fit:
             "validation_due": self.validation_due,
             "progress": lightning_state.save_progress(self.trainer),
             "logged": lightning_state.save_logged(self.trainer),
-            "extras": lightning_state.save_extras(self.trainer),
+            "extras": self.constants.left_out_of(lightning_state.save_extras(self.trainer)),
             "data": self.data.state_dict(self.loop.batch_progress.current.ready),
             "has_workers": [getattr(loader, "_iterator", None) is not None for loader in self.val_loaders()],
             "settings": self.settings,
             "optimizer": self.optimizer_settings.given,
             "changes": self.changes.save(),
             "gathered": self.gathered.save(),
+            "eval_caveat": self.data.batch_knob.eval_caveat(),
             "data_fingerprint": self.data_fingerprint,
             "best_fingerprints": best_fingerprints(self.trainer) if self.finished else [],
         }
@@ -107,6 +108,7 @@ class Fit:
         self.settings = self.current_settings()
         self.passes = FitPasses(trainer, worker, self.hooks, self.data)
         self.data.close_knobs()
+        self.constants = lightning_state.Constants(trainer.lightning_module)
         self.changes = ModelChanges(trainer.lightning_module, trainer.optimizers)
         loader = self.data.given_loader
         self.data_fingerprint = fingerprints.of_data(getattr(loader, "dataset", None), getattr(loader, "sampler", None))
@@ -142,6 +144,7 @@ class Fit:
             carry_over(trainer, callback, saved["extras"].get("callbacks", {}).get(callback.state_key, {}))
         lightning_state.load_extras(trainer, saved["extras"])
         self.gathered.load(saved.get("gathered", {}))
+        data.batch_knob.describe_evaluation(saved.get("eval_caveat", ""))
         disown_overwritten(trainer, self.worker, saved.get("best_fingerprints", []))
         fingerprints.warn_of_other_data(self.worker, saved.get("data_fingerprint", ""), self.data_fingerprint)
         self.changes.load_modes(saved.get("changes"))

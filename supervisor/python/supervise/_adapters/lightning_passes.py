@@ -32,6 +32,7 @@ class FitPasses:
         if recompute and worker.gradient_checkpointing():
             hooks.enter_context(recompute.turned_on())
         self.training.may_cut, self.training.flaw = knob.is_offered, knob.caveat
+        self._evaluation.flaw = knob.eval_caveat
         self.training.side_effects = lambda: knob.counter
         self.scale = 1.0
         """For the loss of the pass under way."""
@@ -63,6 +64,7 @@ class FitPasses:
             result.closure_loss = None if self.training.is_cut else result.closure_loss
             return result
 
+        self._data.batch_knob.on_batch(arguments["batch"])
         samples = piece.samples if piece and self._data.is_indexed() else ()
         job = Job(arguments["batch"], run, samples=samples, rows=len(piece.samples) if piece else 0)
         # An optimizer calls its closure with gradients off. One such as LBFGS calls it again after an update.

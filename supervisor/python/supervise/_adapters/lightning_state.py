@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import math
+import pickle
 from typing import Any
 
 from supervise._adapters.hooks import Hooks
 from supervise._state.arrays import is_tensor
+from supervise._state.tree import Flat
 
 # Tracked by themselves, or given again by the program.
 KEPT_ELSEWHERE = ("optimizer_states", "loops", "epoch", "global_step", "hparams_name", "hparams_type")
@@ -40,6 +44,45 @@ def without_what_is_kept_elsewhere(checkpoint: dict[str, Any], module: Any) -> d
         checkpoint.pop("state_dict", None)
     rebuilt = ("hyper_parameters", *KEPT_ELSEWHERE)
     return {name: value for name, value in checkpoint.items() if name.replace("datamodule_", "", 1) not in rebuilt}
+
+
+class Constants:
+    """The objects that on_save_checkpoint() adds for later use, such as the normaliser of a data set.
+
+    A snapshot holds no pickle. But each start makes these again, so they can be left out for as long as training has
+    not changed them. Their pickles only serve to tell that. Parts of the model may change, since they are restored.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._parts = set(map(id, model.modules()))
+        self._first: dict[str, bytes] | None = None
+
+    def left_out_of(self, extras: dict[str, Any]) -> dict[str, Any]:
+        if self._first is None:
+            self._first = {}
+            for name in filter(lambda name: not _is_plain(extras[name]), extras):
+                with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+                    self._first[name] = self._pickled(extras[name])
+        first = self._first
+        return {name: one for name, one in extras.items() if name not in first or self._pickled(one) != first[name]}
+
+    def _pickled(self, value: Any) -> bytes:
+        parts, file = self._parts, io.BytesIO()
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, one: Any) -> int | None:
+                return id(one) if id(one) in parts else None
+
+        Pickler(file).dump(value)
+        return file.getvalue()
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        Flat(value, "")
+    except TypeError:
+        return False
+    return True
 
 
 def load_extras(trainer: Any, extras: dict[str, Any]) -> None:

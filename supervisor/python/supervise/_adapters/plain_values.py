@@ -47,6 +47,16 @@ def _tensors_of(module: Any) -> dict[str, Any]:
     return {**dict(module.named_parameters()), **dict(module.named_buffers())}
 
 
+def _without_ddp(module: Any, name: str) -> str:
+    """The loss of sentence-transformers holds the model, and swaps it for DDP's wrapper in its first pass."""
+    *path, last = name.split(".")
+    kept = []
+    for child in path:
+        kept += [] if is_a(module, "torch.nn.parallel", "DistributedDataParallel") else [child]
+        module = module._modules[child]
+    return ".".join([*kept, last])
+
+
 def _parts_of(value: Any) -> dict[str, Any] | None:
     """What an object holds, if it is of a kind that can be filled in place."""
     if type(value) in SCALARS or is_tensor(value):
@@ -57,7 +67,8 @@ def _parts_of(value: Any) -> dict[str, Any] | None:
         own = {key: one for key, one in vars(value).items() if key not in OF_EVERY_MODULE}
         return {**{key: one for key, one in own.items() if not isinstance(one, (bool, str))}, **meters_in(value)}
     if isinstance(value, torch.nn.Module):
-        tensors = {name: one.detach() for name, one in _tensors_of(value).items() if not is_lazy(one)}
+        found = _tensors_of(value).items()
+        tensors = {_without_ddp(value, name): one.detach() for name, one in found if not is_lazy(one)}
         return {**tensors, **meters_in(value)}
     return None
 

@@ -60,6 +60,13 @@ def tensors_in(batch: Any) -> list[Any]:
     return [value for _, value in _leaves(batch) if is_tensor(value)]
 
 
+def is_text(batch: Any) -> bool:
+    """Whether its samples are strings that the pass has yet to turn into arrays. It may have a label for each."""
+    values = [value for _, value in _leaves(batch)]
+    has_texts = any(_is_column(value) and any(isinstance(item, str) for item in value) for value in values)
+    return has_texts and not any(is_array(value) and value.ndim > 1 for value in values)
+
+
 def longest_row(batch: Any) -> int | None:
     """Of a batch that is padded as transformers' collators do it."""
     masks = [value for path, value in _leaves(batch) if path.endswith("attention_mask") and is_array(value)]

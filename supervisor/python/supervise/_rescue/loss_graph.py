@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from typing import Any
 
 COUPLED = "the loss compares the samples of a batch with each other"
+BATCH_NORM = "the model normalises each sample by the others in its batch"
 NOT_A_MEAN = "the loss is not a plain mean over the batch"
 UNEVEN_MEAN = "the loss is a mean over tokens, of which samples have different numbers"
-NOT_A_SUM = "a part of the loss is not divided by the update's number of tokens"
+NOT_A_SUM = "a part of the loss is not divided by the update's tokens, so it counts once for each piece of a batch"
 
 SCALINGS = {"Neg", "ToCopy", "Clone", "View", "Squeeze", "Alias", "Mul", "Div"}  # If only one operand has a gradient.
 LOSSES = {"NllLoss", "NllLoss2D", "MseLoss", "SmoothL1Loss", "HuberLoss", "SoftMarginLoss"}
@@ -31,9 +32,26 @@ def _kind(node: Any) -> str:
     return re.sub(r"Backward\d*$", "", type(node).__name__)
 
 
+def _source(node: Any, output: int) -> tuple[Any, tuple[int, ...]]:
+    """The node that computed this output of `node`, and its shape.
+
+    With find_unused_parameters, DDP passes all that a model returns through one node, in the same order.
+    """
+    shape = tuple(node._input_metadata[output].shape)
+    if _kind(node) == "_DDPSink" and output < len(node.next_functions):
+        inner, index = node.next_functions[output]
+        if inner is not None and tuple(inner._input_metadata[index].shape) == shape:
+            return inner, shape
+    return node, shape
+
+
+def _root(loss: Any) -> Any:
+    return _source(loss.grad_fn, loss.output_nr)[0]
+
+
 def _operands(node: Any) -> list[tuple[Any, tuple[int, ...]]]:
     """Those that have a gradient, each as its node and its shape."""
-    return [(one, tuple(one._input_metadata[index].shape)) for one, index in node.next_functions if one is not None]
+    return [_source(one, index) for one, index in node.next_functions if one is not None]
 
 
 def _is_weight(node: Any) -> bool:
@@ -55,8 +73,6 @@ def _reductions(node: Any) -> Iterator[Any]:
 
 def _mixes_samples(node: Any, samples: int) -> bool:
     kind = _kind(node)
-    if "BatchNorm" in kind:
-        return bool(getattr(node, "_saved_training", True))
     if kind not in PRODUCTS | ALONG_AN_AXIS | {"Mul", "Sub"} or not (operands := _operands(node)):
         return False
     if any(_is_weight(operand) for operand, _ in operands):
@@ -103,10 +119,23 @@ def _reduction_of(node: Any) -> int | None:
 def terms_in_means(loss: Any) -> list[float] | None:
     """For a loss that adds up means: over how many terms each is. Otherwise, or if that cannot be read, None."""
     with contextlib.suppress(AttributeError, RuntimeError):  # These are private parts of torch.
-        means = list(_reductions(loss.grad_fn))
+        means = list(_reductions(_root(loss)))
         terms = [_terms_averaged(node) for node in means if _reduction_of(node) == MEAN]
         return terms if len(terms) == len(means) and not any(map(math.isnan, terms)) else None
     return None
+
+
+def is_bare_mean(loss: Any, factors: tuple[int, ...]) -> bool:
+    """Whether it is one mean, times only some of `factors`. Any other factor may turn a mean into a sum."""
+    with contextlib.suppress(AttributeError, RuntimeError):  # These are private parts of torch.
+        node = _root(loss)
+        while _kind(node) in SCALINGS - {"Div"} and len(operands := _operands(node)) == 1:
+            # Reading a factor on the GPU would wait for it.
+            if _kind(node) == "Mul" and not (node._saved_other.is_cpu and node._saved_other.item() in factors):
+                return False
+            node = operands[0][0]
+        return _reduction_of(node) == MEAN
+    return False
 
 
 class LossReader:
@@ -116,12 +145,15 @@ class LossReader:
     def flaw(self, loss: Any, samples: int, *, summed: bool) -> str | None:
         """Why pieces would not add up to the batch, or "" if they would. It is None if the graph cannot be read."""
         with contextlib.suppress(AttributeError, RuntimeError):  # These are private parts of torch.
-            return self._flaw(loss.grad_fn, samples, summed)
+            return self._flaw(_root(loss), samples, summed)
         return None
 
     def _flaw(self, root: Any, samples: int, summed: bool) -> str | None:
-        if any(_mixes_samples(node, samples) for node in _nodes(root)):
+        nodes = list(_nodes(root))
+        if any(_mixes_samples(node, samples) for node in nodes):
             return COUPLED
+        if any("BatchNorm" in _kind(node) and getattr(node, "_saved_training", True) for node in nodes):
+            return BATCH_NORM
         per_sample = []
         for node in _reductions(root):
             if hasattr(node, "_forward_cls"):  # A compiled graph, or a fused kernel.

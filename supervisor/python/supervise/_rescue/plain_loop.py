@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from supervise import _native
 from supervise._rescue.jobs import Job
-from supervise._rescue.loss_graph import COUPLED, LossReader
+from supervise._rescue.loss_graph import BATCH_NORM, COUPLED, LossReader
 from supervise._rescue.passes import Passes
 from supervise._rescue.recompute import Recompute
 from supervise._state.arrays import is_a
@@ -91,7 +91,7 @@ class PlainLoop:
         if flaw and not self._batch_caveat():  # Micro-batches weigh as much as their samples, whatever `count` says.
             with contextlib.suppress(ValueError):  # The loop has no such knob.
                 self._worker.describe_knob("micro_batch", flaw, "")
-        self._flaw = "" if is_counted and flaw != COUPLED else flaw
+        self._flaw = "" if is_counted and flaw not in (COUPLED, BATCH_NORM) else flaw
 
     def in_pieces(self, batch: Any, run: Callable[[Any], Any]) -> list[Any]:
         job = Job(batch, lambda piece, *_: run(piece), samples=batch if _are_indices(batch) else ())
