@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <system_error>
 #include <thread>
 
 #include "supervisor/base/system.h"
@@ -19,10 +20,15 @@ class SerialWork {
   }
 
   void add(std::function<void()> work) {
-    latest_ = start_thread([earlier = std::make_shared<std::thread>(std::move(latest_)), work = std::move(work)] {
+    const auto in_turn = [earlier = std::make_shared<std::thread>(std::move(latest_)), work = std::move(work)] {
       if (earlier->joinable()) earlier->join();
       work();
-    });
+    };
+    try {
+      latest_ = start_thread(in_turn);
+    } catch (const std::system_error&) {
+      in_turn();  // At a limit on memory or processes, the caller has to wait.
+    }
   }
 
  private:

@@ -1,5 +1,6 @@
 """What the adapters offer as knobs, what they claim for them, and what they say of edited settings."""
 
+import functools
 import os
 import signal
 import sys
@@ -51,6 +52,9 @@ LOSSES = {
     "a sum": (lambda out: out.square().sum(), loss_graph.NOT_A_MEAN),
     "dice": (lambda out: 1 - out.sum() / out.square().sum(), loss_graph.NOT_A_MEAN),
     "a root": (lambda out: out.square().mean().sqrt(), loss_graph.NOT_A_MEAN),
+    "a function of a mean": (lambda out: (out.mean() * out.mean().exp()).mean(), loss_graph.NOT_A_MEAN),
+    "weights": (lambda out: (out.sum(1) * (TARGETS + 1)).mean(), ""),
+    "normalised weights": (lambda out: (out.sum(1) * (TARGETS / TARGETS.float().mean())).mean(), loss_graph.COUPLED),
     "ignored targets": (lambda out: functional.cross_entropy(out, TARGETS, ignore_index=0), loss_graph.UNEVEN_MEAN),
     "contrastive": (lambda out: functional.cross_entropy(out @ out.tanh().T, torch.arange(6)), loss_graph.COUPLED),
     "pairwise": (lambda out: (out[:, None] - out[None]).square().mean(), loss_graph.COUPLED),
@@ -72,10 +76,24 @@ def test_a_mean_over_tokens_is_uneven_once_a_batch_has_another_length():
     assert flaws == ["", "", loss_graph.UNEVEN_MEAN]
 
 
-def test_a_mean_where_the_trainer_expects_a_sum_is_not_safe_to_cut():
+def test_where_the_trainer_adds_pieces_up_only_a_sum_over_the_updates_tokens_is_safe_to_cut():
     out = torch.nn.Linear(2, 2)(torch.rand(3, 2))
-    assert loss_graph.LossReader().flaw(out.sum() / 7, 3, summed=True) == ""
-    assert loss_graph.LossReader().flaw(out.mean(), 3, summed=True) == loss_graph.NOT_A_SUM
+    read = functools.partial(loss_graph.LossReader().flaw, samples=3, summed=True, tokens=torch.tensor(7))
+    assert read(out.sum() / 7) == read(2 * (out.sum() / torch.tensor(7))) == read(out.sum() / 21) == ""
+    for loss in (out.mean(), out.sum(), out.sum() / 6, out.sum() / 7 + 0.1 * out.square().sum()):
+        assert read(loss) == loss_graph.NOT_A_SUM
+
+
+def test_a_count_of_its_own_shows_once_the_batch_is_cut_though_it_equals_the_updates():
+    out = torch.nn.Linear(2, 2)(torch.rand(4, 2))
+    with supervise.Worker(run_dir="run") as worker:
+        knob = batch_knob.BatchKnob(worker, "batch", "eval batch")
+        knob.cuts(4)
+        for _ in range(batch_knob.LOSSES_TO_READ):
+            knob.on_backward(out.sum() / 8, 4, summed=True, tokens=8)
+        assert knob.caveat() == ""
+        knob.on_backward(out[:2].sum() / 4, 2, summed=True, tokens=8, is_cut=True)
+    assert knob.caveat() == loss_graph.NOT_A_SUM
 
 
 @pytest.mark.parametrize("mean_loss", ["undeclared", "rescaled"])

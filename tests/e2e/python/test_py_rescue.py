@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import Sandbox
+from harness import Sandbox, python
 
 torch = pytest.importorskip("torch")
 
@@ -85,6 +85,25 @@ def test_a_kill_an_exception_and_a_hang_each_lose_no_step_and_no_bit(box, undist
     hang = box.status()["failures"][-1]
     assert (hang["cause"], hang["rank"]) == ("hang", 1)
     assert "rank 1 did not arrive at collective" in " ".join(hang["evidence"])
+
+
+def test_a_batch_that_may_be_time_first_is_marked_and_one_that_cannot_be_cut_says_so(box):
+    source = """
+import supervise, sys, torch
+worker, model = supervise.Worker(), torch.nn.LSTM(2, 2)
+worker.track("model", model, supervise.Layout.DATA_PARALLEL)
+def forward(batch):
+    if len(batch[0]) > 4:
+        torch.empty(1 << 60)
+    return model(batch[0])[0].mean()
+worker.restore()
+worker.step(worker.accumulate([((torch.ones(8, 3, 2),), 1)], forward))
+worker.accumulate([((torch.ones(8, 3, 2), torch.ones(24)), 1)], forward)
+"""
+    job = box.supervise("--max-restarts", 0, "--", *python(source)).ends(1)
+    (rescue,) = box.events("rescued")
+    assert "along time" in rescue["changes_results"]
+    assert "a row for each sample" in job.err
 
 
 def test_a_stray_kill_does_not_halve_a_micro_batch_whose_samples_weigh_unequally(box):

@@ -11,7 +11,7 @@ from supervise._adapters.link import SharedKnob
 from supervise._data.plan import divide_up
 from supervise._data.sources import sampler_chain
 from supervise._rescue.batches import is_text
-from supervise._rescue.loss_graph import COUPLED, NOT_A_MEAN, LossReader
+from supervise._rescue.loss_graph import COUPLED, NOT_A_MEAN, NOT_A_SUM, LossReader
 from supervise._state.arrays import is_a
 from supervise._worker import Worker
 
@@ -19,7 +19,7 @@ LOSSES_TO_READ = 8
 UNSEEN = "the loss is not known to be a mean over independent samples"
 TEXT = "the loss is given raw text, and may combine that of several samples"
 # An evaluation has no graph to read. With these flaws in training, its loss is taken to depend on the batch too.
-FLAWS_IN_EVALUATION = {COUPLED, NOT_A_MEAN, TEXT}
+FLAWS_IN_EVALUATION = {COUPLED, NOT_A_MEAN, NOT_A_SUM, TEXT}
 
 
 def shuffle_caveat(loader: Any, model: Any, ranks: int) -> str:
@@ -51,7 +51,10 @@ class BatchKnob:
         self._worker, self._limit, self._reader = worker, SharedKnob(worker, "micro_batch", label), LossReader()
         self.eval_batch = SharedKnob(worker, "eval_batch", eval_label)
         self._losses_to_read = LOSSES_TO_READ
-        self._caveat = self._eval_caveat = ""
+        self._caveat, self._is_smaller = "", False
+        self.flaw: str | None = None
+        """Of the loss, as a LossReader gives it."""
+        self.is_summed = False
         self._depends_on_loss = False  # The caveat does.
         self._counters: tuple[Callable[[], dict[str, int]], dict[str, int]] | None = None
         self._has_watched = False
@@ -66,12 +69,16 @@ class BatchKnob:
         return self._caveat
 
     def eval_caveat(self) -> str:
-        return self._eval_caveat
+        return self.flaw if self.flaw in FLAWS_IN_EVALUATION else ""
 
-    def describe_evaluation(self, caveat: str) -> None:
-        """A snapshot keeps this caveat, since a resumed run may evaluate before it has trained."""
-        self._eval_caveat = caveat
-        self.eval_batch.describe(caveat)
+    def state_dict(self) -> dict[str, Any]:
+        """What is known of the loss. A resumed run may evaluate, or fail, before it has seen one itself."""
+        return {"flaw": self.flaw, "is_summed": self.is_summed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.is_summed = state.get("is_summed", False)
+        self._losses_to_read = 0 if state.get("flaw") else self._losses_to_read
+        self._on_flaw(state.get("flaw"))
 
     def cuts(self, batch: int, *, caveat: str = "", known_loss: bool = False) -> int:
         """Into how many pieces a batch must be cut. A `caveat` stays, whatever the loss turns out to be."""
@@ -80,6 +87,7 @@ class BatchKnob:
         if is_first and self._limit.declared:
             self._depends_on_loss = not caveat
             self._describe(caveat or ("" if known_loss else UNSEEN))
+        self._is_smaller = size < batch
         return divide_up(batch, size)
 
     def close(self) -> None:
@@ -93,25 +101,35 @@ class BatchKnob:
 
     def on_batch(self, batch: Any) -> None:
         if self._losses_to_read and is_text(batch):
+            self._losses_to_read = 0
             self._on_flaw(TEXT)
 
-    def on_backward(self, loss: Any, samples: int, *, summed: bool = False) -> None:
-        """`samples` is 0 for a filler. `summed` says that the loss is divided by a count for the whole update."""
+    def on_backward(
+        self, loss: Any, samples: int, *, summed: bool = False, tokens: Any = None, is_cut: bool = False
+    ) -> None:
+        """`samples` is 0 for a filler. `summed` says that the loss should be a sum divided by the update's `tokens`."""
         if self._counters:
             (read, before), self._counters = self._counters, None
             if counter := next((name for name, value in read().items() if before.get(name, value) != value), None):
                 self._depends_on_loss = False
                 self.counter = f"{counter} may count passes, of which a smaller batch makes more"
                 self._describe(self.counter)
-        if self._losses_to_read and samples:
-            self._on_flaw(self._reader.flaw(loss, samples, summed=summed))
+        # A batch's own count of tokens may differ from the update's only once it is cut.
+        if samples and (self._losses_to_read or (summed and is_cut and self.flaw == "")):
+            flaw, self.is_summed = self._reader.flaw(loss, samples, summed=summed, tokens=tokens), summed
+            if flaw == NOT_A_SUM and self._is_smaller and not self._caveat:
+                self._worker.changed_results(f"the batch was made smaller, and {flaw}")
+            self._losses_to_read = max(0, self._losses_to_read - 1) if flaw == "" else 0
+            self._on_flaw(flaw)
 
     def _on_flaw(self, flaw: str | None) -> None:
-        self._losses_to_read = self._losses_to_read - 1 if flaw == "" else 0
-        if self._depends_on_loss and flaw is not None and flaw != self._caveat:
+        if flaw is None or flaw == self.flaw:
+            return
+        self.flaw = flaw
+        if self._depends_on_loss and flaw != self._caveat:
             self._describe(flaw)
-        if flaw in FLAWS_IN_EVALUATION:
-            self.describe_evaluation(flaw)
+        if self.eval_caveat():
+            self.eval_batch.describe(flaw)
 
     def _describe(self, caveat: str) -> None:
         self._caveat = caveat

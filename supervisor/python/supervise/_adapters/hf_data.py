@@ -45,8 +45,7 @@ def _has_known_loss(trainer: Any) -> bool:
     """Whether it is one of the libraries' own, and is weighed by the update's tokens or is a mean over pairs."""
     model = trainer.model.get_base_model() if hasattr(trainer.model, "get_base_model") else trainer.model
     own = package_of(type(model).forward) == "transformers" and is_known(trainer, "compute_loss")
-    extra_terms = getattr(trainer, "aux_loss_enabled", False) or _has_regulariser(trainer.model)
-    if not own or extra_terms or getattr(getattr(model, "config", None), "output_router_logits", False):
+    if not own or _has_regulariser(trainer.model):
         return False
     if hasattr(trainer, "loss_types"):  # DPO
         return not any(name.startswith(("aot", "sft")) for name in trainer.loss_types)
@@ -165,6 +164,9 @@ class Data:
             return f"{type(trainer).__name__} has a training_step of its own"
         if package_of(type(trainer)) == "trl" and not is_known(trainer, "compute_loss"):
             return f"the loss of {type(trainer).__name__} may depend on which samples share a batch"
+        config = getattr(trainer.model, "config", None)
+        if getattr(trainer, "aux_loss_enabled", False) or getattr(config, "output_router_logits", False):
+            return "the router loss of a mixture of experts depends on the whole batch"
         if self.worker.ranks > 1 and not getattr(trainer.args, "average_tokens_across_devices", False):
             return "without average_tokens_across_devices, a token's weight depends on the rank that it falls to"
         return ""

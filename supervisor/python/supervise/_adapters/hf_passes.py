@@ -18,6 +18,7 @@ from supervise._adapters.trl_log import log_of
 from supervise._adapters.trl_pairs import PAIRED_LOSSES, in_pairs, stacked
 from supervise._data.plan import Piece
 from supervise._rescue.jobs import Job
+from supervise._rescue.loss_graph import UNEVEN_MEAN
 from supervise._rescue.pass_log import weighted_mean
 from supervise._rescue.passes import Passes
 from supervise._rescue.recompute import Recompute
@@ -25,6 +26,7 @@ from supervise._state.tracking import unwrap
 from supervise._worker import Worker
 
 KNOWN_EVALUATIONS = {"transformers.Trainer", "transformers.Seq2SeqTrainer", "trl.SFTTrainer"}
+UNKNOWN_WEIGHTS = "the loss is a weighted mean, and an evaluation does not show its weights"
 
 
 class TrainerPasses:
@@ -124,7 +126,10 @@ class TrainerPasses:
         return logits if self._has_preprocessed else original(logits, labels)
 
     def _divisor_in_evaluation(self, batch: Any) -> float:
-        trainer = self._trainer
+        """It is 0 if the loss is a mean over samples, or what it is over cannot be counted."""
+        trainer, knob = self._trainer, self._data.batch_knob
+        if knob.flaw == "" and not knob.is_summed:
+            return 0
         if "_get_num_items_in_batch" in transformers.Trainer.prediction_step.__code__.co_names:
             return float(trainer._get_num_items_in_batch([batch], trainer.args.device) or self._tokens(batch))
         return self._tokens(batch)
@@ -133,9 +138,11 @@ class TrainerPasses:
         if self._evaluation is None:
             self._evaluation = Passes(self._worker._native, [model], trains=False)
             self._evaluation.on_too_large = self._eval_max_length.on_too_large
-            self._evaluation.flaw = self._data.batch_knob.eval_caveat
             self._evaluation.log = log_of(self._trainer, self._tokens)
-        passes = self._evaluation
+        passes, knob = self._evaluation, self._data.batch_knob
+
+        def flaw() -> str:
+            return UNKNOWN_WEIGHTS if knob.flaw == UNEVEN_MEAN and not self._tokens(inputs) else knob.eval_caveat()
 
         def run(batch: Any, *_: object) -> Any:
             loss, logits, labels = original(model, batch, *arguments, **options)
@@ -148,7 +155,8 @@ class TrainerPasses:
         inputs = self._eval_max_length.shorten(inputs)
         # Unlike in training, a piece with no labels is needed for its logits.
         job = Job(inputs, run)
-        with torch.no_grad():
+        with torch.no_grad(), self._hooks.nested() as hooks:
+            hooks.assign(passes, flaw=flaw)
             pieces = passes.run(job)
         if len(pieces) == 1:
             return pieces[0][0][0]

@@ -68,6 +68,7 @@ class Training(abc.ABC):
         self.losses: list[Any] = []
         # Of the pass under way: what its samples weigh in a mean, and the factor on its loss.
         self.weight, self.scale, self.summed = 1.0, 1.0, False
+        self.tokens: Any = None  # Of the update under way.
         self.to_log: list[Any] = [None, None]  # The last update's gradient norm and learning rate.
         self.items: Any = None  # The tokens in the batches that Trainer has fetched last.
         self.loaded: dict[str, Any] = {}
@@ -159,7 +160,7 @@ class Training(abc.ABC):
         fingerprints.warn_of_other_data(self.worker, saved.get("data_fingerprint", ""), self.data_fingerprint)
         load_extras(trainer, state.get("extras", {}))
         self.gathered.load(state.get("gathered", {}))
-        self.data.batch_knob.describe_evaluation(saved.get("eval_caveat", ""))
+        self.data.batch_knob.load_state_dict(saved.get("kind_of_loss", {}))
 
         changed = settings.changes(saved.get("settings", self.settings), self.settings)
         then = state.get("optimizer") or self.optimizer_settings.as_loaded()
@@ -214,7 +215,7 @@ class Training(abc.ABC):
             "directory": os.getcwd(),
             "settings": self.settings,
             "data_fingerprint": self.data_fingerprint,
-            "eval_caveat": self.data.batch_knob.eval_caveat(),
+            "kind_of_loss": self.data.batch_knob.state_dict(),
             "best_fingerprint": self.best_fingerprint() if self.finished else "",
         }
         return {
@@ -288,7 +289,8 @@ class Training(abc.ABC):
     def training_step(self, original: Method, model: Any, inputs: Any, *rest: Any, **options: Any) -> Any:
         trainer, plan, piece = self.trainer, self.data.plan, self.data.piece(self.batches)
         self.data.batch_knob.watch_counters(self.gathered.integers)
-        self.summed = self.is_summed(rest[0] if rest else options.get("num_items_in_batch"))
+        self.tokens = rest[0] if rest else options.get("num_items_in_batch")
+        self.summed = self.is_summed(self.tokens)
         if self.passes.skips_batch():
             self.batches += 1
             self.losses.append(torch.zeros((), device=trainer.args.device))
@@ -325,7 +327,9 @@ class Training(abc.ABC):
         if self.summed and not summed:
             self.scale *= self.missing_ranks_factor()
         if piece := self.data.piece(self.batches):
-            self.data.batch_knob.on_backward(loss, samples if piece.share else 0, summed=summed)
+            self.data.batch_knob.on_backward(
+                loss, samples if piece.share else 0, summed=summed, tokens=self.tokens, is_cut=self.weight != 1
+            )
         original(loss if self.scale == 1 else loss * self.scale, **options)
 
     def missing_ranks_factor(self) -> float:

@@ -90,7 +90,7 @@ class Fit:
             "optimizer": self.optimizer_settings.given,
             "changes": self.changes.save(),
             "gathered": self.gathered.save(),
-            "eval_caveat": self.data.batch_knob.eval_caveat(),
+            "kind_of_loss": self.data.batch_knob.state_dict(),
             "data_fingerprint": self.data_fingerprint,
             "best_fingerprints": best_fingerprints(self.trainer) if self.finished else [],
         }
@@ -144,7 +144,7 @@ class Fit:
             carry_over(trainer, callback, saved["extras"].get("callbacks", {}).get(callback.state_key, {}))
         lightning_state.load_extras(trainer, saved["extras"])
         self.gathered.load(saved.get("gathered", {}))
-        data.batch_knob.describe_evaluation(saved.get("eval_caveat", ""))
+        data.batch_knob.load_state_dict(saved.get("kind_of_loss", {}))
         disown_overwritten(trainer, self.worker, saved.get("best_fingerprints", []))
         fingerprints.warn_of_other_data(self.worker, saved.get("data_fingerprint", ""), self.data_fingerprint)
         self.changes.load_modes(saved.get("changes"))

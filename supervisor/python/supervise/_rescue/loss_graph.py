@@ -13,11 +13,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from supervise._state.arrays import is_tensor
+
 COUPLED = "the loss compares the samples of a batch with each other"
 BATCH_NORM = "the model normalises each sample by the others in its batch"
 NOT_A_MEAN = "the loss is not a plain mean over the batch"
 UNEVEN_MEAN = "the loss is a mean over tokens, of which samples have different numbers"
-NOT_A_SUM = "a part of the loss is not divided by the update's tokens, so it counts once for each piece of a batch"
+NOT_A_SUM = "a part of the loss is not a sum divided by the update's tokens, so it may count once for each piece"
 
 SCALINGS = {"Neg", "ToCopy", "Clone", "View", "Squeeze", "Alias", "Mul", "Div"}  # If only one operand has a gradient.
 LOSSES = {"NllLoss", "NllLoss2D", "MseLoss", "SmoothL1Loss", "HuberLoss", "SoftMarginLoss"}
@@ -60,15 +62,42 @@ def _is_weight(node: Any) -> bool:
     return _kind(node) == "AccumulateGrad"
 
 
-def _reductions(node: Any) -> Iterator[Any]:
-    """The terms that the loss adds up, each less its constant factors."""
-    operands = _operands(node)
+def _reductions(node: Any, divisions: tuple[Any, ...] = ()) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """The terms that the loss adds up, each less its constant factors, and with the divisions among those."""
+    kind, operands = _kind(node), _operands(node)
     scalars = all(math.prod(shape) == 1 for _, shape in operands)
-    if scalars and (_kind(node) in ("Add", "Sub") or (_kind(node) in SCALINGS and len(operands) == 1)):
+    reduces_nothing = kind in ("Mean", "Sum") and operands[0][1] == ()
+    if reduces_nothing or (scalars and (kind in ("Add", "Sub") or (kind in SCALINGS and len(operands) == 1))):
         for operand, _ in operands:
-            yield from _reductions(operand)
+            yield from _reductions(operand, (*divisions, node) if kind == "Div" else divisions)
     else:
-        yield node
+        yield node, divisions
+
+
+def _saved(node: Any, name: str) -> Any:
+    # A hook that has moved the tensor elsewhere, as activation offloading does, may give it back only once.
+    if getattr(getattr(node, f"_raw_saved_{name}", None), "unpack_hook", None):
+        raise RuntimeError("it cannot be read")
+    return getattr(node, f"_saved_{name}")
+
+
+def _constant_of(node: Any) -> Any:
+    """The operand of a product or a quotient that has no gradient."""
+    return _saved(node, "self" if node.next_functions[0][0] is None else "other")
+
+
+def _divides_by(division: Any, tokens: float) -> bool:
+    """Or by a multiple: label smoothing also divides by the size of the vocabulary."""
+    ratio = float(_constant_of(division)) / tokens
+    return 1 <= ratio < math.inf and math.isclose(ratio, round(ratio), rel_tol=1e-7)
+
+
+def _has_normalised_weights(reduction: Any) -> bool:
+    """Whether its terms are multiplied by unequal weights whose mean is 1, as after `weights / weights.mean()`."""
+    product = _operands(reduction)[0][0]
+    if _kind(product) != "Mul" or len(_operands(product)) != 1 or not is_tensor(weights := _constant_of(product)):
+        return False
+    return math.isclose(weights.float().mean(), 1, rel_tol=1e-5) and bool((weights != 1).any())
 
 
 def _mixes_samples(node: Any, samples: int) -> bool:
@@ -105,8 +134,7 @@ def _terms_averaged(node: Any) -> float:
     """Cross-entropy leaves out ignored targets and weighs classes, so it keeps a count of its own."""
     if not _kind(node).startswith("NllLoss"):
         return math.prod(_operands(node)[0][1])
-    # A hook that has moved the tensor elsewhere, as activation offloading does, may give it back only once.
-    return math.nan if node._raw_saved_total_weight.unpack_hook else float(node._saved_total_weight)
+    return float(_saved(node, "total_weight"))
 
 
 def _reduction_of(node: Any) -> int | None:
@@ -119,9 +147,9 @@ def _reduction_of(node: Any) -> int | None:
 def terms_in_means(loss: Any) -> list[float] | None:
     """For a loss that adds up means: over how many terms each is. Otherwise, or if that cannot be read, None."""
     with contextlib.suppress(AttributeError, RuntimeError):  # These are private parts of torch.
-        means = list(_reductions(_root(loss)))
+        means = [node for node, _ in _reductions(_root(loss))]
         terms = [_terms_averaged(node) for node in means if _reduction_of(node) == MEAN]
-        return terms if len(terms) == len(means) and not any(map(math.isnan, terms)) else None
+        return terms if len(terms) == len(means) else None
     return None
 
 
@@ -131,7 +159,7 @@ def is_bare_mean(loss: Any, factors: tuple[int, ...]) -> bool:
         node = _root(loss)
         while _kind(node) in SCALINGS - {"Div"} and len(operands := _operands(node)) == 1:
             # Reading a factor on the GPU would wait for it.
-            if _kind(node) == "Mul" and not (node._saved_other.is_cpu and node._saved_other.item() in factors):
+            if _kind(node) == "Mul" and not ((factor := _constant_of(node)).is_cpu and factor.item() in factors):
                 return False
             node = operands[0][0]
         return _reduction_of(node) == MEAN
@@ -142,26 +170,33 @@ class LossReader:
     def __init__(self) -> None:
         self._terms_per_sample: list[float] | None = None
 
-    def flaw(self, loss: Any, samples: int, *, summed: bool) -> str | None:
-        """Why pieces would not add up to the batch, or "" if they would. It is None if the graph cannot be read."""
+    def flaw(self, loss: Any, samples: int, *, summed: bool, tokens: Any = None) -> str | None:
+        """Why pieces would not add up to the batch, or "" if they would. It is None if the graph cannot be read.
+
+        With `summed`, the trainer adds the pieces up, so each must be a sum that is divided by the update's `tokens`.
+        """
         with contextlib.suppress(AttributeError, RuntimeError):  # These are private parts of torch.
-            return self._flaw(_root(loss), samples, summed)
+            return self._flaw(_root(loss), samples, summed, tokens)
         return None
 
-    def _flaw(self, root: Any, samples: int, summed: bool) -> str | None:
+    def _flaw(self, root: Any, samples: int, summed: bool, tokens: Any) -> str | None:
         nodes = list(_nodes(root))
         if any(_mixes_samples(node, samples) for node in nodes):
             return COUPLED
         if any("BatchNorm" in _kind(node) and getattr(node, "_saved_training", True) for node in nodes):
             return BATCH_NORM
         per_sample = []
-        for node in _reductions(root):
+        for node, divisions in _reductions(root):
             if hasattr(node, "_forward_cls"):  # A compiled graph, or a fused kernel.
                 return None
             if _reduction_of(node) != (SUM if summed else MEAN):
                 return NOT_A_SUM if summed else NOT_A_MEAN
+            if _has_normalised_weights(node):
+                return COUPLED
             if not summed:
                 per_sample.append(_terms_averaged(node) / samples)
+            elif tokens is None or not any(_divides_by(one, max(float(tokens), 1)) for one in divisions):
+                return NOT_A_SUM
         self._terms_per_sample = self._terms_per_sample or per_sample
         even = per_sample == self._terms_per_sample and all(terms.is_integer() for terms in per_sample)
         return "" if even else UNEVEN_MEAN

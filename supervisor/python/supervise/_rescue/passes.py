@@ -23,6 +23,7 @@ from supervise._state.generators import global_state, set_global_state
 
 # Of an update's earlier batches, which a failed backward pass has to do again. They may be on the GPU.
 MAX_KEPT_BYTES = 64 << 20
+UNCUTTABLE = "its parts are not all arrays with a row for each sample"
 
 
 class _WrongSharesError(Exception):
@@ -154,9 +155,10 @@ class Passes:
         may_recompute = may_repeat and bool(self.recompute) and not piece.recomputed
         if may_repeat and not may_recompute and self.size == 1:
             self._give_up_on(piece)
-        if not (may_cut or may_recompute):
+        is_uncuttable = may_repeat and piece.job.rows == 1 and self.size != 1
+        if not (may_cut or may_recompute or is_uncuttable):
             return False
-        if obstacle := self._obstacle_to_retry(piece):
+        if obstacle := self._obstacle_to_retry(piece) if may_cut or may_recompute else UNCUTTABLE:
             print(f"supervise: the batch cannot be done again in this process, since {obstacle}", file=sys.stderr)
             return False
         if may_recompute and (not may_cut or self._caveat(in_pieces=True)):

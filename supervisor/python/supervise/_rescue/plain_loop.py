@@ -14,6 +14,8 @@ from supervise._rescue.passes import Passes
 from supervise._rescue.recompute import Recompute
 from supervise._state.arrays import is_a
 
+TIME_FIRST = "a layer has batch_first=False, so the batch may have been cut along time"
+
 
 class Loaded(list):  # type: ignore[type-arg]
     """The (batch, weight) pairs of an update, which knows the indices of each batch's samples."""
@@ -34,7 +36,11 @@ class PlainLoop:
         self._worker, self._modules, self._optimizers = worker, modules, optimizers
         self._training, self._evaluation = (Passes(worker, modules, trains=trains) for trains in (True, False))
         self._training.recompute = next(filter(None, map(Recompute, modules)), None)
-        self._training.flaw = lambda: self._flaw or batch_caveat()
+        self._training.flaw = lambda: self._flaw or self._doubt_of_axis or batch_caveat()
+        is_time_first = any(
+            getattr(one, "batch_first", True) is False for module in modules for one in module.modules()
+        )
+        self._time_first, self._doubt_of_axis = TIME_FIRST if is_time_first else "", ""
         self._batch_caveat = batch_caveat
         self._ddps = [one for one in modules if is_a(one, "torch.nn.parallel", "DistributedDataParallel")]
         self._reader, self._flaw = LossReader(), ""
@@ -75,6 +81,7 @@ class PlainLoop:
         known = getattr(parts, "samples", ())
         for index, (batch, weight) in enumerate(parts):
             samples = known[index] if known else batch if _are_indices(batch) else ()
+            self._doubt_of_axis = "" if samples or count else self._time_first
             with contextlib.ExitStack() as stack:
                 for ddp in self._ddps if index + 1 < len(parts) else ():
                     stack.enter_context(ddp.no_sync())
