@@ -77,6 +77,11 @@ class TrainerPasses:
         if self._training:
             self._training.end_update()
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether the pass under way is of a piece of a batch that did not fit."""
+        return self._training is not None and self._training.is_cut
+
     def before_backward(self, loss: Any) -> int:
         """Returns the number of samples in the pass."""
         if self._training is None:  # A callback's own.

@@ -328,7 +328,7 @@ class Training(abc.ABC):
             self.scale *= self.missing_ranks_factor()
         if piece := self.data.piece(self.batches):
             self.data.batch_knob.on_backward(
-                loss, samples if piece.share else 0, summed=summed, tokens=self.tokens, is_cut=self.weight != 1
+                loss, samples if piece.share else 0, summed=summed, tokens=self.tokens, is_cut=self.passes.is_cut
             )
         original(loss if self.scale == 1 else loss * self.scale, **options)
 
