@@ -25,6 +25,8 @@ supervise_library(checkpoint ${CMAKE_CURRENT_SOURCE_DIR}
   slot/slot.cc
   slot/slot_snapshot.cc
   slot/step_record.cc
+  state/box.cc
+  state/box_reader.cc
   state/capture.cc
   state/catalog.cc
   state/contents.cc
@@ -32,9 +34,12 @@ supervise_library(checkpoint ${CMAKE_CURRENT_SOURCE_DIR}
   state/finite.cc
   state/load.cc
   state/paths.cc
+  state/planner.cc
   state/rank_payload.cc
+  state/shard_index.cc
   state/strided.cc
   state/upload.cc
+  state/whole_tensors.cc
   store/base.cc
   store/chunk_reader.cc
   store/commit.cc
@@ -42,6 +47,7 @@ supervise_library(checkpoint ${CMAKE_CURRENT_SOURCE_DIR}
   store/file_check.cc
   store/folder.cc
   store/manifest.cc
+  store/manifest_index.cc
   store/retention.cc
   store/store.cc)
 # Highway includes this file once for each instruction set, and xxHash is inlined into the other.

@@ -10,12 +10,19 @@ namespace supervise::checkpoint {
 namespace {
 
 constexpr std::uint64_t version = 1;
+constexpr std::string_view shards_feature = "shards";
 
 }  // namespace
 
-WireWriter::WireWriter(std::string_view magic) : bytes_(magic) {
+WireWriter::WireWriter(std::string_view magic, bool has_shards) : bytes_(magic) {
   number(version);
-  number(0);  // Required features.
+  number(has_shards ? 1 : 0);  // Required features.
+  if (has_shards) text(shards_feature);
+}
+
+void WireWriter::numbers(const std::vector<std::int64_t>& values) {
+  number(values.size());
+  for (const std::int64_t value : values) number(value);
 }
 
 void WireWriter::text(std::string_view value) {
@@ -37,9 +44,22 @@ WireReader::WireReader(std::string_view bytes, std::string_view magic, std::stri
   const std::string_view body = take(bytes.size() - sizeof(Hash));
   require(hash() == hash_of(std::as_bytes(std::span(body))), "fails its checksum");
   rest_ = body;
+  header(magic);
+}
+
+void WireReader::header(std::string_view magic) {
   require(take(magic.size()) == magic, "is another kind of file");
   if (const auto found = number(); found != version) refuse("format version " + std::to_string(found));
-  if (count() > 0) refuse("the feature " + quote(text()));
+  for (std::size_t left = count(); left > 0; --left) {
+    if (const std::string_view feature = text(); feature != shards_feature) refuse("the feature " + quote(feature));
+    has_shards_ = true;
+  }
+}
+
+std::vector<std::int64_t> WireReader::numbers() {
+  std::vector<std::int64_t> values(count());
+  for (std::int64_t& value : values) value = number<std::int64_t>();
+  return values;
 }
 
 std::size_t WireReader::count(std::size_t item_bytes) {

@@ -5,11 +5,9 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <stdexcept>
 
 #include "checkpoint/state/dtype.h"
-#include "checkpoint/state/paths.h"
 
 namespace supervise::checkpoint {
 namespace {
@@ -26,40 +24,37 @@ constexpr auto types = std::to_array<Type>({
 });
 static_assert(types.size() == static_cast<std::size_t>(last_dtype) + 1);
 
-/// A path has no control characters, so only two others need escaping.
 std::string json_string(std::string_view path) {
   std::string text = "\"";
   for (const char c : path) {
     if (c == '"' || c == '\\') text += '\\';
-    text += c;
+    text += static_cast<unsigned char>(c) < ' ' ? fmt::format("\\u{:04x}", c) : std::string(1, c);
   }
   return text + '"';
 }
 
 }  // namespace
 
-SafetensorsLayout lay_out_safetensors(const Catalog& catalog, const SnapshotInfo& info) {
+SafetensorsLayout lay_out_safetensors(const Catalog& catalog, const SnapshotInfo& info,
+                                      std::vector<NamedValue> values) {
   constexpr std::uint64_t max_header_bytes = 100'000'000;
   // Widest first keeps every tensor aligned, and the format allows no padding.
-  std::vector<std::size_t> order(catalog.values.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
-    return size_of(catalog.values[a].info.dtype) > size_of(catalog.values[b].info.dtype);
+  std::stable_sort(values.begin(), values.end(), [&](const NamedValue& a, const NamedValue& b) {
+    return size_of(catalog.values[a.value].info.dtype) > size_of(catalog.values[b.value].info.dtype);
   });
 
   SafetensorsLayout layout;
-  layout.copies.resize(order.size());
+  layout.copies.resize(catalog.values.size());
   std::string json =
       fmt::format(R"({{"__metadata__":{{"format":"pt","step":"{}","ranks":"{}"}})", info.step, info.ranks);
   std::uint64_t offset = 0;
-  for (const std::size_t index : order) {
+  for (const auto& [name, index] : values) {
     const Value& value = catalog.values[index];
     const Type& type = types.at(static_cast<std::size_t>(value.info.dtype));
     auto shape = value.info.shape;
     if (type.pairs) shape.push_back(2);
-    json +=
-        fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json_string(path_of(catalog, value)),
-                    type.name, fmt::join(shape, ","), offset, offset + value.bytes);
+    json += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json_string(name), type.name,
+                        fmt::join(shape, ","), offset, offset + value.bytes);
     layout.copies[value.tied ? *value.tied : index].push_back(offset);
     offset += value.bytes;
   }
@@ -69,6 +64,20 @@ SafetensorsLayout lay_out_safetensors(const Catalog& catalog, const SnapshotInfo
   if (length > max_header_bytes) throw std::invalid_argument("safetensors cannot list this many values: export to .h5");
   layout.header = std::string(reinterpret_cast<const char*>(&length), sizeof length) + json;
   return layout;
+}
+
+std::string index_of_safetensors(const Catalog& catalog, const std::vector<std::vector<NamedValue>>& parts,
+                                 const std::vector<std::string>& files) {
+  std::uint64_t total = 0;
+  std::vector<std::string> entries;
+  for (std::size_t part = 0; part < parts.size(); ++part) {
+    for (const auto& [name, value] : parts[part]) {
+      total += catalog.values[value].bytes;
+      entries.push_back(json_string(name) + ": " + json_string(files[part]));
+    }
+  }
+  return fmt::format("{{\"metadata\": {{\"total_size\": {}}}, \"weight_map\": {{\n{}\n}}}}\n", total,
+                     fmt::join(entries, ",\n"));
 }
 
 }  // namespace supervise::checkpoint

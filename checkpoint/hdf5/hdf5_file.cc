@@ -18,20 +18,20 @@ namespace {
 
 constexpr H5Z_filter_t zstd_filter = 32015;
 
-using Extents = std::vector<hsize_t>;
+using Hdf5Extents = std::vector<hsize_t>;
 
-Extents extents_of(const Value& value) {
+Hdf5Extents extents_of(const Value& value) {
   const auto shape = stored_shape(value.info);
   return {shape.begin(), shape.end()};
 }
 
-Handle make_space(const Extents& extents) {
+Handle make_space(const Hdf5Extents& extents) {
   if (extents.empty()) return Handle(H5Screate(H5S_SCALAR));
   return Handle(H5Screate_simple(static_cast<int>(extents.size()), extents.data(), nullptr));
 }
 
 /// The box that holds `elements` consecutive elements.
-Extents box_of(Extents extents, std::uint64_t elements) {
+Hdf5Extents box_of(Hdf5Extents extents, std::uint64_t elements) {
   for (std::size_t axis = extents.size(); axis-- > 0;) {
     extents[axis] = std::min<hsize_t>(extents[axis], elements);
     elements /= extents[axis];
@@ -39,7 +39,7 @@ Extents box_of(Extents extents, std::uint64_t elements) {
   return extents;
 }
 
-Extents coordinates_of(Extents extents, std::uint64_t element) {
+Hdf5Extents coordinates_of(Hdf5Extents extents, std::uint64_t element) {
   for (std::size_t axis = extents.size(); axis-- > 0;) {
     element /= std::exchange(extents[axis], element % extents[axis]);
   }
@@ -105,11 +105,11 @@ class Hdf5File::Impl {
     const Value& value = catalog.values[part.value];
     const std::size_t width = size_of(value.info.dtype);
     if (part.chunk == 0) {
-      const Extents box = box_of(extents_of(value), value.grid.chunk_bytes / width);
+      const Hdf5Extents box = box_of(extents_of(value), value.grid.chunk_bytes / width);
       check(H5Pset_chunk(chunked_, static_cast<int>(box.size()), box.data()));
       create(catalog, value, chunked_);
     }
-    const Extents corner = coordinates_of(extents_of(value), part.offset / width);
+    const Hdf5Extents corner = coordinates_of(extents_of(value), part.offset / width);
     check(H5Dwrite_chunk(dataset_, H5P_DEFAULT, 0, corner.data(), frame.size(), frame.data()));
     return image_.latest_address();
   }

@@ -30,6 +30,10 @@ class RealFile final : public File {
     return read_at(fd_.get(), offset, into, path_);
   }
 
+  void will_read(std::uint64_t offset, std::uint64_t size) override {
+    ::posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
+  }
+
   void write(std::uint64_t offset, std::span<const std::byte> data) override {
     check_file_size_limit(offset + data.size(), path_);
     while (!data.empty()) {

@@ -26,7 +26,7 @@ std::uint64_t AsyncCopy::try_add(const Catalog& catalog, const Value& value, con
   if (!where || where->device != device_ || (!empty() && where->stream != trainer_stream_)) return 0;
   if (value.bytes < min_tensor_bytes || cuda::address_of(memory.data()) % word_bytes != 0) return 0;
   // Resizable values are buffers and random generators, which the next forward pass is going to change.
-  if (value.scope == Scope::resizable) return 0;
+  if (value.scope == Scope::resizable && !value.placement) return 0;
   std::string label = catalog.label(value);
   if (tensors_.size() == cuda::SideStream::max_checksums || excluded_.contains(label)) return 0;
 

@@ -28,6 +28,7 @@ inline std::uint64_t size_for(const RankCatalog& of_rank) {
   constexpr std::uint64_t envelope_and_info = 128;
   std::uint64_t size = first_value + envelope_and_info + catalog_bound(of_rank.catalog);
   for (const Value& value : of_rank.catalog.values) size += room_for(value, of_rank.rank);
+  for (const auto& [label, digest] : of_rank.shard_digests) size += label.size() + 2 * sizeof digest;
   return size + of_rank.digests.size() * sizeof(Hash);
 }
 

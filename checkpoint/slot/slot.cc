@@ -215,7 +215,7 @@ void Slot::start_copies(const Capture& capture, const SnapshotInfo& info, AsyncC
   if (slot == nullptr) throw std::logic_error("a forked child cannot fill its parent's slot");
   if (capture.slot_bytes() > capacity()) throw std::length_error("the snapshot does not fit its slot");
   if (capture.cuda_device()) pin(*capture.cuda_device());
-  WireWriter out(slot_layout::magic);
+  WireWriter out(slot_layout::magic, capture.rank_catalog().has_shards());
   write_info(out, info);
   write_rank_catalog(out, capture.rank_catalog());
   const std::string table = std::move(out).seal();

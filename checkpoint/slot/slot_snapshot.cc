@@ -91,10 +91,12 @@ class SlotSnapshot final : public Snapshot {
       add_rank(merger);
     }
     catalog_ = std::move(merger.catalog());
+    shards_ = index_shards(catalog_);
   }
 
   [[nodiscard]] const SnapshotInfo& info() const override { return info_; }
   [[nodiscard]] const Catalog& catalog() const override { return catalog_; }
+  [[nodiscard]] const ShardIndex& shards() const override { return shards_; }
 
   void read(const Part& part, std::span<std::byte> into) const override {
     slots_[static_cast<std::size_t>(catalog_.values[part.value].rank)].read(offsets_[part.value] + part.offset, into);
@@ -122,6 +124,7 @@ class SlotSnapshot final : public Snapshot {
 
   SnapshotInfo info_;
   Catalog catalog_;
+  ShardIndex shards_;
   std::vector<SlotReader> slots_;
   std::vector<std::uint64_t> offsets_;  ///< Where each value starts in the slot of its rank.
 };

@@ -18,11 +18,14 @@ constexpr std::uint64_t small_tensor_bytes = 256;
 constexpr std::size_t max_sampled_on_host = 32;
 constexpr std::size_t max_sampled_on_device = 8;
 constexpr std::size_t device_sample_bytes = 256;
-// The record's slot holds the samples from the GPU as one more tracked state. No trainer's name can be this long.
+// The record's slot holds the samples from the GPU, and any copies of shards, as one more tracked state. No trainer's
+// name can be this long.
 const std::string& samples_name() {
   static const std::string name(256, '.');
   return name;
 }
+
+std::string name_of_shard(std::ptrdiff_t entry) { return "shard " + std::to_string(entry); }
 
 Strided memory_of(const TensorView& view) { return {view.data, {view.dtype, view.shape}, view.strides, view.cuda}; }
 
@@ -40,7 +43,7 @@ std::uint64_t hash_all(const Strided& memory, std::uint64_t bytes) {
   return total;
 }
 
-void write_value(StateWriter& out, const std::string& name, Kind kind, TensorView view, Scope scope, Values values) {
+void write_as_kind(StateWriter& out, const std::string& name, Kind kind, TensorView view, Scope scope, Values values) {
   if (kind == Kind::tensor) return out.tensor(name, std::move(view), scope, values);
   const auto* data = static_cast<const char*>(view.data);
   if (kind == Kind::bytes) return out.bytes(name, {data, static_cast<std::size_t>(view.shape.at(0))}, scope);
@@ -59,6 +62,12 @@ class StepRecord::Recorder final : public ValueWriter {
                         Scope scope, Values values) override {
     add(name, Kind::tensor, {nullptr, info.dtype, info.shape}, scope, values);
     record_.entries_.back().fetch = fetch;
+  }
+
+  void shard(std::string_view name, TensorView view, const Shard& shard, Values values) override {
+    add(name, Kind::tensor, std::move(view), Scope::resizable, values);
+    record_.entries_.back().shard = shard;
+    record_.serves_others_ = false;
   }
 
  private:
@@ -90,8 +99,8 @@ class StepRecord::Copy {
     return catalog.values[positions_.at({tracked, name})];
   }
   void write(StateWriter& out, const Value& value) const {
-    write_value(out, value.name, value.kind, {bytes(value).data(), value.info.dtype, value.info.shape}, value.scope,
-                value.values);
+    write_as_kind(out, value.name, value.kind, {bytes(value).data(), value.info.dtype, value.info.shape}, value.scope,
+                  value.values);
   }
 
   Catalog catalog;
@@ -184,7 +193,8 @@ StepRecord::Owners StepRecord::copy_into(const std::function<Slot&(std::uint64_t
   for (std::size_t index = 0; index < names_.size(); ++index) {
     const auto save = [&, index](StateWriter& out) {
       for (; next != entries_.end() && next->tracked == index; ++next) {
-        if (!next->pointed_to) write_value(out, next->name, next->kind, next->view, next->scope, next->values);
+        if (!next->pointed_to && !next->shard)
+          write_as_kind(out, next->name, next->kind, next->view, next->scope, next->values);
       }
     };
     copied.push_back({names_[index], {save, {}}});
@@ -193,6 +203,10 @@ StepRecord::Owners StepRecord::copy_into(const std::function<Slot&(std::uint64_t
     for (int index = 0; const Bytes sample : device_samples()) {
       out.tensor(std::to_string(index++), {sample.data(), DType::uint8, {std::ssize(sample)}, {}, {}, cuda_},
                  Scope::per_rank, Values::any);
+    }
+    for (const Entry& entry : entries_) {
+      if (entry.shard && !entry.pointed_to)
+        out.tensor(name_of_shard(&entry - entries_.data()), entry.view, Scope::per_rank, Values::any);
     }
   };
   copied.push_back({samples_name(), {save_samples, {}}});
@@ -272,7 +286,11 @@ void StepRecord::write_merged(StateWriter& out, std::size_t tracked, const Copy&
       if (next->pointed_to && (next->scope == Scope::replicated || &own == &of_rank)) {
         TensorView view = next->view;
         if (view.cuda) view.cuda->stream = cuda::SideStream::of(view.cuda->device)->handle();
-        out.tensor(next->name, std::move(view), next->scope, next->values);
+        next->shard ? out.shard(next->name, std::move(view), *next->shard, next->values)
+                    : out.tensor(next->name, std::move(view), next->scope, next->values);
+      } else if (next->shard) {
+        const Bytes copy = own.bytes(own.find(names_.size(), name_of_shard(next - entries_.begin())));
+        out.shard(next->name, {copy.data(), next->view.dtype, next->view.shape}, *next->shard, next->values);
       } else if (next->scope == Scope::replicated) {
         own.write(out, own.find(tracked, next->name));
       }
@@ -297,7 +315,8 @@ void StepRecord::with_payload(Place place, int own, const std::optional<std::vec
     } catch (const Damaged&) {  // NOLINT(bugprone-empty-catch): it holds another step.
     }
   }
-  if (theirs && (!of_other || of_other->catalog.tracked != ours.catalog.tracked))
+  const bool sharded = std::ranges::any_of(entries_, [](const Entry& entry) { return entry.shard.has_value(); });
+  if (theirs && (sharded || !of_other || of_other->catalog.tracked != ours.catalog.tracked))
     throw Damaged("the state that was that rank's own has died with it");
 
   std::vector<Tracked> merged;

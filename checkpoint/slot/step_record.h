@@ -17,7 +17,7 @@ namespace supervise::checkpoint {
 /// Until the next update, the weights and the optimizer's state stay as they are, and every rank has them. So those
 /// tensors are only *pointed to*. Everything else, such as generators, buffers and the position in the data, is
 /// *copied* into a small slot that outlives the rank. A survivor can then make the payload of a dead rank from its own
-/// memory and that slot.
+/// memory and that slot. That does not hold for shards, so a record with any serves only its own rank.
 ///
 /// Nothing forces a trainer to leave the tensors alone, so each has a fingerprint: of a few samples, or on request of
 /// all its bytes.
@@ -67,6 +67,7 @@ class StepRecord {
     TensorView view = {};
     std::function<TensorView()> fetch = {};
     std::uint64_t bytes = 0;
+    std::optional<Shard> shard = {};
     bool pointed_to = false;
     std::optional<std::uint64_t> fingerprint = {};
   };

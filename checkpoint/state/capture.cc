@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <queue>
 #include <stdexcept>
 
@@ -16,12 +17,28 @@ void check_names_differ(const Catalog& catalog) {
   Index index(catalog.values.size());
   for (const Value& value : catalog.values) {
     const auto same = [&](std::size_t i) {
-      return catalog.values[i].tracked == value.tracked && catalog.values[i].name == value.name;
+      const Value& other = catalog.values[i];
+      const bool are_two_shards = other.placement && value.placement && other.placement != value.placement;
+      return other.tracked == value.tracked && other.name == value.name && !are_two_shards;
     };
     if (index.find_or_add(std::hash<std::string>()(value.name) + value.tracked, value.position, same)) {
       throw std::invalid_argument(catalog.label(value) + " is saved twice");
     }
   }
+}
+
+void check_view(const Catalog& catalog, const Value& value, const TensorView& view) {
+  const auto require = [&](bool condition, const char* problem) {
+    if (!condition) throw std::invalid_argument(catalog.label(value) + " " + problem);
+  };
+  require(view.dtype == value.info.dtype && view.shape == value.info.shape, "is not as it was described");
+  require(view.strides.empty() || view.strides.size() == view.shape.size(), "needs one stride a dimension");
+  require(view.data != nullptr || value.bytes == 0, "has no memory");
+}
+
+/// The same on every rank, whatever its C++ library.
+std::uint64_t number_for(std::string_view name) {
+  return std::bit_cast<std::array<std::uint64_t, 2>>(hash_of(std::as_bytes(std::span(name))))[0];
 }
 
 /// Hashes a value so that ranks can compare it.
@@ -74,33 +91,76 @@ class Capture::Recorder final : public ValueWriter {
 
   void tensor_on_demand(std::string_view name, const TensorInfo& info, const std::function<TensorView()>& fetch,
                         Scope scope, Values values) override {
-    capture_.unfetched_[add_value(name, Kind::tensor, info, scope, values)] = fetch;
+    capture_.unfetched_[append(describe(name, Kind::tensor, info, scope, values))] = fetch;
+  }
+
+  void shard(std::string_view name, TensorView view, const Shard& shard, Values values) override {
+    capture_.sharded_ = true;
+    Value value = describe(name, Kind::tensor, {view.dtype, view.shape}, Scope::resizable, values);
+    const TensorInfo whole{view.dtype, shard.whole};
+    require(value, can_be_sharded(whole), "is a shard of an impossible shape");
+    require(value, shard.replica >= 0 && shard.replica < shard.replicas, "must have a replica below its replicas");
+    if (value.bytes == 0 && byte_count(whole) != 0) return;
+    value.placement = {shard.whole, value.bytes == 0 ? Extents(shard.whole.size()) : shard.offset};
+    require(value, value.box().lies_in(shard.whole), "does not lie in " + describe_type(Kind::tensor, whole));
+    shards_.push_back({std::move(value), std::move(view), shard.replicas, shard.replica});
+  }
+
+  /// Adds the shards that this rank stores. They come last, so that they move no other value's position.
+  void add_shards() {
+    // Each read from a GPU is a round trip, so only one in so many of its shards is compared with its replicas.
+    constexpr std::uint64_t device_spacing = 61;
+    std::map<const void*, std::uint64_t> numbers;  // Tied shards get the same, and so stay on one rank.
+    for (auto& [value, view, replicas, replica] : shards_) {
+      if (replicas > 1 && value.bytes > 0) {
+        check_view(catalog_, value, view);
+        const std::uint64_t number = numbers.try_emplace(view.data, number_for(value.name)).first->second;
+        if (!view.cuda || number % device_spacing == 0) {
+          capture_.rank_catalog_.shard_digests[catalog_.label(value)] =
+              digest_of(value, Strided(view.data, value.info, view.strides, view.cuda));
+        }
+        if (std::cmp_not_equal(number % static_cast<std::uint64_t>(replicas), replica)) continue;
+      }
+      capture_.place_view(append(std::move(value)), std::move(view));
+    }
   }
 
  private:
+  struct GivenShard {
+    Value value;
+    TensorView view;
+    int replicas = 1;
+    int replica = 0;
+  };
+
   void add(std::string_view name, Kind kind, TensorView view, Scope scope, Values values) override {
-    const std::size_t position = add_value(name, kind, {view.dtype, view.shape}, scope, values);
+    const std::size_t position = append(describe(name, kind, {view.dtype, view.shape}, scope, values));
     capture_.place_view(position, std::move(view));
   }
 
-  /// Adds a value to the catalog and returns its position. place_view() records its memory later.
-  std::size_t add_value(std::string_view name, Kind kind, TensorInfo info, Scope scope, Values values) {
+  void require(const Value& value, bool condition, std::string_view problem) const {
+    if (!condition) throw std::invalid_argument(catalog_.label(value) + " " + std::string(problem));
+  }
+
+  [[nodiscard]] Value describe(std::string_view name, Kind kind, TensorInfo info, Scope scope, Values values) const {
     Value value{.name = std::string(name),
                 .info = std::move(info),
                 .tracked = static_cast<std::uint32_t>(catalog_.tracked.size() - 1),
-                .position = static_cast<std::uint32_t>(catalog_.values.size()),
                 .rank = scope == Scope::replicated ? 0 : capture_.rank_catalog_.rank,
                 .kind = kind,
                 .scope = scope,
                 .values = values};
-    const auto require = [&](bool condition, const char* problem) {
-      if (!condition) throw std::invalid_argument(catalog_.label(value) + " " + problem);
-    };
     const auto bytes = byte_count(value.info);
-    require(!name.empty(), "needs a name");
-    require(bytes.has_value(), "has an impossible shape");
+    require(value, !name.empty(), "needs a name");
+    require(value, bytes.has_value(), "has an impossible shape");
     value.bytes = *bytes;
     value.grid = choose_grid(value.info, value.bytes);
+    return value;
+  }
+
+  /// Adds a value to the catalog and returns its position. place_view() records its memory later.
+  std::size_t append(Value value) {
+    value.position = static_cast<std::uint32_t>(catalog_.values.size());
     capture_.memory_.emplace_back(nullptr, value.info, std::span<const std::int64_t>());
     catalog_.values.push_back(std::move(value));
     return catalog_.values.size() - 1;
@@ -108,6 +168,7 @@ class Capture::Recorder final : public ValueWriter {
 
   Capture& capture_;
   Catalog& catalog_;
+  std::vector<GivenShard> shards_;
 };
 
 Capture::Capture(Place place, const std::vector<Tracked>& tracked) : local_ranks_(place.local_ranks) {
@@ -122,6 +183,7 @@ Capture::Capture(Place place, const std::vector<Tracked>& tracked) : local_ranks
     names.push_back(name);
     state.save(recorder);
   }
+  recorder.add_shards();
   check_names_differ(rank_catalog_.catalog);
   find_tied();
   if (place.ranks > 1) {
@@ -136,12 +198,7 @@ Capture::Capture(Place place, const std::vector<Tracked>& tracked) : local_ranks
 
 void Capture::place_view(std::size_t value, TensorView view) {
   const Value& described = rank_catalog_.catalog.values[value];
-  const auto require = [&](bool condition, const char* problem) {
-    if (!condition) throw std::invalid_argument(rank_catalog_.catalog.label(described) + " " + problem);
-  };
-  require(view.dtype == described.info.dtype && view.shape == described.info.shape, "is not as it was described");
-  require(view.strides.empty() || view.strides.size() == view.shape.size(), "needs one stride a dimension");
-  require(view.data != nullptr || described.bytes == 0, "has no memory");
+  check_view(rank_catalog_.catalog, described, view);
   memory_[value] = Strided(view.data, described.info, view.strides, view.cuda);
   if (view.cuda && !cuda_device_) cuda_device_ = view.cuda->device;
   if (view.owner) owners_.push_back(std::move(view.owner));
@@ -162,7 +219,7 @@ void Capture::find_tied() {
     value.tied = index.find_or_add(address + value.bytes, value.position, [&](std::size_t i) {
       const Value& original = values[i];
       return memory_[i] == memory && original.info == value.info && original.scope == value.scope &&
-             original.values == value.values;
+             original.values == value.values && original.placement == value.placement;
     });
   }
 }

@@ -29,7 +29,8 @@ class ValueWriter : public StateWriter {
 Hash hash_of_samples(const Strided& memory, DType dtype, std::uint64_t bytes);
 
 /// One rank's payload as views of the trainer's memory. Every rank computes the same partition of the replicated
-/// tensors, whole and balanced by size, so the ranks need not communicate.
+/// tensors, whole and balanced by size, so the ranks need not communicate. For the same reason, a shard's name
+/// decides which of its replicas stores it.
 class Capture final : public RankPayload {
  public:
   /// Runs every `save`. It copies no tensor, but fetches those given on demand that it holds or samples.
@@ -39,6 +40,9 @@ class Capture final : public RankPayload {
   [[nodiscard]] std::uint64_t slot_bytes() const;
   /// False if any value is Scope::per_rank.
   [[nodiscard]] bool resizable() const;
+
+  /// Whether any `save` gave a shard, be it one that this rank does not store.
+  [[nodiscard]] bool sharded() const { return sharded_; }
 
   /// A GPU that holds some of the state, if any does.
   [[nodiscard]] std::optional<int> cuda_device() const { return cuda_device_; }
@@ -60,6 +64,7 @@ class Capture final : public RankPayload {
   void fetch(std::size_t value);
 
   int local_ranks_;
+  bool sharded_ = false;
   RankCatalog rank_catalog_;
   std::optional<int> cuda_device_;
   std::vector<Strided> memory_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/state/box.h"
 #include "supervise/state.h"
 
 namespace supervise::checkpoint {
@@ -24,6 +25,17 @@ struct Grid {
   bool operator==(const Grid&) const = default;
 };
 
+// A chunk, its planes and its frame stay in a core's own cache, and each plane of float32 is one zstd block.
+inline constexpr std::uint64_t usual_chunk_bytes = 512 << 10;
+
+/// Where a shard lies in its tensor.
+struct Placement {
+  Extents whole;
+  Extents offset;
+
+  bool operator==(const Placement&) const = default;
+};
+
 struct Value {
   std::string name;
   TensorInfo info;
@@ -36,8 +48,12 @@ struct Value {
   Kind kind = Kind::tensor;
   Scope scope = Scope::replicated;
   Values values = Values::any;
+  /// Only a shard has one. Its `info` is then the shard's own, and its scope is `resizable`.
+  std::optional<Placement> placement = {};
 
   [[nodiscard]] bool replicated() const { return scope == Scope::replicated; }
+  /// Its part of its tensor, which is all of it unless it is a shard.
+  [[nodiscard]] Box box() const { return placement ? Box{placement->offset, info.shape} : Box::all_of(info.shape); }
   /// How many chunks store it: none if it is empty or tied.
   [[nodiscard]] std::uint64_t chunks() const;
 
@@ -57,6 +73,7 @@ struct Catalog {
   std::vector<Value> values;
 
   [[nodiscard]] Part part(std::size_t value, std::uint64_t chunk) const;
+  [[nodiscard]] bool has_shards() const;
   /// Names a value in a message.
   [[nodiscard]] std::string label(const Value& value) const;
 
@@ -67,13 +84,21 @@ struct Catalog {
 std::optional<std::uint64_t> byte_count(const TensorInfo& info);
 /// The shape as HDF5 holds it: flat, if there are more dimensions than HDF5 allows.
 std::vector<std::int64_t> stored_shape(const TensorInfo& info);
-Grid choose_grid(const TensorInfo& info, std::uint64_t bytes);
+/// Whether the shape is possible, and each chunk of it is a box.
+bool can_be_sharded(const TensorInfo& whole);
+Grid choose_grid(const TensorInfo& info, std::uint64_t bytes, std::uint64_t chunk_bytes = usual_chunk_bytes);
 
 /// Returns text such as "float32 [3, 4]" or "an integer".
 std::string describe_type(Kind kind, const TensorInfo& info);
 
 void write_catalog(WireWriter& out, const Catalog& catalog);
 Catalog read_catalog(WireReader& in, int ranks);
+// The parts of those two. The head is the tracked names and the number of values.
+void write_catalog_head(WireWriter& out, const Catalog& catalog);
+void write_value(WireWriter& out, const Value& value);
+std::vector<std::string> read_tracked(WireReader& in);
+/// Appends `count` values, of which the first had the index `first` in the catalog that was written.
+void read_values(WireReader& in, std::size_t first, std::size_t count, int ranks, Catalog& catalog);
 /// Returns an upper bound on the bytes that write_catalog() writes.
 std::uint64_t catalog_bound(const Catalog& catalog);
 

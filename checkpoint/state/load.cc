@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "checkpoint/io/thread_pool.h"
+#include "checkpoint/state/box_reader.h"
 #include "checkpoint/state/index.h"
 #include "checkpoint/state/paths.h"
+#include "checkpoint/state/read_ahead.h"
 #include "checkpoint/state/snapshot.h"
 #include "checkpoint/state/strided.h"
 #include "checkpoint/state/upload.h"
@@ -12,14 +14,14 @@
 namespace supervise::checkpoint {
 namespace {
 
-/// The values that `rank` saved, in its order, for each tracked name.
+/// The values that `rank` saved, in its order, for each tracked name. Shards are left out.
 std::vector<std::vector<std::size_t>> saved_by(const Catalog& catalog, int rank) {
   std::vector<std::size_t> own;
   std::vector<std::size_t> replicated;
   for (std::size_t i = 0; i < catalog.values.size(); ++i) {
     if (catalog.values[i].replicated()) {
       replicated.push_back(i);
-    } else if (catalog.values[i].rank == rank) {
+    } else if (catalog.values[i].rank == rank && !catalog.values[i].placement) {
       own.push_back(i);
     }
   }
@@ -35,29 +37,79 @@ std::vector<std::vector<std::size_t>> saved_by(const Catalog& catalog, int rank)
   return groups;
 }
 
+std::vector<const ShardedTensor*> sharded_in(const Snapshot& snapshot, std::size_t tracked) {
+  std::vector<const ShardedTensor*> found;
+  for (const ShardedTensor& tensor : snapshot.shards().tensors) {
+    if (tensor.whole.tracked == tracked) found.push_back(&tensor);
+  }
+  return found;
+}
+
+/// A box of a tensor, shown as a value of its own so that an Uploader can take it.
+class BoxContents final : public Contents {
+ public:
+  BoxContents(const Contents& source, PlanBox plan, Box box, DType dtype)
+      : source_(source), plan_(std::move(plan)), box_(std::move(box)) {
+    constexpr std::uint64_t chunk_bytes = 4 << 20;
+    Value& value = catalog_.values.emplace_back(Value{.info = {dtype, box_.shape}});
+    value.bytes = byte_count(value.info).value();
+    value.grid = choose_grid(value.info, value.bytes, chunk_bytes);
+  }
+
+  [[nodiscard]] const Catalog& catalog() const override { return catalog_; }
+  void read(const Part& part, std::span<std::byte> into) const override {
+    read_part_of_box(source_, plan_, box_, catalog_.values[0].info.dtype, part, into);
+  }
+
+ private:
+  const Contents& source_;
+  PlanBox plan_;
+  Box box_;
+  Catalog catalog_;
+};
+
+/// What the Readers of one load share.
+struct Loading {
+  Snapshot& snapshot;
+  Place place;
+  ThreadPool pool{place.local_ranks};
+  Uploader uploader = {};
+  ShardFinder finder{snapshot};
+  ReadAhead read_ahead{snapshot};
+
+  [[nodiscard]] bool resized() const { return place.ranks != snapshot.info().ranks; }
+  /// On the same ranks, a rank most likely wants the shards that it has stored.
+  [[nodiscard]] bool is_own_shard(const Value& value) const {
+    return value.placement && !resized() && value.rank == place.rank;
+  }
+  void expect(std::size_t value) {
+    const Catalog& catalog = snapshot.catalog();
+    for (std::uint64_t chunk = 0; chunk < catalog.values[value].chunks(); ++chunk)
+      read_ahead.expect(catalog.part(value, chunk));
+  }
+};
+
 /// The StateReader that the `load` of one tracked name is given.
 class Reader final : public StateReader {
  public:
-  Reader(const Snapshot& snapshot, Place place, ThreadPool& pool, Uploader& uploader, std::string tracked,
-         std::vector<std::size_t> values)
-      : snapshot_(snapshot),
-        catalog_(snapshot.catalog()),
-        place_(place),
-        pool_(pool),
-        uploader_(uploader),
-        tracked_(std::move(tracked)),
+  Reader(Loading& loading, std::size_t tracked, std::vector<std::size_t> values)
+      : loading_(loading),
+        snapshot_(loading.snapshot),
+        catalog_(snapshot_.catalog()),
+        tracked_(catalog_.tracked[tracked]),
         values_(std::move(values)),
-        unread_(values_.size(), true),
-        index_(values_.size()),
-        buffers_(pool.lanes()) {
-    for (std::size_t i = 0; i < values_.size(); ++i) {
+        sharded_(sharded_in(snapshot_, tracked)),
+        unread_(values_.size() + sharded_.size(), true),
+        index_(unread_.size()),
+        buffers_(loading.pool.lanes()) {
+    for (std::size_t i = 0; i < unread_.size(); ++i) {
       const std::string_view name = at(i).name;
       index_.find_or_add(hash_(name), i, [&](std::size_t other) { return at(other).name == name; });
     }
   }
 
   [[nodiscard]] std::vector<std::string> names() const override {
-    std::vector<std::string> all(values_.size());
+    std::vector<std::string> all(unread_.size());
     for (std::size_t i = 0; i < all.size(); ++i) all[i] = at(i).name;
     return all;
   }
@@ -70,26 +122,34 @@ class Reader final : public StateReader {
 
   void tensor(std::string_view name, const MutableTensorView& into) override {
     const TensorInfo info{into.dtype, into.shape};
-    const std::size_t index = take(name, Kind::tensor, info);
-    const Value& value = catalog_.values[index];
-    if (value.bytes == 0) return;
-    if (into.data == nullptr || (!into.strides.empty() && into.strides.size() != into.shape.size())) {
-      throw std::invalid_argument(catalog_.label(value) + " needs memory, with one stride a dimension, to load into");
-    }
-    fill(index, Strided(into.data, info, into.strides, into.cuda));
+    const std::size_t i = take(name, Kind::tensor, info);
+    if (at(i).bytes == 0) return;
+    require_memory(at(i), into);
+    if (i >= values_.size()) return fill_box(i, at(i).box(), into);
+    fill(values_[i], Strided(into.data, info, into.strides, into.cuda));
   }
+  void shard(std::string_view name, const MutableTensorView& into, const Shard& shard) override {
+    const std::size_t i = take(name, Kind::tensor, {into.dtype, shard.whole});
+    if (std::ranges::count(into.shape, 0) > 0) return;
+    const Box box{shard.offset, into.shape};
+    if (!box.lies_in(shard.whole) || !can_be_sharded(at(i).info))
+      throw std::invalid_argument(fmt::format("{} has no shard {}", catalog_.label(at(i)), box.text()));
+    require_memory(at(i), into);
+    fill_box(i, box, into);
+  }
+  [[nodiscard]] bool is_sharded(std::string_view name) const override { return locate(name) >= values_.size(); }
   std::int64_t integer(std::string_view name) override { return scalar<std::int64_t>(name, Kind::integer); }
   double real(std::string_view name) override { return scalar<double>(name, Kind::real); }
   std::string bytes(std::string_view name) override {
-    const std::size_t index = take(name, Kind::bytes);
+    const std::size_t index = values_[take(name, Kind::bytes)];
     std::string result(catalog_.values[index].bytes, '\0');
     fill(index, Strided(result.data(), {}, {}));
     return result;
   }
   void skip(std::string_view name) override { unread_[locate(name)] = false; }
 
-  [[nodiscard]] int rank() const override { return place_.rank; }
-  [[nodiscard]] bool resized() const override { return place_.ranks != snapshot_.info().ranks; }
+  [[nodiscard]] int rank() const override { return loading_.place.rank; }
+  [[nodiscard]] bool resized() const override { return loading_.resized(); }
 
   void check_all_read() const {
     const auto first = std::find(unread_.begin(), unread_.end(), true);
@@ -102,7 +162,15 @@ class Reader final : public StateReader {
   }
 
  private:
-  [[nodiscard]] const Value& at(std::size_t i) const { return catalog_.values[values_[i]]; }
+  /// The sharded tensors are numbered after the other values. Planning a read may move those, so keep no reference.
+  [[nodiscard]] const Value& at(std::size_t i) const {
+    return i < values_.size() ? catalog_.values[values_[i]] : sharded_[i - values_.size()]->whole;
+  }
+
+  void require_memory(const Value& value, const MutableTensorView& into) const {
+    if (into.data == nullptr || (!into.strides.empty() && into.strides.size() != into.shape.size()))
+      throw std::invalid_argument(catalog_.label(value) + " needs memory, with one stride a dimension, to load into");
+  }
 
   [[nodiscard]] std::optional<std::uint32_t> find(std::string_view name) const {
     return index_.find(hash_(name), [&](std::size_t i) { return at(i).name == name; });
@@ -119,45 +187,73 @@ class Reader final : public StateReader {
                                      describe_type(value.kind, value.info), wanted));
   }
 
-  /// Marks a value as read, and returns its index in the catalog.
+  /// Marks a value as read, and returns its number for at().
   std::size_t take(std::string_view name, Kind kind, const TensorInfo& info = {}) {
     const std::size_t i = locate(name);
     if (at(i).kind != kind || (kind == Kind::tensor && at(i).info != info)) {
       throw mismatch(at(i), describe_type(kind, info));
     }
     unread_[i] = false;
-    return values_[i];
+    return i;
   }
 
   template <typename T>
   T scalar(std::string_view name, Kind kind) {
     T result{};
-    fill(take(name, kind), Strided(&result, {}, {}));
+    fill(values_[take(name, kind)], Strided(&result, {}, {}));
     return result;
   }
 
   void fill(std::size_t index, const Strided& memory) {
     if (const auto original = catalog_.values[index].tied) index = *original;
-    if (memory.cuda()) return uploader_.upload(snapshot_, index, memory, pool_);
+    if (memory.cuda()) return loading_.uploader.upload(snapshot_, index, memory, loading_.pool, loading_.read_ahead);
     const auto read_chunk = [&](std::size_t chunk, std::size_t lane) {
       const Part part = catalog_.part(index, chunk);
+      loading_.read_ahead.advance(part.size);
       if (memory.plain()) return snapshot_.read(part, {memory.data() + part.offset, part.size});
       const std::span buffer = buffers_[lane].take(part.size);
       snapshot_.read(part, buffer);
       memory.scatter(part.offset, buffer);
     };
     const std::uint64_t chunks = catalog_.values[index].chunks();
-    if (chunks > 1 && !memory.expanded()) return pool_.run(chunks, read_chunk);
+    if (chunks > 1 && !memory.expanded()) return loading_.pool.run(chunks, read_chunk);
     for (std::uint64_t chunk = 0; chunk < chunks; ++chunk) read_chunk(chunk, 0);
   }
 
+  void fill_box(std::size_t i, const Box& box, const MutableTensorView& into) {
+    const auto plan = [&](const Box& wanted) {
+      if (i >= values_.size()) return loading_.finder.plan(*sharded_[i - values_.size()], wanted);
+      std::vector<ChunkRead> reads;
+      plan_chunks(catalog_, values_[i], wanted, reads);
+      return reads;
+    };
+    // This also lists all ranks that hold a part of the box, before any thread reads.
+    const std::vector<ChunkRead> reads = plan(box);
+    for (const ChunkRead& read : reads) {
+      const Value& source = catalog_.values[read.part.value];
+      if (source.placement && !loading_.is_own_shard(source)) loading_.read_ahead.expect(read.part);
+    }
+    const Strided memory(into.data, {into.dtype, into.shape}, into.strides, into.cuda);
+    if (into.cuda) {
+      const BoxContents contents(snapshot_, plan, box, into.dtype);
+      return loading_.uploader.upload(contents, 0, memory, loading_.pool, loading_.read_ahead);
+    }
+    const Destination destination{box, memory.data(),
+                                  into.strides.empty() ? row_major_strides(into.shape) : into.strides};
+    const auto read_chunk = [&](std::size_t read, std::size_t /*lane*/) {
+      loading_.read_ahead.advance(reads[read].part.size);
+      read_into(snapshot_, reads[read], destination);
+    };
+    if (reads.size() > 1 && !memory.expanded()) return loading_.pool.run(reads.size(), read_chunk);
+    for (std::size_t read = 0; read < reads.size(); ++read) read_chunk(read, 0);
+  }
+
+  Loading& loading_;
   const Snapshot& snapshot_;
   const Catalog& catalog_;
-  Place place_;
-  ThreadPool& pool_;
-  Uploader& uploader_;
   std::string tracked_;
   std::vector<std::size_t> values_;
+  std::vector<const ShardedTensor*> sharded_;
   std::vector<bool> unread_;
   Index index_;
   std::hash<std::string_view> hash_;
@@ -165,7 +261,7 @@ class Reader final : public StateReader {
 };
 
 /// Throws the mismatches that the catalog alone shows, before any `load` has changed the trainer's state.
-void check_match(const Snapshot& snapshot, Place place, const std::vector<Tracked>& tracked) {
+void check_match(Snapshot& snapshot, Place place, const std::vector<Tracked>& tracked) {
   const Catalog& catalog = snapshot.catalog();
   for (const Tracked& each : tracked) {
     if (std::count(catalog.tracked.begin(), catalog.tracked.end(), each.name) == 0) {
@@ -178,6 +274,8 @@ void check_match(const Snapshot& snapshot, Place place, const std::vector<Tracke
     }
   }
   if (place.ranks == snapshot.info().ranks) return;
+  // Any rank may have saved per-rank state, so the ranks divide the search among them. One refusal stops them all.
+  for (int rank = place.rank; rank < snapshot.info().ranks; rank += place.ranks) snapshot.list_rank(rank);
   for (const Value& value : catalog.values) {
     if (value.scope != Scope::per_rank) continue;
     throw StateMismatch(fmt::format("{} is per-rank state, and the rank count is {} in the checkpoint, but {} now",
@@ -189,13 +287,19 @@ void check_match(const Snapshot& snapshot, Place place, const std::vector<Tracke
 
 void load(Snapshot& snapshot, Place place, const std::vector<Tracked>& tracked) {
   check_match(snapshot, place, tracked);
-  const auto& names = snapshot.catalog().tracked;
-  const auto groups = saved_by(snapshot.catalog(), place.ranks == snapshot.info().ranks ? place.rank : 0);
-  ThreadPool pool(place.local_ranks);
-  Uploader uploader;
+  Loading loading{snapshot, place};
+  const int saver = loading.resized() ? 0 : place.rank;
+  snapshot.list_rank(saver);
+  const Catalog& catalog = snapshot.catalog();
+  const auto groups = saved_by(catalog, saver);
   for (const auto& [name, state] : tracked) {
-    const auto group = static_cast<std::size_t>(std::find(names.begin(), names.end(), name) - names.begin());
-    Reader reader(snapshot, place, pool, uploader, name, groups[group]);
+    const auto group = static_cast<std::size_t>(std::ranges::find(catalog.tracked, name) - catalog.tracked.begin());
+    loading.read_ahead.forget();
+    for (const std::size_t value : groups[group]) loading.expect(value);
+    for (std::size_t value = 0; value < catalog.values.size(); ++value) {
+      if (catalog.values[value].tracked == group && loading.is_own_shard(catalog.values[value])) loading.expect(value);
+    }
+    Reader reader(loading, group, groups[group]);
     state.load(reader);
     reader.check_all_read();
   }

@@ -1,5 +1,8 @@
 #include "checkpoint/state/paths.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 namespace supervise::checkpoint {
 namespace {
 
@@ -42,7 +45,8 @@ std::string component(std::string_view name) { return name == "." ? percent('.')
 std::string path_of(const Catalog& catalog, const Value& value) {
   const std::string& tracked = catalog.tracked[value.tracked];
   const std::string group = tracked == ranks_group ? percent(tracked.front()) + tracked.substr(1) : component(tracked);
-  const std::string path = group + "/" + component(value.name);
+  std::string path = group + "/" + component(value.name);
+  if (value.placement) path += fmt::format("/@{}", fmt::join(value.placement->offset, ","));
   return value.replicated() ? path : std::string(ranks_group) + "/" + std::to_string(value.rank) + "/" + path;
 }
 

@@ -8,7 +8,8 @@
 
 namespace supervise::checkpoint {
 
-/// "model/weight", or "ranks/1/model/weight" for one rank's own value. It is valid UTF-8, and no two values share it.
+/// "model/weight", "ranks/1/model/weight" for one rank's own value, or "ranks/1/model/weight/@4,0" for its shard at
+/// that offset. It is valid UTF-8, and no two values share it.
 std::string path_of(const Catalog& catalog, const Value& value);
 
 /// Returns the name in quotes, on one line, and shortened if it is very long.

@@ -49,6 +49,12 @@ void write_rank_catalog(WireWriter& out, const RankCatalog& of_rank) {
   out.number(of_rank.rank);
   write_catalog(out, of_rank.catalog);
   for (const Hash& digest : of_rank.digests) out.hash(digest);
+  if (!of_rank.has_shards()) return;
+  out.number(of_rank.shard_digests.size());
+  for (const auto& [label, digest] : of_rank.shard_digests) {
+    out.text(label);
+    out.hash(digest);
+  }
 }
 
 RankCatalog read_rank_catalog(WireReader& in, int ranks) {
@@ -57,11 +63,16 @@ RankCatalog read_rank_catalog(WireReader& in, int ranks) {
     in.require(value.replicated() || value.rank == of_rank.rank, "lists another rank's value");
     if (value.replicated() && ranks > 1) of_rank.digests.push_back(in.hash());
   }
+  for (std::size_t left = in.has_shards() ? in.count() : 0; left > 0; --left) {
+    const std::string label(in.text());
+    of_rank.shard_digests[label] = in.hash();
+  }
   return of_rank;
 }
 
 std::vector<std::size_t> CatalogMerger::add(RankCatalog of_rank) {
   std::vector<std::size_t> places(of_rank.catalog.values.size());
+  check_replicas(of_rank);
   if (of_rank.rank == 0) {
     merged_ = std::move(of_rank);
     replicated_ = replicated_in(merged_.catalog);
@@ -78,6 +89,16 @@ std::vector<std::size_t> CatalogMerger::add(RankCatalog of_rank) {
     merged_.catalog.values.push_back(std::move(value));
   }
   return places;
+}
+
+void CatalogMerger::check_replicas(const RankCatalog& of_rank) {
+  for (const auto& [label, digest] : of_rank.shard_digests) {
+    const auto& [rank, first] = first_replicas_.try_emplace(label, of_rank.rank, digest).first->second;
+    if (first != digest) {
+      throw RanksDisagree(
+          fmt::format("{} is saved as a replica, but differs between rank {} and rank {}", label, rank, of_rank.rank));
+    }
+  }
 }
 
 void CatalogMerger::check_replicated(const RankCatalog& of_rank, const std::vector<std::size_t>& theirs) const {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "checkpoint/codec/hash.h"
@@ -17,6 +19,11 @@ struct RankCatalog {
   int rank = 0;
   Catalog catalog;
   std::vector<Hash> digests;  ///< A fingerprint of each replicated value, if there are other ranks to compare with.
+  /// The same for shards that other ranks hold too, by their labels. The catalog lists only those that this rank
+  /// stores.
+  std::map<std::string, Hash> shard_digests = {};
+
+  [[nodiscard]] bool has_shards() const { return !shard_digests.empty() || catalog.has_shards(); }
 };
 
 /// One rank's part of a snapshot, in the trainer's memory or in a slot. Messages and file names call it a share.
@@ -30,11 +37,12 @@ class RankPayload : public Contents {
 void write_info(WireWriter& out, const SnapshotInfo& info);
 SnapshotInfo read_info(WireReader& in);
 
+/// The envelope must name the feature if the rank has shards.
 void write_rank_catalog(WireWriter& out, const RankCatalog& of_rank);
 RankCatalog read_rank_catalog(WireReader& in, int ranks);
 
 /// Merges the catalogs of all ranks, given in rank order: rank 0's values, then each other rank's own. It also checks
-/// that all ranks agree on the replicated values.
+/// that all ranks agree on the replicated values, and on the shards that several hold.
 class CatalogMerger {
  public:
   /// Returns where each of the rank's values is in the merged catalog. Throws RanksDisagree.
@@ -44,8 +52,10 @@ class CatalogMerger {
 
  private:
   void check_replicated(const RankCatalog& of_rank, const std::vector<std::size_t>& theirs) const;
+  void check_replicas(const RankCatalog& of_rank);
 
   RankCatalog merged_;
+  std::map<std::string, std::pair<int, Hash>> first_replicas_;  ///< By label: a rank that holds it, and its digest.
   std::vector<std::size_t> replicated_;
 };
 

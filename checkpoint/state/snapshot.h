@@ -5,6 +5,9 @@
 // the ranks partition those tensors among themselves. A rank's own values and its part of the replicated ones are its
 // RankPayload. The payloads of all ranks at one step make up a Snapshot.
 //
+// A sharded tensor is stored as its shards, each a value of the rank that holds it, with its place in the whole. To
+// load one, a rank names the box that it wants, and planner.h works out which chunks of which shards hold it.
+//
 // Captures, slots and checkpoints all implement Contents, which reads one chunk of one value at a time. So the code
 // that encodes, checks, exports or loads values does not know where they are. load() runs the `load` function of every
 // tracked State against a Snapshot.
@@ -17,6 +20,7 @@
 #include <vector>
 
 #include "checkpoint/state/contents.h"
+#include "checkpoint/state/shard_index.h"
 #include "supervise/state.h"
 
 namespace supervise::checkpoint {
@@ -68,7 +72,8 @@ class NotFinite : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Ranks hold different replicated state. The message names the value and the ranks.
+/// Ranks hold different replicated state, or shards that do not fit together. The message names the value and the
+/// ranks.
 class RanksDisagree : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -84,6 +89,10 @@ class Unsupported : public std::runtime_error {
 class Snapshot : public Contents {
  public:
   [[nodiscard]] virtual const SnapshotInfo& info() const = 0;
+  [[nodiscard]] virtual const ShardIndex& shards() const = 0;
+  /// The catalog of a snapshot that was opened for one rank begins with only rank 0's values. This appends another
+  /// rank's, unless they are there. It must not run beside a read. Throws Damaged.
+  virtual void list_rank(int /*rank*/) {}
   /// Opens all of a checkpoint's files and holds them open, so that retention cannot take it away while it is read.
   /// Throws Damaged if one is already missing.
   virtual void pin_files() {}

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "checkpoint/state/index.h"
+#include "checkpoint/store/manifest_index.h"
 
 namespace supervise::checkpoint {
 namespace {
@@ -13,34 +14,12 @@ constexpr int turn_length = 4;
 // A checkpoint needs the files of at most this many, itself included.
 constexpr std::size_t max_generations = 8;
 
-struct Choice {
-  SnapshotId id;
-  int turn = 0;
-};
-
 std::optional<Summary> try_summary(const Folder& folder, SnapshotId id) {
   try {
-    return read_summary(folder, id);
+    return std::move(PartialManifest(folder, id).get().summary);
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }
-}
-
-/// Chooses the newest checkpoint until its chain's turn is over, and then the newest of the other chain.
-/// Returns nothing while there is only one chain, so that the new checkpoint is full and starts the second.
-std::optional<Choice> choose(const Folder& folder, SnapshotId id) {
-  const Listing listing = folder.list();
-  std::optional<Summary> newest;
-  for (auto item = std::reverse_iterator(listing.lower_bound(id)); item != listing.rend(); ++item) {
-    auto summary = item->second.manifest ? try_summary(folder, item->first) : std::nullopt;
-    if (!summary) continue;
-    if (!newest) {
-      newest = std::move(summary);
-    } else if (!summary->shares_file_with(*newest)) {
-      return newest->turn + 1 < turn_length ? Choice{newest->info.id, newest->turn + 1} : Choice{item->first, 0};
-    }
-  }
-  return std::nullopt;
 }
 
 /// Returns whether each of the base's files may still be referred to. To stay within max_generations, it gives up the
@@ -81,7 +60,8 @@ ChunkTable match(Manifest& base, const Contents& contents) {
     const auto found = index.find(key(value), [&](std::size_t candidate) {
       const Value& was = old.values[candidate];
       return was.name == value.name && old.tracked[was.tracked] == now.tracked[value.tracked] &&
-             owner(was) == owner(value) && was.info == value.info && was.grid == value.grid;
+             owner(was) == owner(value) && was.info == value.info && was.grid == value.grid &&
+             was.placement == value.placement;
     });
     if (found) table[i] = std::move(base.chunks[*found]);
   }
@@ -90,12 +70,31 @@ ChunkTable match(Manifest& base, const Contents& contents) {
 
 }  // namespace
 
-Base::Base(const Folder& folder, const Contents& contents, SnapshotId id, FileCheck& check) {
-  const auto choice = choose(folder, id);
-  if (!choice) return;
-  turn_ = choice->turn;
+Chains choose_chain(const Folder& folder, const Listing& listing, SnapshotId id) {
+  std::optional<Summary> newest;
+  for (auto item = std::reverse_iterator(listing.lower_bound(id)); item != listing.rend(); ++item) {
+    auto summary = item->second.manifest ? try_summary(folder, item->first) : std::nullopt;
+    if (!summary) continue;
+    if (!newest) {
+      newest = std::move(summary);
+    } else if (!summary->shares_file_with(*newest)) {
+      if (newest->turn + 1 < turn_length) return {newest->info.id, newest->turn + 1, std::move(summary)};
+      return {item->first, 0, std::move(newest)};
+    }
+  }
+  return {.other = std::move(newest)};
+}
+
+Base::Base(const Folder& folder, const Contents& contents, const Chains& chains, std::optional<int> rank,
+           FileCheck& check) {
+  if (!chains.base) return;
+  turn_ = chains.turn;
   try {
-    adopt(folder, read_manifest(folder, choice->id), contents, check);
+    PartialManifest manifest =
+        rank ? PartialManifest(folder, *chains.base) : PartialManifest(read_manifest(folder, *chains.base));
+    manifest.list_rank(0);
+    manifest.list_rank(rank.value_or(0));
+    adopt(folder, std::move(manifest.get()), contents, check);
   } catch (const std::runtime_error&) {
     *this = {};  // A full checkpoint needs nothing of it.
   }

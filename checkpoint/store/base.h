@@ -13,14 +13,26 @@
 
 namespace supervise::checkpoint {
 
+/// Where a new checkpoint stands between the two chains.
+struct Chains {
+  std::optional<SnapshotId>
+      base;  ///< None while there is only one chain, so that the new checkpoint starts the second.
+  int turn = 0;
+  std::optional<Summary> other;  ///< The newest checkpoint that the new one will share no file with.
+};
+
+/// Builds on the newest checkpoint until its chain's turn is over, and then on the newest of the other chain. That
+/// depends only on the manifests, so ranks that write their own payloads all choose alike.
+Chains choose_chain(const Folder& folder, const Listing& listing, SnapshotId id);
+
 /// The stored chunks that a new checkpoint may refer to. All are in files that have just been found sound.
 class Base {
  public:
   /// No base: the checkpoint will be full.
   Base() = default;
-  /// Whatever is damaged or unreadable is left out. The choice depends only on the manifests, so ranks that write
-  /// their own payloads all choose the same chain.
-  Base(const Folder& folder, const Contents& contents, SnapshotId id, FileCheck& check);
+  /// Whatever is damaged or unreadable is left out. For the payload of one `rank`, it reads only that rank's part of
+  /// the base's manifest.
+  Base(const Folder& folder, const Contents& contents, const Chains& chains, std::optional<int> rank, FileCheck& check);
 
   [[nodiscard]] bool empty() const { return chunks_.empty(); }
   [[nodiscard]] int turn() const { return turn_; }

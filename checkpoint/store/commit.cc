@@ -20,11 +20,11 @@ namespace supervise::checkpoint {
 namespace {
 
 /// Returns the files that the folder holds for a snapshot. Throws if it must not be committed under this id.
-Entry files_of(const Folder& folder, const SnapshotInfo& info) {
+Entry files_of(const Listing& listing, const SnapshotInfo& info) {
   if (info.id.attempt < 0 || info.id.sequence < 0 || info.step < 0 || info.ranks < 1) {
     throw std::invalid_argument("a snapshot needs a rank, and an id and a step that are not negative");
   }
-  Entry entry = folder.list()[info.id];
+  Entry entry = listing.contains(info.id) ? listing.at(info.id) : Entry();
   if (entry.retired) throw std::logic_error(names::shown(names::manifest(info.id)) + " has been committed before");
   return entry;
 }
@@ -66,14 +66,23 @@ bool matches_hashes(const Snapshot& snapshot, const ChunkTable& chunks, Meter ke
   return same;
 }
 
-/// Reads the manifests of all ranks and merges them. Throws Missing or RanksDisagree.
-Manifest merge_rank_manifests(const Folder& folder, const SnapshotInfo& info) {
+/// Reads one rank's part of a checkpoint's files: those that it wrote itself, if the ranks are still the same.
+bool part_is_sound(const Summary& checkpoint, int rank, int ranks, FileCheck& check) {
+  return std::ranges::all_of(checkpoint.files, [&](const DataFile& file) {
+    return names::writer_of_data(file.name) % ranks != rank || check.health(file) == Health::sound;
+  });
+}
+
+/// Reads the manifests of all ranks and merges them. `checked` becomes the checkpoint that all found sound, if any.
+/// Throws Missing or RanksDisagree.
+Manifest merge_rank_manifests(const Folder& folder, const SnapshotInfo& info, std::optional<SnapshotId>& checked) {
   Manifest merged{.summary = {.info = info, .full = true}};
   CatalogMerger merger;
   std::map<DataFile, std::uint32_t> file_indices;
   for (int rank = 0; rank < info.ranks; ++rank) {
-    auto [summary, of_rank, chunks] =
+    auto [summary, of_rank, chunks, checked_by_rank] =
         decode_rank_manifest(folder.read(names::rank_manifest(info.id, rank)), info, rank);
+    checked = rank == 0 || checked == checked_by_rank ? checked_by_rank : std::nullopt;
     merged.summary.raw_bytes += summary.raw_bytes;
     merged.summary.full &= summary.full;
     merged.summary.turn = std::max(merged.summary.turn, summary.turn);
@@ -103,8 +112,10 @@ bool same_hashes(const ChunkTable& a, const ChunkTable& b) {
 }
 
 /// Does step 2 for a snapshot that has no manifest yet, and returns the id of the checkpoint that holds it.
-/// It leaves the folder to be synced, and updates `entry` to list the files that are left.
-SnapshotId publish(Folder& folder, const SnapshotInfo& info, Entry& entry, Meter& meter) {
+/// It leaves the folder to be synced, and updates `entry` to list the files that are left. It adds the checkpoints
+/// whose files step 1 has read to `just_read`.
+SnapshotId publish(Folder& folder, const SnapshotInfo& info, Entry& entry, std::set<SnapshotId>& just_read,
+                   Meter& meter) {
   const std::string pending = names::pending(info.id);
   const bool per_rank = entry.has_marker(names::rank_manifest(info.id, 0));
   const bool whole = !per_rank && entry.has_marker(pending);
@@ -112,7 +123,9 @@ SnapshotId publish(Folder& folder, const SnapshotInfo& info, Entry& entry, Meter
     // Step 1 succeeded for rank 0, yet its marker is not there: the snapshot was found to be a duplicate.
     if (const auto original = predecessor_at_same_step(folder, info)) return *original;
   }
-  const Manifest manifest = whole ? decode_manifest(folder.read(pending), info.id) : merge_rank_manifests(folder, info);
+  std::optional<SnapshotId> checked;
+  const Manifest manifest =
+      whole ? decode_manifest(folder.read(pending), info.id) : merge_rank_manifests(folder, info, checked);
   FileCheck check(folder, meter);
   const auto same_values = [&](const ChunkTable& chunks) { return same_hashes(chunks, manifest.chunks); };
   if (const auto original = find_original(folder, info, manifest.catalog, check, same_values)) return *original;
@@ -122,6 +135,7 @@ SnapshotId publish(Folder& folder, const SnapshotInfo& info, Entry& entry, Meter
   if (!whole) folder.fill_marker(pending, encode_manifest(manifest.summary, manifest.catalog, manifest.chunks));
   folder.rename(pending, names::manifest(info.id));
   std::erase(entry.markers, pending);
+  just_read = {info.id, checked.value_or(info.id)};
   return info.id;
 }
 
@@ -129,7 +143,7 @@ SnapshotId publish(Folder& folder, const SnapshotInfo& info, Entry& entry, Meter
 
 void Store::write_snapshot(const Snapshot& snapshot, const Progress& progress) {
   const SnapshotInfo& info = snapshot.info();
-  if (files_of(folder_, info).manifest) return;
+  if (files_of(folder_.list(), info).manifest) return;
   // An earlier try, or an earlier snapshot whose step 2 failed, may have left files that take up the room we need.
   discard_unfinished(info.id);
   Meter meter(progress, snapshot.raw_bytes());
@@ -140,7 +154,8 @@ void Store::write_snapshot(const Snapshot& snapshot, const Progress& progress) {
   const auto write = [&] {
     const std::string marker = names::pending(info.id);
     folder_.create_marker(marker);
-    const Written written = write_data(folder_, snapshot, info, {}, Base(folder_, snapshot, info.id, check), meter);
+    const Base base(folder_, snapshot, choose_chain(folder_, folder_.list(), info.id), std::nullopt, check);
+    const Written written = write_data(folder_, snapshot, info, {}, base, meter);
     folder_.fill_marker(marker, encode_manifest(written.summary, snapshot.catalog(), written.chunks));
   };
   if (!find_original(folder_, info, snapshot.catalog(), check, same_values)) {
@@ -150,7 +165,8 @@ void Store::write_snapshot(const Snapshot& snapshot, const Progress& progress) {
 }
 
 void Store::write_rank_payload(const RankPayload& payload, const SnapshotInfo& info, const Progress& progress) {
-  const Entry found = files_of(folder_, info);
+  const Listing listing = folder_.list();
+  const Entry found = files_of(listing, info);
   if (found.manifest) return;
   const int rank = payload.rank_catalog().rank;
   const std::string marker = names::rank_manifest(info.id, rank);
@@ -160,24 +176,33 @@ void Store::write_rank_payload(const RankPayload& payload, const SnapshotInfo& i
   const auto write = [&] {
     if (found.has_marker(marker)) folder_.discard({own});  // An earlier try left these.
     folder_.create_marker(marker);
-    const Written written = write_data(folder_, payload, info, rank, Base(folder_, payload, info.id, check), meter);
-    folder_.fill_marker(marker, encode_rank_manifest(written.summary, payload.rank_catalog(), written.chunks));
+    const Chains chains = choose_chain(folder_, listing, info.id);
+    const Written written =
+        write_data(folder_, payload, info, rank, Base(folder_, payload, chains, rank, check), meter);
+    // Retention will rely on the other chain too. Each rank reads its part of that, so that node 0 need not read it
+    // all.
+    const bool is_sound = info.ranks > 1 && chains.other && part_is_sound(*chains.other, rank, info.ranks, check);
+    const auto checked = is_sound ? std::optional(chains.other->info.id) : std::nullopt;
+    folder_.fill_marker(marker, encode_rank_manifest(written.summary, payload.rank_catalog(), written.chunks, checked));
   };
   or_undo(write, [&] { folder_.discard({own}); });
   meter.finish();
 }
 
 Checkpoint Store::commit(const SnapshotInfo& info, const Progress& progress) {
-  Entry entry = files_of(folder_, info);
+  Entry entry = files_of(folder_.list(), info);
   Meter meter(progress, 0);
-  const SnapshotId id = entry.manifest ? info.id : publish(folder_, info, entry, meter);
+  std::set<SnapshotId> just_read;
+  const SnapshotId id = entry.manifest ? info.id : publish(folder_, info, entry, just_read, meter);
   // This is needed for an existing manifest too, since its writer may have been killed right after the rename.
   folder_.sync();
   // The markers go in sorted order, so rank 0's is the first of the ranks'. If we are killed among them, the next try
   // therefore finds either all of the rank manifests or the sign of a duplicate.
   if (id == info.id) entry.data.clear();
   folder_.discard({entry});
-  return describe(id);
+  Checkpoint committed = describe(id);
+  committed.just_read = std::move(just_read);
+  return committed;
 }
 
 }  // namespace supervise::checkpoint

@@ -46,6 +46,14 @@ std::optional<SnapshotId> names::owner_of_data(std::string_view name) {
   return name.ends_with(".h5") ? owner_of(name) : std::nullopt;
 }
 
+int names::writer_of_data(std::string_view name) {
+  constexpr std::string_view infix = ".rank";
+  int rank = 0;
+  if (const std::size_t at = name.find(infix); at != name.npos)
+    std::from_chars(name.data() + at + infix.size(), name.data() + name.size(), rank);
+  return std::max(rank, 0);
+}
+
 std::string names::shown(std::string_view name) { return fmt::format("{}/{}", folder_name, name); }
 
 Folder::Folder(const std::filesystem::path& run_dir, FileSystem& file_system)
@@ -90,11 +98,9 @@ std::unique_ptr<File> Folder::open(const std::string& name) const {
 }
 
 std::string Folder::read(const std::string& name) const {
-  // This is enough for ten million values. Anything larger is some other file, and would only exhaust memory.
-  constexpr std::uint64_t max_size = 1 << 30;
   const auto file = open(name);
   const std::uint64_t size = file->size();
-  if (size > max_size) throw Damaged(names::shown(name) + " is too large to be a manifest");
+  if (size > max_manifest_bytes) throw Damaged(names::shown(name) + " is too large to be a manifest");
   std::string bytes(size, '\0');
   bytes.resize(file->read(0, std::as_writable_bytes(std::span(bytes))));
   return bytes;

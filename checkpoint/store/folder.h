@@ -32,6 +32,8 @@ std::string data(SnapshotId id, std::optional<int> rank, bool full);
 
 /// Returns nothing for a name that is not a data file's.
 std::optional<SnapshotId> owner_of_data(std::string_view name);
+/// The rank whose payload a data file holds, or 0 if it holds those of all.
+int writer_of_data(std::string_view name);
 /// The file's path from the run directory.
 std::string shown(std::string_view name);
 
@@ -51,6 +53,9 @@ using Listing = std::map<SnapshotId, Entry>;
 
 class Folder {
  public:
+  /// This is enough for ten million values. Anything larger is some other file, and would only exhaust memory.
+  static constexpr std::uint64_t max_manifest_bytes = 1 << 30;
+
   Folder(const std::filesystem::path& run_dir, FileSystem& file_system);
 
   /// Leaves out the files that it does not know.

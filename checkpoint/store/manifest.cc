@@ -4,6 +4,8 @@
 #include <set>
 
 #include "checkpoint/codec/wire.h"
+#include "checkpoint/io/undo.h"
+#include "checkpoint/store/manifest_index.h"
 
 namespace supervise::checkpoint {
 namespace {
@@ -38,7 +40,7 @@ Summary read_summary(WireReader& in, SnapshotId id, std::uint64_t manifest_bytes
   return summary;
 }
 
-void write_chunks(WireWriter& out, const ChunkTable& table) {
+void write_chunks(WireWriter& out, std::span<const std::vector<Chunk>> table) {
   for (const auto& chunks : table) {
     for (const Chunk& chunk : chunks) {
       out.number(chunk.delta ? Coding::delta : chunk.encoded ? Coding::encoded : Coding::plain);
@@ -64,9 +66,12 @@ Piece read_piece(WireReader& in, const Summary& summary) {
   return piece;
 }
 
-ChunkTable read_chunks(WireReader& in, const Summary& summary, const Catalog& catalog, std::optional<int> rank) {
-  ChunkTable table(catalog.values.size());
-  for (std::size_t i = 0; i < table.size(); ++i) {
+/// Extends `table` with the chunks of the catalog's further values. With a `rank`, only that one's values have any.
+void read_chunks(WireReader& in, const Summary& summary, const Catalog& catalog, std::optional<int> rank,
+                 ChunkTable& table) {
+  const std::size_t first = table.size();
+  table.resize(catalog.values.size());
+  for (std::size_t i = first; i < table.size(); ++i) {
     const Value& value = catalog.values[i];
     if (rank && value.rank != *rank) continue;
     in.require(value.chunks() <= in.remaining() / sizeof(Hash), "is cut short");
@@ -78,7 +83,14 @@ ChunkTable read_chunks(WireReader& in, const Summary& summary, const Catalog& ca
       if (coding == Coding::delta) chunk.delta = read_piece(in, summary);
     }
   }
-  return table;
+}
+
+/// How many values each rank adds to a merged catalog.
+std::vector<RankSection> sections_of(const Catalog& catalog, int ranks) {
+  std::vector<RankSection> sections(static_cast<std::size_t>(ranks));
+  for (const Value& value : catalog.values)
+    ++sections[value.replicated() ? 0 : static_cast<std::size_t>(value.rank)].values;
+  return sections;
 }
 
 }  // namespace
@@ -90,18 +102,37 @@ bool Summary::shares_file_with(const Summary& other) const {
 }
 
 std::string encode_manifest(const Summary& summary, const Catalog& catalog, const ChunkTable& chunks) {
-  WireWriter out(manifest_magic);
+  WireWriter out(manifest_magic, catalog.has_shards());
   write_summary(out, summary);
-  write_catalog(out, catalog);
-  write_chunks(out, chunks);
+  write_catalog_head(out, catalog);
+  std::vector<RankSection> sections = sections_of(catalog, summary.info.ranks);
+  for (std::size_t first = 0; RankSection& section : sections) {
+    const std::size_t start = out.bytes().size();
+    for (const Value& value : std::span(catalog.values).subspan(first, section.values)) write_value(out, value);
+    section.value_bytes = out.bytes().size() - start;
+    first += section.values;
+  }
+  for (std::size_t first = 0; RankSection& section : sections) {
+    const std::size_t start = out.bytes().size();
+    write_chunks(out, std::span(chunks).subspan(first, section.values));
+    section.chunk_bytes = out.bytes().size() - start;
+    first += section.values;
+  }
+  const ShardIndex shards = index_shards(catalog);
+  if (summary.info.ranks > 1) append_index(out, sections, shards);
   return std::move(out).seal();
 }
 
-std::string encode_rank_manifest(const Summary& summary, const RankCatalog& of_rank, const ChunkTable& chunks) {
-  WireWriter out(rank_manifest_magic);
+std::string encode_rank_manifest(const Summary& summary, const RankCatalog& of_rank, const ChunkTable& chunks,
+                                 std::optional<SnapshotId> checked) {
+  WireWriter out(rank_manifest_magic, of_rank.has_shards());
   write_summary(out, summary);
   write_rank_catalog(out, of_rank);
   write_chunks(out, chunks);
+  if (checked) {
+    out.number(checked->attempt);
+    out.number(checked->sequence);
+  }
   return std::move(out).seal();
 }
 
@@ -110,8 +141,31 @@ Manifest decode_manifest(std::string_view bytes, SnapshotId id) {
   Manifest manifest;
   manifest.summary = read_summary(in, id, bytes.size());
   manifest.catalog = read_catalog(in, manifest.summary.info.ranks);
-  manifest.chunks = read_chunks(in, manifest.summary, manifest.catalog, std::nullopt);
+  read_chunks(in, manifest.summary, manifest.catalog, std::nullopt, manifest.chunks);
+  try {
+    manifest.shards = index_shards(manifest.catalog);
+  } catch (const RanksDisagree& flaw) {
+    in.require(false, std::string("is inconsistent: ") + flaw.what());
+  }
   return manifest;
+}
+
+Manifest decode_manifest_head(std::string_view bytes, SnapshotId id, std::uint64_t manifest_bytes) {
+  WireReader in = WireReader::of_part(bytes, names::shown(names::manifest(id)));
+  in.header(manifest_magic);
+  return {read_summary(in, id, manifest_bytes), {read_tracked(in), {}}, {}};
+}
+
+void decode_manifest_section(WireReader& in, std::size_t first, std::size_t count, Manifest& into) {
+  const std::size_t before = into.chunks.size();
+  const auto read = [&] {
+    read_values(in, first, count, into.summary.info.ranks, into.catalog);
+    read_chunks(in, into.summary, into.catalog, std::nullopt, into.chunks);
+  };
+  or_undo(read, [&] {
+    into.catalog.values.resize(before);
+    into.chunks.resize(before);
+  });
 }
 
 RankManifest decode_rank_manifest(std::string_view bytes, const SnapshotInfo& info, int rank) {
@@ -120,7 +174,8 @@ RankManifest decode_rank_manifest(std::string_view bytes, const SnapshotInfo& in
   manifest.summary = read_summary(in, info.id, bytes.size());
   manifest.rank_catalog = read_rank_catalog(in, info.ranks);
   in.require(manifest.summary.info == info && manifest.rank_catalog.rank == rank, "belongs to another step or rank");
-  manifest.chunks = read_chunks(in, manifest.summary, manifest.rank_catalog.catalog, rank);
+  read_chunks(in, manifest.summary, manifest.rank_catalog.catalog, rank, manifest.chunks);
+  if (in.remaining() > 0) manifest.checked = {in.number<std::int64_t>(), in.number<std::int64_t>()};
   return manifest;
 }
 

@@ -57,6 +57,7 @@ struct Manifest {
   Summary summary;
   Catalog catalog;
   ChunkTable chunks;
+  ShardIndex shards = {};
 };
 
 /// Describes the payload that one rank wrote. Only the values in that payload have chunks.
@@ -64,16 +65,24 @@ struct RankManifest {
   Summary summary;
   RankCatalog rank_catalog;
   ChunkTable chunks;
+  /// The other chain's newest checkpoint, if this rank has read its part of that one's files and found them sound.
+  std::optional<SnapshotId> checked = {};
 };
 
+/// Throws RanksDisagree if the catalog's shards do not fit together.
 std::string encode_manifest(const Summary& summary, const Catalog& catalog, const ChunkTable& chunks);
-std::string encode_rank_manifest(const Summary& summary, const RankCatalog& of_rank, const ChunkTable& chunks);
+std::string encode_rank_manifest(const Summary& summary, const RankCatalog& of_rank, const ChunkTable& chunks,
+                                 std::optional<SnapshotId> checked);
 
 // These throw Damaged or Unsupported.
 Manifest decode_manifest(std::string_view bytes, SnapshotId id);
 RankManifest decode_rank_manifest(std::string_view bytes, const SnapshotInfo& info, int rank);
 Manifest read_manifest(const Folder& folder, SnapshotId id);
 Summary read_summary(const Folder& folder, SnapshotId id);
+// For a PartialManifest. The head is all that comes before the first value, and a section is some consecutive values,
+// followed by their chunks.
+Manifest decode_manifest_head(std::string_view bytes, SnapshotId id, std::uint64_t manifest_bytes);
+void decode_manifest_section(WireReader& in, std::size_t first, std::size_t count, Manifest& into);
 
 /// Drops the files that no chunk refers to, apart from the checkpoint's own.
 void drop_unused_files(Summary& summary, ChunkTable& chunks);

@@ -140,7 +140,7 @@ void Store::abandon_after(SnapshotId id) {
   if (!listing.empty()) folder_.sync();
 }
 
-void Store::prune(const Retention& retention, const Progress& progress) {
+void Store::prune(const Retention& retention, const Progress& progress, const std::set<SnapshotId>& just_read) {
   Listing listing = folder_.list();
   const Survey found = survey(folder_, listing);
   if (found.known.empty()) return;
@@ -148,9 +148,10 @@ void Store::prune(const Retention& retention, const Progress& progress) {
   FileCheck check(folder_, meter);
   // Checking the files is slow, so first assume that all are sound, and check only if something would then be deleted.
   const Selection if_all_sound(found, retention, [](const Summary&) { return Health::sound; });
-  const Selection chosen = if_all_sound.keeps_all()
-                               ? if_all_sound
-                               : Selection(found, retention, [&](const Summary& each) { return check.health(each); });
+  const auto health = [&](const Summary& each) {
+    return just_read.contains(each.info.id) ? Health::sound : check.health(each);
+  };
+  const Selection chosen = if_all_sound.keeps_all() ? if_all_sound : Selection(found, retention, health);
 
   // The newest checkpoint must be durable before we delete an older one, and its writer may have died before its sync.
   if (!chosen.keeps_all()) folder_.sync();

@@ -1,10 +1,13 @@
 #include "checkpoint/store/store.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
 #include "checkpoint/store/chunk_reader.h"
 #include "checkpoint/store/file_check.h"
+#include "checkpoint/store/manifest_index.h"
 
 namespace supervise::checkpoint {
 namespace {
@@ -28,13 +31,31 @@ auto unless_gone(const Folder& folder, SnapshotId id, Read read) {
 
 class StoredSnapshot final : public Snapshot {
  public:
+  StoredSnapshot(const Folder& folder, PartialManifest manifest)
+      : manifest_(std::move(manifest)), reader_(folder, manifest_.get().summary.files) {
+    manifest_.list_rank(0);
+  }
   StoredSnapshot(const Folder& folder, SnapshotId id)
-      : manifest_(read_manifest(folder, id)), reader_(folder, manifest_.summary.files) {}
+      : StoredSnapshot(folder, PartialManifest(read_manifest(folder, id))) {}
 
-  [[nodiscard]] const SnapshotInfo& info() const override { return manifest_.summary.info; }
-  [[nodiscard]] const Catalog& catalog() const override { return manifest_.catalog; }
+  [[nodiscard]] const SnapshotInfo& info() const override { return manifest_.get().summary.info; }
+  [[nodiscard]] const Catalog& catalog() const override { return manifest_.get().catalog; }
+  [[nodiscard]] const ShardIndex& shards() const override { return manifest_.get().shards; }
+  void list_rank(int rank) override { manifest_.list_rank(rank); }
+  void will_read(const Part& part) const override { reader_.will_read(chunk_of(part)); }
   void read(const Part& part, std::span<std::byte> into) const override {
-    reader_.read(manifest_.chunks[part.value][part.chunk], manifest_.catalog.values[part.value], into);
+    const Value& value = catalog().values[part.value];
+    const auto with_shard = [&](const Damaged& damage) {
+      if (!value.placement) return std::string(damage.what());
+      return fmt::format("{}, so rank {}'s shard {} is lost", damage.what(), value.rank, catalog().label(value));
+    };
+    try {
+      reader_.read(chunk_of(part), value, into);
+    } catch (const Missing& missing) {
+      throw Missing(with_shard(missing));
+    } catch (const Damaged& damage) {
+      throw Damaged(with_shard(damage));
+    }
   }
   void pin_files() override {
     unless_gone(reader_.folder(), info().id, [this] {
@@ -43,7 +64,9 @@ class StoredSnapshot final : public Snapshot {
   }
 
  private:
-  Manifest manifest_;
+  [[nodiscard]] const Chunk& chunk_of(const Part& part) const { return manifest_.get().chunks[part.value][part.chunk]; }
+
+  PartialManifest manifest_;
   ChunkReader reader_;
 };
 
@@ -109,6 +132,11 @@ Checkpoint Store::describe(SnapshotId id) const {
 
 std::unique_ptr<Snapshot> Store::open(SnapshotId id) const {
   return unless_gone(folder_, id, [&] { return std::make_unique<StoredSnapshot>(folder_, id); });
+}
+
+std::unique_ptr<Snapshot> Store::open_for_one_rank(SnapshotId id) const {
+  return unless_gone(folder_, id,
+                     [&] { return std::make_unique<StoredSnapshot>(folder_, PartialManifest(folder_, id)); });
 }
 
 std::vector<Damage> Store::verify(const Progress& progress) const {

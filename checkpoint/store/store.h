@@ -31,6 +31,8 @@ struct Checkpoint {
   std::uint64_t stored_bytes = 0;  ///< What it added to the disk.
   bool full = false;
   std::vector<std::string> files;  ///< All that it needs, its own first, relative to the run directory.
+  /// From commit(): the checkpoints whose files the writers have just read and found sound. Pass them on to prune().
+  std::set<SnapshotId> just_read = {};
 };
 
 /// Says which checkpoints to keep. Two that have no file in common are always kept as well.
@@ -65,6 +67,8 @@ class Store {
   /// Reads the manifest, and throws Damaged or Unsupported. A data file is opened only when a value in it is read, so a
   /// reader beside a live run must call Snapshot::pin_files() first.
   [[nodiscard]] std::unique_ptr<Snapshot> open(SnapshotId id) const;
+  /// The same for load(). It reads only the parts of the manifest that the rank turns out to need.
+  [[nodiscard]] std::unique_ptr<Snapshot> open_for_one_rank(SnapshotId id) const;
   /// Reads every byte of every checkpoint. Throws Unsupported.
   [[nodiscard]] std::vector<Damage> verify(const Progress& progress = {}) const;
 
@@ -85,8 +89,9 @@ class Store {
   /// Sets every checkpoint newer than `id` aside for good, after a fallback or a rollback.
   void abandon_after(SnapshotId id);
   /// Deletes what retention does not keep, and what commits before the newest one left unfinished.
-  /// Before it deletes a checkpoint, it reads the two that share no file, to be sure that they are sound.
-  void prune(const Retention& retention, const Progress& progress = {});
+  /// Before it deletes a checkpoint, it reads the two that share no file, to be sure that they are sound, unless
+  /// they are among `just_read`.
+  void prune(const Retention& retention, const Progress& progress = {}, const std::set<SnapshotId>& just_read = {});
   /// Deletes what unfinished commits left, up to the snapshot `last` if that is given. No process may be writing one of
   /// those snapshots meanwhile.
   void discard_unfinished(std::optional<SnapshotId> last = {});

@@ -11,6 +11,7 @@
 #include "supervise/error.h"
 #include "supervisor/agent/processes/spawn.h"
 #include "supervisor/base/config/config_file.h"
+#include "supervisor/base/config/values.h"
 #include "supervisor/cli/parsing.h"
 #include "supervisor/cli/run_flags.h"
 
@@ -102,6 +103,12 @@ Request parse_explain(const Words& words) {
   return request;
 }
 
+std::string parse_folder_format(const std::string& text) {
+  if (text == "pretrained" || text == "dcp") return text;
+  throw Error(fmt::format("'{}' is neither pretrained nor dcp", text),
+              "for a file, end its name in .h5 or .safetensors");
+}
+
 /// Parses a subcommand that takes a run directory. The fields of its request determine which options it has.
 template <typename Inspection>
 Request parse_inspection(const std::string& name, const char* purpose, const Words& words, const char* out = "") {
@@ -117,6 +124,12 @@ Request parse_inspection(const std::string& name, const char* purpose, const Wor
   if constexpr (requires { request.step; }) {
     add_parsed(app, "--step", request.step, parse_integer<std::int64_t>, "export this step rather than the newest")
         ->type_name("N");
+    add_parsed(app, "--format", request.format, parse_folder_format,
+               "write a folder, for from_pretrained() or for torch.distributed.checkpoint")
+        ->type_name("pretrained|dcp");
+    add_parsed(app, "--max-part-size", request.max_part_bytes, supervisor::parse_size,
+               "write safetensors in parts of this size, with an index (default 5 GB)")
+        ->type_name("SIZE");
   }
   if (auto help = parse(app, words)) return *help;
   return request;
@@ -129,7 +142,7 @@ std::vector<Help::Subcommand> subcommands() {
           {"report", "DIR OUT", "its story, as one HTML page"},
           {"ls", "DIR", "its checkpoints"},
           {"verify", "DIR", "check them for damage"},
-          {"export", "DIR OUT", "write one as a plain .h5 or .safetensors file"},
+          {"export", "DIR OUT", "write one as .h5, .safetensors, or a from_pretrained or DCP folder"},
           {"reset", "DIR", "undo a stopped run's adapted knobs, and keep its checkpoints"}};
 }
 
@@ -197,8 +210,9 @@ Request parse_arguments(const Words& words) {
   if (first == "verify")
     return parse_inspection<Verify>(first, "Reads every checkpoint, and exits with 1 on any damage.", rest);
   if (first == "export")
-    return parse_inspection<Export>(first, "Writes a checkpoint as one file that needs none of our code.", rest,
-                                    "OUT.h5|OUT.safetensors");
+    return parse_inspection<Export>(first,
+                                    "Writes a checkpoint, with whole tensors, in a format that needs none of our code.",
+                                    rest, "OUT.h5|OUT.safetensors|FOLDER");
   if (first == "report")
     return parse_inspection<Report>(first, "Writes one page about a run, to attach to a bug report.", rest, "OUT.html");
   if (first == "reset")

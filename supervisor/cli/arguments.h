@@ -53,6 +53,8 @@ struct Export {
   std::filesystem::path run_dir;
   std::filesystem::path out;
   std::optional<std::int64_t> step;
+  std::string format;  ///< "pretrained" or "dcp" for a folder. Otherwise the extension of `out` decides.
+  std::optional<std::uint64_t> max_part_bytes;
 };
 
 struct Report {

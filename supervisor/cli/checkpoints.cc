@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <ranges>
 
@@ -9,6 +11,7 @@
 #include "checkpoint/store/store.h"
 #include "policies/diagnosis/wording.h"
 #include "supervise/error.h"
+#include "supervisor/agent/hook/package.h"
 #include "supervisor/base/json_fields.h"
 #include "supervisor/base/units.h"
 #include "supervisor/cli/commands.h"
@@ -60,6 +63,22 @@ checkpoint::SnapshotInfo choose(const Export& request, const std::vector<checkpo
               fmt::format("it has steps {}", fmt::join(steps, ", ")));
 }
 
+/// The layouts of these folders are PyTorch's and Hugging Face's own, so the Python package writes them.
+[[noreturn]] void export_folder(const Export& request) {
+  const fs::path package = supervisor::find_python_package();
+  if (package.empty()) throw Error("--format needs the Python package, which is not installed beside this command");
+  const char* const chosen = std::getenv("SUPERVISE_PYTHON");  // NOLINT(concurrency-mt-unsafe): there is one thread.
+  const std::string python = chosen != nullptr ? chosen : "python3";
+  constexpr const char* program =
+      "import sys; sys.path[0] = sys.argv.pop(1); from supervise._export import main; main()";
+  const auto text = [](const auto& number) { return number ? std::to_string(*number) : ""; };
+  ::execlp(python.c_str(), python.c_str(), "-c", program, package.parent_path().c_str(), request.format.c_str(),
+           request.run_dir.c_str(), request.out.c_str(), text(request.step).c_str(),
+           text(request.max_part_bytes).c_str(), nullptr);
+  throw Error(fmt::format("--format needs Python, and {} cannot be run", python),
+              "name the trainer's Python in SUPERVISE_PYTHON");
+}
+
 }  // namespace
 
 int execute(const List& request) {
@@ -108,12 +127,17 @@ int execute(const Verify& request) {
 
 int execute(const Export& request) {
   require_run(request.run_dir);
+  if (!request.format.empty()) export_folder(request);
   const checkpoint::Store store(request.run_dir);
+  checkpoint::ExportOptions options;
+  options.max_part_bytes = request.max_part_bytes.value_or(options.max_part_bytes);
   for (;;) {
     const checkpoint::SnapshotInfo chosen = choose(request, describe_all(store));
     try {
-      checkpoint::export_snapshot(*store.open(chosen.id), request.out, ProgressBar("exporting").listener());
-      fmt::print(stderr, "supervise: wrote step {} to {}\n", chosen.step, request.out.string());
+      const fs::path written =
+          checkpoint::export_snapshot(*store.open(chosen.id), request.out, ProgressBar("exporting").listener(),
+                                      checkpoint::real_file_system(), options);
+      fmt::print(stderr, "supervise: wrote step {} to {}\n", chosen.step, written.string());
       return 0;
     } catch (const checkpoint::Damaged& damage) {
       if (!std::ranges::binary_search(store.ids(), chosen.id)) continue;

@@ -84,6 +84,7 @@ void FailureSnapshot::request(const WorkerGroup& workers, Snapshots& snapshots, 
 }
 
 std::optional<std::map<int, int>> FailureSnapshot::choose_helpers(const WorkerGroup& workers) const {
+  if (needs_all_ranks_ && !gone_.empty()) return std::nullopt;
   std::map<int, std::vector<int>> alive_by_node;
   for (const auto& [rank, node] : workers.node_of_rank) {
     if (!gone_.contains(rank)) alive_by_node[node].push_back(rank);

@@ -25,6 +25,8 @@ class FailureSnapshot {
   void begin();
   /// Some rank cannot take part.
   void forbid() { state_ = State::over; }
+  /// The state is sharded, so no survivor has a dead rank's part of it.
+  void require_all_ranks() { needs_all_ranks_ = true; }
 
   /// `safe_step` needs no saving, and is empty while the ranks have yet to begin.
   void advance(WorkerGroup& workers, Snapshots& snapshots, const std::map<int, RankPulse>& pulses,
@@ -40,7 +42,7 @@ class FailureSnapshot {
   void on_failed(int rank);
   void request(const WorkerGroup& workers, Snapshots& snapshots, const std::map<int, RankPulse>& pulses,
                std::int64_t safe_step);
-  /// The live rank that makes each dead rank's payload. Empty if some node has none.
+  /// The live rank that makes each dead rank's payload. Empty if some dead rank has none.
   [[nodiscard]] std::optional<std::map<int, int>> choose_helpers(const WorkerGroup& workers) const;
 
   State state_ = State::idle;
@@ -50,6 +52,7 @@ class FailureSnapshot {
   std::set<int> awaiting_farewell_;
   std::optional<int> first_to_fail_;
   std::int64_t step_ = 0;
+  bool needs_all_ranks_ = false;
   bool has_lost_a_rank_ = false;  ///< Since the request.
 };
 

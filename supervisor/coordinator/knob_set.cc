@@ -94,9 +94,10 @@ std::vector<Knob> KnobSet::seen(const History& history) const {
 
 std::vector<Knob> KnobSet::own(const History& history) const {
   std::vector<Knob> knobs = seen(history);
+  // Fewer ranks are no remedy for sharded state, since each would then hold more of it.
   const bool resizable = sources_.allows_fewer_ranks &&
                          (!history.has_description() || history.described->allows_fewer_ranks) &&
-                         (!history.linked || history.linked->resizable);
+                         (!history.linked || (history.linked->resizable && !history.linked->sharded));
   const auto caveat = caveat_for_ranks(history);
   for (Knob& knob : knobs) {
     if (knob.role != Role::ranks) continue;

@@ -189,6 +189,8 @@ void LinkedMode::on_declared(int rank, const Knob& knob) {
 void LinkedMode::on_capability(int rank, const std::string& name) {
   if (name == capability::stop && !snapshots().only_on_request()) stage_->ranks_that_stop.insert(rank);
   stage_->can_skip |= name == capability::skip;
+  stage_->sharded |= name == capability::shards;
+  if (stage_->sharded) stage_->failure_snapshot.require_all_ranks();
   if (stage_->restoring) record_link();
 }
 
@@ -196,9 +198,12 @@ void LinkedMode::record_link(std::optional<bool> resizable) {
   // The record is of the stage that trains. But after a restart, the earlier ones must load too.
   if (choice_.superseded) return;
   const event::Linked& before = *run_.history.linked;
-  event::Linked link{stage_->declared, resizable.value_or(before.resizable),
-                     fmt::format("{}", fmt::join(stage_->inexact_reasons, "; ")), attached(),
-                     stage_->can_skip || (before.can_skip && !stage_->stepped)};
+  event::Linked link{stage_->declared,
+                     resizable.value_or(before.resizable),
+                     fmt::format("{}", fmt::join(stage_->inexact_reasons, "; ")),
+                     attached(),
+                     stage_->can_skip || (before.can_skip && !stage_->stepped),
+                     stage_->sharded || (before.sharded && !stage_->stepped)};
   for (const auto& [index, stage] : run_.history.stages)
     link.resizable &= index == choice_.stage.index || stage.resizable;
   // Some reasons show only in a step, so until there has been one, those of the last attempt stand.

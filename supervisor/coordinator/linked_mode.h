@@ -93,6 +93,7 @@ class LinkedMode final : public TrainerMode {
     Time restoring_since = {};
     bool stepped = false;
     bool can_skip = false;
+    bool sharded = false;
   };
 
   void begin_stage(std::int64_t last_sequence);

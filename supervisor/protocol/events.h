@@ -102,6 +102,7 @@ struct Linked {
   std::string inexact;    ///< Why a resume may differ from a run that was never stopped. Empty if nothing suggests it.
   bool attached = false;  ///< The hook has put the Worker in.
   bool can_skip = false;  ///< It can leave out a batch.
+  bool sharded = false;   ///< The ranks divide the model or the optimizer among them.
 
   bool operator==(const Linked&) const = default;
   void fields(auto& field) {
@@ -110,6 +111,7 @@ struct Linked {
     field("inexact", inexact);
     field("attached", attached);
     field("can_skip", can_skip);
+    field("sharded", sharded);
   }
 };
 

@@ -26,8 +26,9 @@ constexpr int protocol_version = 1;
 namespace capability {
 constexpr const char* overlap = "overlap";                    ///< It can copy a snapshot while it trains on.
 constexpr const char* failure_snapshot = "failure-snapshot";  ///< It obeys TakeAtFailure and CountCollectives.
-constexpr const char* skip = "skip";  ///< The trainer leaves out the batches that Welcome names.
-constexpr const char* stop = "stop";  ///< The trainer calls stopping().
+constexpr const char* skip = "skip";      ///< The trainer leaves out the batches that Welcome names.
+constexpr const char* stop = "stop";      ///< The trainer calls stopping().
+constexpr const char* shards = "shards";  ///< The ranks divide the model or the optimizer among them.
 }  // namespace capability
 
 /// The environment variables through which a process finds its supervisor.

@@ -27,10 +27,12 @@ struct WorkerState {
   std::vector<checkpoint::Tracked> tracked;
   HeartbeatPage page;
   // The Link sets these when it is made.
+  std::filesystem::path run_dir = {};
   int stage = 0;
   std::int64_t first_step = 0;  ///< Links count the steps of the whole run, and the trainer those of its stage.
   bool superseded = false;
   BatchRules rules = {};
+  bool sharded = false;  ///< The trainer has said so, or a snapshot has shown it.
 
   [[nodiscard]] Pulse& pulse() const { return page.pulse(); }
   [[nodiscard]] std::int64_t step() const { return pulse().step.load(); }
@@ -58,6 +60,7 @@ class Link {
   virtual void detach(const from_rank::Detach& /*detach*/) {}
   virtual void rescued(const from_rank::Rescued& rescue) = 0;
   virtual void can_skip() {}
+  virtual void on_sharded() {}
   virtual void count_collectives_with(std::function<std::vector<CollectiveCount>()>&& /*count*/) {}
   /// The knob's adapted value for the next update, if it has one. That may take a short wait for the other ranks.
   virtual std::optional<std::int64_t> adapted_now(const std::string& knob) = 0;

@@ -53,6 +53,7 @@ class LoneLink final : public Link {
     history_ = directory_.history();
     record(event::Attempt{.attempt = history_.attempt + 1});
     enter_stage();
+    worker.run_dir = directory_.path();
     worker.rules.skipped = history_.skipped;
   }
 
@@ -193,7 +194,7 @@ class LoneLink final : public Link {
     last_save_ = Clock::now();
     last_cost_ = last_save_ - start;
     record(event::Committed{saved.info, saved.raw_bytes, saved.stored_bytes, last_cost_});
-    store_.prune(history_.retention(options_.keep));
+    store_.prune(history_.retention(options_.keep), {}, saved.just_read);
   }
 
   void save_or_warn() {

@@ -17,7 +17,7 @@ Sampler::Sampler(Worker& worker, const SamplerOptions& options) : worker_(&worke
         options.samples, options.global_batch, options.micro_batch));
   }
   // The micro-batch is capped at a rank's part of the global batch, or a remedy that halves it might change nothing.
-  const std::int64_t local_batch = (options.global_batch + worker.ranks() - 1) / worker.ranks();
+  const std::int64_t local_batch = (options.global_batch + worker.data_ranks() - 1) / worker.data_ranks();
   const std::int64_t wanted = options.micro_batch == 0 ? local_batch : std::min(options.micro_batch, local_batch);
   SizeOptions knob{.floor = std::min(options.micro_batch_floor, wanted), .changes_results = options.changes_results};
   if (!options.adapt_micro_batch) {
@@ -45,7 +45,7 @@ Batch Sampler::next() {
   last_step_ = step;
   options_.micro_batch = worker_->micro_batch_now(wanted_micro_batch_, options_.micro_batch_floor);
   worker_->epoch(epoch());
-  Batch batch = supervisor::partition_batch(options_, position_, {worker_->rank(), worker_->ranks()});
+  Batch batch = supervisor::partition_batch(options_, position_, {worker_->data_rank(), worker_->data_ranks()});
   supervisor::trace_samples(position_ / options_.global_batch + 1, worker_->rank(), batch);
   position_ += options_.global_batch;
 
@@ -60,7 +60,7 @@ Batch Sampler::peek(std::int64_t updates_ahead) const {
   worker_->pin_micro_batch();
   const std::int64_t step = last_step_.value_or(worker_->restored_step()) + 1 + updates_ahead;
   const std::int64_t position = position_ + updates_ahead * options_.global_batch + skipped_until(step);
-  return supervisor::partition_batch(options_, position, {worker_->rank(), worker_->ranks()});
+  return supervisor::partition_batch(options_, position, {worker_->data_rank(), worker_->data_ranks()});
 }
 
 void Sampler::save(StateWriter& out) const {

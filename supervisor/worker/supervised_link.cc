@@ -62,6 +62,7 @@ class SupervisedLink final : public Link {
                                    .snapshots_on_request = options.snapshots_on_request},
                   {worker.page.file()});
     welcome_ = wait_for<to_rank::Welcome>();
+    worker.run_dir = welcome_.run_dir;
     worker.stage = welcome_.stage;
     worker.first_step = welcome_.first_step;
     worker.superseded = welcome_.superseded;
@@ -139,6 +140,7 @@ class SupervisedLink final : public Link {
 
   void rescued(const from_rank::Rescued& rescue) override { mailbox_.send(rescue); }
   void can_skip() override { mailbox_.send(from_rank::Can{capability::skip}); }
+  void on_sharded() override { mailbox_.send(from_rank::Can{capability::shards}); }
 
   void count_collectives_with(std::function<std::vector<CollectiveCount>()>&& count) override {
     const std::scoped_lock lock(mutex_);
@@ -293,8 +295,8 @@ class SupervisedLink final : public Link {
   void load(checkpoint::SnapshotId id, const Files& slots) {
     from_rank::Loaded loaded;
     try {
-      const auto snapshot =
-          slots.empty() ? checkpoint::Store(welcome_.run_dir).open(id) : checkpoint::open_slots(duplicate(slots), id);
+      const auto snapshot = slots.empty() ? checkpoint::Store(welcome_.run_dir).open_for_one_rank(id)
+                                          : checkpoint::open_slots(duplicate(slots), id);
       checkpoint::load(*snapshot, worker_.place, worker_.tracked);
       loaded.step = snapshot->info().step;
     } catch (const checkpoint::Damaged&) {
@@ -311,6 +313,7 @@ class SupervisedLink final : public Link {
 
   checkpoint::Capture capture() {
     checkpoint::Capture payload(worker_.place, worker_.tracked);
+    if (payload.sharded() && !std::exchange(worker_.sharded, true)) on_sharded();
     if (payload.slot_bytes() > payload_bytes_) {
       {
         const std::scoped_lock lock(mutex_);

@@ -188,7 +188,8 @@ class Worker::Impl {
     const Knob* const knob = size_knob();
     const std::int64_t floor =
         std::max(knob != nullptr ? knob->floor : 1, usage == Usage::evaluating ? 1 : shared.rules.floor);
-    return shared.rules.may_retry && (samples == 0 || samples >= floor) &&
+    // The passes of a sharded model communicate, so all ranks must make equally many.
+    return shared.rules.may_retry && !shared.sharded && (samples == 0 || samples >= floor) &&
            (!shared.rules.keep_recipe || caveat_of_retry(samples > 0, changes_results).empty());
   }
 
@@ -329,6 +330,7 @@ class Worker::Impl {
 
  public:
   DerivedFromStep derived;
+  std::optional<checkpoint::Place> data_place;
   supervisor::WorkerState shared;
   std::unique_ptr<supervisor::Link> link;
   supervisor::BatchNames batch_names{shared.pulse()};
@@ -425,6 +427,25 @@ void Worker::inexact(std::string_view reason) { impl_->inexact(checked_reason("i
 void Worker::changed_results(std::string_view reason) {
   impl_->link->changed_results(checked_reason("changed_results()", reason));
 }
+
+const std::filesystem::path& Worker::run_dir() const { return impl_->shared.run_dir; }
+
+void Worker::holds_shards() {
+  if (!std::exchange(impl_->shared.sharded, true)) impl_->link->on_sharded();
+}
+
+void Worker::data_parallel(int rank, int ranks) {
+  impl_->expect(Impl::Usage::setting_up, "data_parallel");
+  if (impl_->has_sampler) throw std::logic_error("Worker::data_parallel() must come before the Sampler is made");
+  if (rank < 0 || rank >= ranks || this->ranks() % ranks != 0) {
+    throw std::invalid_argument(
+        fmt::format("Worker::data_parallel(): there is no group {} of {} among {} ranks", rank, ranks, this->ranks()));
+  }
+  impl_->data_place = {rank, ranks};
+}
+
+int Worker::data_rank() const { return impl_->data_place.value_or(impl_->shared.place).rank; }
+int Worker::data_ranks() const { return impl_->data_place.value_or(impl_->shared.place).ranks; }
 
 void Worker::derived_from_step(const DerivedFromStep& derived) {
   impl_->expect(Impl::Usage::setting_up, "derived_from_step");

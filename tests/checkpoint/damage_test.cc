@@ -141,8 +141,8 @@ TEST_P(Harm, ALaterVersionsCheckpointIsRefusedAndKept) {
   rewrite(second_manifest, [](std::string& bytes) { bytes[8] = 2; });
   EXPECT_THAT([&] { (void)store.open({1, 2}); }, ThrowsMessage<Unsupported>(HasSubstr("format version 2")));
   disk = before;
-  rewrite(second_manifest, [](std::string& bytes) { bytes.replace(9, 1, "\1\6shards"); });
-  EXPECT_THAT([&] { (void)store.describe({1, 2}); }, ThrowsMessage<Unsupported>(HasSubstr("feature 'shards'")));
+  rewrite(second_manifest, [](std::string& bytes) { bytes.replace(9, 1, "\1\6future"); });
+  EXPECT_THAT([&] { (void)store.describe({1, 2}); }, ThrowsMessage<Unsupported>(HasSubstr("feature 'future'")));
   disk.open("/run/checkpoints/notes.txt", Access::create);
   disk.open("/run/checkpoints/000001-000003.unknown", Access::create);
 

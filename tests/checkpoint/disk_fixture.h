@@ -48,21 +48,20 @@ class EachRoute : public ::testing::TestWithParam<Route> {
  public:
   static constexpr int ranks = 2;
 
-  static auto routes() { return ::testing::Values(Route::whole, Route::per_rank); }
+  static auto routes() { return ::testing::Values(Route::whole, Route::per_rank, Route::sharded); }
   static std::string name(const ::testing::TestParamInfo<Route>& each) {
-    return each.param == Route::whole ? "Whole" : "PerRank";
+    return each.param == Route::whole ? "Whole" : each.param == Route::per_rank ? "PerRank" : "Sharded";
   }
 
   Checkpoint commit(Store& into, std::int64_t step) const { return commit_model(into, size, step, ranks, GetParam()); }
 
   void train(std::int64_t first, std::int64_t last, const Retention& retention = {}) {
     for (auto step = first; step <= last; ++step) {
-      commit(store, step);
-      store.prune(retention);
+      store.prune(retention, {}, commit(store, step).just_read);
     }
   }
 
-  ModelSize size{.frozen = 600, .trained = 600};
+  ModelSize size{.frozen = 600, .trained = 600, .sharded_rows = GetParam() == Route::sharded ? 100 : 0};
   FaultyFileSystem disk = disk_with_run_dir();
   Store store{"/run", disk};
 };

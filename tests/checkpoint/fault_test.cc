@@ -18,9 +18,9 @@ class Faults : public EachRoute {
     Store victim("/run", faulty);
     std::int64_t acknowledged = step - 1;
     try {
-      commit(victim, step);
+      const Checkpoint saved = commit(victim, step);
       acknowledged = step;
-      victim.prune(retention);
+      victim.prune(retention, {}, saved.just_read);
     } catch (const std::system_error& thrown) {
       EXPECT_EQ(thrown.code().value(), error);
     }
@@ -31,7 +31,7 @@ class Faults : public EachRoute {
     ASSERT_THAT(survivor.verify(), IsEmpty());
     const auto ids = survivor.ids();
     ASSERT_GE(ids.empty() ? 0 : ids.back().sequence, acknowledged);
-    for (const SnapshotId id : ids) ASSERT_TRUE(holds_model(*survivor.open(id), size));
+    for (const SnapshotId id : ids) ASSERT_TRUE(holds_model(*survivor.open_for_one_rank(id), size));
     ASSERT_TRUE(acknowledged < 2 || has_independent_pair(survivor));
   }
 

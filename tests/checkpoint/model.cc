@@ -4,6 +4,12 @@
 
 namespace supervise::checkpoint::testing {
 
+namespace {
+
+constexpr std::int64_t columns = 4;
+
+}  // namespace
+
 std::vector<float> noise(std::size_t count, std::uint64_t seed) {
   std::uint64_t state = (seed + 1) * 0xd134'2543'de82'ef95;
   std::vector<float> values(count);
@@ -18,31 +24,39 @@ std::vector<float> noise(std::size_t count, std::uint64_t seed) {
   return values;
 }
 
-Model::Model(ModelSize size, std::int64_t at_step, int rank)
+Model::Model(ModelSize size, std::int64_t at_step, int rank, int ranks)
     : frozen(noise(size.frozen, 1)),
       weights(noise(size.trained, 2)),
       moments(noise(size.trained, 10 + static_cast<std::uint64_t>(at_step))),
       generator("rank " + std::to_string(rank) + " at step " + std::to_string(at_step)),
-      step(at_step) {
+      step(at_step),
+      first_row(size.sharded_rows * rank / ranks),
+      all_rows(size.sharded_rows) {
+  const auto all = noise(static_cast<std::size_t>(all_rows * columns), 100 + static_cast<std::uint64_t>(at_step));
+  rows.assign(all.begin() + first_row * columns, all.begin() + all_rows * (rank + 1) / ranks * columns);
   for (std::size_t i = 0; i < weights.size(); ++i) weights[i] += moments[i] * 0x1p-10F;
 }
 
 std::vector<Tracked> Model::tracked() {
   const auto tensors = std::vector{std::pair{"frozen", &frozen}, {"weights", &weights}, {"moments", &moments}};
-  const auto save = [this, tensors](StateWriter& out) {
+  const Shard shard{{all_rows, columns}, {first_row, 0}};
+  const Extents shape{std::ssize(rows) / columns, columns};
+  const auto save = [=, this](StateWriter& out) {
     for (const auto& [name, values] : tensors) {
       out.tensor(name, {values->data(), DType::float32, {std::ssize(*values)}}, Scope::replicated);
     }
     out.bytes("generator", generator, Scope::resizable);
     out.integer("step", step, Scope::replicated);
+    if (all_rows > 0) out.shard("rows", {rows.data(), DType::float32, shape}, shard);
   };
-  const auto load = [this, tensors](StateReader& in) {
+  const auto load = [=, this](StateReader& in) {
     for (const auto& [name, values] : tensors) {
       values->resize(static_cast<std::size_t>(in.describe(name).shape.at(0)));
       in.tensor(name, {values->data(), DType::float32, {std::ssize(*values)}});
     }
     generator = in.bytes("generator");
     step = in.integer("step");
+    if (all_rows > 0) in.shard("rows", {rows.data(), DType::float32, shape}, shard);
   };
   return {{"model", {save, load}}};
 }
@@ -64,9 +78,9 @@ void write_model(Store& store, ModelSize size, const SnapshotInfo& info, Route r
   std::vector<std::vector<Tracked>> tracked;
   for (Model& model : models) {
     const int rank = static_cast<int>(tracked.size());
-    model = Model(size, info.step, rank);
+    model = Model(size, info.step, rank, info.ranks);
     tracked.push_back(model.tracked());
-    if (route == Route::per_rank) store.write_rank_payload(Capture({rank, info.ranks}, tracked.back()), info);
+    if (route != Route::whole) store.write_rank_payload(Capture({rank, info.ranks}, tracked.back()), info);
   }
   if (route == Route::whole) store.write_snapshot(*stage(tracked, info.id, info.step));
 }
@@ -79,9 +93,10 @@ Checkpoint commit_model(Store& store, ModelSize size, std::int64_t step, int ran
 
 bool holds_model(Snapshot& snapshot, ModelSize size) {
   for (int rank = 0; rank < snapshot.info().ranks; ++rank) {
-    Model loaded;
+    // Another step's values must all be replaced, but tell it which rows are its own.
+    Model loaded({.trained = 0, .sharded_rows = size.sharded_rows}, snapshot.info().step + 1, rank, snapshot.info().ranks);
     load(snapshot, {rank, snapshot.info().ranks}, loaded.tracked());
-    if (loaded != Model(size, snapshot.info().step, rank)) return false;
+    if (loaded != Model(size, snapshot.info().step, rank, snapshot.info().ranks)) return false;
   }
   return true;
 }

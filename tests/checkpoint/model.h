@@ -19,12 +19,13 @@ std::vector<float> noise(std::size_t count, std::uint64_t seed);
 struct ModelSize {
   std::size_t frozen = 0;
   std::size_t trained = 2000;
+  std::int64_t sharded_rows = 0;  ///< Of a further tensor, whose rows the ranks divide among them.
 };
 
 /// A stand-in for a trainer, whose state follows from its step and rank alone.
 struct Model {
   Model() = default;
-  Model(ModelSize size, std::int64_t at_step, int rank = 0);
+  Model(ModelSize size, std::int64_t at_step, int rank = 0, int ranks = 1);
 
   /// As "model".
   std::vector<Tracked> tracked();
@@ -35,6 +36,9 @@ struct Model {
   std::vector<float> moments;  ///< New at each step.
   std::string generator;       ///< Each rank's own.
   std::int64_t step = 0;
+  std::vector<float> rows;  ///< This rank's, of the sharded tensor.
+  std::int64_t first_row = 0;
+  std::int64_t all_rows = 0;
 };
 
 /// Takes a snapshot through slots, given what each rank tracks.
@@ -46,8 +50,9 @@ inline Checkpoint commit_snapshot(Store& store, const Snapshot& snapshot, const 
   return store.commit(snapshot.info());
 }
 
-/// Whether step 1 writes one file for the whole snapshot, or one for each rank.
-enum class Route { whole, per_rank };
+/// Whether step 1 writes one file for the whole snapshot, or one for each rank. `sharded` is the latter, for tests
+/// that then also give the model a sharded tensor.
+enum class Route { whole, per_rank, sharded };
 
 /// Does step 1 of a commit, for the model as it is at the snapshot's step.
 void write_model(Store& store, ModelSize size, const SnapshotInfo& info, Route route);

@@ -22,7 +22,7 @@ class Storing : public EachRoute {
   }
 
   Model load_model(SnapshotId id) {
-    Model model;
+    Model model({.sharded_rows = size.sharded_rows}, 0);
     load(*store.open(id), {}, model.tracked());
     return model;
   }

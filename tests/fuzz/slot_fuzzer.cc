@@ -16,7 +16,7 @@ using namespace checkpoint;
 constexpr SnapshotInfo info{{1, 1}, 1, 2};
 
 std::string filled_slot(int rank) {
-  testing::Model model(model_size, info.step, rank);
+  testing::Model model(model_size, info.step, rank, info.ranks);
   const Capture capture({rank, info.ranks}, model.tracked());
   Slot slot(capture.slot_bytes());
   slot.fill(capture, info);

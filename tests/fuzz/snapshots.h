@@ -10,7 +10,7 @@
 namespace supervise::fuzzing {
 
 /// Small, since the fuzzer's speed is its reach, but large enough to be compressed.
-inline constexpr checkpoint::testing::ModelSize model_size{.frozen = 130, .trained = 130};
+inline constexpr checkpoint::testing::ModelSize model_size{.frozen = 130, .trained = 130, .sharded_rows = 70};
 
 /// Adds the checksum, which no fuzzer could guess, so that the input reaches the parser behind it.
 inline std::string sealed(std::string_view body) {
@@ -54,8 +54,14 @@ inline void use(checkpoint::Snapshot& snapshot) {
       may_refuse([&] { in.integer(name); });
       may_refuse([&] {
         const TensorInfo info = in.describe(name);
+        if (checkpoint::byte_count(info) > 1 << 20) return;
         std::string memory(checkpoint::byte_count(info).value(), '\0');
         in.tensor(name, {memory.data(), info.dtype, info.shape});
+        if (!checkpoint::can_be_sharded(info)) return;
+        Shard shard{info.shape, info.shape};
+        std::vector<std::int64_t> rest = info.shape;
+        for (std::size_t axis = 0; axis < rest.size(); ++axis) rest[axis] -= shard.offset[axis] /= 3;
+        in.shard(name, {memory.data(), info.dtype, rest}, shard);
       });
     }
   };

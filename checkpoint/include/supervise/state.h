@@ -85,6 +85,15 @@ enum class Values {
   any,     ///< Masks, running maxima and the like.
 };
 
+/// Where one rank's piece lies in a tensor that is spread over the ranks.
+struct Shard {
+  std::vector<std::int64_t> whole;   ///< The shape of the whole tensor, with at most 32 dimensions.
+  std::vector<std::int64_t> offset;  ///< Where the piece begins in it.
+  /// If several ranks hold this very piece: how many do, and which of them this one is. Only one stores it.
+  int replicas = 1;
+  int replica = 0;
+};
+
 /// Receives the state to save. A name may be any non-empty string, and may be given once.
 class StateWriter {
  public:
@@ -103,6 +112,14 @@ class StateWriter {
                                 const std::function<TensorView()>& fetch, Scope scope, Values values) {
     tensor(name, fetch(), scope, values);
   }
+
+  /// Like tensor(), for a piece of a sharded tensor. A rank may give any number of pieces under one name, empty ones
+  /// too. Those of all ranks must cover each element once. Any number of ranks can load it, cut in any way.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps the view.
+  virtual void shard(std::string_view /*name*/, TensorView /*view*/, const Shard& /*shard*/,
+                     Values /*values*/ = Values::finite) {
+    throw std::logic_error("this StateWriter does not take shards");
+  }
 };
 
 /// Hands back saved state. Asking for a name that was not saved, or for another kind, type or shape than was saved,
@@ -111,10 +128,10 @@ class StateReader {
  public:
   virtual ~StateReader() = default;
 
-  /// Every name that `save` gave, in its order.
+  /// Every name that `save` gave, in its order. The sharded tensors of all ranks come last.
   [[nodiscard]] virtual std::vector<std::string> names() const = 0;
   [[nodiscard]] virtual bool has(std::string_view name) const = 0;
-  /// Lets `load` create a tensor that does not exist yet.
+  /// Lets `load` create a tensor that does not exist yet. A sharded tensor is described, and can be read, as a whole.
   [[nodiscard]] virtual TensorInfo describe(std::string_view name) const = 0;
 
   /// Fills `into` before it returns.
@@ -129,6 +146,14 @@ class StateReader {
   [[nodiscard]] virtual int rank() const = 0;
   /// Whether another number of ranks saved this state, so that `resizable` values are rank 0's.
   [[nodiscard]] virtual bool resized() const = 0;
+
+  /// Fills `into` with a piece of a tensor, which may have been saved whole or in any shards. It reads no other part of
+  /// the tensor than the chunks that hold this one, and ignores the Shard's replicas.
+  virtual void shard(std::string_view /*name*/, const MutableTensorView& /*into*/, const Shard& /*shard*/) {
+    throw std::logic_error("this StateReader does not give shards");
+  }
+  /// Whether the tensor was saved in shards.
+  [[nodiscard]] virtual bool is_sharded(std::string_view /*name*/) const { return false; }
 };
 
 /// What a State can tell about the training that it belongs to. The supervisor promises no more than this allows.

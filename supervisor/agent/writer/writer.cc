@@ -64,7 +64,7 @@ class Writer {
                     job.keep_every,
                     {job.keep_steps.begin(), job.keep_steps.end()},
                     {job.keep_ids.begin(), job.keep_ids.end()}},
-                   on_progress_);
+                   on_progress_, saved.just_read);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the commit stands, and the next one prunes.
     }
     return {.committed = saved.info, .raw_bytes = saved.raw_bytes, .stored_bytes = saved.stored_bytes};

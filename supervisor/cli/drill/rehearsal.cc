@@ -9,6 +9,7 @@
 #include <fstream>
 #include <iterator>
 
+#include "checkpoint/state/whole_tensors.h"
 #include "checkpoint/store/store.h"
 #include "policies/decision/recipe.h"
 #include "policies/decision/remedies.h"
@@ -116,8 +117,8 @@ Rehearsal rehearse_linked(const std::vector<std::string>& command, Options optio
   std::optional<Check> weights;
   if (baseline.exact) {
     const auto drift =
-        measure_drift(*checkpoint::Store(run.run_dir).open(start->id), *baseline.undisturbed.final_state(),
-                      *run.final_state(), baseline.nondeterministic);
+        measure_drift(checkpoint::WholeTensors(checkpoint::Store(run.run_dir).open(start->id)),
+                      *baseline.undisturbed.final_state(), *run.final_state(), baseline.nondeterministic);
     weights = check_weights(drift, randomness_of(baseline.resumed));
   }
   return conclude(remedy, {record_of(baseline.undisturbed), record_of(baseline.resumed), record_of(run)}, start->step,

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "checkpoint/state/whole_tensors.h"
 #include "checkpoint/store/store.h"
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/coordinator/narration.h"
@@ -33,7 +34,7 @@ Lines TrialResult::why_unfinished() const {
 }
 
 std::unique_ptr<checkpoint::Snapshot> TrialResult::final_state() const {
-  return checkpoint::Store(run_dir).open(history.newest.value().id);
+  return std::make_unique<checkpoint::WholeTensors>(checkpoint::Store(run_dir).open(history.newest.value().id));
 }
 
 std::optional<double> TrialResult::final_loss() const {

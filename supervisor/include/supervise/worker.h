@@ -122,6 +122,8 @@ class Worker {
   /// Whether this stage has finished before and a later one has begun. restore() then loads its final state, step()
   /// throws Error, and nothing is saved.
   [[nodiscard]] bool superseded() const;
+  /// As an absolute path.
+  [[nodiscard]] const std::filesystem::path& run_dir() const;
 
   // Knobs. Each call offers the supervisor a remedy, and returns the value for this attempt. Every rank makes the
   // same calls.
@@ -160,6 +162,13 @@ class Worker {
   void changed_results(std::string_view reason);
   /// Says that these need no tracking, so that the Worker does not call inexact() for them. Call it before restore().
   void derived_from_step(const DerivedFromStep& derived);
+
+  /// Says that the ranks divide the model or the optimizer among them. Fewer ranks are then no remedy, no rank does a
+  /// batch again on its own, and none stands in for a dead one. The first snapshot that has a Shard says so too.
+  void holds_shards();
+  /// For tensor or pipeline parallelism, where several ranks work on the same samples: this rank's place among the
+  /// groups that work on different ones. Call it before making a Sampler, which otherwise gives each rank its own.
+  void data_parallel(int rank, int ranks);
 
   /// Adds state to every snapshot. What it refers to must live until finish() returns.
   void track(std::string_view name, State state);
@@ -254,6 +263,8 @@ class Worker {
   [[nodiscard]] std::int64_t join_sampler(std::int64_t wanted, const SizeOptions& options);
   [[nodiscard]] std::int64_t micro_batch_now(std::int64_t wanted, std::int64_t floor);
   void pin_micro_batch();
+  [[nodiscard]] int data_rank() const;
+  [[nodiscard]] int data_ranks() const;
   // These count the steps of the whole run.
   [[nodiscard]] std::int64_t restored_step() const;
   [[nodiscard]] std::int64_t finished_step() const;

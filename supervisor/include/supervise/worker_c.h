@@ -22,6 +22,8 @@ typedef struct supervise_writer supervise_writer;
 typedef struct supervise_reader supervise_reader;
 typedef struct supervise_sampler supervise_sampler;
 typedef struct supervise_collectives supervise_collectives;
+typedef struct supervise_checkpoint supervise_checkpoint;
+typedef struct supervise_save_job supervise_save_job;
 
 const char* supervise_version(void);
 
@@ -89,6 +91,15 @@ typedef void (*supervise_fetch)(void* context, supervise_tensor* tensor, bool* o
 supervise_status supervise_write_tensor_on_demand(supervise_writer* out, const char* name, size_t name_size,
                                                   const supervise_tensor* tensor, supervise_fetch fetch, void* context,
                                                   supervise_scope scope, bool finite);
+/// Where a piece lies in a sharded tensor. Both lists have as many entries as the piece has dimensions.
+typedef struct supervise_shard {
+  const int64_t* whole;
+  const int64_t* offset;
+  int replicas;
+  int replica;
+} supervise_shard;
+supervise_status supervise_write_shard(supervise_writer* out, const char* name, size_t name_size,
+                                       const supervise_tensor* tensor, const supervise_shard* shard, bool finite);
 supervise_status supervise_write_integer(supervise_writer* out, const char* name, size_t name_size, int64_t value,
                                          supervise_scope scope);
 supervise_status supervise_write_real(supervise_writer* out, const char* name, size_t name_size, double value,
@@ -117,6 +128,9 @@ supervise_status supervise_read_describe(supervise_reader* in, const char* name,
                                          supervise_tensor* tensor);
 supervise_status supervise_read_tensor(supervise_reader* in, const char* name, size_t name_size,
                                        const supervise_tensor* into);
+supervise_status supervise_read_shard(supervise_reader* in, const char* name, size_t name_size,
+                                      const supervise_tensor* into, const supervise_shard* shard);
+supervise_status supervise_read_is_sharded(supervise_reader* in, const char* name, size_t name_size, bool* sharded);
 supervise_status supervise_read_integer(supervise_reader* in, const char* name, size_t name_size, int64_t* value);
 supervise_status supervise_read_real(supervise_reader* in, const char* name, size_t name_size, double* value);
 /// The bytes stay valid until the next call with this reader.
@@ -132,6 +146,35 @@ typedef void (*supervise_visit)(void* context, const char* tracked, supervise_re
                                 bool* ok);
 supervise_status supervise_read_checkpoint(const char* run_dir, const int64_t* step, int rank, supervise_visit visit,
                                            void* context);
+
+/// The same in steps. With `pin`, all its files are opened at once, so that a live run cannot take it away.
+supervise_status supervise_checkpoint_open(const char* run_dir, const int64_t* step, bool pin,
+                                           supervise_checkpoint** checkpoint);
+void supervise_checkpoint_close(supervise_checkpoint* checkpoint);
+int64_t supervise_checkpoint_step(const supervise_checkpoint* checkpoint);
+/// `ranks` is how many read it, of which `local_ranks` on this node. With 0, it is as many as saved it.
+supervise_status supervise_checkpoint_read(supervise_checkpoint* checkpoint, int rank, int ranks, int local_ranks,
+                                           supervise_visit visit, void* context);
+/// Writes some of rank 0's values of a pinned checkpoint as safetensors, in parts if they exceed `max_part_bytes`.
+typedef struct supervise_renamed {
+  const char* tracked;
+  const char* value;
+  const char* name;
+} supervise_renamed;
+supervise_status supervise_checkpoint_export(supervise_checkpoint* checkpoint, const char* out,
+                                             const supervise_renamed* values, size_t count, uint64_t max_part_bytes);
+
+// Saving with no Worker, for ranks that can wait for each other. All open the job. Once all have, each writes its part.
+// Once all have done that, rank 0 commits. Rank 0 holds the folder's lock until it closes the job.
+
+supervise_status supervise_save_open(const char* folder, const int64_t* step, int64_t after, int rank, int ranks,
+                                     int local_ranks, supervise_save_job** job);
+void supervise_save_close(supervise_save_job* job);
+/// It is above `after` and above those of the folder's checkpoints, and stands in for a step that was not given. All
+/// ranks must have the same.
+int64_t supervise_save_number(const supervise_save_job* job);
+supervise_status supervise_save_write(supervise_save_job* job, const char* tracked, supervise_save save, void* context);
+supervise_status supervise_save_commit(supervise_save_job* job, int keep_last, int64_t keep_every);
 
 // The Worker.
 
@@ -179,6 +222,11 @@ supervise_status supervise_describe_knob(supervise_worker* worker, const char* n
 supervise_status supervise_describe_cap(supervise_worker* worker, const char* name, int64_t first);
 supervise_status supervise_inexact(supervise_worker* worker, const char* reason);
 supervise_status supervise_changed_results(supervise_worker* worker, const char* reason);
+
+supervise_status supervise_holds_shards(supervise_worker* worker);
+supervise_status supervise_data_parallel(supervise_worker* worker, int rank, int ranks);
+/// The run directory, as an absolute path.
+const char* supervise_run_dir(const supervise_worker* worker);
 
 supervise_status supervise_track(supervise_worker* worker, const char* name, supervise_save save, supervise_load load,
                                  void* context);

@@ -26,12 +26,13 @@ __all__ = ["Error", "Keep", "Layout", "MicroBatch", "Sampler", "StateMismatch", 
 __version__: str = _native.version
 
 if TYPE_CHECKING:
+    from supervise import dcp as dcp
     from supervise import huggingface as huggingface
     from supervise import lightning as lightning
 else:
 
     def __getattr__(name: str) -> ModuleType:
         """The adapters import their frameworks, so they are loaded on first use."""
-        if name not in ("huggingface", "lightning"):
+        if name not in ("dcp", "huggingface", "lightning"):
             raise AttributeError(f"module 'supervise' has no attribute {name!r}")
         return importlib.import_module(f"supervise.{name}")

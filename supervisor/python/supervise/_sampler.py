@@ -48,7 +48,7 @@ class Sampler:
         self._global_batch = global_batch
         options = samples, global_batch, micro_batch or 0, self._seed, shuffle, micro_batch_floor, adapt_micro_batch
         self._native = _native.Sampler(worker._native, name, *options, changes_results=changes_results)
-        worker._coverage.data_is_covered = True
+        worker._coverage.data_is_covered = worker._has_sampler = True
         worker._batch_caveat = worker._batch_caveat or changes_results
 
     @property

@@ -16,9 +16,10 @@ from types import FrameType
 from typing import Any, SupportsFloat, TypeVar
 
 from supervise import _native
+from supervise._errors import Error
 from supervise._rescue.plain_loop import PlainLoop
-from supervise._state import tracking
-from supervise._state.arrays import is_a, is_tensor
+from supervise._state import fsdp, kinds, tracking
+from supervise._state.arrays import is_a, is_tensor, local_of
 from supervise._state.coverage import CoverageChecker
 from supervise._state.fencing import fence_updates
 from supervise._state.flight_recorder import begun_collectives
@@ -77,7 +78,7 @@ def _weakly(method: Callable[[], None]) -> Callable[[], None]:
 
 
 def _number(value: SupportsFloat) -> float:
-    return float(value.item() if is_tensor(value) else value)  # type: ignore[attr-defined]
+    return float(local_of(value).item() if is_tensor(value) else value)
 
 
 def _start_reading(loss: Any) -> Callable[[], float]:
@@ -144,6 +145,9 @@ class Worker:
         self._optimizers: list[Any] = []
         self._loop: PlainLoop | None = None
         self._batch_caveat = ""
+        self._data_rank: int | None = None
+        self._same_samples: list[int] = []  # The ranks that a tracked model seems to need the same samples on.
+        self._has_sampler = False
         self._native.count_collectives_with(begun_collectives)
         self._add(tracking.Generators("rng", _native.Scope.RESIZABLE))
 
@@ -242,15 +246,37 @@ class Worker:
         self._coverage.data_is_covered |= data
         self._coverage.schedule_is_covered |= learning_rate
 
+    def holds_shards(self) -> None:
+        """Says that the ranks divide the model or the optimizer among them. Fewer ranks are then no remedy, no rank
+        does a batch again on its own, and none stands in for a dead one. track() calls it for the shards that it knows.
+        """
+        self._native.holds_shards()
+
+    def data_parallel(self, rank: int, ranks: int) -> None:
+        """For tensor or pipeline parallelism, where several ranks work on the same samples: this rank's place among the
+        groups that work on different ones. Call it before making a Sampler, which otherwise gives each rank its own."""
+        self._native.data_parallel(rank, ranks)
+        self._data_rank = rank
+
+    def _random_stream(self, rank: int) -> int:
+        return min(self._same_samples, default=rank) if self._data_rank is None else self._data_rank
+
     def track(self, name: str, state: object, layout: Layout) -> None:
         """Adds state to every snapshot: anything with state_dict() and load_state_dict(), a random generator, a dict,
         a tensor or a NumPy array. Raises TypeError if it holds something that only pickle could save, or if its
         state_dict() communicates with other ranks.
 
-        A torch optimizer is also made to call fence().
+        With DATA_PARALLEL, the DTensors in any of these, FSDP1, ZeroRedundancyOptimizer and a DeepSpeed engine are
+        stored as their shards. A torch optimizer is also made to call fence().
         """
-        self._add(tracked := tracking.tracked(name, state, layout))
-        self._coverage.add(tracked, state)
+        tracked, *_ = parts = kinds.tracked_parts(name, state, layout)
+        for part in parts:
+            self._add(part)
+            self._coverage.add(part, state)
+        if any(part.is_sharded for part in parts):
+            self.holds_shards()
+        if isinstance(tracked, tracking.Module) and tracked.is_sharded:
+            self._same_samples = max(self._same_samples, fsdp.tensor_parallel_ranks(tracked.module), key=len)
         if is_a(state, "torch.nn", "Module"):
             self._modules.append(state)
         if isinstance(tracked, tracking.Optimizer):
@@ -259,6 +285,8 @@ class Worker:
             self._unhook.append(fence_updates(state, _weakly(self.fence)))
 
     def _add(self, state: tracking.Tracked) -> None:
+        if isinstance(state, tracking.Generators):
+            state.stream = partial(Worker._random_stream, weakref.proxy(self))
         self._native.track(state.name, state.save, state.load)
 
     def restore(self) -> int:
@@ -266,6 +294,12 @@ class Worker:
 
         Raises StateMismatch for another model's checkpoint, and Error if there are checkpoints but none loads.
         """
+        if self._has_sampler and len(self._same_samples) > 1 and self._data_rank is None:
+            raise Error(
+                "the model is tensor-parallel, but the Sampler would give each rank other samples",
+                "before making the Sampler, call worker.data_parallel(mesh.get_local_rank(), mesh.size()) with the "
+                "data-parallel mesh, or with (0, 1) if there is none",
+            )
         done = self._native.restore()
         self._restored, self._trace.step = True, done
         self._unhook.append(partial(atexit.unregister, atexit.register(_weakly(self._native.save_after_failure))))
@@ -320,7 +354,7 @@ class Worker:
         self._trace.end_step()
         self._coverage.on_step()
         if is_tensor(loss) and getattr(loss, "is_cuda", False):
-            self._native.step_deferred(_start_reading(loss))
+            self._native.step_deferred(_start_reading(local_of(loss)))
         else:
             self._native.step(None if loss is None else _number(loss))
 

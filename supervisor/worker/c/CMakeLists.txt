@@ -1,6 +1,6 @@
 # libsupervise_c, the Worker behind the C interface of supervise/worker_c.h. It is loaded into other people's processes,
 # whose C++ runtime may be older than ours. So it has its own, and exports nothing but that interface.
-add_library(supervise_c SHARED checkpoint.cc errors.cc rescue.cc sampler.cc state.cc worker.cc)
+add_library(supervise_c SHARED checkpoint.cc errors.cc rescue.cc sampler.cc save_job.cc state.cc worker.cc)
 add_library(supervise::c ALIAS supervise_c)
 set_target_properties(supervise_c PROPERTIES
   EXPORT_NAME c SOVERSION 1 UNITY_BUILD ${SUPERVISE_UNITY} LIBRARY_OUTPUT_DIRECTORY ${supervise_BINARY_DIR}/lib

@@ -44,6 +44,7 @@ inline std::string text_or_empty(const char* text) { return text == nullptr ? ""
 /// Runs `load` with a reader for `in`. What the engine throws at that reader comes out as the same exception, since the
 /// Worker tells a damaged checkpoint from a bug by its type.
 void read_with(StateReader& in, const std::function<void(supervise_reader*)>& load);
+void write_with(StateWriter& out, supervise_save save, void* context);
 State state_of(supervise_save save, supervise_load load, void* context);
 
 }  // namespace supervise::c

@@ -63,6 +63,13 @@ View view_of(const supervise_tensor& tensor, std::shared_ptr<const void> owner =
   return view;
 }
 
+Shard shard_of(const supervise_shard& shard, std::size_t dimensions) {
+  return {{shard.whole, shard.whole + dimensions},
+          {shard.offset, shard.offset + dimensions},
+          shard.replicas,
+          shard.replica};
+}
+
 }  // namespace
 
 void read_with(StateReader& in, const std::function<void(supervise_reader*)>& load) {
@@ -75,12 +82,14 @@ void read_with(StateReader& in, const std::function<void(supervise_reader*)>& lo
   }
 }
 
+void write_with(StateWriter& out, supervise_save save, void* context) {
+  supervise_writer writer{out};
+  call_back(save, context, &writer);
+}
+
 State state_of(supervise_save save, supervise_load load, void* context) {
   if (save == nullptr || load == nullptr) return {};
-  return {[=](StateWriter& out) {
-            supervise_writer writer{out};
-            call_back(save, context, &writer);
-          },
+  return {[=](StateWriter& out) { write_with(out, save, context); },
           [=](StateReader& in) { read_with(in, [=](supervise_reader* reader) { call_back(load, context, reader); }); }};
 }
 
@@ -117,6 +126,14 @@ supervise_status supervise_write_tensor_on_demand(supervise_writer* out, const c
     };
     out->out.tensor_on_demand({name, name_size}, {described.dtype, described.shape}, fetch_view, scope_of(scope),
                               values_of(finite));
+  });
+}
+
+supervise_status supervise_write_shard(supervise_writer* out, const char* name, size_t name_size,
+                                       const supervise_tensor* tensor, const supervise_shard* shard, bool finite) {
+  return guarded([&] {
+    out->out.shard({name, name_size}, view_of<supervise::TensorView>(*tensor, out->owner),
+                   shard_of(*shard, tensor->dimensions), values_of(finite));
   });
 }
 
@@ -169,6 +186,17 @@ supervise_status supervise_read_describe(supervise_reader* in, const char* name,
 supervise_status supervise_read_tensor(supervise_reader* in, const char* name, size_t name_size,
                                        const supervise_tensor* into) {
   return in->guarded([&] { in->in.tensor({name, name_size}, view_of<supervise::MutableTensorView>(*into)); });
+}
+
+supervise_status supervise_read_shard(supervise_reader* in, const char* name, size_t name_size,
+                                      const supervise_tensor* into, const supervise_shard* shard) {
+  return in->guarded([&] {
+    in->in.shard({name, name_size}, view_of<supervise::MutableTensorView>(*into), shard_of(*shard, into->dimensions));
+  });
+}
+
+supervise_status supervise_read_is_sharded(supervise_reader* in, const char* name, size_t name_size, bool* sharded) {
+  return in->guarded([&] { *sharded = in->in.is_sharded({name, name_size}); });
 }
 
 supervise_status supervise_read_integer(supervise_reader* in, const char* name, size_t name_size, int64_t* value) {

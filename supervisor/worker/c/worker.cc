@@ -88,6 +88,16 @@ supervise_status supervise_describe_cap(supervise_worker* worker, const char* na
   return guarded([&] { worker->describe_cap(text_or_empty(name), first); });
 }
 
+supervise_status supervise_holds_shards(supervise_worker* worker) {
+  return guarded([&] { worker->holds_shards(); });
+}
+
+supervise_status supervise_data_parallel(supervise_worker* worker, int rank, int ranks) {
+  return guarded([&] { worker->data_parallel(rank, ranks); });
+}
+
+const char* supervise_run_dir(const supervise_worker* worker) { return worker->run_dir().c_str(); }
+
 supervise_status supervise_inexact(supervise_worker* worker, const char* reason) {
   return guarded([&] { worker->inexact(text_or_empty(reason)); });
 }

@@ -7,6 +7,8 @@ import random
 from pathlib import Path
 
 import numpy as np
+import types
+
 import pytest
 
 supervise = pytest.importorskip("supervise")
@@ -221,12 +223,13 @@ def test_a_quantised_layer_gets_its_scales_back_or_is_refused(tmp_path):
 )
 def test_custom_state_is_created_on_its_own_device(monkeypatch, name, expected):
     """The choice alone. tests/gpu/run checks the whole on two GPUs."""
-    from supervise._state import tracking
+    from supervise._state import kinds, tracking
 
     monkeypatch.setattr(tracking, "allocate", lambda dtype, shape, device: device)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    state = tracking.tracked("state", {}, SAME)
-    state.present_devices = {"a": torch.device("cpu"), "b": torch.device("cuda:1"), "present": torch.device("cuda:3")}
+    state = kinds.tracked_parts("state", {}, SAME)[0]
+    devices = {"a": "cpu", "b": "cuda:1", "present": "cuda:3"}
+    state.present = {name: types.SimpleNamespace(device=torch.device(device)) for name, device in devices.items()}
     state.saved_placement = {"devices": {"present": 0, "grown": 2, "on a lost device": 7}}
     assert state.create(name, "float32", [1], "cuda") == expected
 

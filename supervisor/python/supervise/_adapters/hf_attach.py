@@ -7,9 +7,9 @@ from typing import Any
 
 import transformers
 
-from supervise._adapters import attached
+from supervise._adapters import attached, hf_sharding
 from supervise._adapters.hf_loops import SingleLoop, SplitLoop
-from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method, release_of
+from supervise._adapters.hooks import Hooks, Method, release_of
 from supervise._adapters.link import join, stage_name
 from supervise._errors import Error
 from supervise._worker import Worker
@@ -31,14 +31,13 @@ def _check(trainer: Any) -> None:
     hooks.require(trainer, "get_batch_samples", "_load_from_checkpoint", "_load_optimizer_and_scheduler")
     hooks.require(trainer, "_load_rng_state", "_maybe_log_save_evaluate", "_evaluate")
     hooks.require_torch()
-    is_sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or getattr(trainer, "is_tp_enabled", False)
-    if is_sharded or getattr(trainer.accelerator, "parallelism_config", None):
-        raise Error("the adapter supports data parallelism only, not DeepSpeed, FSDP or tensor parallelism", DO_WITHOUT)
+    hf_sharding.check(trainer, has_split_loop=_loop() is SplitLoop)
     hooks.warn_if_newer()
 
 
 def _check_unasked(trainer: Any) -> None:
     _check(trainer)
+    hf_sharding.check_unasked(trainer)
     if trainer.args.device.type not in ("cpu", "cuda"):
         raise Error(f"the adapter is not tested on {trainer.args.device.type} devices")
     for name in LOOP_METHODS:

@@ -11,6 +11,7 @@ from accelerate.data_loader import BatchSamplerShard, DataLoaderShard
 from torch.utils.data import BatchSampler
 from transformers.trainer_utils import has_length
 
+from supervise._adapters import hf_sharding
 from supervise._adapters.batch_knob import BatchKnob, shuffle_caveat
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.link import SharedKnob, inexact_reporter
@@ -38,7 +39,8 @@ def _trains_on_each_batch(trainer: Any, batch: int) -> bool:
     """GRPO and its kin load the prompts of several updates as one batch, and count their steps to share them out."""
     regroups = hasattr(trainer, "_buffered_inputs") or hasattr(trainer.args, "num_generations")
     known = all(is_known(trainer, name) for name in ("_prepare_inputs", "get_batch_samples"))
-    return known and not regroups and batch == trainer._train_batch_size
+    # DeepSpeed has read the batch and the accumulation already, and keeps its own count of them.
+    return known and not regroups and not trainer.is_deepspeed_enabled and batch == trainer._train_batch_size
 
 
 def _has_known_loss(trainer: Any) -> bool:
@@ -92,7 +94,7 @@ class Data:
         self.batch_knob = BatchKnob(worker, "per_device_train_batch_size", "per_device_eval_batch_size")
         self.source: Feed | Replay
         self.plan: Plan | None = None
-        self.may_resize, self.resizable = True, False
+        self.may_resize, self.resizable = not hf_sharding.is_tensor_parallel(trainer), False
         self.samples: int | None = None
         args = trainer.args
         hooks.assign(args, auto_find_batch_size=False)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from supervise._adapters import settings
+from supervise._adapters import hf_sharding, settings
 from supervise._adapters.settings import NEXT_EPOCH, Settings
 from supervise._state.tracking import unwrap
 from supervise._worker import Worker
@@ -44,7 +44,8 @@ def of_model_and_data(trainer: Any, samples: int | None) -> Settings:
     model = unwrap(trainer.model)
     adapters = {name: config.to_dict() for name, config in getattr(model, "peft_config", {}).items()}
     name = getattr(getattr(model, "config", None), "name_or_path", None)
-    return settings.flatten({"model": name, WEIGHTS: _fingerprint(model), SAMPLES: samples, "peft": adapters})
+    weights = None if hf_sharding.is_sharded(trainer) else _fingerprint(model)
+    return settings.flatten({"model": name, WEIGHTS: weights, SAMPLES: samples, "peft": adapters})
 
 
 def report(worker: Worker, changed: dict[str, tuple[Any, Any]], in_optimizer: dict[str, tuple[Any, Any]]) -> None:

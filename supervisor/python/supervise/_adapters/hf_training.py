@@ -19,11 +19,11 @@ import transformers
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import get_last_checkpoint
 
-from supervise._adapters import fingerprints, hf_settings, settings
+from supervise._adapters import fingerprints, hf_settings, hf_sharding, settings
 from supervise._adapters.frozen_base import FrozenBase
 from supervise._adapters.gathered import Gathered
 from supervise._adapters.hf_data import Data
-from supervise._adapters.hf_export import Recipe
+from supervise._adapters.hf_export import Recipe, keep_tokenizer
 from supervise._adapters.hf_extras import load_extras, save_extras
 from supervise._adapters.hf_passes import TrainerPasses
 from supervise._adapters.hooks import Hooks, Method
@@ -33,7 +33,7 @@ from supervise._adapters.optimizer_settings import OptimizerSettings
 from supervise._data.plan import planned_ranks
 from supervise._errors import Error
 from supervise._rescue.loss_graph import is_bare_mean
-from supervise._state.arrays import is_a
+from supervise._state.arrays import is_a, is_dtensor
 from supervise._state.generators import global_state, set_global_state
 from supervise._state.tracking import Layout, unwrap
 from supervise._worker import Worker
@@ -42,7 +42,7 @@ from supervise._worker import Worker
 PROGRESS = ["epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history"]
 PROGRESS += ["best_metric", "best_global_step", "best_model_checkpoint"]
 LOSS_COUNTERS = ("_total_loss_scalar", "_globalstep_last_logged", "current_flos", "_initial_global_step")
-LOADERS = ("_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_scaler", "_load_rng_state")
+LOADERS = ("_load_optimizer_and_scheduler", "_load_scaler", "_load_rng_state")
 
 
 def _plain(value: Any) -> Any:
@@ -98,14 +98,20 @@ class Training(abc.ABC):
 
     def track(self) -> None:
         trainer, worker = self.trainer, self.worker
-        recipe = Recipe(model := unwrap(trainer.model))
-        if is_a(model, "peft", "PeftModel"):
+        model = unwrap(trainer.model)
+        parts = hf_sharding.parts_to_track(trainer, model)
+        tokenizer = getattr(trainer, "processing_class", None)
+        archive = keep_tokenizer(tokenizer, worker._native.run_dir(), writes=worker.rank == 0)
+        recipe = Recipe(parts["model"], archive)
+        if is_a(model, "peft", "PeftModel") and not hf_sharding.is_sharded(trainer):
             self.base = FrozenBase("model", model, recipe.get().get("names", {}).values(), omit=worker._attached)
         self.changes = ModelChanges(model, [trainer.optimizer])
         layout = Layout.RESIZABLE if self.data.resizable else Layout.PER_RANK
         worker.track("trainer", Stateful(self.state_dict, self.load_state_dict), layout)
-        parts = {"model": self.base or model, "optimizer": trainer.optimizer, "scheduler": trainer.lr_scheduler}
-        for name, part in {**parts, "scaler": trainer.accelerator.scaler}.items():
+        parts.update(
+            model=self.base or parts["model"], scheduler=trainer.lr_scheduler, scaler=trainer.accelerator.scaler
+        )
+        for name, part in parts.items():
             if part is not None:
                 worker.track(name, part, Layout.DATA_PARALLEL)
 
@@ -184,6 +190,7 @@ class Training(abc.ABC):
         if not folder:
             return
         state = transformers.TrainerState.load_from_json(os.path.join(folder, "trainer_state.json"))
+        hf_sharding.load_own_checkpoint(trainer, folder)
         for load in filter(partial(hasattr, trainer), LOADERS):
             getattr(trainer, load)(folder)
         vars(trainer.state).update({name: getattr(state, name) for name in PROGRESS if hasattr(state, name)})
@@ -350,7 +357,8 @@ class Training(abc.ABC):
 
     def after_step_or_epoch(self, original: Method, *arguments: Any, **options: Any) -> None:
         if self.step_ended:
-            self.step_ended, self.to_log = False, [arguments[1], options.get("learning_rate")]
+            norm = arguments[1].full_tensor() if is_dtensor(arguments[1]) else arguments[1]  # All ranks come here.
+            self.step_ended, self.to_log = False, [norm, options.get("learning_rate")]
             self.gathered.after_step()
             step_or_exit(self.worker, self.losses)
         if self.trainer.control.should_save and not self.losses:

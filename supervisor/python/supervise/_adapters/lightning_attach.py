@@ -19,6 +19,7 @@ from supervise._worker import Worker
 
 OLDEST, NEWEST = "2.0", "2.6"
 RANKS_HINT = "give the Trainer devices= the number of ranks on this node"
+STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy", "FSDPStrategy", "ModelParallelStrategy")
 # These replace the scheduler or the model's layers in the course of training, from hooks that a resume does not run.
 NOT_RESUMED = ("StochasticWeightAveraging", "ModelPruning", "QuantizationAwareTraining")
 
@@ -35,11 +36,20 @@ def _check(trainer: Any) -> None:
     hooks.require_version(OLDEST)
     hooks.require_torch()
     uses = partial(is_a, trainer.strategy, f"{package}.strategies")
-    if not (uses("SingleDeviceStrategy") or uses("DDPStrategy")) or uses("DeepSpeedStrategy"):
-        raise Error(f"the adapter supports one device and DDP, not {type(trainer.strategy).__name__}", DO_WITHOUT)
+    if not any(map(uses, STRATEGIES)) or uses("DeepSpeedStrategy"):
+        raise Error(
+            f"the adapter supports one device, DDP, FSDP and model parallelism, not {type(trainer.strategy).__name__}",
+            DO_WITHOUT,
+        )
     hooks.require(trainer, "_run", "_signal_connector", "_checkpoint_connector", "_data_connector")
     lightning_state.require_what_a_resume_needs(trainer, hooks)
     hooks.warn_if_newer()
+
+
+def _check_unasked(trainer: Any) -> None:
+    _check(trainer)
+    if is_a(trainer.strategy, f"{_package_of(trainer)}.strategies", "FSDPStrategy"):
+        raise Error("FSDPStrategy has not been tested on a GPU; supervise.lightning.attach(trainer) takes it on")
 
 
 def _check_model(model: Any) -> None:
@@ -117,7 +127,7 @@ def run_attached(original: Method, trainer: Any, model: Any, *arguments: Any, **
     """Stands in for Trainer._run(), which each rank calls."""
     run = partial(original, trainer, model, *arguments, **options)
     wanted = "_run" not in vars(trainer) and _is_training(trainer) and attached.is_wanted()
-    checks = partial(_check, trainer), partial(_check_model, model), partial(_check_callbacks, trainer)
+    checks = partial(_check_unasked, trainer), partial(_check_model, model), partial(_check_callbacks, trainer)
     if wanted and all(map(attached.passes, checks)):
         return _fit(trainer, partial(attached.join_attached, attached.AttachedWorker), run)
     return run()

@@ -196,7 +196,9 @@ class Data:
     def sources_of(self, loader: Any) -> list[Any]:
         """The batch sampler of each planned rank."""
         ranks, own = planned_ranks(self.worker.ranks), loader.batch_sampler
-        sharded = isinstance(loader.sampler, DistributedSampler) or self.worker.ranks == 1
+        # With tensor parallelism, several ranks share a sampler's part.
+        parts = loader.sampler.num_replicas if isinstance(loader.sampler, DistributedSampler) else 1
+        sharded = parts == self.worker.ranks or self.worker.ranks == 1
         self.resizable = type(own) is BatchSampler and sharded
         if ranks == self.worker.ranks or not self.resizable:
             return [own] * self.worker.ranks

@@ -123,7 +123,7 @@ class EpochFit:
     def state_dict(self) -> dict[str, Any]:
         trainer = self.trainer
         checkpoint = _connector(trainer).dump_checkpoint()
-        extras = lightning_state.without_what_is_kept_elsewhere(checkpoint, trainer.lightning_module)
+        extras = lightning_state.without_what_is_kept_elsewhere(checkpoint, trainer.lightning_module.state_dict())
         extras["callbacks"] = {_name(key): state for key, state in checkpoint.get("callbacks", {}).items()}
         return {
             # Lightning's own figures assume that it saves just before the end of an epoch.

@@ -83,7 +83,7 @@ class Fit:
             "validation_due": self.validation_due,
             "progress": lightning_state.save_progress(self.trainer),
             "logged": lightning_state.save_logged(self.trainer),
-            "extras": self.constants.left_out_of(lightning_state.save_extras(self.trainer)),
+            "extras": self.constants.left_out_of(self.extras.save()),
             "data": self.data.state_dict(self.loop.batch_progress.current.ready),
             "has_workers": [getattr(loader, "_iterator", None) is not None for loader in self.val_loaders()],
             "settings": self.settings,
@@ -108,6 +108,7 @@ class Fit:
         self.settings = self.current_settings()
         self.passes = FitPasses(trainer, worker, self.hooks, self.data)
         self.data.close_knobs()
+        self.extras = lightning_state.Extras(trainer, self.hooks)
         self.constants = lightning_state.Constants(trainer.lightning_module)
         self.changes = ModelChanges(trainer.lightning_module, trainer.optimizers)
         loader = self.data.given_loader
@@ -142,7 +143,7 @@ class Fit:
         lightning_state.load_logged(trainer, saved["logged"])
         for callback in trainer.checkpoint_callbacks:
             carry_over(trainer, callback, saved["extras"].get("callbacks", {}).get(callback.state_key, {}))
-        lightning_state.load_extras(trainer, saved["extras"])
+        self.extras.load(saved["extras"])
         self.gathered.load(saved.get("gathered", {}))
         data.batch_knob.load_state_dict(saved.get("kind_of_loss", {}))
         disown_overwritten(trainer, self.worker, saved.get("best_fingerprints", []))

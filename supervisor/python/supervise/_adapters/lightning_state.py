@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import math
 import pickle
 from typing import Any
 
 from supervise._adapters.hooks import Hooks
-from supervise._state.arrays import is_tensor
+from supervise._state.arrays import is_tensor, local_of
+from supervise._state.kinds import tracked_parts
+from supervise._state.tracking import Layout, Tracked
 from supervise._state.tree import Flat
 
 # Tracked by themselves, or given again by the program.
@@ -31,16 +34,50 @@ def require_what_a_resume_needs(trainer: Any, hooks: Hooks) -> None:
     hooks.require_parameters(loop._results.log, *LOG_OPTIONS, "sync_dist_fn", "rank_zero_only")
 
 
-def save_extras(trainer: Any) -> dict[str, Any]:
+class Extras:
     """Schedulers, callbacks, the data module, the loss scaler, and whatever on_save_checkpoint() hooks add."""
-    checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-    return without_what_is_kept_elsewhere(checkpoint, trainer.lightning_module)
+
+    def __init__(self, trainer: Any, hooks: Hooks) -> None:
+        self._trainer, self._hooks = trainer, hooks
+
+    @functools.cached_property
+    def _model(self) -> Tracked:
+        return tracked_parts("model", self._trainer.lightning_module, Layout.DATA_PARALLEL)[0]
+
+    @functools.cached_property
+    def _is_sharded(self) -> bool:
+        optimizers = (tracked_parts("optimizer", one, Layout.DATA_PARALLEL)[0] for one in self._trainer.optimizers)
+        return self._model.is_sharded or any(one.is_sharded for one in optimizers)
+
+    def _checkpoint(self) -> dict[str, Any]:
+        """What Lightning would save. Of sharded state it gets only this rank's part, or it would gather the rest."""
+        with self._hooks.nested() as hooks:
+            if self._is_sharded:
+                hooks.wrap(self._trainer.strategy, "lightning_module_state_dict", lambda _: self._model.get())
+                hooks.wrap(self._trainer.strategy, "optimizer_state", lambda *_: {"state": {}, "param_groups": []})
+            checkpoint: dict[str, Any] = self._trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        return checkpoint
+
+    def save(self) -> dict[str, Any]:
+        return without_what_is_kept_elsewhere(self._checkpoint(), self._model.get())
+
+    def load(self, extras: dict[str, Any]) -> None:
+        connector = self._trainer._checkpoint_connector
+        connector._loaded_checkpoint = checkpoint = {**self._checkpoint(), **extras}
+        self._trainer.lightning_module.on_load_checkpoint(checkpoint)
+        connector.restore_datamodule()
+        connector.restore_callbacks()
+        connector.restore_precision_plugin_state()
+        connector.restore_lr_schedulers()
+        connector._loaded_checkpoint = {}
 
 
-def without_what_is_kept_elsewhere(checkpoint: dict[str, Any], module: Any) -> dict[str, Any]:
-    own = {value.data_ptr() for value in module.state_dict().values() if is_tensor(value)}
+def without_what_is_kept_elsewhere(checkpoint: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any]:
+    own = {local_of(value).data_ptr() for value in weights.values() if is_tensor(value)}
     # Weight averaging puts other weights in their place.
-    if all(value.data_ptr() in own for value in checkpoint.get("state_dict", {}).values() if is_tensor(value)):
+    if all(
+        local_of(value).data_ptr() in own for value in checkpoint.get("state_dict", {}).values() if is_tensor(value)
+    ):
         checkpoint.pop("state_dict", None)
     rebuilt = ("hyper_parameters", *KEPT_ELSEWHERE)
     return {name: value for name, value in checkpoint.items() if name.replace("datamodule_", "", 1) not in rebuilt}
@@ -83,17 +120,6 @@ def _is_plain(value: Any) -> bool:
     except TypeError:
         return False
     return True
-
-
-def load_extras(trainer: Any, extras: dict[str, Any]) -> None:
-    connector = trainer._checkpoint_connector
-    connector._loaded_checkpoint = checkpoint = {**connector.dump_checkpoint(weights_only=False), **extras}
-    trainer.lightning_module.on_load_checkpoint(checkpoint)
-    connector.restore_datamodule()
-    connector.restore_callbacks()
-    connector.restore_precision_plugin_state()
-    connector.restore_lr_schedulers()
-    connector._loaded_checkpoint = {}
 
 
 def save_progress(trainer: Any) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from typing import Any, Callable
 
 import torch
 
-from supervise._state.arrays import flaw_of, is_a, is_array, is_lazy, is_tensor, is_trained
+from supervise._state.arrays import flaw_of, is_a, is_array, is_lazy, is_tensor, is_trained, local_of
 from supervise._state.generators import as_generator
 from supervise._state.tree import FACTORIES
 
@@ -84,6 +84,7 @@ def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def _mark_of(leaf: Any) -> Any:
+    leaf = local_of(leaf)
     if type(leaf) is torch.Tensor and not flaw_of(leaf):
         # A change through `.data` shows only in the values.
         first = leaf.detach().reshape(-1)[:MAX_COMPARED_ELEMENTS].cpu()

@@ -7,9 +7,8 @@ import ctypes
 import enum
 import functools
 import itertools
-import os
 from ctypes import POINTER, byref, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
-from typing import Any, Callable, Optional, Sequence, Tuple
+from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple
 
 from supervise._errors import StateMismatch
 from supervise._native.library import callback, from_c, function, to_c
@@ -23,6 +22,13 @@ class Scope(enum.IntEnum):
     REPLICATED = 0
     PER_RANK = 1
     RESIZABLE = 2
+
+
+class Shard(NamedTuple):
+    whole: Sequence[int]
+    offset: Sequence[int]
+    replicas: int = 1
+    replica: int = 0
 
 
 class _Tensor(ctypes.Structure):
@@ -42,10 +48,15 @@ class _NamedTensor(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("name_size", c_size_t), ("tensor", _Tensor), ("scope", c_int), ("finite", c_bool))
 
 
+class _Shard(ctypes.Structure):
+    _fields_ = (("whole", POINTER(c_int64)), ("offset", POINTER(c_int64)), ("replicas", c_int), ("replica", c_int))
+
+
 NAMED = c_void_p, c_char_p, c_size_t  # A writer or a reader, and a value's name.
 _write_tensor = function("write_tensor", *NAMED, POINTER(_Tensor), c_int, c_bool)
 _write_tensors = function("write_tensors", c_void_p, POINTER(_NamedTensor), c_size_t)
 _write_on_demand = function("write_tensor_on_demand", *NAMED, POINTER(_Tensor), c_void_p, c_void_p, c_int, c_bool)
+_write_shard = function("write_shard", *NAMED, POINTER(_Tensor), POINTER(_Shard), c_bool)
 _write_bytes = function("write_bytes", *NAMED, c_char_p, c_size_t, c_int)
 _write_hold = function("write_hold", c_void_p, c_void_p, c_void_p)
 _read_rank = function("read_rank", c_void_p, result=c_int)
@@ -55,11 +66,13 @@ _read_name = function("read_name", c_void_p, c_size_t, POINTER(c_size_t), result
 _read_has = function("read_has", *NAMED, result=c_bool)
 _read_describe = function("read_describe", *NAMED, POINTER(_Tensor))
 _read_tensor = function("read_tensor", *NAMED, POINTER(_Tensor), waits=True)
+_read_shard = function("read_shard", *NAMED, POINTER(_Tensor), POINTER(_Shard), waits=True)
+_read_is_sharded = function("read_is_sharded", *NAMED, POINTER(c_bool))
+_read_skip = function("read_skip", *NAMED)
 _read_integer = function("read_integer", *NAMED, POINTER(c_int64))
 _read_real = function("read_real", *NAMED, POINTER(c_double))
 _read_bytes = function("read_bytes", *NAMED, POINTER(c_void_p), POINTER(c_size_t))
 _read_mismatch = function("read_mismatch", c_void_p, c_char_p, result=None)
-_read_checkpoint = function("read_checkpoint", c_char_p, POINTER(c_int64), c_int, c_void_p, c_void_p, waits=True)
 
 # What each snapshot that is being copied still reads. The library drops an entry when it is done, from any thread.
 _held: dict[int, list[object]] = {}
@@ -83,6 +96,11 @@ def _describe(memory: Memory, make: Callable[..., _Tensor] = _new_tensor) -> _Te
     return tensor
 
 
+def _describe_shard(shard: Shard) -> _Shard:
+    numbers = c_int64 * len(shard.whole)
+    return _Shard(numbers(*shard.whole), numbers(*shard.offset), shard.replicas, shard.replica)
+
+
 class Table:
     """The arguments of many calls of Writer.tensor(), without the tensors' owners."""
 
@@ -103,6 +121,10 @@ class Writer:
     def tensor(self, name: str, memory: Memory, scope: Scope, finite: bool) -> None:
         self._owners.append(memory)
         _write_tensor(self._pointer, key := to_c(name), len(key), _describe(memory, _reused_tensor), scope, finite)
+
+    def shard(self, name: str, memory: Memory, shard: Shard, finite: bool) -> None:
+        self._owners.append(memory)
+        _write_shard(self._pointer, key := to_c(name), len(key), _describe(memory), _describe_shard(shard), finite)
 
     def tensors(self, table: Table, owners: object) -> None:
         self._owners.append(owners)
@@ -155,6 +177,16 @@ class Reader:
     def tensor(self, name: str, into: Memory) -> None:
         _read_tensor(self._pointer, key := to_c(name), len(key), _describe(into))
 
+    def shard(self, name: str, into: Memory, shard: Shard) -> None:
+        _read_shard(self._pointer, key := to_c(name), len(key), _describe(into), _describe_shard(shard))
+
+    def is_sharded(self, name: str) -> bool:
+        _read_is_sharded(self._pointer, key := to_c(name), len(key), sharded := c_bool())
+        return sharded.value
+
+    def skip(self, name: str) -> None:
+        _read_skip(self._pointer, key := to_c(name), len(key))
+
     def integer(self, name: str) -> int:
         _read_integer(self._pointer, key := to_c(name), len(key), value := c_int64())
         return value.value
@@ -177,22 +209,3 @@ def state_callbacks(save: Callable[[Writer], None], load: Callable[[Reader], Non
             raise
 
     return callback(lambda pointer: save(Writer(pointer)), c_void_p), callback(read, c_void_p)
-
-
-def load(
-    run_dir: str | os.PathLike[str],
-    step: int | None,
-    rank: int,
-    reader_for: Callable[[str, dict[str, Any]], Callable[[Reader], None] | None],
-) -> None:
-    """`reader_for` is given each tracked name with its values that are no tensors."""
-
-    def visit(tracked: bytes, pointer: int, kinds: Any) -> None:
-        reader = Reader(pointer)
-        getters = dict(enumerate((reader.integer, reader.real, reader.bytes), 1))  # As supervise_kind numbers them.
-        scalars = {name: getters[kind](name) for name, kind in zip(reader.names(), kinds) if kind in getters}
-        if read := reader_for(from_c(tracked), scalars):
-            read(reader)
-
-    visitor = callback(visit, c_char_p, c_void_p, POINTER(c_int))
-    _read_checkpoint(os.fsencode(run_dir), None if step is None else c_int64(step), rank, visitor, None)

@@ -63,6 +63,9 @@ _loader_workers = function("loader_workers", c_void_p, c_int64, c_char_p, INTEGE
 _couples_samples = function("couples_samples", c_void_p, c_char_p)
 _describe_knob = function("describe_knob", c_void_p, c_char_p, c_char_p, c_char_p)
 _describe_cap = function("describe_cap", c_void_p, c_char_p, c_int64)
+_holds_shards = function("holds_shards", c_void_p)
+_data_parallel = function("data_parallel", c_void_p, c_int, c_int)
+_run_dir = function("run_dir", c_void_p, result=c_char_p)
 _inexact = function("inexact", c_void_p, c_char_p)
 _changed_results = function("changed_results", c_void_p, c_char_p)
 _track = function("track", c_void_p, c_char_p, c_void_p, c_void_p, c_void_p)
@@ -177,6 +180,15 @@ class Worker:
 
     def describe_cap(self, name: str, first: int) -> None:
         _describe_cap(self.handle, to_c(name), first)
+
+    def holds_shards(self) -> None:
+        _holds_shards(self.handle)
+
+    def data_parallel(self, rank: int, ranks: int) -> None:
+        _data_parallel(self.handle, rank, ranks)
+
+    def run_dir(self) -> str:
+        return os.fsdecode(_run_dir(self.handle))
 
     def inexact(self, reason: str) -> None:
         _inexact(self.handle, to_c(reason))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -29,6 +30,11 @@ def is_a(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def instances_of(kinds: set[type]) -> list[Any]:
+    """The live objects of these very classes. They can be found because each refers to its class."""
+    return [referrer for referrer in gc.get_referrers(*kinds) if type(referrer) in kinds] if kinds else []
+
+
 def package_of(value: object) -> str:
     """The top-level package that defines a class or a function."""
     return str(getattr(value, "__module__", "")).partition(".")[0]
@@ -41,6 +47,20 @@ def _lineage(kind: type) -> frozenset[str]:
 
 def is_tensor(value: Any) -> bool:
     return "torch.Tensor" in _lineage(value.__class__)
+
+
+@functools.lru_cache(maxsize=256)
+def is_dtensor_class(kind: type) -> bool:
+    return any(name.startswith("torch.distributed.") and name.endswith(".DTensor") for name in _lineage(kind))
+
+
+def is_dtensor(value: Any) -> bool:
+    return is_dtensor_class(value.__class__)
+
+
+def local_of(value: Any) -> Any:
+    """This rank's part of a DTensor. Anything else is returned as it is."""
+    return value._local_tensor if is_dtensor(value) else value
 
 
 def is_array(value: Any) -> bool:

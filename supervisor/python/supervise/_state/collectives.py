@@ -1,4 +1,4 @@
-"""Refuses state whose state_dict() communicates, as FSDP's does when it gathers the shards.
+"""Refuses state whose state_dict() communicates, as one that gathers the ranks' shards does.
 
 One rank may take a snapshot that another skips. Its collective would then be paired with the other rank's next one,
 such as the sum of the gradients, and training would go on with a wrong result.
@@ -38,8 +38,8 @@ def without_collectives(name: str, get: Callable[[], Any]) -> Callable[[], Any]:
             error = TypeError(f"{name} cannot be saved: its state_dict() communicates with other ranks")
             raise with_hint(
                 error,
-                "ranks take snapshots without waiting for each other, so track an object whose state_dict() "
-                "returns only this rank's own shard, with Layout.PER_RANK",
+                "ranks take snapshots without waiting for each other, so track the module and the optimizer "
+                "themselves, or an object whose state_dict() returns only this rank's own part",
             )
         return state
 

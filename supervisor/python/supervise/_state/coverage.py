@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from typing import Any
 
 from supervise import _native
 from supervise._state import tracking
-from supervise._state.arrays import is_a
+from supervise._state.arrays import instances_of, is_a
 
 
 def trains_batch_norm(model: Any) -> bool:
@@ -38,11 +37,9 @@ def _holds_key(state: object, key: str) -> bool:
     return isinstance(state, (list, tuple)) and any(_holds_key(value, key) for value in state)
 
 
-def _instances(module: str, name: str) -> list[Any]:
-    """The live objects of a class's direct subclasses. They can be found because each refers to its class."""
-    base = getattr(sys.modules.get(module), name, None)
-    kinds = set(base.__subclasses__()) if base else set()
-    return [referrer for referrer in gc.get_referrers(*kinds) if type(referrer) in kinds] if kinds else []
+def _has_loader_iterator() -> bool:
+    base = getattr(sys.modules.get("torch.utils.data.dataloader"), "_BaseDataLoaderIter", None)
+    return bool(base and instances_of(set(base.__subclasses__())))
 
 
 class CoverageChecker:
@@ -67,6 +64,7 @@ class CoverageChecker:
             # A scheduler's state may be tracked as a part of some other object's.
             self.schedule_is_covered |= _holds_key(tracked.get(), "last_epoch")
             known = is_a(state, "torch.optim.lr_scheduler", "LRScheduler") or is_a(state, "torch.amp", "GradScaler")
+            known |= is_a(state, "deepspeed", "DeepSpeedEngine")
             self.data_is_covered |= not known
 
     def on_step(self) -> None:
@@ -77,11 +75,7 @@ class CoverageChecker:
         self._check_models()
         if not self.schedule_is_covered and any(map(_has_scheduler, self._optimizers)):
             self._worker.inexact("the schedule may start over: the optimizer has a scheduler that is not tracked")
-        if (
-            self._steps == 1
-            and not self.data_is_covered
-            and _instances("torch.utils.data.dataloader", "_BaseDataLoaderIter")
-        ):
+        if self._steps == 1 and not self.data_is_covered and _has_loader_iterator():
             self._worker.inexact("the data may start over: the position of its DataLoader is not tracked")
 
     def clear(self) -> None:

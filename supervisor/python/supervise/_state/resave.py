@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from supervise._native import Scope, Table, Writer
-from supervise._state.arrays import Array, Streams, is_tensor, own_memory
+from supervise._state.arrays import Array, Streams, is_dtensor_class, is_tensor, own_memory
 
 STATE_DICT_METHODS = ("state_dict", "_save_to_state_dict", "get_extra_state")
 _type_of = operator.attrgetter("shape", "dtype", "requires_grad")
@@ -25,6 +25,8 @@ class Survey(NamedTuple):
 
 def _with_places(outline: list[object], tensors: list[Array]) -> Survey | None:
     kind = sys.modules["torch"].Tensor
+    if any(map(is_dtensor_class, set(map(type, tensors)))):
+        return None
     try:
         for read in (kind.data_ptr, kind.stride, _type_of):
             outline += map(read, tensors)

@@ -12,7 +12,7 @@ from typing import Any
 
 from supervise._errors import StateMismatch
 from supervise._native import Reader, Scope, Writer
-from supervise._state import generators, resave
+from supervise._state import generators, resave, shards
 from supervise._state.arrays import (
     Array,
     Streams,
@@ -20,17 +20,18 @@ from supervise._state.arrays import (
     fill,
     host_copy,
     is_a,
-    is_array,
+    is_dtensor,
     is_lazy,
     is_on_cpu,
     is_tensor,
     is_trained,
+    local_of,
     name_of,
     own_memory,
     same_bytes,
 )
 from supervise._state.collectives import without_collectives
-from supervise._state.tree import PLACEMENT, STRUCTURE, Flat, assemble
+from supervise._state.tree import PLACEMENT, STRUCTURE, Flat, read_structures
 
 
 class Layout(enum.Enum):
@@ -39,7 +40,8 @@ class Layout(enum.Enum):
     __module__ = "supervise"
 
     DATA_PARALLEL = enum.auto()
-    """The same on every rank, and stored once. A module's buffers, and generators, are treated as RESIZABLE."""
+    """One model for all ranks, stored once, whether each holds it whole or in shards. A module's buffers, and
+    generators, are treated as RESIZABLE."""
     PER_RANK = enum.auto()
     """Each rank has its own, so the number of ranks cannot change."""
     RESIZABLE = enum.auto()
@@ -54,6 +56,7 @@ def _own(scope: Scope) -> Scope:
 
 
 def _holds_infinity(tensor: Array) -> bool:
+    tensor = local_of(tensor)
     if is_lazy(tensor) or not tensor.is_floating_point() or tensor.element_size() < 2 or tensor.numel() == 0:
         return False
     # Unlike isinf() of the whole, this allocates nothing of the tensor's size.
@@ -62,7 +65,7 @@ def _holds_infinity(tensor: Array) -> bool:
 
 def _is_same(first: Any, second: Any) -> bool:
     if is_tensor(first) and is_tensor(second):
-        return same_bytes(first, second)
+        return same_bytes(local_of(first), local_of(second))
     return type(first) is type(second) and bool(first == second)
 
 
@@ -80,8 +83,10 @@ class Tracked:
     def __init__(self, name: str, scope: Scope, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
         self.name, self.scope, self.get, self.put = name, scope, without_collectives(name, get), put
         self.saved_placement: dict[str, Any] = {}
-        self.present_devices: dict[str, Any] = {}
-        trained = self.trained(Flat(self.get(), name).arrays)
+        self.present: dict[str, Array] = {}  # The tensors that it had when a load began.
+        arrays = Flat(self.get(), name).arrays
+        self.is_sharded = any([self.cut_of(*item) or is_dtensor(item[1]) for item in arrays.items()])
+        trained = self.trained(arrays)
         # Such as the forbidden transitions of a CRF.
         self.masks = {name for name, tensor in trained.items() if _holds_infinity(tensor)}
 
@@ -93,11 +98,20 @@ class Tracked:
         """The arrays to load in place. Any other may share its memory with something that it should not overwrite."""
         return self.trained(arrays)
 
+    def cut_of(self, name: str, array: Array) -> shards.Cut | None:
+        """Where this rank's part lies in the whole, if the array is stored in shards."""
+        is_shard = self.scope is not Scope.PER_RANK and shards.is_placed(array)
+        return shards.cut_of_dtensor(array) if is_shard else None
+
     def create(self, name: str, dtype: str, shape: Sequence[int], device: str | None) -> Array:
         """On the device of the tensor that it replaces, else on the one it was saved from, else beside the others."""
+        if is_dtensor(old := self.present.get(name)):
+            return sys.modules["torch"].empty_like(old)
+        if old is None and name in self.saved_placement.get("dtensors", ()):
+            raise StateMismatch(f"{name!r} in {self.name!r} is a DTensor, so it must exist before restore()")
         if device is None or device == "cpu":
             return allocate(dtype, shape, device)
-        present = {other: place for other, place in self.present_devices.items() if place.type == device}
+        present = {other: one.device for other, one in self.present.items() if one.device.type == device}
         index = self.saved_placement.get("devices", {}).get(name)
         if name not in present and index is not None and index < getattr(sys.modules["torch"], device).device_count():
             return allocate(dtype, shape, f"{device}:{index}")
@@ -108,7 +122,8 @@ class Tracked:
         devices = {
             name: array.device.index for name, array in arrays.items() if is_tensor(array) and not is_on_cpu(array)
         }
-        return {"devices": devices} if devices else {}
+        found = {"devices": devices, "dtensors": [name for name, array in arrays.items() if is_dtensor(array)]}
+        return {key: value for key, value in found.items() if value}
 
     def write(
         self, out: Writer, arrays: dict[str, Array], scope_of: Callable[[str], Scope]
@@ -119,11 +134,14 @@ class Tracked:
         for name, array in arrays.items():
             if is_lazy(array):
                 raise TypeError(f"{self.name}[{name!r}] cannot be saved: it is lazy, and has not been used yet")
-            if memory := own_memory(array, streams):
-                out.tensor(name, memory, scope_of(name), name in finite)
+            local, scope = local_of(array), Scope.PER_RANK if is_dtensor(array) else scope_of(name)
+            if cut := self.cut_of(name, array):
+                shards.write_shards(out, name, local, cut, name in finite, streams)
+            elif memory := own_memory(local, streams):
+                out.tensor(name, memory, scope, name in finite)
             else:
-                copy = partial(host_copy, array)
-                out.tensor_on_demand(name, name_of(array.dtype), array.shape, copy, scope_of(name), name in finite)
+                copy = partial(host_copy, local)
+                out.tensor_on_demand(name, name_of(local.dtype), local.shape, copy, scope, name in finite)
         return lambda name: (scope_of(name), name in finite)
 
     def save(self, out: Writer) -> None:
@@ -138,7 +156,7 @@ class Tracked:
         if reader.resized:  # The devices are rank 0's.
             self.saved_placement.pop("devices", None)
         arrays = Flat(self.get(), self.name).arrays
-        self.present_devices = {name: array.device for name, array in arrays.items() if is_tensor(array)}
+        self.present = {name: array for name, array in arrays.items() if is_tensor(array)}
         targets = self.targets(arrays)
 
         def fetch(name: str, device: str | None) -> Array:
@@ -147,12 +165,19 @@ class Tracked:
             usable = array is not None and not is_lazy(array) and is_tensor(array) == (device is not None)
             if not usable or not (self.is_fixed(name, array) or self.fits(array, dtype, shape)):
                 array = self.create(name, dtype, shape, device)
-            fill(reader, name, array)
+            if cut := self.cut_of(name, array):
+                reader.skip(name)  # This rank may hold nothing of it.
+                shards.fill_shards(reader, name, local_of(array), cut)
+            else:
+                fill(reader, name, local_of(array))
             return array
 
-        if reader.has(STRUCTURE):
-            return assemble(reader.bytes(STRUCTURE), fetch)
-        return {name: fetch(name, "cpu") for name in reader.names()}
+        try:
+            if reader.has(STRUCTURE):
+                return read_structures(reader, fetch)
+            return {name: fetch(name, "cpu") for name in reader.names()}
+        finally:
+            self.present = {}
 
     def is_fixed(self, name: str, array: Array) -> bool:
         """Whether another type or shape in the checkpoint is a mismatch, rather than a change to follow."""
@@ -227,7 +252,11 @@ class Module(Tracked):
         self.names: list[str] | None = None
         self.resave = resave.Resave()
         self.may_lack: set[str] = set()  # What a checkpoint need not hold.
-        super().__init__(name, scope, self.module.state_dict, self._load_state_dict)
+        super().__init__(name, scope, self.state_dict, self._load_state_dict)
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = self.module.state_dict()
+        return state
 
     def _load_state_dict(self, loaded: dict[str, Any]) -> None:
         # The module's own dict says which version each layer is of. Copying a tensor onto itself costs nothing.
@@ -269,7 +298,7 @@ class Module(Tracked):
         return state
 
     def save(self, out: Writer) -> None:
-        survey = resave.survey_module(self.module) if type(self).to_save is Module.to_save else None
+        survey = resave.survey_module(self.module) if type(self) is Module else None
         if survey and self.resave.holds(survey):
             self.resave.write(out, survey)
             return
@@ -292,6 +321,14 @@ class Optimizer(Tracked):
         self.indices: list[Any] = []  # Of each group's weights, and the next is the structure up to the groups.
         self.head = b""
         super().__init__(name, scope, optimizer.state_dict, self._load_state_dict)
+        self.is_sharded = any(map(is_dtensor, self._weights().values()))
+
+    def _weights(self) -> dict[int, Array]:
+        return dict(enumerate(one for group in self.optimizer.param_groups for one in group["params"]))
+
+    def _weight_of(self, name: str) -> Array | None:
+        index = name.split(".")[1] if name.startswith("state.") else ""
+        return self.parameters.get(int(index)) if index.isdecimal() else None
 
     def _groups(self) -> Flat:
         groups = zip(self.optimizer.param_groups, self.indices)
@@ -302,7 +339,8 @@ class Optimizer(Tracked):
 
     def save(self, out: Writer) -> None:
         is_wrapper = is_a(self.optimizer, "accelerate.optimizer", "AcceleratedOptimizer")
-        survey = resave.survey_optimizer(self.optimizer.optimizer if is_wrapper else self.optimizer)
+        inner = self.optimizer.optimizer if is_wrapper else self.optimizer
+        survey = None if self.is_sharded else resave.survey_optimizer(inner)
         opening = b'{"dict":['
         if survey and self.resave.holds(survey):
             groups = self._groups()
@@ -313,7 +351,16 @@ class Optimizer(Tracked):
         state = self.get()
         flat = Flat(state, self.name)
         out.bytes(STRUCTURE, structure := flat.structure(), self.scope)
-        describe = self.write(out, flat.arrays, lambda _: self.scope)
+        self.parameters = self._weights()
+        if placement := self.placement(flat.arrays):
+            out.bytes(PLACEMENT, json.dumps(placement).encode(), _own(self.scope))
+
+        def scope_of(name: str) -> Scope:
+            # A plain tensor beside a sharded weight, such as the scales of an 8-bit optimizer, is about the local part.
+            is_local = self.is_sharded and flat.arrays[name].ndim > 0 and is_dtensor(self._weight_of(name))
+            return Scope.PER_RANK if is_local else self.scope
+
+        describe = self.write(out, flat.arrays, scope_of)
 
         def ends_in_groups() -> bool:
             self.indices = [group["params"] for group in state["param_groups"]]
@@ -325,15 +372,22 @@ class Optimizer(Tracked):
         self.resave.learn(survey, arrays, describe, ends_in_groups)
 
     def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
-        return {}
+        """The tensors beside a DTensor weight that are not laid out like it, such as Adafactor's."""
+        unlike = {}
+        for name, array in arrays.items() if self.is_sharded else ():
+            if is_dtensor(weight := self._weight_of(name)) and (layout := shards.describe(array)) != shards.describe(
+                weight
+            ):
+                unlike.update({name: layout} if layout or array.ndim > 0 or weight.ndim == 0 else {})
+        return {"unlike": unlike} if unlike else {}
 
     def targets(self, arrays: dict[str, Array]) -> dict[str, Array]:
         """All of its tensors but those whose memory is a parameter's, or is shared in some other way."""
-        taken = {parameter.data_ptr() for parameter in self.parameters.values()}
+        taken = {local_of(parameter).data_ptr() for parameter in self.parameters.values()}
         targets = {}
         for name, array in arrays.items():
-            if is_tensor(array) and array.data_ptr() not in taken and 0 not in array.stride():
-                taken.add(array.data_ptr())
+            if is_tensor(array) and (address := local_of(array).data_ptr()) not in taken and 0 not in array.stride():
+                taken.add(address)
                 targets[name] = array
         return targets
 
@@ -341,7 +395,7 @@ class Optimizer(Tracked):
         return False
 
     def load(self, reader: Reader) -> None:
-        self.parameters = dict(enumerate(one for group in self.optimizer.param_groups for one in group["params"]))
+        self.parameters = self._weights()
         super().load(reader)
 
     def _load_state_dict(self, loaded: dict[str, Any]) -> None:
@@ -372,16 +426,18 @@ class Optimizer(Tracked):
         if not is_tensor(saved):
             return new
         # Groups may share one tensor as their rate. It has been filled under the first of its names.
-        return old if old is saved or (is_tensor(old) and old.numel() == 1 and same_bytes(old, saved)) else saved
+        return old if old is saved or (is_tensor(old) and old.numel() == 1 and _is_same(old, saved)) else saved
 
     def create(self, name: str, dtype: str, shape: Sequence[int], device: str | None) -> Array:
         """On its parameter's device and with its strides, as the optimizer would have made it."""
-        index = name.split(".")[1] if name.startswith("state.") else ""
-        parameter = self.parameters.get(int(index)) if index.isdecimal() else None
+        parameter, unlike = self._weight_of(name), self.saved_placement.get("unlike", {})
         if parameter is None or parameter.device.type != device:
             return super().create(name, dtype, shape, device)
         torch = sys.modules["torch"]
-        if list(parameter.shape) == shape:
+        if is_dtensor(parameter) and unlike.get(name):
+            return shards.allocate_beside(parameter, dtype, unlike[name])
+        is_local_part = self.scope is Scope.PER_RANK and list(local_of(parameter).shape) == shape
+        if (list(parameter.shape) == shape or is_local_part) and name not in unlike:
             return torch.empty_like(parameter, dtype=getattr(torch, dtype))
         return allocate(dtype, shape, str(parameter.device))
 
@@ -394,6 +450,8 @@ class Generators(Tracked):
         super().__init__(name, _own(scope), get, put)
         self.get = get
         self.encoded: tuple[object, bytes] = None, b""
+        self.stream: Callable[[int], int] = lambda rank: rank
+        """Ranks with the same number draw the same numbers after a resize, as those of a tensor-parallel group must."""
 
     def save(self, out: Writer) -> None:
         if self.only:
@@ -412,7 +470,7 @@ class Generators(Tracked):
         super().load(reader)
         if reader.resized:
             for generator in [self.only] if self.only else generators.global_generators().values():
-                generator.branch(reader.rank)
+                generator.branch(self.stream(reader.rank))
 
 
 def unwrap(module: Any) -> Any:
@@ -421,29 +479,3 @@ def unwrap(module: Any) -> Any:
     if any(is_a(module, "torch.nn.parallel", kind) for kind in parallel):
         return unwrap(module.module)
     return unwrap(module._orig_mod) if is_a(module, "torch._dynamo.eval_frame", "OptimizedModule") else module
-
-
-def tracked(name: str, state: Any, layout: Layout) -> Tracked:
-    if not isinstance(layout, Layout):
-        raise TypeError(f"the layout of {name!r} must be a supervise.Layout, such as Layout.DATA_PARALLEL")
-    if isinstance(state, Tracked):  # An adapter's own kind.
-        return state
-    scope = SCOPES[layout]
-    if is_a(state, "supervise", "Sampler"):
-        raise TypeError(f"{name!r} is a Sampler, which tracks itself: leave this call out, or give the Sampler name=")
-    if generator := generators.as_generator(state):
-        return Generators(name, scope, generator)
-    if is_a(state, "torch.nn", "Module"):
-        return Module(name, scope, state)
-    if is_a(state, "torch.optim", "Optimizer"):
-        return Optimizer(name, scope, state)
-    if hasattr(state, "state_dict") and hasattr(state, "load_state_dict"):
-        return Tracked(name, scope, state.state_dict, state.load_state_dict)
-    if isinstance(state, dict):
-        return Entries(name, scope, state)
-    if is_array(state):
-        return OneArray(name, scope, state)
-    raise TypeError(
-        f"{name!r} is of type {type(state).__qualname__}, which cannot be restored in place: "
-        "put it in a dict, or give it state_dict() and load_state_dict()"
-    )

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import base64
 import collections
+import ctypes
 import importlib
 import io
 import json
 import math
 import sys
+from collections.abc import Iterable
 from pathlib import PosixPath
 from typing import Any, Callable, Optional, Tuple
 
 from supervise._errors import Error, with_hint
-from supervise._state.arrays import Array, flaw_of, is_a, is_array, is_on_cpu, is_tensor, name_of
+from supervise._native import Reader
+from supervise._state.arrays import Array, flaw_of, is_a, is_array, is_on_cpu, is_tensor, local_of, name_of
 
 STRUCTURE = "python:structure"
 PLACEMENT = "python:placement"
@@ -64,7 +67,7 @@ class Flat:
 
     def _encode_array(self, array: Array, keys: Keys) -> object:
         tensor = is_tensor(array)
-        if tensor and (flaw := flaw_of(array)):
+        if tensor and (flaw := flaw_of(local_of(array))):
             raise self._refuse(keys, flaw)
         name = ".".join(map(str, keys)) or "value"
         if not name.isascii():
@@ -142,6 +145,29 @@ def assemble(structure: bytes, fetch: Fetch) -> Any:
         return _build(tag, decode(content), fetch)
 
     return decode(json.loads(structure))
+
+
+def part_structure(key: object) -> str:
+    """The name of the structure of one parameter's state, in an optimizer whose ranks hold different parameters."""
+    return f"{STRUCTURE}:{key}"
+
+
+def read_structures(reader: Reader, fetch: Fetch, only: Iterable[object] | None = None) -> Any:
+    """Puts together a tracked entry, with the state of all its parameters or of `only` those."""
+    value = assemble(reader.bytes(STRUCTURE), fetch)
+    names = reader.names() if only is None else filter(reader.has, map(part_structure, only))
+    for name in names:
+        if name.startswith(part_structure("")) and reader.is_sharded(name):
+            value["state"].update(assemble(read_text(reader, name), fetch)["state"])
+    return value
+
+
+def read_text(reader: Reader, name: str) -> bytes:
+    """Of a tensor of bytes."""
+    dtype, shape = reader.describe(name)
+    text = ctypes.create_string_buffer(math.prod(shape))
+    reader.tensor(name, (text, ctypes.addressof(text), dtype, shape, (), None))
+    return text.raw
 
 
 def _load_npy(text: str) -> Any:

@@ -1,0 +1,26 @@
+"""`supervise export --format`. The command runs this in the trainer's Python, with its arguments already checked."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+from supervise._errors import Error
+
+
+def main() -> None:
+    kind, run_dir, out, step, max_part_bytes = sys.argv[1:]
+    options = {"step": int(step) if step else None}
+    if max_part_bytes and kind == "pretrained":
+        options["max_part_bytes"] = int(max_part_bytes)
+    try:
+        module = importlib.import_module("supervise._dcp.export" if kind == "dcp" else "supervise._adapters.hf_export")
+        written = module.export(run_dir, out, **options)
+    except ImportError as error:
+        sys.exit(
+            f"supervise: {sys.executable} lacks {error.name}\n  hint: name the trainer's Python in SUPERVISE_PYTHON"
+        )
+    except (Error, OSError, ValueError) as error:
+        hint = getattr(error, "hint", "")
+        sys.exit(f"supervise: {str(error).partition(chr(10))[0]}" + (f"\n  hint: {hint}" if hint else ""))
+    print(f"supervise: wrote step {written} to {out}", file=sys.stderr)

@@ -1,0 +1,43 @@
+"""Each way of sharding a model, against what PyTorch's own gathering gives and a run with no supervisor."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+supervise = pytest.importorskip("supervise")
+
+ZOO = [sys.executable, Path(__file__).parent / "programs/zoo.py"]
+
+
+def assert_same(found, expected, **tolerance):
+    torch.testing.assert_close(found, expected, **(tolerance or {"rtol": 0, "atol": 0}))
+
+
+def test_every_layout_resumes_to_the_bit_and_is_cut_anew_for_other_ranks(box):
+    def state(name):
+        return torch.load(box.path / f"{name}.pt")
+
+    box.start(*ZOO, 4, 4, "plain").ends()
+    undisturbed = state("end-4")
+    box.supervise("--", *ZOO, 4, 4, "kill=2").ends()
+    assert_same(state("end-4"), undisturbed)
+    assert [(event["step"], event["from_memory"]) for event in box.events("restored")] == [(2, True)]
+    assert box.events("linked")[-1]["sharded"]
+
+    # Whole tensors come out under the names that the model has when it is not sharded.
+    stored = supervise.load(box.run_dir)
+    for name, whole in undisturbed.items():
+        assert_same(stored[name], {key: one for key, one in whole.items() if not key.startswith("state.")})
+    assert_same(stored["zero: optimizer"]["state"][0]["exp_avg"], undisturbed["zero"]["state.0.exp_avg"])
+    box.tool("verify", "run")
+
+    box.supervise("--", *ZOO, 3, 5).ends()
+    assert_same(state("begin-4"), undisturbed)
+    box.supervise("--", *ZOO, 1, 6).ends()
+    assert_same(state("begin-5"), state("end-5"))
+    # All layouts compute the same thing, so any that had gone astray would stand out.
+    ends = state("end-6")
+    for whole in ends.values():
+        assert_same(whole["block.up.weight"], ends["zero"]["block.up.weight"], rtol=0, atol=1e-5)

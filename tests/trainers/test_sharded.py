@@ -1,0 +1,71 @@
+"""Sharded trainers, each against a run that had no supervisor."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import free_ports, weights
+
+PROGRAMS = Path(__file__).parent / "programs"
+TRL, LIGHTNING = "sharded_trainer.py", "sharded_lightning.py"
+LOADS = """
+import sys, peft, transformers
+kind = peft.AutoPeftModelForCausalLM if sys.argv[1] == "True" else transformers.AutoModelForCausalLM
+model, base = kind.from_pretrained("exported"), transformers.AutoModelForCausalLM.from_pretrained("tiny")
+tokens = transformers.AutoTokenizer.from_pretrained("exported")("w1 w2 w3", return_tensors="pt").input_ids
+assert tokens.tolist() == [[4, 5, 6]]
+assert 0 < (model(tokens).logits.float() - base(tokens).logits).abs().max() < 1
+"""
+
+
+@pytest.fixture
+def run(box, environment):
+    for name in (TRL, LIGHTNING, "make_language_model.py"):
+        shutil.copy(PROGRAMS / name, box.path)
+    box.env |= environment("huggingface") | {"DS_ACCELERATOR": "cpu", "TORCH_EXTENSIONS_DIR": str(box.path / "built")}
+
+    def both(program, options, fault, ranks=2):
+        if program == TRL:
+            subprocess.run(["python", "make_language_model.py"], cwd=box.path, env=box.env, check=True)
+        launcher = ["python", "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--master-port={free_ports(1)[0]}"]
+        plain = box.start(*launcher, program, *options.replace("attach", "").split()).ends()
+        shutil.rmtree(box.path / "checkpoints", ignore_errors=True)
+        job = box.supervise("-n", ranks, "--checkpoint-every", 2, "--", "python", program, *options.split(), fault)
+        job.ends()
+        assert box.status()["mode"] == ("linked" if "attach" in options else "attached"), job
+        assert box.status()["restarts"] == 1, job
+        assert box.events("restored")[-1]["step"] >= 6
+        return plain.out, job.out
+
+    return both
+
+
+def losses(text):
+    return list(map(float, re.findall(r"^losses (.*)", text, re.MULTILINE)[-1].split()))
+
+
+@pytest.mark.parametrize(
+    ("program", "options"),
+    [
+        *((TRL, one) for one in ("fsdp", "fsdp lora", "tp", "accelerate1 attach", "accelerate2 attach lora")),
+        *((TRL, one) for one in ("zero1", "zero2 bf16", "zero3", "zero3 bf16 lora")),
+        *((LIGHTNING, one) for one in ("fsdp2", "tp", "fsdp1 attach", "zero")),
+    ],
+)
+def test_a_kill_changes_no_bit(box, run, program, options):
+    plain, resumed = run(program, options, "kill")
+    assert (weights(resumed), losses(resumed)) == (weights(plain), losses(plain))
+    assert not box.status()["changes_results"]
+    if program == TRL:
+        box.tool("export", "run", "exported", "--format", "pretrained")
+        box.start("python", "-c", LOADS, "lora" in options).ends()
+
+
+@pytest.mark.parametrize(("program", "options"), [(TRL, "fsdp"), (TRL, "tp"), (LIGHTNING, "fsdp2")])
+def test_all_ranks_take_a_smaller_batch_together(box, run, program, options):
+    plain, adapted = run(program, options, "oom")
+    assert losses(adapted) == pytest.approx(losses(plain), abs=1e-3)
+    assert list(box.status()["knobs"].values()) == [2]
+    assert not box.events("rescued")
