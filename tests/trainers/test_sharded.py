@@ -24,17 +24,17 @@ assert 0 < (model(tokens).logits.float() - base(tokens).logits).abs().max() < 1
 def run(box, environment):
     for name in (TRL, LIGHTNING, "make_language_model.py"):
         shutil.copy(PROGRAMS / name, box.path)
-    box.env |= environment("huggingface") | {"DS_ACCELERATOR": "cpu", "TORCH_EXTENSIONS_DIR": str(box.path / "built")}
+    box.env |= environment("huggingface") | {"DS_ACCELERATOR": "cpu", "SUPERVISE_ATTACH_UNTESTED": "1"}
 
     def both(program, options, fault, ranks=2):
         if program == TRL:
             subprocess.run(["python", "make_language_model.py"], cwd=box.path, env=box.env, check=True)
         launcher = ["python", "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--master-port={free_ports(1)[0]}"]
-        plain = box.start(*launcher, program, *options.replace("attach", "").split()).ends()
+        plain = box.start(*launcher, program, *options.split()).ends()
         shutil.rmtree(box.path / "checkpoints", ignore_errors=True)
         job = box.supervise("-n", ranks, "--checkpoint-every", 2, "--", "python", program, *options.split(), fault)
         job.ends()
-        assert box.status()["mode"] == ("linked" if "attach" in options else "attached"), job
+        assert box.status()["mode"] == "attached", job
         assert box.status()["restarts"] == 1, job
         assert box.events("restored")[-1]["step"] >= 6
         return plain.out, job.out
@@ -49,9 +49,9 @@ def losses(text):
 @pytest.mark.parametrize(
     ("program", "options"),
     [
-        *((TRL, one) for one in ("fsdp", "fsdp lora", "tp", "accelerate1 attach", "accelerate2 attach lora")),
+        *((TRL, one) for one in ("fsdp", "fsdp lora", "tp", "accelerate1", "accelerate2 lora")),
         *((TRL, one) for one in ("zero1", "zero2 bf16", "zero3", "zero3 bf16 lora")),
-        *((LIGHTNING, one) for one in ("fsdp2", "tp", "fsdp1 attach", "zero")),
+        *((LIGHTNING, one) for one in ("fsdp2", "tp", "fsdp1", "zero")),
     ],
 )
 def test_a_kill_changes_no_bit(box, run, program, options):

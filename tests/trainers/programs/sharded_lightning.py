@@ -1,4 +1,4 @@
-"""`sharded_lightning.py SETUP [attach] [kill] [oom]` fits a small model. SETUP is fsdp2, tp, fsdp1 or zero."""
+"""`sharded_lightning.py SETUP [kill] [oom]` fits a small model. SETUP is fsdp2, tp, fsdp1 or zero."""
 
 import hashlib
 import os
@@ -79,10 +79,6 @@ lightning.seed_everything(0)
 inputs = torch.randn(40, 7)
 data = torch.utils.data.TensorDataset(inputs, inputs[:, :3].sin())
 trainer = lightning.Trainer(strategy=strategy(), devices=RANKS, max_epochs=3, logger=False, enable_progress_bar=False)
-if "attach" in OPTIONS:
-    import supervise.lightning
-
-    supervise.lightning.attach(trainer)
 trainer.fit(Model(), torch.utils.data.DataLoader(data, 4, shuffle=True), torch.utils.data.DataLoader(data, 10))
 sys.stdout.flush()
 torch.distributed.barrier()

@@ -1,4 +1,4 @@
-"""`sharded_trainer.py SETUP [attach] [lora] [bf16] [kill] [oom]` fine-tunes tiny/ with TRL's SFTTrainer, and prints its log.
+"""`sharded_trainer.py SETUP [lora] [bf16] [kill] [oom]` fine-tunes tiny/ with TRL's SFTTrainer, and prints its log.
 
 SETUP is fsdp, hsdp, tp or 2d for transformers' own sharding, accelerate1 or accelerate2 for Accelerate's FSDP, or zero1
 to zero3 for DeepSpeed.
@@ -29,7 +29,7 @@ NATIVE = {
 
 
 def let_accelerate_shard_on_cpus():
-    """It turns to FSDP only on an accelerator, though FSDP itself runs anywhere."""
+    """It shards only on accelerators, though all that it calls runs anywhere."""
     plain = accelerate.state.AcceleratorState.__init__
 
     def with_fsdp(state, *arguments, fsdp_plugin=None, **options):
@@ -39,6 +39,9 @@ def let_accelerate_shard_on_cpus():
             state.device = torch.device("cpu")
 
     accelerate.state.AcceleratorState.__init__ = with_fsdp
+    accelerate.state.PartialState._prepare_backend = lambda *_: ("gloo", accelerate.DistributedType.MULTI_CPU)
+    accelerate.ParallelismConfig._validate_accelerator = lambda *_: None
+    transformers.training_args.is_torch_bf16_gpu_available = lambda: True
 
 
 class Faults(transformers.TrainerCallback):
@@ -58,17 +61,19 @@ def local_bytes(weight):
     return local.detach().cpu().reshape(-1).view(torch.uint8).numpy().tobytes() if local.numel() else b""
 
 
+if ON_CPU and SETUP not in ("fsdp", "hsdp"):
+    let_accelerate_shard_on_cpus()
 sharding, loading = {}, {}
 if SETUP in NATIVE:
     loading["distributed_config"] = transformers.distributed.DistributedConfig(**NATIVE[SETUP])
 elif SETUP.startswith("accelerate"):
     sharding = {"fsdp": True, "fsdp_config": {"version": int(SETUP[-1]), "sync_module_states": False}}
-    if ON_CPU:
-        let_accelerate_shard_on_cpus()
 else:
     zero = {"stage": int(SETUP[-1]), "stage3_param_persistence_threshold": 100, "reduce_bucket_size": 100_000}
     auto = dict.fromkeys(("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping"), "auto")
-    sharding = {"deepspeed": {"zero_optimization": zero, "bf16": {"enabled": "auto"}, **auto}}
+    # With no optimizer here, Accelerate would compile one for the CPU.
+    adam = {"type": "AdamW", "params": {"lr": "auto", "torch_adam": True}}
+    sharding = {"deepspeed": {"zero_optimization": zero, "optimizer": adam, "bf16": {"enabled": "auto"}, **auto}}
 
 arguments = trl.SFTConfig(
     "out",
@@ -96,13 +101,9 @@ trainer = trl.SFTTrainer(
     arguments,
     train_dataset=texts,
     eval_dataset=texts.select(range(16)),
-    peft_config=peft.LoraConfig(r=3, target_modules=["q_proj", "v_proj"]) if "lora" in OPTIONS else None,
+    peft_config=peft.LoraConfig(task_type="CAUSAL_LM", r=3, target_modules=["q_proj", "v_proj"]) if "lora" in OPTIONS else None,
     callbacks=[Faults()],
 )
-if "attach" in OPTIONS:
-    import supervise.huggingface
-
-    supervise.huggingface.attach(trainer)
 trainer.train()
 if arguments.process_index == 0:
     for module in trainer.model.modules():

@@ -60,18 +60,20 @@ class Recipe:
 
     def _for_adapter(self, model: Any) -> dict[str, Any]:
         def identity(tensor: Any) -> object:
-            if self._tracked.is_sharded:  # Empty shards have no address.
-                return id(tensor)
-            return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+            return id(tensor) if is_sharded else (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
 
-        state = self._tracked.get()
+        state, torch = self._tracked.get(), importlib.import_module("torch")
+        if is_sharded := self._tracked.is_sharded:  # PEFT would gather the shards, and only the names are needed.
+            state = {name: torch.empty(one.shape, device="meta") for name, one in state.items() if torch.is_tensor(one)}
         names = {identity(tensor): name for name, tensor in state.items() if hasattr(tensor, "data_ptr")}
         select = importlib.import_module("peft").get_peft_model_state_dict
-        with importlib.import_module("torch").no_grad():
+        with torch.no_grad():
             adapter = select(model, dict(state), model.active_adapter, save_embedding_layers=self._with_embeddings)
             if self._with_embeddings == "auto":  # PEFT may ask the Hub to decide, so it is asked only once.
                 without = select(model, dict(state), model.active_adapter, save_embedding_layers=False)
                 self._with_embeddings = len(adapter) > len(without)
+        if is_sharded and not all(identity(one) in names for one in adapter.values()):
+            raise ValueError("it computes some of them from shards")
         config = {**model.peft_config[model.active_adapter].to_dict(), "inference_mode": True}
         return {
             "files": {"adapter_config.json": json.dumps(config, indent=2, default=sorted)},

@@ -6,6 +6,7 @@ from typing import Any
 
 import transformers
 
+from supervise._adapters.attached import require_trial_on_gpus
 from supervise._adapters.hooks import DO_WITHOUT
 from supervise._errors import Error
 from supervise._state import deepspeed
@@ -47,7 +48,9 @@ def check(trainer: Any, *, has_split_loop: bool) -> None:
 
 def check_unasked(trainer: Any) -> None:
     if trainer.is_fsdp_enabled:
-        raise Error("Accelerate's FSDP has not been tested on a GPU; supervise.huggingface.attach(trainer) takes it on")
+        require_trial_on_gpus("Accelerate's FSDP")
+    if is_tensor_parallel(trainer):
+        require_trial_on_gpus("Trainer's tensor parallelism")
 
 
 def parts_to_track(trainer: Any, model: Any) -> dict[str, Any]:

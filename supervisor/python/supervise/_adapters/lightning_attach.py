@@ -49,7 +49,7 @@ def _check(trainer: Any) -> None:
 def _check_unasked(trainer: Any) -> None:
     _check(trainer)
     if is_a(trainer.strategy, f"{_package_of(trainer)}.strategies", "FSDPStrategy"):
-        raise Error("FSDPStrategy has not been tested on a GPU; supervise.lightning.attach(trainer) takes it on")
+        attached.require_trial_on_gpus("FSDPStrategy")
 
 
 def _check_model(model: Any) -> None:

@@ -68,7 +68,8 @@ def setups():
     grid = init_device_mesh("cpu", (WORLD // inner, inner), mesh_dim_names=("outer", "inner"))
     adam = functools.partial(torch.optim.AdamW, lr=0.01, foreach=False)
     zero = functools.partial(ZeroRedundancyOptimizer, optimizer_class=torch.optim.AdamW, lr=0.01)
-    hybrid = {"device_mesh": grid, "sharding_strategy": ShardingStrategy.HYBRID_SHARD}
+    # With shards of one rank, FSDP1 would forget to average over its replicas.
+    hybrid = {"device_mesh": grid if inner > 1 else init_device_mesh("cpu", (1, WORLD), mesh_dim_names=("outer", "inner")), "sharding_strategy": ShardingStrategy.HYBRID_SHARD}
     kinds = {
         "fsdp2": (lambda net: fsdp2(net, line), adam, line),
         "hsdp": (lambda net: fsdp2(net, grid), adam, line),
@@ -91,6 +92,8 @@ def setups():
 def gathered(model, optimizer):
     if isinstance(model, Fsdp1):
         weights, states = model.state_dict(), Fsdp1.optim_state_dict(model, optimizer).get("state", {})
+        if model._use_orig_params:  # On a CPU, it gathers the second moments over the first.
+            states = {key: {"step": one["step"], "exp_avg_sq": one["exp_avg_sq"]} for key, one in states.items()}
     elif isinstance(optimizer, ZeroRedundancyOptimizer):
         optimizer.consolidate_state_dict()
         weights, states = model.module.state_dict(), optimizer.state_dict()["state"] if dist.get_rank() == 0 else {}
