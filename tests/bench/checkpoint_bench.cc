@@ -2,7 +2,6 @@
 // That lets the benchmark alternate between us and a baseline, so that both meet the same noise.
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <malloc.h>
 #include <zstd.h>
 
 #include <chrono>
@@ -14,6 +13,7 @@
 
 #include "checkpoint/codec/chunk_codec.h"
 #include "checkpoint/state/dtype.h"
+#include "tests/bench/process_status.h"
 #include "tests/checkpoint/model.h"
 
 namespace supervise::checkpoint {
@@ -26,15 +26,6 @@ struct Tensor {
 };
 
 using Figures = std::map<std::string, std::uint64_t>;
-
-std::uint64_t status_bytes(std::string_view field) {
-  std::ifstream status("/proc/self/status");
-  std::uint64_t kib = 0;
-  for (std::string word; status >> word;) {
-    if (word == field) status >> kib;
-  }
-  return kib << 10;
-}
 
 class Bench {
  public:
@@ -110,7 +101,7 @@ class Bench {
   }
 
   Figures load_disk(std::istream&) {
-    load(*store_.open(store_.ids().back()), {}, tracked_);
+    load(*store_.open_for_one_rank(store_.ids().back()), {}, tracked_);
     return {};
   }
 
@@ -191,14 +182,12 @@ void serve(const std::filesystem::path& run_dir) {
       {"zstd", &Bench::zstd}};
   Bench bench(run_dir);
   for (std::string name; std::cin >> name;) {
-    ::malloc_trim(0);
-    std::ofstream("/proc/self/clear_refs") << "5";  // Resets the peak.
-    const std::uint64_t resident = status_bytes("VmRSS:");
+    const std::uint64_t resident = reset_peak_memory();
     const auto start = std::chrono::steady_clock::now();
     const Figures figures = (bench.*operations.at(name))(std::cin);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     std::cout << fmt::format(R"({{"seconds": {}, "memory": {})", elapsed.count(),
-                             std::max(status_bytes("VmHWM:"), resident) - resident);
+                             peak_memory_above(resident));
     for (const auto& [key, value] : figures) std::cout << fmt::format(R"(, "{}": {})", key, value);
     std::cout << "}\n" << std::flush;
   }
