@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <future>
 
 #include "checkpoint/io/descriptor.h"
 #include "checkpoint/io/posix.h"
@@ -30,10 +31,6 @@ class RealFile final : public File {
     return read_at(fd_.get(), offset, into, path_);
   }
 
-  void will_read(std::uint64_t offset, std::uint64_t size) override {
-    ::posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
-  }
-
   void write(std::uint64_t offset, std::span<const std::byte> data) override {
     check_file_size_limit(offset + data.size(), path_);
     while (!data.empty()) {
@@ -43,6 +40,7 @@ class RealFile final : public File {
       offset += static_cast<std::uint64_t>(put);
     }
     start_writeback(offset);
+    start_flush(offset);
   }
 
   std::uint64_t size() override { return size_of_file(fd_.get(), path_); }
@@ -53,10 +51,26 @@ class RealFile final : public File {
   }
 
   void sync() override {
-    if (TEMP_FAILURE_RETRY(::fsync(fd_.get())) != 0) throw_errno("sync", path_);
+    if (flushing_.valid()) flushing_.get();
+    flush();
   }
 
  private:
+  void flush() const {
+    if (TEMP_FAILURE_RETRY(::fsync(fd_.get())) != 0) throw_errno("sync", path_);
+  }
+
+  // Writeback only fills the cache of the disk, or of a virtual machine's host. Emptying that while encoding goes on
+  // leaves the last sync little to wait for. The kernel reports a failure only once, so get() passes it on.
+  void start_flush(std::uint64_t end) {
+    constexpr std::uint64_t stride = 128 << 20;
+    if (end < flushed_ + stride) return;
+    if (flushing_.valid() && flushing_.wait_for(std::chrono::seconds(0)) == std::future_status::timeout) return;
+    if (flushing_.valid()) flushing_.get();
+    flushed_ = end;
+    flushing_ = std::async([this] { flush(); });
+  }
+
   // Starting writeback early keeps the disk busy during encoding, and limits the dirty pages, which count as memory.
   // Any error is left for sync() to report.
   void start_writeback(std::uint64_t end) {
@@ -71,6 +85,8 @@ class RealFile final : public File {
   std::string path_;
   Descriptor fd_;
   std::uint64_t written_back_ = 0;
+  std::uint64_t flushed_ = 0;
+  std::future<void> flushing_;  ///< Last, since its destructor waits for a thread that uses the others.
 };
 
 class RealFileSystem final : public FileSystem {

@@ -22,8 +22,6 @@ class File {
 
   /// Reads less than asked only at the end of the file.
   virtual std::size_t read(std::uint64_t offset, std::span<std::byte> into) = 0;
-  /// Starts fetching a range into the page cache, and does not wait for it.
-  virtual void will_read(std::uint64_t /*offset*/, std::uint64_t /*size*/) {}
   virtual void write(std::uint64_t offset, std::span<const std::byte> data) = 0;
   virtual std::uint64_t size() = 0;
   virtual void truncate(std::uint64_t size) = 0;

@@ -20,8 +20,6 @@ class Contents {
   [[nodiscard]] virtual bool has(const Value& /*value*/) const { return true; }
   /// Fills `into`, which is `part.size` long. Several threads may read at once.
   virtual void read(const Part& part, std::span<std::byte> into) const = 0;
-  /// Says that a part is about to be read, so that a disk can fetch it meanwhile.
-  virtual void will_read(const Part& /*part*/) const {}
   /// Throws Damaged if the bytes have been overwritten since they were opened, so that what was read is worthless.
   virtual void check_not_overwritten() const {}
   /// How many processes on this node save their contents at the same time as this one, and so divide its cores.

@@ -6,7 +6,6 @@
 #include "checkpoint/state/box_reader.h"
 #include "checkpoint/state/index.h"
 #include "checkpoint/state/paths.h"
-#include "checkpoint/state/read_ahead.h"
 #include "checkpoint/state/snapshot.h"
 #include "checkpoint/state/strided.h"
 #include "checkpoint/state/upload.h"
@@ -75,18 +74,8 @@ struct Loading {
   ThreadPool pool{place.local_ranks};
   Uploader uploader = {};
   ShardFinder finder{snapshot};
-  ReadAhead read_ahead{snapshot};
 
   [[nodiscard]] bool resized() const { return place.ranks != snapshot.info().ranks; }
-  /// On the same ranks, a rank most likely wants the shards that it has stored.
-  [[nodiscard]] bool is_own_shard(const Value& value) const {
-    return value.placement && !resized() && value.rank == place.rank;
-  }
-  void expect(std::size_t value) {
-    const Catalog& catalog = snapshot.catalog();
-    for (std::uint64_t chunk = 0; chunk < catalog.values[value].chunks(); ++chunk)
-      read_ahead.expect(catalog.part(value, chunk));
-  }
 };
 
 /// The StateReader that the `load` of one tracked name is given.
@@ -206,10 +195,9 @@ class Reader final : public StateReader {
 
   void fill(std::size_t index, const Strided& memory) {
     if (const auto original = catalog_.values[index].tied) index = *original;
-    if (memory.cuda()) return loading_.uploader.upload(snapshot_, index, memory, loading_.pool, loading_.read_ahead);
+    if (memory.cuda()) return loading_.uploader.upload(snapshot_, index, memory, loading_.pool);
     const auto read_chunk = [&](std::size_t chunk, std::size_t lane) {
       const Part part = catalog_.part(index, chunk);
-      loading_.read_ahead.advance(part.size);
       if (memory.plain()) return snapshot_.read(part, {memory.data() + part.offset, part.size});
       const std::span buffer = buffers_[lane].take(part.size);
       snapshot_.read(part, buffer);
@@ -229,19 +217,14 @@ class Reader final : public StateReader {
     };
     // This also lists all ranks that hold a part of the box, before any thread reads.
     const std::vector<ChunkRead> reads = plan(box);
-    for (const ChunkRead& read : reads) {
-      const Value& source = catalog_.values[read.part.value];
-      if (source.placement && !loading_.is_own_shard(source)) loading_.read_ahead.expect(read.part);
-    }
     const Strided memory(into.data, {into.dtype, into.shape}, into.strides, into.cuda);
     if (into.cuda) {
       const BoxContents contents(snapshot_, plan, box, into.dtype);
-      return loading_.uploader.upload(contents, 0, memory, loading_.pool, loading_.read_ahead);
+      return loading_.uploader.upload(contents, 0, memory, loading_.pool);
     }
     const Destination destination{box, memory.data(),
                                   into.strides.empty() ? row_major_strides(into.shape) : into.strides};
     const auto read_chunk = [&](std::size_t read, std::size_t /*lane*/) {
-      loading_.read_ahead.advance(reads[read].part.size);
       read_into(snapshot_, reads[read], destination);
     };
     if (reads.size() > 1 && !memory.expanded()) return loading_.pool.run(reads.size(), read_chunk);
@@ -294,11 +277,6 @@ void load(Snapshot& snapshot, Place place, const std::vector<Tracked>& tracked) 
   const auto groups = saved_by(catalog, saver);
   for (const auto& [name, state] : tracked) {
     const auto group = static_cast<std::size_t>(std::ranges::find(catalog.tracked, name) - catalog.tracked.begin());
-    loading.read_ahead.forget();
-    for (const std::size_t value : groups[group]) loading.expect(value);
-    for (std::size_t value = 0; value < catalog.values.size(); ++value) {
-      if (catalog.values[value].tracked == group && loading.is_own_shard(catalog.values[value])) loading.expect(value);
-    }
     Reader reader(loading, group, groups[group]);
     state.load(reader);
     reader.check_all_read();

@@ -8,8 +8,7 @@ constexpr std::size_t half_bytes = 16 << 20;
 
 }  // namespace
 
-void Uploader::upload(const Contents& contents, std::size_t value, const Strided& into, ThreadPool& pool,
-                      ReadAhead& read_ahead) {
+void Uploader::upload(const Contents& contents, std::size_t value, const Strided& into, ThreadPool& pool) {
   const std::span buffer = buffer_.take(2 * half_bytes);
   if (!pinned_) pinned_.emplace(into.cuda()->device, buffer);
   const Catalog& catalog = contents.catalog();
@@ -24,7 +23,6 @@ void Uploader::upload(const Contents& contents, std::size_t value, const Strided
 
     const std::span half = buffer.subspan(turn % 2 * half_bytes, reach(parts.back()));
     pool.run(parts.size(), [&](std::size_t i, std::size_t /*lane*/) {
-      read_ahead.advance(parts[i].size);
       contents.read(parts[i], half.subspan(parts[i].offset - start, parts[i].size));
     });
     copies.wait();  // The other half is the next to be overwritten.

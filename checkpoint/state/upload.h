@@ -6,7 +6,6 @@
 #include "checkpoint/cuda/cuda.h"
 #include "checkpoint/io/thread_pool.h"
 #include "checkpoint/state/contents.h"
-#include "checkpoint/state/read_ahead.h"
 #include "checkpoint/state/strided.h"
 
 namespace supervise::checkpoint {
@@ -16,8 +15,7 @@ namespace supervise::checkpoint {
 class Uploader {
  public:
   /// Returns when the value is on the device. `into` must be in a GPU's memory.
-  void upload(const Contents& contents, std::size_t value, const Strided& into, ThreadPool& pool,
-              ReadAhead& read_ahead);
+  void upload(const Contents& contents, std::size_t value, const Strided& into, ThreadPool& pool);
 
  private:
   Buffer buffer_;

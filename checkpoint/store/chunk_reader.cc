@@ -43,11 +43,6 @@ void ChunkReader::read(const Chunk& chunk, const Value& value, std::span<std::by
   require(hash_of(into) == chunk.delta->hash, *chunk.delta);
 }
 
-void ChunkReader::will_read(const Chunk& chunk) const try {
-  for_each_piece(chunk, [this](const Piece& piece) { open(piece.file)->will_read(piece.address, piece.size); });
-} catch (const Damaged&) {  // NOLINT(bugprone-empty-catch): the chunk may never be read.
-}
-
 bool ChunkReader::read_exactly(const Piece& piece, std::span<std::byte> into) const {
   return piece.size == into.size() && open(piece.file)->read(piece.address, into) == into.size();
 }

@@ -28,8 +28,6 @@ class ChunkReader {
 
   /// Throws Damaged unless `into` then holds exactly what was saved.
   void read(const Chunk& chunk, const Value& value, std::span<std::byte> into) const;
-  /// A file that cannot be opened is left for read() to report.
-  void will_read(const Chunk& chunk) const;
 
  private:
   [[nodiscard]] std::shared_ptr<File> open(std::size_t file) const;

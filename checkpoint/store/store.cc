@@ -42,7 +42,6 @@ class StoredSnapshot final : public Snapshot {
   [[nodiscard]] const Catalog& catalog() const override { return manifest_.get().catalog; }
   [[nodiscard]] const ShardIndex& shards() const override { return manifest_.get().shards; }
   void list_rank(int rank) override { manifest_.list_rank(rank); }
-  void will_read(const Part& part) const override { reader_.will_read(chunk_of(part)); }
   void read(const Part& part, std::span<std::byte> into) const override {
     const Value& value = catalog().values[part.value];
     const auto with_shard = [&](const Damaged& damage) {
@@ -50,7 +49,7 @@ class StoredSnapshot final : public Snapshot {
       return fmt::format("{}, so rank {}'s shard {} is lost", damage.what(), value.rank, catalog().label(value));
     };
     try {
-      reader_.read(chunk_of(part), value, into);
+      reader_.read(manifest_.get().chunks[part.value][part.chunk], value, into);
     } catch (const Missing& missing) {
       throw Missing(with_shard(missing));
     } catch (const Damaged& damage) {
@@ -64,8 +63,6 @@ class StoredSnapshot final : public Snapshot {
   }
 
  private:
-  [[nodiscard]] const Chunk& chunk_of(const Part& part) const { return manifest_.get().chunks[part.value][part.chunk]; }
-
   PartialManifest manifest_;
   ChunkReader reader_;
 };

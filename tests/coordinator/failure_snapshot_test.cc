@@ -49,6 +49,14 @@ TEST_F(AtFailure, TheLastSurvivorTakesOverFromAHelperThatDies) {
   EXPECT_EQ(cluster_.ordered<order::Validate>().at(0).snapshot.step, 7);
 }
 
+TEST_F(AtFailure, NoSurvivorIsAskedForADeadRanksShard) {
+  train_to(7);
+  cluster_.from(0, from_rank::Can{capability::shards});
+  cluster_.exits(1, {.signal = SIGKILL});
+  EXPECT_TRUE(cluster_.sent<to_rank::TakeAtFailure>(0).empty());
+  EXPECT_EQ(cluster_.starts(), 2U);
+}
+
 TEST_F(AtFailure, TheWaitHasADeadline) {
   train_to(7);
   cluster_.exits(1, {.signal = SIGKILL});
