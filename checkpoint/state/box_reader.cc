@@ -43,9 +43,7 @@ std::size_t ShardFinder::find(const Value& whole, const StoredBox& stored) {
   return found->second;
 }
 
-void read_into(const Contents& contents, const ChunkRead& read, const Destination& into) {
-  thread_local Buffer chunk_buffer;
-  thread_local Buffer wanted_buffer;
+void read_into(const Contents& contents, const ChunkRead& read, const Destination& into, Scratch& scratch) {
   const TensorInfo overlap{contents.catalog().values[read.part.value].info.dtype, read.overlap.shape};
   const auto width = static_cast<std::int64_t>(size_of(overlap.dtype));
   const auto start = static_cast<std::uint64_t>(read.first * width);
@@ -53,11 +51,11 @@ void read_into(const Contents& contents, const ChunkRead& read, const Destinatio
   const std::int64_t corner = index_of(read.overlap.seen_from(into.box.offset).offset, into.strides);
   const Strided to(into.data + corner * width, overlap, into.strides);
 
-  const std::span wanted = to.plain() ? std::span(to.data() + start, size) : wanted_buffer.take(size);
+  const std::span wanted = to.plain() ? std::span(to.data() + start, size) : scratch.wanted.take(size);
   if (size == read.part.size) {
     contents.read(read.part, wanted);
   } else {
-    const std::span chunk = chunk_buffer.take(read.part.size);
+    const std::span chunk = scratch.chunk.take(read.part.size);
     contents.read(read.part, chunk);
     // The overlap's first element may lie in an earlier chunk, but only the elements in this one are touched.
     const Extents strides = row_major_strides(read.stored.shape);
@@ -75,7 +73,8 @@ void read_part_of_box(const Contents& contents, const PlanBox& plan, const Box& 
                              static_cast<std::int64_t>(part.size / width));
   for (std::size_t axis = 0; axis < box.offset.size(); ++axis) wanted.offset[axis] += box.offset[axis];
   const Destination destination{wanted, into.data(), row_major_strides(wanted.shape)};
-  for (const ChunkRead& read : plan(wanted)) read_into(contents, read, destination);
+  thread_local Scratch scratch;
+  for (const ChunkRead& read : plan(wanted)) read_into(contents, read, destination, scratch);
 }
 
 }  // namespace supervise::checkpoint

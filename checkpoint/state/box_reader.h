@@ -38,8 +38,14 @@ struct Destination {
   Extents strides;  ///< In elements.
 };
 
+/// What one thread needs for read_into().
+struct Scratch {
+  Buffer chunk;
+  Buffer wanted;
+};
+
 /// Reads one chunk, and puts what is wanted of it in its place. Several threads may fill one destination.
-void read_into(const Contents& contents, const ChunkRead& read, const Destination& into);
+void read_into(const Contents& contents, const ChunkRead& read, const Destination& into, Scratch& scratch);
 
 /// Returns the reads for a box of one tensor.
 using PlanBox = std::function<std::vector<ChunkRead>(const Box&)>;

@@ -90,7 +90,7 @@ class Reader final : public StateReader {
         sharded_(sharded_in(snapshot_, tracked)),
         unread_(values_.size() + sharded_.size(), true),
         index_(unread_.size()),
-        buffers_(loading.pool.lanes()) {
+        scratch_(loading.pool.lanes()) {
     for (std::size_t i = 0; i < unread_.size(); ++i) {
       const std::string_view name = at(i).name;
       index_.find_or_add(hash_(name), i, [&](std::size_t other) { return at(other).name == name; });
@@ -199,7 +199,7 @@ class Reader final : public StateReader {
     const auto read_chunk = [&](std::size_t chunk, std::size_t lane) {
       const Part part = catalog_.part(index, chunk);
       if (memory.plain()) return snapshot_.read(part, {memory.data() + part.offset, part.size});
-      const std::span buffer = buffers_[lane].take(part.size);
+      const std::span buffer = scratch_[lane].chunk.take(part.size);
       snapshot_.read(part, buffer);
       memory.scatter(part.offset, buffer);
     };
@@ -224,8 +224,8 @@ class Reader final : public StateReader {
     }
     const Destination destination{box, memory.data(),
                                   into.strides.empty() ? row_major_strides(into.shape) : into.strides};
-    const auto read_chunk = [&](std::size_t read, std::size_t /*lane*/) {
-      read_into(snapshot_, reads[read], destination);
+    const auto read_chunk = [&](std::size_t read, std::size_t lane) {
+      read_into(snapshot_, reads[read], destination, scratch_[lane]);
     };
     if (reads.size() > 1 && !memory.expanded()) return loading_.pool.run(reads.size(), read_chunk);
     for (std::size_t read = 0; read < reads.size(); ++read) read_chunk(read, 0);
@@ -240,7 +240,7 @@ class Reader final : public StateReader {
   std::vector<bool> unread_;
   Index index_;
   std::hash<std::string_view> hash_;
-  std::vector<Buffer> buffers_;
+  std::vector<Scratch> scratch_;  ///< For each lane.
 };
 
 /// Throws the mismatches that the catalog alone shows, before any `load` has changed the trainer's state.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "checkpoint/export/export.h"
+#include "checkpoint/slot/step_record.h"
 #include "checkpoint/state/whole_tensors.h"
 #include "tests/checkpoint/disk_fixture.h"
 
@@ -319,6 +320,24 @@ TEST_F(Shards, RetentionReadsNoDataThatTheRanksHaveCheckedUnlessOneFoundDamage) 
   for (std::int64_t step = 11; step <= 13; ++step) read += bytes_read_by_prune(step);
   EXPECT_GT(read, 0U);
   EXPECT_TRUE(has_independent_pair(store));
+}
+
+TEST_F(Shards, AStepRecordGivesItsOwnRanksShardsAndNoOthers) {
+  // The first is copied into the record, and the second only pointed to.
+  for (const Extents& whole : {Extents{6, 2}, Extents{6, 200'000}}) {
+    const SnapshotInfo info{{1, whole[1]}, whole[1], 2};
+    for (int rank = 0; const auto& tracked : savers(rows_on(2), whole)) {
+      const auto record = StepRecord::make(tracked, 1, {1 << 20, true, {}});
+      std::optional<Slot> slot;
+      const auto owners = record->copy_into([&](std::uint64_t bytes) -> Slot& { return slot.emplace(bytes); });
+      slot->end_fill();
+      EXPECT_EQ(owners.empty(), whole[1] == 2);
+      const auto write = [&](const Capture& payload) { store.write_rank_payload(payload, info); };
+      EXPECT_THROW(record->with_payload({1 - rank, 2}, slot->fd(), std::vector{slot->fd()}, write), Damaged);
+      record->with_payload({rank++, 2}, slot->fd(), std::nullopt, write);
+    }
+    EXPECT_TRUE(loads_its_piece(*store.open(store.commit(info).info.id), Mesh{}, whole, 0));
+  }
 }
 
 TEST_F(Shards, AnExportHoldsWholeTensorsAndIsDividedWhenLarge) {

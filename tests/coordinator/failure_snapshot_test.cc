@@ -57,6 +57,20 @@ TEST_F(AtFailure, NoSurvivorIsAskedForADeadRanksShard) {
   EXPECT_EQ(cluster_.starts(), 2U);
 }
 
+TEST_F(AtFailure, FewerRanksAreNoRemedyForShardedState) {
+  const auto fewest_ranks = [this] {
+    const std::vector<Knob> knobs = cluster_.recorded<event::Failure>().back().failure.knobs;
+    return std::ranges::find(knobs, Role::ranks, &Knob::role)->floor;
+  };
+  cluster_.join();
+  cluster_.exits(1, {.signal = SIGKILL});
+  EXPECT_EQ(fewest_ranks(), 1);
+  cluster_.join();
+  cluster_.from(0, from_rank::Can{capability::shards});
+  cluster_.exits(1, {.signal = SIGKILL});
+  EXPECT_EQ(fewest_ranks(), 3);
+}
+
 TEST_F(AtFailure, TheWaitHasADeadline) {
   train_to(7);
   cluster_.exits(1, {.signal = SIGKILL});

@@ -61,6 +61,30 @@ TEST_F(CudaTest, CopiesStraightIntoThePinnedSlotAfterTheQueuedWork) {
   expect_loads(*snapshot);
 }
 
+TEST_F(CudaTest, AShardOnTheDeviceIsLoadedFromThePiecesThatHoldIt) {
+  constexpr std::int64_t rows = 700;
+  constexpr std::int64_t columns = 1000;
+  std::vector<std::vector<Tracked>> ranks;
+  for (const std::int64_t offset : {0L, columns}) {
+    const auto save = [this, offset](StateWriter& out) {
+      auto view = saved.view<TensorView>();
+      view.shape = {rows, columns};
+      out.shard("weights", view, {{rows, 2 * columns}, {0, offset}});
+    };
+    ranks.push_back({{"model", {save, {}}}});
+  }
+  OnDevice loaded(0);
+  const auto read = [&](StateReader& in) {
+    auto view = loaded.view<MutableTensorView>();
+    view.shape = {rows, columns};
+    in.shard("weights", view, {{rows, 2 * columns}, {0, 300}});
+  };
+  load(*stage(ranks, {1, 1}, 1), {}, {{"model", {{}, read}}});
+  std::vector<float> expected = noise(saved.values.size(), 1);
+  for (auto row = expected.begin(); row != expected.end(); row += columns) std::rotate(row, row + 300, row + columns);
+  EXPECT_TRUE(loaded.values == expected);
+}
+
 TEST_F(CudaTest, WorksAndWarnsWhenTheSlotCannotBePinned) {
   fake_cuda::fail_with(2, 0);
   ::testing::internal::CaptureStderr();

@@ -15,6 +15,7 @@ import pytest
 import safetensors
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/checkpoints-v1"
+SHARDS = FIXTURE.with_name("shards-v1") / "checkpoints"
 # The name, bytes an element, and what h5py reads it as.
 DTYPES = [
     ("bool", 1, "?"),
@@ -56,6 +57,9 @@ class Fields(io.BytesIO):
     def numbers(self, count):
         return [self.number() for _ in range(count)]
 
+    def list(self):
+        return tuple(self.numbers(self.number()))
+
     def text(self):
         return self.read(self.number())
 
@@ -92,7 +96,8 @@ def read_checkpoint(manifest):
     content = manifest.read_bytes()
     assert xxh3(content[:-16]) == content[-16:]
     fields = Fields(content[:-16])
-    assert (fields.read(8), *fields.numbers(2)) == (b"SUPVCKPT", 1, 0)
+    assert (fields.read(8), fields.number()) == (b"SUPVCKPT", 1)
+    features = [fields.text() for _ in range(fields.number())]
     attempt, sequence, _step, _ranks, _raw_bytes, _full, _turn = fields.numbers(7)
     assert manifest.stem == f"{attempt:06}-{sequence:06}"
     files = []
@@ -106,7 +111,13 @@ def read_checkpoint(manifest):
         group, name = tracked[fields.number()], escape(fields.text())
         _kind, scope, _values, rank, _position, dtype = fields.numbers(6)
         path = (f"ranks/{rank}/" if scope else "") + ("%72anks" if group == "ranks" else group) + f"/{name}"
-        catalog.append((path, DTYPES[dtype][1], tuple(fields.numbers(fields.number())), *fields.numbers(3)))
+        entry = DTYPES[dtype][1], fields.list(), *fields.numbers(3)
+        if scope == 3:
+            _whole, offset = fields.list(), fields.list()
+            path += "/@" + ",".join(map(str, offset))
+        catalog.append((path, *entry))
+    # The first release refuses any feature, so a run with no shards must name none.
+    assert features == [b"shards"] * any("/@" in path for path, *_ in catalog)
     values, codings = {}, set()
     for path, width, shape, slab_bytes, chunk_bytes, tied in catalog:
         data = values[catalog[tied - 1][0]][1] if tied else b""
@@ -195,6 +206,53 @@ def test_h5py_reads_a_full_checkpoint(checkpoints, step):
     datasets = datasets_in(*checkpoints.glob(f"000001-{step:06}*.h5"))
     assert_hdf5_holds(datasets, sample(step))
     assert datasets["model/wide"].file.attrs["step"] == step
+
+
+def sharded(step):
+    """In the fixture, three ranks hold this tensor by rows, by columns, and each all of it."""
+    return np.arange(800, dtype="f4").reshape(4, 200) + step
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_a_reader_written_from_the_docs_puts_shards_together(step):
+    values, _ = read_checkpoint(SHARDS / f"{step:06}-000001.manifest")
+    for name, count in (("rows", 2), ("tied", 2), ("columns", 3), ("replicas", 1)):
+        whole = np.zeros((4, 200), "f4")
+        shards = {path: value for path, value in values.items() if f"/state/{name}/@" in path}
+        for path, (shape, data) in shards.items():
+            row, column = map(int, path.partition("@")[2].split(","))
+            whole[row : row + shape[0], column : column + shape[1]] += np.frombuffer(data, "f4").reshape(shape)
+        assert (len(shards), whole.tolist()) == (count, sharded(step).tolist())
+
+
+def test_the_index_locates_each_ranks_part_of_a_manifest():
+    content = (SHARDS / "000003-000001.manifest").read_bytes()
+    start = len(content) - 24 - int.from_bytes(content[-24:-16], "little")
+    assert xxh3(content[start:-40]) == content[-40:-24]
+    index = Fields(content[start:-40])
+    assert (index.read(8), *index.numbers(2)) == (b"SUPVINDX", 1, 0)
+    values_at = index.number()
+    assert index.read(16) == xxh3(content[:values_at])
+    ranks = [(*index.numbers(3), index.read(16)) for _ in range(index.number())]
+    chunks_at = values_at + sum(value_bytes for _, value_bytes, *_ in ranks)
+    for _, value_bytes, chunk_bytes, digest in ranks:
+        assert digest == xxh3(content[values_at:][:value_bytes] + content[chunks_at:][:chunk_bytes])
+        values_at, chunks_at = values_at + value_bytes, chunks_at + chunk_bytes
+    assert (len(ranks), chunks_at) == (3, start)
+    tilings = [[(index.number(), index.list(), index.list()) for _ in range(index.number())] for _ in range(index.number())]
+    tensors = [(index.number(), index.text(), *index.numbers(2), index.list(), index.number()) for _ in range(index.number())]
+    whole, tiling = next(one[-2:] for one in tensors if one[1] == b"rows")
+    assert (whole, tilings[tiling]) == ((4, 200), [(0, (0, 0), (2, 200)), (1, (2, 0), (2, 200))])
+
+
+def test_the_stored_shards_are_read_by_h5py_and_by_load_and_exported_whole(box):
+    assert (h5py.File(SHARDS / "000001-000001.h5")["ranks/1/state/rows/@2,0"][...] == sharded(1)[2:]).all()
+    box.tool("verify", SHARDS.parent)
+    box.tool("export", SHARDS.parent, "out.h5")
+    assert (h5py.File(box.path / "out.h5")["state/columns"][...] == sharded(3)).all()
+    state = pytest.importorskip("supervise").load(SHARDS.parent)
+    assert [one.tolist() for one in state["state"].values()] == [sharded(3).tolist()] * 4
+    assert {key: one["momentum_buffer"].tolist() for key, one in state["optimizer"]["state"].items()} == {0: [3, 3], 1: [6, 6]}
 
 
 def test_an_incremental_file_does_not_look_like_values(checkpoints):

@@ -6,15 +6,19 @@ import importlib.util
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import torch
+
 import supervise
 
 SUPERVISE = [sys.executable, "-m", "supervise"]
 TRAINERS = Path(__file__).with_name("trainers.py")
+TESTS = Path(__file__).resolve().parents[1]
 
 
 class Run:
@@ -178,10 +182,59 @@ def overlap(args):
     return summary
 
 
+def output_of(args, *command, **variables):
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"} if args.device == "cpu" else {}
+    quiet = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    options = {"cwd": args.scratch, "env": os.environ | hidden | quiet | variables, "timeout": 1800}
+    ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert ended.returncode == 0, f"{command} exited with {ended.returncode}\n{ended.stderr[-6000:]}"
+    return ended.stdout
+
+
+def all_ranks(args):
+    count = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
+    return min(4, int(output_of(args, *count))) if args.device == "cuda" else 2
+
+
+def sharded(args):
+    def zoo(launcher, *arguments):
+        program = TESTS / "e2e/sharded/programs/zoo.py"
+        output_of(args, *launcher, sys.executable, program, *arguments, SHARDED_DEVICE=args.device)
+
+    def assert_same(file, expected):
+        torch.testing.assert_close(torch.load(Path(args.scratch, file)), expected, rtol=0, atol=0)
+
+    ranks, supervised = all_ranks(args), [*SUPERVISE, "--run-dir", "run", "--"]
+    zoo([], ranks, 4, "plain")
+    undisturbed = torch.load(Path(args.scratch, "end-4.pt"))
+    zoo(supervised, ranks, 4, "kill=1", "raise=4")
+    assert_same("end-4.pt", undisturbed)
+    zoo(supervised, fewer := max(1, ranks - 1), 5)
+    assert_same("begin-4.pt", undisturbed)
+    return f"{len(undisturbed)} layouts resume to the bit on {ranks} rank(s), and load on {fewer}"
+
+
+def sharded_trainers(args):
+    if all_ranks(args) < 2 or not all(map(importlib.util.find_spec, ("trl", "peft", "deepspeed", "lightning"))):
+        return "it needs two GPUs, TRL, PEFT, DeepSpeed and Lightning"
+    programs = TESTS / "trainers/programs"
+    output_of(args, sys.executable, programs / "make_language_model.py")
+    setups = [("sharded_trainer.py", one) for one in ("accelerate1", "accelerate2", "tp", "zero2", "zero3")]
+    for program, setup in (*setups, ("sharded_lightning.py", "fsdp1"), ("sharded_lightning.py", "fsdp2")):
+        Path(args.scratch, "killed").unlink(missing_ok=True)
+        plain = output_of(args, sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", programs / program, setup)
+        options = "--run-dir", setup, "-n", 2, "--checkpoint-every", 2, "--"
+        resumed = output_of(args, *SUPERVISE, *options, sys.executable, programs / program, setup, "kill", SUPERVISE_ATTACH_UNTESTED="1")
+        assert json.loads(output_of(args, *SUPERVISE, "status", "--json", setup))["mode"] == "attached", f"{setup} was not attached"
+        theirs, ours = (re.findall(r"^weights .*", text, re.MULTILINE) for text in (plain, resumed))
+        assert ours == theirs != [], f"{setup} ended on other weights after a kill"
+    return "each is attached, and ends on the same bits after a kill"
+
+
 def main():
     results = training_memory, evaluation_memory, exact_resume, captured_graph, own_device, deferred_loss
     rescues = rescue_in_step, failure_snapshot, fragmentation, crowded_gpu, trainer_remedies
-    checks = {check.__name__: check for check in (*results, *rescues, blocked_time, overlap)}
+    checks = {check.__name__: check for check in (*results, *rescues, sharded, sharded_trainers, blocked_time, overlap)}
     parser = argparse.ArgumentParser(prog="tests/gpu/run", description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"by default all: {', '.join(checks)}")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")

@@ -32,11 +32,12 @@ def run(box, environment):
         launcher = ["python", "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--master-port={free_ports(1)[0]}"]
         plain = box.start(*launcher, program, *options.split()).ends()
         shutil.rmtree(box.path / "checkpoints", ignore_errors=True)
-        job = box.supervise("-n", ranks, "--checkpoint-every", 2, "--", "python", program, *options.split(), fault)
+        command = "python", program, *options.split(), *fault.split()
+        job = box.supervise("-n", ranks, "--checkpoint-every", 2, "--", *command)
         job.ends()
         assert box.status()["mode"] == "attached", job
         assert box.status()["restarts"] == 1, job
-        assert box.events("restored")[-1]["step"] >= 6
+        assert box.events("restored")[-1]["step"] >= 3
         return plain.out, job.out
 
     return both
@@ -61,6 +62,17 @@ def test_a_kill_changes_no_bit(box, run, program, options):
     if program == TRL:
         box.tool("export", "run", "exported", "--format", "pretrained")
         box.start("python", "-c", LOADS, "lora" in options).ends()
+
+
+@pytest.mark.parametrize("setup", ["zero2", "zero3", "accelerate1"])
+def test_a_run_starts_from_the_trainers_own_checkpoint_and_goes_on_writing_them(box, run, setup):
+    plain, resumed = run(TRL, f"{setup} save", "resume kill")
+    assert weights(resumed) == weights(plain)
+
+
+def test_four_ranks_in_two_dimensions_resume_to_the_bit(run):
+    plain, resumed = run(TRL, "2d", "kill", ranks=4)
+    assert (weights(resumed), losses(resumed)) == (weights(plain), losses(plain))
 
 
 @pytest.mark.parametrize(("program", "options"), [(TRL, "fsdp"), (TRL, "tp"), (LIGHTNING, "fsdp2")])

@@ -21,9 +21,10 @@ def test_every_layout_resumes_to_the_bit_and_is_cut_anew_for_other_ranks(box):
 
     box.start(*ZOO, 4, 4, "plain").ends()
     undisturbed = state("end-4")
-    box.supervise("--", *ZOO, 4, 4, "kill=2").ends()
+    box.supervise("--checkpoint-every", "1h", "--", *ZOO, 4, 4, "kill=1", "raise=4").ends()
     assert_same(state("end-4"), undisturbed)
-    assert [(event["step"], event["from_memory"]) for event in box.events("restored")] == [(2, True)]
+    # A killed rank's shards come from the last snapshot. One that raises saves its own.
+    assert [(event["step"], event["from_memory"]) for event in box.events("restored")] == [(1, True), (3, True)]
     assert box.events("linked")[-1]["sharded"]
 
     # Whole tensors come out under the names that the model has when it is not sharded.

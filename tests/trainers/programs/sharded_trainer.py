@@ -1,4 +1,4 @@
-"""`sharded_trainer.py SETUP [lora] [bf16] [kill] [oom]` fine-tunes tiny/ with TRL's SFTTrainer, and prints its log.
+"""`sharded_trainer.py SETUP [lora] [bf16] [kill] [oom] [save] [resume]` fine-tunes tiny/ with TRL's SFTTrainer, and prints its log.
 
 SETUP is fsdp, hsdp, tp or 2d for transformers' own sharding, accelerate1 or accelerate2 for Accelerate's FSDP, or zero1
 to zero3 for DeepSpeed.
@@ -84,7 +84,8 @@ arguments = trl.SFTConfig(
     logging_steps=1,
     eval_strategy="steps",
     eval_steps=6,
-    save_strategy="no",
+    save_strategy="steps" if "save" in OPTIONS else "no",
+    save_steps=3,
     bf16="bf16" in OPTIONS,
     use_cpu=ON_CPU and "deepspeed" not in sharding,
     gradient_checkpointing=False,
@@ -104,7 +105,7 @@ trainer = trl.SFTTrainer(
     peft_config=peft.LoraConfig(task_type="CAUSAL_LM", r=3, target_modules=["q_proj", "v_proj"]) if "lora" in OPTIONS else None,
     callbacks=[Faults()],
 )
-trainer.train()
+trainer.train("out/checkpoint-3" if "resume" in OPTIONS else None)
 if arguments.process_index == 0:
     for module in trainer.model.modules():
         getattr(module, "reshard", lambda: None)()

@@ -9,11 +9,15 @@ import warnings
 import torch
 import torch.distributed as dist
 
+DEVICE = os.environ.get("SHARDED_DEVICE", "cpu")
+
 
 def _run(rank, main):
     sys.stdout.reconfigure(write_through=False, line_buffering=True)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
-    dist.init_process_group("gloo")
+    if DEVICE == "cuda":
+        torch.cuda.set_device(rank)
+    dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo")
     code = main()
     sys.stdout.flush()
     os._exit(code or 0)  # gloo's threads may abort a process whose peers have left first.

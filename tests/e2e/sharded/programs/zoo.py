@@ -1,6 +1,6 @@
-"""`zoo.py RANKS STEPS [plain | kill=STEP | raise=STEP]` trains one small model in each way of sharding it.
+"""`zoo.py RANKS STEPS [plain] [kill=STEP] [raise=STEP]` trains one small model in each way of sharding it.
 
-It prints the whole state, as PyTorch's own gathering gives it, into begin-STEP.pt and end-STEP.pt.
+It saves the whole state, as PyTorch's own gathering gives it, into begin-STEP.pt and end-STEP.pt.
 """
 
 import functools
@@ -58,18 +58,18 @@ def tensor_parallel(net, mesh):
 
 
 def fsdp1(net, **options):
-    return Fsdp1(net, device_id=torch.device("cpu"), auto_wrap_policy=ModuleWrapPolicy({Block}), **options)
+    return Fsdp1(net, device_id=net.scale.device, auto_wrap_policy=ModuleWrapPolicy({Block}), **options)
 
 
 def setups():
     """By name: the model, its optimizer, and the mesh whose ranks get different samples."""
     inner = 2 if WORLD % 2 == 0 else 1
-    line = init_device_mesh("cpu", (WORLD,))
-    grid = init_device_mesh("cpu", (WORLD // inner, inner), mesh_dim_names=("outer", "inner"))
+    line = init_device_mesh(ranks.DEVICE, (WORLD,))
+    grid = init_device_mesh(ranks.DEVICE, (WORLD // inner, inner), mesh_dim_names=("outer", "inner"))
     adam = functools.partial(torch.optim.AdamW, lr=0.01, foreach=False)
     zero = functools.partial(ZeroRedundancyOptimizer, optimizer_class=torch.optim.AdamW, lr=0.01)
     # With shards of one rank, FSDP1 would forget to average over its replicas.
-    hybrid = {"device_mesh": grid if inner > 1 else init_device_mesh("cpu", (1, WORLD), mesh_dim_names=("outer", "inner")), "sharding_strategy": ShardingStrategy.HYBRID_SHARD}
+    hybrid = {"device_mesh": grid if inner > 1 else init_device_mesh(ranks.DEVICE, (1, WORLD), mesh_dim_names=("outer", "inner")), "sharding_strategy": ShardingStrategy.HYBRID_SHARD}
     kinds = {
         "fsdp2": (lambda net: fsdp2(net, line), adam, line),
         "hsdp": (lambda net: fsdp2(net, grid), adam, line),
@@ -84,7 +84,7 @@ def setups():
     made = {}
     for name, (shard, optimize, mesh) in kinds.items():
         torch.manual_seed(0)
-        model = shard(Net())
+        model = shard(Net().to(ranks.DEVICE))
         made[name] = model, optimize(model.parameters()), mesh
     return made
 
@@ -100,7 +100,7 @@ def gathered(model, optimizer):
     else:
         weights, states = model.state_dict(), optimizer.state_dict()["state"]
     found = {**weights, **{f"state.{key}.{name}": one for key in states for name, one in states[key].items()}}
-    return {name: one.full_tensor() if isinstance(one, DTensor) else one.clone() for name, one in found.items()}
+    return {name: (one.full_tensor() if isinstance(one, DTensor) else one).cpu().clone() for name, one in found.items()}
 
 
 def show(made, file):
@@ -119,10 +119,10 @@ def main():
         if done := worker.restore():
             show(made, f"begin-{done}.pt")
     for step in range(done + 1, STEPS + 1):
-        batch = torch.randn(12, 7, generator=torch.Generator().manual_seed(step))
-        if OPTIONS.get("raise") == str(step) and dist.get_rank() == 1 and ranks.once("raised"):
+        batch = torch.randn(12, 7, generator=torch.Generator().manual_seed(step)).to(ranks.DEVICE)
+        if OPTIONS.get("raise") == str(step) and dist.get_rank() == 0 and ranks.once("raised"):
             worker.close()
-            raise ConnectionResetError
+            raise torch.OutOfMemoryError("CUDA out of memory")
         for model, optimizer, mesh in made.values():
             optimizer.zero_grad()
             own = batch.chunk(mesh.size())[mesh.get_local_rank()] if mesh else batch
