@@ -186,8 +186,7 @@ void serve(const std::filesystem::path& run_dir) {
     const auto start = std::chrono::steady_clock::now();
     const Figures figures = (bench.*operations.at(name))(std::cin);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    std::cout << fmt::format(R"({{"seconds": {}, "memory": {})", elapsed.count(),
-                             peak_memory_above(resident));
+    std::cout << fmt::format(R"({{"seconds": {}, "memory": {})", elapsed.count(), peak_memory_above(resident));
     for (const auto& [key, value] : figures) std::cout << fmt::format(R"(, "{}": {})", key, value);
     std::cout << "}\n" << std::flush;
   }

@@ -26,6 +26,8 @@ inline std::uint64_t reset_peak_memory() {
   return status_bytes("VmRSS:");
 }
 
-inline std::uint64_t peak_memory_above(std::uint64_t resident) { return std::max(status_bytes("VmHWM:"), resident) - resident; }
+inline std::uint64_t peak_memory_above(std::uint64_t resident) {
+  return std::max(status_bytes("VmHWM:"), resident) - resident;
+}
 
 }  // namespace supervise::checkpoint

@@ -94,7 +94,8 @@ Checkpoint commit_model(Store& store, ModelSize size, std::int64_t step, int ran
 bool holds_model(Snapshot& snapshot, ModelSize size) {
   for (int rank = 0; rank < snapshot.info().ranks; ++rank) {
     // Another step's values must all be replaced, but tell it which rows are its own.
-    Model loaded({.trained = 0, .sharded_rows = size.sharded_rows}, snapshot.info().step + 1, rank, snapshot.info().ranks);
+    Model loaded({.trained = 0, .sharded_rows = size.sharded_rows}, snapshot.info().step + 1, rank,
+                 snapshot.info().ranks);
     load(snapshot, {rank, snapshot.info().ranks}, loaded.tracked());
     if (loaded != Model(size, snapshot.info().step, rank, snapshot.info().ranks)) return false;
   }

@@ -79,7 +79,8 @@ std::vector<std::vector<Tracked>> savers(const Mesh& mesh, const Extents& whole)
 
 Checkpoint commit_by_rank(Store& store, const std::vector<std::vector<Tracked>>& ranks, std::int64_t step = 1) {
   const SnapshotInfo info{{1, step}, step, static_cast<int>(ranks.size())};
-  for (int rank = 0; const auto& tracked : ranks) store.write_rank_payload(Capture({rank++, info.ranks}, tracked), info);
+  for (int rank = 0; const auto& tracked : ranks)
+    store.write_rank_payload(Capture({rank++, info.ranks}, tracked), info);
   return store.commit(info);
 }
 
@@ -230,7 +231,9 @@ TEST_F(Shards, ThoseThatDoNotFitTogetherAreRefusedByName) {
   const auto rows = [](std::int64_t begin, std::int64_t end, std::int64_t whole = 6) {
     return std::pair(Box{{begin}, {end - begin}}, Shard{{whole}, {begin}});
   };
-  const auto refused = [](const char* why) { return ThrowsMessage<RanksDisagree>(AllOf(HasSubstr("'w'"), HasSubstr(why))); };
+  const auto refused = [](const char* why) {
+    return ThrowsMessage<RanksDisagree>(AllOf(HasSubstr("'w'"), HasSubstr(why)));
+  };
   EXPECT_THAT([&] { stage_pieces({rows(0, 2), rows(3, 6)}); }, refused("only 5 of its 6 elements"));
   EXPECT_THAT([&] { stage_pieces({rows(0, 3), rows(2, 5)}); }, refused("ranks 0 and 1 both store [2:3]"));
   EXPECT_THAT([&] { stage_pieces({rows(0, 3), rows(3, 6, 7)}); }, refused("int32 [7] on rank 1"));
@@ -246,7 +249,8 @@ TEST_F(Shards, ReplicasThatHaveDriftedApartAreRefused) {
     };
     ranks.push_back({{"model", {save, {}}}});
   }
-  const auto refused = ThrowsMessage<RanksDisagree>(HasSubstr("'w'[0:1] in 'model' is saved as a replica, but differs"));
+  const auto refused =
+      ThrowsMessage<RanksDisagree>(HasSubstr("'w'[0:1] in 'model' is saved as a replica, but differs"));
   EXPECT_THAT([&] { stage(ranks, {1, 1}, 1); }, refused);
   EXPECT_THAT([&] { commit_by_rank(store, ranks); }, refused);
 }
@@ -254,13 +258,17 @@ TEST_F(Shards, ReplicasThatHaveDriftedApartAreRefused) {
 TEST_F(Shards, AMissingOrDamagedOneIsNamedAndTroublesOnlyThoseWhoWantIt) {
   const Extents whole{300, 10};
   commit_by_rank(store, savers(rows_on(3), whole));
-  const auto loads = [&](int rank) { return loads_its_piece(*store.open_for_one_rank({1, 1}), rows_on(6), whole, rank); };
+  const auto loads = [&](int rank) {
+    return loads_its_piece(*store.open_for_one_rank({1, 1}), rows_on(6), whole, rank);
+  };
   std::string& file = disk.contents("/run/checkpoints/000001-000001.rank1.h5");
   std::ranges::fill(file, 'x');
   disk.remove("/run/checkpoints/000001-000001.rank2.h5");
   EXPECT_TRUE(loads(1));
-  EXPECT_THAT([&] { loads(2); }, ThrowsMessage<Damaged>(HasSubstr("rank 1's shard 'w'[100:200, 0:10] in 'model' is lost")));
-  EXPECT_THAT([&] { loads(5); }, ThrowsMessage<Missing>(AllOf(HasSubstr("rank2.h5 is missing"), HasSubstr("[200:300"))));
+  EXPECT_THAT([&] { loads(2); },
+              ThrowsMessage<Damaged>(HasSubstr("rank 1's shard 'w'[100:200, 0:10] in 'model' is lost")));
+  EXPECT_THAT([&] { loads(5); },
+              ThrowsMessage<Missing>(AllOf(HasSubstr("rank2.h5 is missing"), HasSubstr("[200:300"))));
 }
 
 TEST_F(Shards, NoFlippedByteInAManifestMakesARankLoadSomethingElse) {
@@ -271,7 +279,8 @@ TEST_F(Shards, NoFlippedByteInAManifestMakesARankLoadSomethingElse) {
   for (char& byte : manifest) {
     byte ^= 1;
     try {
-      for (const int rank : {0, 1, 2}) ASSERT_TRUE(loads_its_piece(*store.open_for_one_rank({1, 1}), rows_on(3), whole, rank));
+      for (const int rank : {0, 1, 2})
+        ASSERT_TRUE(loads_its_piece(*store.open_for_one_rank({1, 1}), rows_on(3), whole, rank));
     } catch (const Damaged&) {
       ++refused;
     }
@@ -295,7 +304,8 @@ TEST_F(Shards, ARankReadsOnlyItsOwnPartOfTheManifestAndOfTheData) {
   counting.read.clear();
   const auto read = [&](StateReader& in) {
     std::vector<float> loaded(1000);
-    for (const std::string& name : in.names()) in.shard(name, {loaded.data(), DType::float32, {1000}}, {{ranks * 1000L}, {7000}});
+    for (const std::string& name : in.names())
+      in.shard(name, {loaded.data(), DType::float32, {1000}}, {{ranks * 1000L}, {7000}});
     EXPECT_EQ(loaded, weights);
   };
   load(*store.open_for_one_rank({1, 1}), {7, ranks}, {{"model", {{}, read}}});
@@ -346,7 +356,8 @@ TEST_F(Shards, AnExportHoldsWholeTensorsAndIsDividedWhenLarge) {
   export_snapshot(*store.open({1, 1}), "/run/all.safetensors", {}, disk);
   const auto elements = elements_of(Box::all_of(whole), whole);
   const std::string bytes(reinterpret_cast<const char*>(elements.data()), 4 * elements.size());
-  EXPECT_THAT(disk.contents("/run/all.safetensors"), AllOf(HasSubstr(R"("model/w":{"dtype":"I32","shape":[5,4])"), HasSubstr(bytes)));
+  EXPECT_THAT(disk.contents("/run/all.safetensors"),
+              AllOf(HasSubstr(R"("model/w":{"dtype":"I32","shape":[5,4])"), HasSubstr(bytes)));
 
   EXPECT_EQ(export_snapshot(*store.open({1, 1}), "/run/all.safetensors", {}, disk, {.max_part_bytes = 16}),
             "/run/all.safetensors.index.json");

@@ -239,8 +239,12 @@ def test_the_index_locates_each_ranks_part_of_a_manifest():
         assert digest == xxh3(content[values_at:][:value_bytes] + content[chunks_at:][:chunk_bytes])
         values_at, chunks_at = values_at + value_bytes, chunks_at + chunk_bytes
     assert (len(ranks), chunks_at) == (3, start)
-    tilings = [[(index.number(), index.list(), index.list()) for _ in range(index.number())] for _ in range(index.number())]
-    tensors = [(index.number(), index.text(), *index.numbers(2), index.list(), index.number()) for _ in range(index.number())]
+    tilings = [
+        [(index.number(), index.list(), index.list()) for _ in range(index.number())] for _ in range(index.number())
+    ]
+    tensors = [
+        (index.number(), index.text(), *index.numbers(2), index.list(), index.number()) for _ in range(index.number())
+    ]
     whole, tiling = next(one[-2:] for one in tensors if one[1] == b"rows")
     assert (whole, tilings[tiling]) == ((4, 200), [(0, (0, 0), (2, 200)), (1, (2, 0), (2, 200))])
 
@@ -252,7 +256,10 @@ def test_the_stored_shards_are_read_by_h5py_and_by_load_and_exported_whole(box):
     assert (h5py.File(box.path / "out.h5")["state/columns"][...] == sharded(3)).all()
     state = pytest.importorskip("supervise").load(SHARDS.parent)
     assert [one.tolist() for one in state["state"].values()] == [sharded(3).tolist()] * 4
-    assert {key: one["momentum_buffer"].tolist() for key, one in state["optimizer"]["state"].items()} == {0: [3, 3], 1: [6, 6]}
+    assert {key: one["momentum_buffer"].tolist() for key, one in state["optimizer"]["state"].items()} == {
+        0: [3, 3],
+        1: [6, 6],
+    }
 
 
 def test_an_incremental_file_does_not_look_like_values(checkpoints):

@@ -53,7 +53,8 @@ void load_with_index(std::string_view index) {
 
 std::vector<std::string> seeds() {
   auto disk = prepared_disk();
-  return {unsealed(disk.contents(manifest_path)), unsealed(disk.contents(rank_manifest_path)), index_of(disk.contents(manifest_path))};
+  return {unsealed(disk.contents(manifest_path)), unsealed(disk.contents(rank_manifest_path)),
+          index_of(disk.contents(manifest_path))};
 }
 
 void fuzz(std::string_view input) {

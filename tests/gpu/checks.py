@@ -222,10 +222,16 @@ def sharded_trainers(args):
     setups = [("sharded_trainer.py", one) for one in ("accelerate1", "accelerate2", "tp", "zero2", "zero3")]
     for program, setup in (*setups, ("sharded_lightning.py", "fsdp1"), ("sharded_lightning.py", "fsdp2")):
         Path(args.scratch, "killed").unlink(missing_ok=True)
-        plain = output_of(args, sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", programs / program, setup)
+        plain = output_of(
+            args, sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", programs / program, setup
+        )
         options = "--run-dir", setup, "-n", 2, "--checkpoint-every", 2, "--"
-        resumed = output_of(args, *SUPERVISE, *options, sys.executable, programs / program, setup, "kill", SUPERVISE_ATTACH_UNTESTED="1")
-        assert json.loads(output_of(args, *SUPERVISE, "status", "--json", setup))["mode"] == "attached", f"{setup} was not attached"
+        resumed = output_of(
+            args, *SUPERVISE, *options, sys.executable, programs / program, setup, "kill", SUPERVISE_ATTACH_UNTESTED="1"
+        )
+        assert json.loads(output_of(args, *SUPERVISE, "status", "--json", setup))["mode"] == "attached", (
+            f"{setup} was not attached"
+        )
         theirs, ours = (re.findall(r"^weights .*", text, re.MULTILINE) for text in (plain, resumed))
         assert ours == theirs != [], f"{setup} ended on other weights after a kill"
     return "each is attached, and ends on the same bits after a kill"

@@ -29,7 +29,13 @@ def run(box, environment):
     def both(program, options, fault, ranks=2):
         if program == TRL:
             subprocess.run(["python", "make_language_model.py"], cwd=box.path, env=box.env, check=True)
-        launcher = ["python", "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--master-port={free_ports(1)[0]}"]
+        launcher = [
+            "python",
+            "-m",
+            "torch.distributed.run",
+            f"--nproc-per-node={ranks}",
+            f"--master-port={free_ports(1)[0]}",
+        ]
         plain = box.start(*launcher, program, *options.split()).ends()
         shutil.rmtree(box.path / "checkpoints", ignore_errors=True)
         command = "python", program, *options.split(), *fault.split()

@@ -49,17 +49,25 @@ def measure_beside_dcp(report: Report, scratch: Path) -> None:
     pairs = [
         ("training blocked / dcp.async_save", "snapshot", "async_save", 0.5),
         ("snapshot to durable / dcp.save", "durable", "dcp.save", 1),
-        *((f"cold load on {ranks} ranks / dcp.load", f"restore on {ranks}", f"dcp.load on {ranks}", 1) for ranks in (2, 3)),
+        *(
+            (f"cold load on {ranks} ranks / dcp.load", f"restore on {ranks}", f"dcp.load on {ranks}", 1)
+            for ranks in (2, 3)
+        ),
     ]
     for name, ours, theirs, target in pairs:
         report.note(f"{ours}, and {theirs}", f"{best[ours] * 1e3:.0f} ms, {best[theirs] * 1e3:.0f} ms")
         report.at_most(name, best[ours] / best[theirs], target, "x")
     report.at_most("size / DCP's", best["size"], 0.85, "x")
     for ranks in (2, 3):
-        report.at_most(f"bytes that a rank reads / needs, on {ranks} ranks", best[f"restore read on {ranks}"], 1.25, "x")
+        report.at_most(
+            f"bytes that a rank reads / needs, on {ranks} ranks", best[f"restore read on {ranks}"], 1.25, "x"
+        )
     names = ("snapshot memory", "writer memory", "restore memory on 2", "restore memory on 3")
     peaks = {name: max(each[name] for each in rounds) / MIB for name in names}
-    report.note(", ".join(name.replace(" memory", "") for name in names), ", ".join(f"{one:.0f}" for one in peaks.values()) + " MiB")
+    report.note(
+        ", ".join(name.replace(" memory", "") for name in names),
+        ", ".join(f"{one:.0f}" for one in peaks.values()) + " MiB",
+    )
     report.at_most("memory beyond the slots", max(peaks.values()), 128, " MiB")
 
 
@@ -77,7 +85,10 @@ def measure_many_ranks(report: Report, scratch: Path) -> None:
         rounds = [{ranks: json.loads(run(ranks, action)) for ranks in (FEW, MANY)} for _ in range(9)]
         few, many = (least([each[ranks] for each in rounds]) for ranks in (FEW, MANY))
         for name, unit, scale in (("time", " ms", 1e3), ("memory", " MiB", 1 / MIB), ("descriptors", "", 1)):
-            report.note(f"{action} 16 MiB: {name} among {FEW} and {MANY:,} ranks", f"{few[name] * scale:.3g}, {many[name] * scale:.3g}{unit}")
+            report.note(
+                f"{action} 16 MiB: {name} among {FEW} and {MANY:,} ranks",
+                f"{few[name] * scale:.3g}, {many[name] * scale:.3g}{unit}",
+            )
             report.at_most(f"{action}: {name} among {MANY:,} / among {FEW}", many[name] / few[name], 2, "x")
 
 

@@ -38,7 +38,9 @@ def test_what_two_ranks_save_three_load_and_an_export_gives_to_dcp_itself(box):
         supervise.dcp.export(box.path / "store", box.path / "exported")
 
     (box.path / "store" / box.checkpoints(box.path / "store")[-1]["files"][1]).unlink()
-    with pytest.raises(dcp.CheckpointException, match=r"rank1\..*h5 is missing, so rank 1's shard 'model.0.weight'\[55:110"):
+    with pytest.raises(
+        dcp.CheckpointException, match=r"rank1\..*h5 is missing, so rank 1's shard 'model.0.weight'\[55:110"
+    ):
         dcp.load({"model": {"0.weight": torch.empty(110, 7)}}, storage_reader=supervise.dcp.Reader(box.path / "store"))
 
 

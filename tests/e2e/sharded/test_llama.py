@@ -14,7 +14,9 @@ LLAMA = [sys.executable, Path(__file__).parent / "programs/llama.py"]
 
 
 def losses(job):
-    return {int(step): float(loss) for step, loss in re.findall(r"^step (\d+) loss (\S+)", job.ends().out, re.MULTILINE)}
+    return {
+        int(step): float(loss) for step, loss in re.findall(r"^step (\d+) loss (\S+)", job.ends().out, re.MULTILINE)
+    }
 
 
 def test_it_survives_kills_and_goes_from_two_ranks_to_three_to_one(box):
@@ -33,7 +35,16 @@ def test_it_survives_kills_and_goes_from_two_ranks_to_three_to_one(box):
     assert 0 < box.events("restored")[-1]["step"] < 12
     assert found == pytest.approx(losses(plain), abs=1e-4)
 
-    box.tool("export", "run", "model", "--format", "pretrained", "--max-part-size", "40K", env={"SUPERVISE_PYTHON": sys.executable})
+    box.tool(
+        "export",
+        "run",
+        "model",
+        "--format",
+        "pretrained",
+        "--max-part-size",
+        "40K",
+        env={"SUPERVISE_PYTHON": sys.executable},
+    )
     assert len(list((box.path / "model").glob("model-*.safetensors"))) > 1
     model = transformers.AutoModelForCausalLM.from_pretrained(box.path / "model")
     torch.testing.assert_close(dict(model.state_dict()), supervise.load(box.run_dir)["model"], rtol=0, atol=0)

@@ -26,7 +26,9 @@ class Model(lightning.LightningModule):
 
     def configure_model(self):
         if SETUP == "tp":
-            parallelize_module(self.net, self.device_mesh["tensor_parallel"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
+            parallelize_module(
+                self.net, self.device_mesh["tensor_parallel"], {"0": ColwiseParallel(), "2": RowwiseParallel()}
+            )
         elif SETUP == "fsdp2":
             for module in (self.net[0], self.net):
                 fully_shard(module, mesh=self.device_mesh["data_parallel"])
@@ -51,7 +53,9 @@ class Model(lightning.LightningModule):
         parts = [one.to_local() if hasattr(one, "to_local") else one for one in self.parameters()]
         if self.global_rank == 0:
             print("losses", *self.losses)
-            print("weights", hashlib.sha256(b"".join(one.detach().cpu().numpy().tobytes() for one in parts)).hexdigest())
+            print(
+                "weights", hashlib.sha256(b"".join(one.detach().cpu().numpy().tobytes() for one in parts)).hexdigest()
+            )
 
     def configure_optimizers(self):
         if SETUP == "zero":

@@ -102,7 +102,9 @@ trainer = trl.SFTTrainer(
     arguments,
     train_dataset=texts,
     eval_dataset=texts.select(range(16)),
-    peft_config=peft.LoraConfig(task_type="CAUSAL_LM", r=3, target_modules=["q_proj", "v_proj"]) if "lora" in OPTIONS else None,
+    peft_config=peft.LoraConfig(task_type="CAUSAL_LM", r=3, target_modules=["q_proj", "v_proj"])
+    if "lora" in OPTIONS
+    else None,
     callbacks=[Faults()],
 )
 trainer.train("out/checkpoint-3" if "resume" in OPTIONS else None)

@@ -31,8 +31,13 @@ def main():
         for step in range(10, 90, 10):
             model(torch.randn(4, 7)).square().mean().backward()
             optimizer.step()
-            options = {"storage_writer": supervise.dcp.Writer("store", step=step, keep=supervise.Keep(last=1)), "planner": planner}
-            dcp.save(state(f"at {step}"), **options) if step % 20 else dcp.async_save(state(f"at {step}"), **options).result()
+            options = {
+                "storage_writer": supervise.dcp.Writer("store", step=step, keep=supervise.Keep(last=1)),
+                "planner": planner,
+            }
+            dcp.save(state(f"at {step}"), **options) if step % 20 else dcp.async_save(
+                state(f"at {step}"), **options
+            ).result()
         found = {"note": "at 80"}
     else:
         dcp.load(found := state(), storage_reader=(reader := supervise.dcp.Reader("store")))

@@ -69,7 +69,12 @@ def setups():
     adam = functools.partial(torch.optim.AdamW, lr=0.01, foreach=False)
     zero = functools.partial(ZeroRedundancyOptimizer, optimizer_class=torch.optim.AdamW, lr=0.01)
     # With shards of one rank, FSDP1 would forget to average over its replicas.
-    hybrid = {"device_mesh": grid if inner > 1 else init_device_mesh(ranks.DEVICE, (1, WORLD), mesh_dim_names=("outer", "inner")), "sharding_strategy": ShardingStrategy.HYBRID_SHARD}
+    hybrid = {
+        "device_mesh": grid
+        if inner > 1
+        else init_device_mesh(ranks.DEVICE, (1, WORLD), mesh_dim_names=("outer", "inner")),
+        "sharding_strategy": ShardingStrategy.HYBRID_SHARD,
+    }
     kinds = {
         "fsdp2": (lambda net: fsdp2(net, line), adam, line),
         "hsdp": (lambda net: fsdp2(net, grid), adam, line),
