@@ -167,6 +167,7 @@ class Shards : public ::testing::Test {
  protected:
   static void stage_pieces(const std::vector<std::pair<Box, Shard>>& pieces) {
     std::vector<std::vector<Tracked>> ranks;
+    ranks.reserve(pieces.size());
     for (const auto& [box, shard] : pieces)
       ranks.push_back({{"model", {[&](StateWriter& out) { save_piece(out, box, shard); }, {}}}});
     stage(ranks, {1, 1}, 1);

@@ -4,11 +4,10 @@ import collections
 import copy
 import math
 import random
+import types
 from pathlib import Path
 
 import numpy as np
-import types
-
 import pytest
 
 supervise = pytest.importorskip("supervise")

@@ -1,7 +1,7 @@
-"""`sharded_trainer.py SETUP [lora] [bf16] [kill] [oom] [save] [resume]` fine-tunes tiny/ with TRL's SFTTrainer, and prints its log.
+"""`sharded_trainer.py SETUP [lora] [bf16] [kill] [oom] [save] [resume]` fine-tunes tiny/ with TRL's SFTTrainer.
 
 SETUP is fsdp, hsdp, tp or 2d for transformers' own sharding, accelerate1 or accelerate2 for Accelerate's FSDP, or zero1
-to zero3 for DeepSpeed.
+to zero3 for DeepSpeed. It prints the Trainer's log.
 """
 
 import hashlib

@@ -27,7 +27,7 @@ TRACKED, PICKLED, PATHS = "dcp", "dcp:pickled:", "dcp:paths"
 
 
 def done(value: Any) -> Any:
-    future: Any = torch.futures.Future()  # type: ignore[no-untyped-call]
+    future: Any = torch.futures.Future()
     future.set_result(value)
     return future
 

@@ -47,7 +47,7 @@ class _Source:
 
 
 def export(run_dir: str | os.PathLike[str], out: str | os.PathLike[str], *, step: int | None = None) -> int:
-    """Writes the newest checkpoint, or that of `step`, as a folder that dcp.load() reads by itself. Returns its step."""
+    """Writes the newest checkpoint, or that of `step`, as a folder that dcp.load() reads alone. Returns its step."""
     checkpoint = Checkpoint(run_dir, step)
     if (Path(out) / ".metadata").exists():
         raise Error(f"{out} holds a checkpoint already", "name a new folder")

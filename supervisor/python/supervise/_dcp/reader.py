@@ -69,7 +69,8 @@ class Reader(StorageReader):
     def read_data(self, plan: Any, planner: Any) -> Any:
         def read(owner: int, entries: Entries) -> None:
             for item in plan.items:
-                if self._owners[path := item.storage_index.fqn] != owner:
+                path = item.storage_index.fqn
+                if self._owners[path] != owner:
                     continue
                 if item.type == LoadItemType.BYTE_IO:
                     planner.load_bytes(item, entries.pickled(path))

@@ -71,8 +71,9 @@ class Writer(StorageWriter):
             self._place = 0, 1
             self._open()
         elif self._place != (0, len(plans)):
+            rank, ranks = self._place
             raise Error(
-                f"dcp.save() has {len(plans)} ranks, but its coordinator is the Writer's rank {self._place[0]} of {self._place[1]}",
+                f"dcp.save() has {len(plans)} ranks, but its coordinator is the Writer's rank {rank} of {ranks}",
                 "give both the same process_group, and leave the coordinator at rank 0",
             )
         # A plan that DCP has cached comes with no number.

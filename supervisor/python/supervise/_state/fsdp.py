@@ -72,7 +72,8 @@ class FlatSlice(NamedTuple):
 
     def local(self) -> Array:
         # The flat parameter itself is the gathered one between a forward and a backward pass.
-        return getattr(self.flat, "_local_shard", self.flat).detach()[self.place]
+        shard: Array = getattr(self.flat, "_local_shard", self.flat)
+        return shard.detach()[self.place]
 
 
 def flat_slices() -> dict[tuple[int, str], FlatSlice]:

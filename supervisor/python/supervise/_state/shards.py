@@ -154,7 +154,7 @@ def _cut_of_dtensor(mesh: Any, placements: Any, shape: tuple[int, ...], held: tu
     if mesh.get_coordinate() is None:  # The mesh leaves this rank out.
         raise TypeError("a DTensor whose mesh leaves out this rank can be tracked only with Layout.PER_RANK")
     expected = _local_shape(mesh, placements, whole)
-    if list(held) != expected and (math.prod(held) or math.prod(expected)):
+    if list(held) != expected and (all(held) or all(expected)):
         raise TypeError(
             f"a DTensor of {list(whole)} with {placements} holds {list(held)} on this rank, not {expected}, so it can "
             "be tracked only with Layout.PER_RANK"

@@ -375,9 +375,8 @@ class Optimizer(Tracked):
         """The tensors beside a DTensor weight that are not laid out like it, such as Adafactor's."""
         unlike = {}
         for name, array in arrays.items() if self.is_sharded else ():
-            if is_dtensor(weight := self._weight_of(name)) and (layout := shards.describe(array)) != shards.describe(
-                weight
-            ):
+            weight: Array = self._weight_of(name)
+            if is_dtensor(weight) and (layout := shards.describe(array)) != shards.describe(weight):
                 unlike.update({name: layout} if layout or array.ndim > 0 or weight.ndim == 0 else {})
         return {"unlike": unlike} if unlike else {}
 
