@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import free_ports, weights
+from harness import SUPERVISE, free_ports, weights
 
 PROGRAMS = Path(__file__).parent / "programs"
 TRL, LIGHTNING = "sharded_trainer.py", "sharded_lightning.py"
@@ -87,3 +87,34 @@ def test_all_ranks_take_a_smaller_batch_together(box, run, program, options):
     assert losses(adapted) == pytest.approx(losses(plain), abs=1e-3)
     assert list(box.status()["knobs"].values()) == [2]
     assert not box.events("rescued")
+
+
+OWN_LOOP = """
+import os, sys, deepspeed, supervise, torch
+deepspeed.init_distributed("gloo")
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+zero = {"stage": 2, "reduce_bucket_size": 100}
+config = {"train_batch_size": 8, "gradient_accumulation_steps": 2, "zero_optimization": zero}
+engine = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)[0]
+worker = supervise.Worker()
+worker.track("engine", engine, supervise.Layout.DATA_PARALLEL)
+for step in range(worker.restore(), int(sys.argv[1])):
+    for _ in range(int(sys.argv[2])):
+        engine.backward(engine(torch.randn(2, 4) + worker.rank).square().mean())
+        engine.step()
+    worker.step()
+if worker.rank == 0:
+    print("weights", model.weight.detach().numpy().tobytes().hex(), flush=True)
+os._exit(worker.finish())
+"""
+
+
+def test_a_deepspeed_loop_resumes_to_the_bit_and_may_not_step_in_the_middle_of_an_update(box, run):
+    def train(folder, steps, micro_batches=2):
+        loop = "python", "-c", OWN_LOOP, steps, micro_batches
+        return box.start(SUPERVISE, "--run-dir", folder, "-n", 2, "--max-restarts", 0, "--", *loop)
+
+    train("stopped", 2).ends()
+    assert weights(train("stopped", 4).ends().out) == weights(train("calm", 4).ends().out)
+    assert "while DeepSpeed is accumulating gradients" in train("early", 4, micro_batches=1).ends(1).err

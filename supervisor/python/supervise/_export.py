@@ -4,8 +4,16 @@ from __future__ import annotations
 
 import importlib
 import sys
+from typing import NoReturn
 
 from supervise._errors import Error
+
+EXIT_OWN_ERROR = 125
+
+
+def _fail(message: str, hint: str) -> NoReturn:
+    print(f"supervise: {message}" + (f"\n  hint: {hint}" if hint else ""), file=sys.stderr)
+    sys.exit(EXIT_OWN_ERROR)
 
 
 def main() -> None:
@@ -17,10 +25,7 @@ def main() -> None:
         module = importlib.import_module("supervise._dcp.export" if kind == "dcp" else "supervise._adapters.hf_export")
         written = module.export(run_dir, out, **options)
     except ImportError as error:
-        sys.exit(
-            f"supervise: {sys.executable} lacks {error.name}\n  hint: name the trainer's Python in SUPERVISE_PYTHON"
-        )
+        _fail(f"{sys.executable} lacks {error.name}", "name the trainer's Python in SUPERVISE_PYTHON")
     except (Error, OSError, ValueError) as error:
-        hint = getattr(error, "hint", "")
-        sys.exit(f"supervise: {str(error).partition(chr(10))[0]}" + (f"\n  hint: {hint}" if hint else ""))
+        _fail(str(error).partition("\n")[0], getattr(error, "hint", ""))
     print(f"supervise: wrote step {written} to {out}", file=sys.stderr)

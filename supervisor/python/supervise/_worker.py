@@ -18,7 +18,7 @@ from typing import Any, SupportsFloat, TypeVar
 from supervise import _native
 from supervise._errors import Error
 from supervise._rescue.plain_loop import PlainLoop
-from supervise._state import fsdp, kinds, tracking
+from supervise._state import deepspeed, fsdp, kinds, tracking
 from supervise._state.arrays import is_a, is_tensor, local_of
 from supervise._state.coverage import CoverageChecker
 from supervise._state.fencing import fence_updates
@@ -143,9 +143,12 @@ class Worker:
         self._unhook: list[Callable[[], None]] = []
         self._modules: list[Any] = []
         self._optimizers: list[Any] = []
+        self._engines: list[Any] = []
+        self._generators: list[tracking.Generators] = []
         self._loop: PlainLoop | None = None
         self._batch_caveat = ""
         self._data_rank: int | None = None
+        self._data_ranks = self._ranks
         self._same_samples: list[int] = []  # The ranks that a tracked model seems to need the same samples on.
         self._has_sampler = False
         self._native.count_collectives_with(begun_collectives)
@@ -256,10 +259,12 @@ class Worker:
         """For tensor or pipeline parallelism, where several ranks work on the same samples: this rank's place among the
         groups that work on different ones. Call it before making a Sampler, which otherwise gives each rank its own."""
         self._native.data_parallel(rank, ranks)
-        self._data_rank = rank
+        self._data_rank, self._data_ranks = rank, ranks
 
-    def _random_stream(self, rank: int) -> int:
-        return min(self._same_samples, default=rank) if self._data_rank is None else self._data_rank
+    def _random_stream(self) -> tracking.Stream:
+        if self._data_rank is None:
+            return tracking.Stream(min(self._same_samples, default=self._rank), len(self._same_samples) or 1)
+        return tracking.Stream(self._data_rank, self._ranks // self._data_ranks)
 
     def track(self, name: str, state: object, layout: Layout) -> None:
         """Adds state to every snapshot: anything with state_dict() and load_state_dict(), a random generator, a dict,
@@ -275,10 +280,12 @@ class Worker:
             self._coverage.add(part, state)
         if any(part.is_sharded for part in parts):
             self.holds_shards()
-        if isinstance(tracked, tracking.Module) and tracked.is_sharded:
+        if isinstance(tracked, tracking.Module) and tracked.is_sharded and layout is not Layout.PER_RANK:
             self._same_samples = max(self._same_samples, fsdp.tensor_parallel_ranks(tracked.module), key=len)
         if is_a(state, "torch.nn", "Module"):
             self._modules.append(state)
+        if is_a(state, "deepspeed", "DeepSpeedEngine"):
+            self._engines.append(state)
         if isinstance(tracked, tracking.Optimizer):
             self._optimizers.append(state)
             self._unhook.append(self._trace.watch(state))
@@ -286,7 +293,7 @@ class Worker:
 
     def _add(self, state: tracking.Tracked) -> None:
         if isinstance(state, tracking.Generators):
-            state.stream = partial(Worker._random_stream, weakref.proxy(self))
+            self._generators.append(state)
         self._native.track(state.name, state.save, state.load)
 
     def restore(self) -> int:
@@ -300,7 +307,11 @@ class Worker:
                 "before making the Sampler, call worker.data_parallel(mesh.get_local_rank(), mesh.size()) with the "
                 "data-parallel mesh, or with (0, 1) if there is none",
             )
+        for one in self._generators:
+            one.stream = self._random_stream()
         done = self._native.restore()
+        for one in self._generators:
+            one.follow_groups(done)
         self._restored, self._trace.step = True, done
         self._unhook.append(partial(atexit.unregister, atexit.register(_weakly(self._native.save_after_failure))))
         return done
@@ -351,6 +362,8 @@ class Worker:
         never saved, and many in a row mean that training has diverged. A loss on a GPU is read one step later,
         unless a snapshot is due, so that training does not wait for the device in every step.
         """
+        for engine in self._engines:
+            deepspeed.require_finished_update(engine)
         self._trace.end_step()
         self._coverage.on_step()
         if is_tensor(loss) and getattr(loss, "is_cuda", False):
@@ -410,5 +423,5 @@ class Worker:
         while self._unhook:
             self._unhook.pop()()
         self._coverage.clear()
-        self._modules, self._optimizers, self._loop = [], [], None
+        self._modules, self._optimizers, self._engines, self._generators, self._loop = [], [], [], [], None
         self._native.close()

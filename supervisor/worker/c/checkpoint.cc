@@ -86,7 +86,7 @@ supervise_status guarded_against_damage(const auto& action) {
       action();
     } catch (const checkpoint::Damaged& damage) {
       throw Error(fmt::format("the checkpoint is damaged: {}", damage.what()),
-                  "`supervise ls` shows the others, which step= selects");
+                  "`supervise ls` shows the others, which --step or step= selects");
     }
   });
 }

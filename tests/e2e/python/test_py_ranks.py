@@ -148,6 +148,16 @@ def test_an_adapter_keeps_the_updates_of_one_planned_rank_on_two(box, framework,
     assert_close(model.state_dict(), supervise.load(box.run_dir)["model"])
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_resume_for_other_ranks_says_that_the_global_batch_changes(box, framework, monkeypatch, capfd):
+    trainers, epochs = importlib.import_module("trainers"), FRAMEWORKS[framework][1]
+    monkeypatch.chdir(box.path)
+    for planned in (2, 1):
+        monkeypatch.setattr(os, "environ", os.environ | {"SUPERVISE_PLANNED_RANKS": str(planned)})
+        trainers.train(framework, "run", trainers.recorder()[1], **{epochs: 3 - planned})
+    assert "ranks: 2 -> 1 (the epoch under way may skip or repeat samples" in capfd.readouterr().err
+
+
 def test_ranks_that_are_left_learn_how_many_were_planned(box):
     source = """
 import os, signal, sys, supervise

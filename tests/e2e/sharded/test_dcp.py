@@ -21,7 +21,9 @@ def assert_same(found, expected):
 
 
 def test_what_two_ranks_save_three_load_and_an_export_gives_to_dcp_itself(box):
+    assert not supervise.dcp.Reader(box.path / "store").has_checkpoint()
     box.start(*USER, 2, "save").ends()
+    assert supervise.dcp.Reader(box.path / "store").has_checkpoint()
     saved = torch.load(box.path / "save.pt")
     steps = [one["step"] for one in box.checkpoints(box.path / "store")]
     assert steps[-1] == 80
@@ -42,6 +44,9 @@ def test_what_two_ranks_save_three_load_and_an_export_gives_to_dcp_itself(box):
         dcp.CheckpointException, match=r"rank1\..*h5 is missing, so rank 1's shard 'model.0.weight'\[55:110"
     ):
         dcp.load({"model": {"0.weight": torch.empty(110, 7)}}, storage_reader=supervise.dcp.Reader(box.path / "store"))
+    with pytest.raises(supervise.Error, match="is missing"):
+        supervise.dcp.export(box.path / "store", box.path / "partial")
+    assert not list(box.path.glob("partial/*"))
 
 
 def test_a_workers_checkpoint_is_read_under_its_tracked_names(tmp_path, monkeypatch):

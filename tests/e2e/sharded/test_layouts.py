@@ -42,3 +42,23 @@ def test_every_layout_resumes_to_the_bit_and_is_cut_anew_for_other_ranks(box):
     ends = state("end-6")
     for whole in ends.values():
         assert_same(whole["block.up.weight"], ends["zero"]["block.up.weight"], rtol=0, atol=1e-5)
+
+
+DRAWS = """
+import random, sys, supervise
+group, worker = int(sys.argv[1]), supervise.Worker()
+worker.data_parallel(worker.rank // group, worker.ranks // group)
+random.seed(worker.rank // group)
+worker.restore()
+open(f"drawn-{worker.rank}", "w").write(str(random.random()))
+worker.step()
+worker.finish()
+"""
+
+
+def test_ranks_draw_the_same_numbers_exactly_while_they_share_their_samples(box):
+    def draws(group):
+        box.supervise("-n", 2, "--", sys.executable, "-c", DRAWS, group).ends()
+        return [float((box.path / f"drawn-{rank}").read_text()) for rank in range(2)]
+
+    assert [len(set(draws(group))) for group in (1, 2, 2, 1)] == [2, 1, 1, 2]

@@ -49,3 +49,19 @@ def test_it_survives_kills_and_goes_from_two_ranks_to_three_to_one(box):
     model = transformers.AutoModelForCausalLM.from_pretrained(box.path / "model")
     torch.testing.assert_close(dict(model.state_dict()), supervise.load(box.run_dir)["model"], rtol=0, atol=0)
     assert type(model).__name__ == model.config.architectures[0] == "LlamaForCausalLM"
+
+
+def test_a_compiled_layer_is_exported_under_the_names_that_from_pretrained_reads(tmp_path):
+    huggingface = pytest.importorskip("supervise.huggingface")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=11, **sizes))
+    wanted = dict(model.state_dict())
+    model.model.layers[0] = torch.compile(model.model.layers[0], backend="eager")
+    with supervise.Worker(run_dir=tmp_path / "run") as worker:
+        huggingface.track_pretrained(worker, model)
+        worker.restore()
+        worker.step()
+        worker.finish()
+    huggingface.export(tmp_path / "run", tmp_path / "model")
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    torch.testing.assert_close(dict(loaded.state_dict()), wanted, rtol=0, atol=0)

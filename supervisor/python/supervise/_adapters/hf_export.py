@@ -83,6 +83,11 @@ class Recipe:
         }
 
 
+def _uncompiled(name: str) -> str:
+    """torch.compile() adds to the names of a layer's weights, and from_pretrained() would pass those over."""
+    return name.replace("_orig_mod.", "")
+
+
 def _for_whole_model(model: Any, state: dict[str, Any]) -> dict[str, Any]:
     files = {}
     if is_a(getattr(model, "config", None), "transformers", "PretrainedConfig"):
@@ -97,7 +102,8 @@ def _for_whole_model(model: Any, state: dict[str, Any]) -> dict[str, Any]:
     # Before transformers 5 there is only a list of the weights that may be tied.
     ties = getattr(getattr(model, "config", None), "tie_word_embeddings", False)
     tied = getattr(model, "all_tied_weights_keys", getattr(model, "_tied_weights_keys", None) if ties else None) or ()
-    return {"files": files, "weights": "model.safetensors", "names": {name: name for name in state if name not in tied}}
+    names = {name: name for name in state if _uncompiled(name) not in tied}
+    return {"files": files, "weights": "model.safetensors", "names": names}
 
 
 def keep_tokenizer(tokenizer: Any, run_dir: str, *, writes: bool) -> str:
@@ -134,7 +140,7 @@ def export(
         hint = "load the weights from supervise.load(run_dir) into the model, and call its save_pretrained()"
         raise Error(f"PEFT could not say which weights belong to the adapter: {recipe['problem']}", hint)
     folder.mkdir(parents=True, exist_ok=True)
-    weights = [("model", saved, name) for name, saved in recipe["names"].items()]
+    weights = [("model", saved, _uncompiled(name)) for name, saved in recipe["names"].items()]
     weights += [("pretrained", saved, name) for name, saved in recipe.get("computed", {}).items()]
     is_adapter = recipe["weights"] == ADAPTER_WEIGHTS  # PEFT reads no index.
     checkpoint.export(folder / Path(recipe["weights"]).name, weights, sys.maxsize if is_adapter else max_part_bytes)

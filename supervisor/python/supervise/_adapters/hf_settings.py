@@ -11,6 +11,7 @@ import torch
 
 from supervise._adapters import hf_sharding, settings
 from supervise._adapters.settings import NEXT_EPOCH, Settings
+from supervise._data.plan import planned_ranks
 from supervise._state.tracking import unwrap
 from supervise._worker import Worker
 
@@ -45,10 +46,20 @@ def of_model_and_data(trainer: Any, samples: int | None) -> Settings:
     adapters = {name: config.to_dict() for name, config in getattr(model, "peft_config", {}).items()}
     name = getattr(getattr(model, "config", None), "name_or_path", None)
     weights = None if hf_sharding.is_sharded(trainer) else _fingerprint(model)
-    return settings.flatten({"model": name, WEIGHTS: weights, SAMPLES: samples, "peft": adapters})
+    return settings.flatten(
+        {
+            "model": name,
+            WEIGHTS: weights,
+            SAMPLES: samples,
+            settings.RANKS: planned_ranks(trainer.args.world_size),
+            "peft": adapters,
+        }
+    )
 
 
 def report(worker: Worker, changed: dict[str, tuple[Any, Any]], in_optimizer: dict[str, tuple[Any, Any]]) -> None:
+    # A sharded model's weights are not hashed.
+    changed = {name: pair for name, pair in changed.items() if name != WEIGHTS or all(pair)}
     # Where TrainingArguments made the optimizer, its own names say the same.
     named = list(changed.values())
     changed = {**changed, **{name: pair for name, pair in in_optimizer.items() if pair not in named}}

@@ -19,7 +19,7 @@ from supervise._adapters.link import Stateful, record_metrics, step_or_exit
 from supervise._adapters.model_changes import ModelChanges
 from supervise._adapters.optimizer_settings import OptimizerSettings
 from supervise._adapters.plain_values import Original
-from supervise._data.plan import divide_up
+from supervise._data.plan import divide_up, planned_ranks
 from supervise._state.generators import global_state, set_global_state
 from supervise._state.tracking import Layout
 from supervise._worker import Worker
@@ -70,6 +70,7 @@ class Fit:
         found["training samples"] = (
             len(loader.dataset) if self.data.is_indexed() and hasattr(loader.dataset, "__len__") else None
         )
+        found[settings.RANKS] = planned_ranks(trainer.world_size)
         found.update(hparams=trainer.lightning_module.hparams, data=getattr(trainer.datamodule, "hparams", {}))
         return settings.flatten(found)
 

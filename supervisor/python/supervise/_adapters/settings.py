@@ -17,6 +17,7 @@ Settings = Dict[str, Any]
 
 MAX_TEXT, MAX_ITEMS, MAX_DEPTH = 200, 64, 6
 NEXT_EPOCH = "the epoch under way may skip or repeat samples"
+RANKS = "ranks"
 # Snapshots are copied around and messages are pasted, so these are neither stored nor shown.
 SECRET_ENDINGS = ("token", "key", "secret", "password", "credentials", "url", "uri")
 
@@ -53,6 +54,8 @@ def changes(then: Settings, now: Settings) -> dict[str, tuple[Any, Any]]:
     def comparable(value: Any) -> str:
         return without_volatile_parts(value) if isinstance(value, str) and "/" in value else repr(value)
 
+    # Earlier releases did not record the ranks.
+    then = {RANKS: now.get(RANKS), **then}
     names = [*now, *(name for name in then if name not in now)]
     pairs = {name: (then.get(name), now.get(name)) for name in names}
     return {name: (old, new) for name, (old, new) in pairs.items() if old != new and comparable(old) != comparable(new)}
@@ -61,11 +64,19 @@ def changes(then: Settings, now: Settings) -> dict[str, tuple[Any, Any]]:
 def report(worker: Worker, changed: dict[str, tuple[Any, Any]], notes: Mapping[str, str], recipe: Set[str]) -> None:
     """Lists the changes, each with its note. Those in `recipe` shape the result, so a finished stage refuses them."""
 
+    if RANKS in changed:
+        notes = {
+            **notes,
+            RANKS: f"{NEXT_EPOCH}; SUPERVISE_PLANNED_RANKS={changed[RANKS][0]} would have kept the global batch",
+        }
+        if not worker.superseded:
+            worker.changed_results("the global batch was changed with the number of ranks")
+
     def line(name: str) -> str:
         old, new = changed[name]
         return f"{name}: {old!r} -> {new!r}" + (f" ({notes[name]})" if name in notes else "")
 
-    if worker.superseded and (refused := [name for name in changed if name in recipe]):
+    if worker.superseded and (refused := [name for name in changed if name in recipe and name != RANKS]):
         raise Error(
             "this Trainer has finished and the run has gone on to a later one, but its settings have changed: "
             + "; ".join(f"{name}: {changed[name][0]!r} -> {changed[name][1]!r}" for name in refused),

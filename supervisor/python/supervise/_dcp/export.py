@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +50,18 @@ class _Source:
 def export(run_dir: str | os.PathLike[str], out: str | os.PathLike[str], *, step: int | None = None) -> int:
     """Writes the newest checkpoint, or that of `step`, as a folder that dcp.load() reads alone. Returns its step."""
     checkpoint = Checkpoint(run_dir, step)
-    if (Path(out) / ".metadata").exists():
+    if (folder := Path(out)).joinpath(".metadata").exists():
         raise Error(f"{out} holds a checkpoint already", "name a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    # Damage may come to light halfway, and must leave no files behind.
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        _write(checkpoint, scratch)
+        for file in sorted(Path(scratch).iterdir(), key=lambda one: one.name == ".metadata"):
+            file.replace(folder / file.name)
+    return checkpoint.step
+
+
+def _write(checkpoint: Checkpoint, out: str) -> None:
     # With one file for all, the writer would keep every tensor until it closes that.
     writer = FileSystemWriter(out, single_file_per_rank=False, per_thread_copy_ahead=0)
     writer.set_up_storage_writer(True)
@@ -79,4 +90,3 @@ def export(run_dir: str | os.PathLike[str], out: str | os.PathLike[str], *, step
 
     checkpoint.read(0, lambda *one: write(Entries(*one)))
     writer.finish(metadata, results)
-    return checkpoint.step

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from pathlib import Path
 from typing import Any, Callable
 
 import torch.distributed as dist
@@ -25,6 +26,10 @@ class Reader(StorageReader):
         self._owners: dict[str, int] = {}  # Which of the tracked entries each path belongs to.
         self.step: int | None = None
         """Of the checkpoint that was last read."""
+
+    def has_checkpoint(self) -> bool:
+        """False at a first start. A damaged checkpoint counts, so that loading names the damage."""
+        return any(Path(self._folder).glob("checkpoints/*.manifest"))
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         self._folder = checkpoint_id or self._folder

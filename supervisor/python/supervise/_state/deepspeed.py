@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from supervise._errors import Error
 from supervise._native import Reader, Scope
 from supervise._state.arrays import Array, is_tensor
 from supervise._state.sharded_modules import FlatModule
@@ -29,6 +30,15 @@ def obstacle_in(config: dict[str, Any]) -> str:
     if (config.get("tensor_parallel") or {}).get("autotp_size", 0) > 1:
         return "it uses tensor parallelism"
     return ""
+
+
+def require_finished_update(engine: Any) -> None:
+    """engine.step() is called after each micro-batch, and only counts until the last. No snapshot holds gradients."""
+    if engine._is_gradient_accumulation_boundary is None and engine.micro_steps % engine.gradient_accumulation_steps():
+        raise Error(
+            "step() was called while DeepSpeed is accumulating gradients, which a resumed run would lack",
+            "call it once for each update: after engine.step(), if engine.global_steps has grown",
+        )
 
 
 class Zero3Module(FlatModule):
@@ -85,8 +95,10 @@ class EngineState(Tracked):
         if loaded["scheduler"] is not None and engine.lr_scheduler is not None:
             engine.lr_scheduler.load_state_dict(loaded["scheduler"])
         vars(engine).update(loaded["counters"])
-        if (accumulation := engine.gradient_accumulation_steps()) != loaded["accumulation"]:
-            engine.micro_steps = engine.global_steps * accumulation  # It tells the end of an update by this.
+        # It tells the end of an update by its micro-steps, and the next one starts from its beginning.
+        accumulation = engine.gradient_accumulation_steps()
+        if accumulation != loaded["accumulation"] or engine.micro_steps % accumulation:
+            engine.micro_steps = engine.global_steps * accumulation
 
     def load(self, reader: Reader) -> None:
         if self._engine.zero_optimization_stage() == 3:

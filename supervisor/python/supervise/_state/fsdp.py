@@ -62,6 +62,7 @@ def unwrap(module: Any) -> Any:
 class FlatSlice(NamedTuple):
     """Where one of the model's own parameters lies in a rank's shard of an FSDP1 flat parameter."""
 
+    handle: Any
     flat: Array
     name: str  # Within the unit that was flattened.
     original: Array | None  # With use_orig_params.
@@ -95,11 +96,18 @@ def flat_slices() -> dict[tuple[int, str], FlatSlice]:
             cut = cut_of_range(shape, begin, count, twins)
             own = flat._sharded_size if original is None else (count,) if handle.uses_sharded_strategy else shape
             slices[id(owner.module), owner.param_name] = FlatSlice(
-                flat, name, original, slice(start, start + count), cut, held.in_shard and begin == 0, tuple(own)
+                handle, flat, name, original, slice(start, start + count), cut, held.in_shard and begin == 0, tuple(own)
             )
         for tied in flat._shared_param_infos:
             slices[id(tied.module), tied.param_name] = slices[id(tied.prim_module), tied.prim_param_name]
     return slices
+
+
+def drop_gathered(handle: Any) -> None:
+    """After a forward pass with no backward, FSDP1 keeps the whole parameter, and the next pass would use that."""
+    if handle.uses_sharded_strategy and hasattr(handle.flat_param, "_full_param_padded"):
+        handle.reshard(free_unsharded_flat_param=True)
+        handle._prefetched = False
 
 
 def named_modules(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

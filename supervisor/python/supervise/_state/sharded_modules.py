@@ -6,7 +6,7 @@ import abc
 import sys
 from typing import Any
 
-from supervise._native import Scope
+from supervise._native import Reader, Scope
 from supervise._state import fsdp
 from supervise._state.arrays import Array, is_a
 from supervise._state.shards import Cut
@@ -94,3 +94,10 @@ class Fsdp1Module(FlatModule):
             name: (one.local(), one.cut, (one.flat if one.original is None else one.original).requires_grad)
             for name, one in self._slices.get(id(module), {}).items()
         }
+
+    def load(self, reader: Reader) -> None:
+        for handle in {
+            one.handle for module in self.module.modules() for one in self._slices.get(id(module), {}).values()
+        }:
+            fsdp.drop_gathered(handle)
+        super().load(reader)

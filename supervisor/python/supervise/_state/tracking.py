@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from supervise._errors import StateMismatch
 from supervise._native import Reader, Scope, Writer
@@ -441,6 +441,13 @@ class Optimizer(Tracked):
         return allocate(dtype, shape, str(parameter.device))
 
 
+class Stream(NamedTuple):
+    """Ranks with the same number must draw the same random numbers, as those of a tensor-parallel group do."""
+
+    number: int
+    ranks: int
+
+
 class Generators(Tracked):
     def __init__(self, name: str, scope: Scope, only: generators.Generator | None = None) -> None:
         """Without `only`, it is all the global ones."""
@@ -449,8 +456,14 @@ class Generators(Tracked):
         super().__init__(name, _own(scope), get, put)
         self.get = get
         self.encoded: tuple[object, bytes] = None, b""
-        self.stream: Callable[[int], int] = lambda rank: rank
-        """Ranks with the same number draw the same numbers after a resize, as those of a tensor-parallel group must."""
+        self.stream = Stream(0, 1)
+        self._is_regrouped = False
+
+    def _generators(self) -> dict[str, generators.Generator]:
+        return {self.name: self.only} if self.only else generators.global_generators()
+
+    def placement(self, arrays: dict[str, Array]) -> dict[str, Any]:
+        return {"group": self.stream.ranks} if self.stream.ranks > 1 else {}
 
     def save(self, out: Writer) -> None:
         if self.only:
@@ -463,13 +476,22 @@ class Generators(Tracked):
         if numbers != self.encoded[0]:
             self.encoded = numbers, Flat(numbers, self.name).structure()
         out.bytes(STRUCTURE, flat.structure().replace(b'"random",null', b'"random",' + self.encoded[1], 1), self.scope)
+        if placement := self.placement(flat.arrays):
+            out.bytes(PLACEMENT, json.dumps(placement).encode(), self.scope)
         self.write(out, flat.arrays, lambda _: self.scope)
 
     def load(self, reader: Reader) -> None:
         super().load(reader)
         if reader.resized:
-            for generator in [self.only] if self.only else generators.global_generators().values():
-                generator.branch(self.stream(reader.rank))
+            for generator in self._generators().values():
+                generator.branch(self.stream.number)
+        may_follow = self.scope is Scope.RESIZABLE and not reader.resized
+        self._is_regrouped = may_follow and self.saved_placement.get("group", 1) != self.stream.ranks
+
+    def follow_groups(self, step: int) -> None:
+        """Where the same ranks now form other groups, each has loaded its own state, and all they share is the step."""
+        for name, generator in self._generators().items() if self._is_regrouped else ():
+            generator.seed(generators.mix(name, step, self.stream.number))
 
 
 def unwrap(module: Any) -> Any:

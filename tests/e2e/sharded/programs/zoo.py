@@ -114,6 +114,13 @@ def show(made, file):
         torch.save(whole, file)
 
 
+@torch.no_grad()
+def evaluate(made):
+    """This leaves the outermost parameters gathered."""
+    for model, *_ in made.values():
+        model(torch.ones(2, 7, device=ranks.DEVICE))
+
+
 def main():
     made, done = setups(), 0
     worker = None if "plain" in OPTIONS else supervise.Worker()
@@ -121,7 +128,8 @@ def main():
         for name, (model, optimizer, _) in made.items():
             worker.track(name, model, supervise.Layout.DATA_PARALLEL)
             worker.track(f"{name}: optimizer", optimizer, supervise.Layout.DATA_PARALLEL)
-        if done := worker.restore():
+        evaluate(made)
+        if (done := worker.restore()) and "kill" not in OPTIONS:  # Gathering would mend parameters left stale.
             show(made, f"begin-{done}.pt")
     for step in range(done + 1, STEPS + 1):
         batch = torch.randn(12, 7, generator=torch.Generator().manual_seed(step)).to(ranks.DEVICE)
@@ -133,9 +141,7 @@ def main():
             own = batch.chunk(mesh.size())[mesh.get_local_rank()] if mesh else batch
             (model(own) - own.sum(1, keepdim=True)).square().mean().backward()
             optimizer.step()
-        with torch.no_grad():  # This leaves the outermost parameters gathered when the step ends.
-            for model, *_ in made.values():
-                model(batch)
+        evaluate(made)
         if worker:
             worker.step()
         if OPTIONS.get("kill") == str(step) and worker:
