@@ -26,6 +26,7 @@ def test_every_layout_resumes_to_the_bit_and_is_cut_anew_for_other_ranks(box):
     # A killed rank's shards come from the last snapshot. One that raises saves its own.
     assert [(event["step"], event["from_memory"]) for event in box.events("restored")] == [(1, True), (3, True)]
     assert box.events("linked")[-1]["sharded"]
+    assert not box.events("linked")[-1]["inexact"]
 
     # Whole tensors come out under the names that the model has when it is not sharded.
     stored = supervise.load(box.run_dir)
@@ -62,3 +63,26 @@ def test_ranks_draw_the_same_numbers_exactly_while_they_share_their_samples(box)
         return [float((box.path / f"drawn-{rank}").read_text()) for rank in range(2)]
 
     assert [len(set(draws(group))) for group in (1, 2, 2, 1)] == [2, 1, 1, 2]
+
+
+STALE = """
+import ranks, supervise, torch
+from torch.distributed.fsdp import fully_shard
+
+def main():
+    model, worker = fully_shard(torch.nn.Linear(3, 3)), supervise.Worker()
+    worker.track("model", model, supervise.Layout.DATA_PARALLEL)
+    worker.restore()
+    model(torch.ones(3)).sum().backward()
+    if worker.rank == 1:
+        model.bias._local_tensor = model.bias._local_tensor.clone()
+    worker.step()
+    return worker.finish()
+
+ranks.fork(2, main)
+"""
+
+
+def test_a_weight_that_fsdp_reads_from_a_stale_copy_is_named(box):
+    box.supervise("--", sys.executable, "-c", f"import sys; sys.path.append('{ZOO[1].parent}')" + STALE).ends()
+    assert "FSDP reads bias from a stale copy" in box.events("linked")[-1]["inexact"]

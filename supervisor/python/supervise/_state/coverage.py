@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from supervise import _native
-from supervise._state import tracking
+from supervise._state import fsdp, tracking
 from supervise._state.arrays import instances_of, is_a
 
 
@@ -48,6 +48,7 @@ class CoverageChecker:
     def __init__(self, worker: _native.Worker) -> None:
         self._worker = worker
         self._models: list[Any] = []
+        self._sharded: list[Any] = []
         self._optimizers: list[Any] = []
         self._steps = 0
         self.data_is_covered = False
@@ -57,6 +58,7 @@ class CoverageChecker:
     def add(self, tracked: tracking.Tracked, state: object) -> None:
         if isinstance(tracked, tracking.Module):
             self._models.append(tracked.module)
+            self._sharded += [tracked.module] if tracked.is_sharded else []
             self._check_models()
         elif isinstance(tracked, tracking.Optimizer):
             self._optimizers.append(tracked.optimizer)
@@ -73,6 +75,10 @@ class CoverageChecker:
         if self._steps & (self._steps - 1):
             return
         self._check_models()
+        for name in filter(None, map(fsdp.stale_weight, self._sharded)):
+            self._worker.inexact(
+                f"FSDP reads {name} from a stale copy; a tied weight needs rows that divide among the ranks"
+            )
         if not self.schedule_is_covered and any(map(_has_scheduler, self._optimizers)):
             self._worker.inexact("the schedule may start over: the optimizer has a scheduler that is not tracked")
         if self._steps == 1 and not self.data_is_covered and _has_loader_iterator():
@@ -80,6 +86,7 @@ class CoverageChecker:
 
     def clear(self) -> None:
         self._models.clear()
+        self._sharded.clear()
         self._optimizers.clear()
 
     def _check_models(self) -> None:

@@ -38,6 +38,18 @@ def fsdp2_state_dict(module: Any, groups: list[Any]) -> dict[str, Any]:
     return state
 
 
+def stale_weight(module: Any) -> str | None:
+    """A weight that FSDP2 gathers from a copy that is never updated. Tying weights with uneven shards can do that."""
+    # A group finds its parameters' memory in its first forward pass.
+    used = [group for group in fsdp2_groups(module) if getattr(group, "_reset_sharded_params", False)]
+    for one in (one for group in used for one in group.fsdp_params):
+        source, local, owner = one._sharded_param_data, one.sharded_param._local_tensor, one._module_info
+        if type(source) is sys.modules["torch"].Tensor and local.numel() and source.data_ptr() != local.data_ptr():
+            prefix = next((prefix for prefix, found in named_modules(module) if found is owner.module), "")
+            return f"{prefix}{owner.param_name}"
+    return None
+
+
 def tensor_parallel_ranks(module: Any) -> list[int]:
     """The ranks that share this one's weights in some other way than by FSDP, and so most likely its samples too."""
     managed = [one for group in fsdp2_groups(module) for one in group.fsdp_params]
