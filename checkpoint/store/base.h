@@ -15,8 +15,8 @@ namespace supervise::checkpoint {
 
 /// Where a new checkpoint stands between the two chains.
 struct Chains {
-  std::optional<SnapshotId>
-      base;  ///< None while there is only one chain, so that the new checkpoint starts the second.
+  /// None while there is only one chain, so that the new checkpoint starts the second.
+  std::optional<SnapshotId> base;
   int turn = 0;
   std::optional<Summary> other;  ///< The newest checkpoint that the new one will share no file with.
 };

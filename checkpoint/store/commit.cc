@@ -179,8 +179,7 @@ void Store::write_rank_payload(const RankPayload& payload, const SnapshotInfo& i
     const Chains chains = choose_chain(folder_, listing, info.id);
     const Written written =
         write_data(folder_, payload, info, rank, Base(folder_, payload, chains, rank, check), meter);
-    // Retention will rely on the other chain too. Each rank reads its part of that, so that node 0 need not read it
-    // all.
+    // Retention will rely on the other chain too. Each rank reads its part, so that node 0 need not read it all.
     const bool is_sound = info.ranks > 1 && chains.other && part_is_sound(*chains.other, rank, info.ranks, check);
     const auto checked = is_sound ? std::optional(chains.other->info.id) : std::nullopt;
     folder_.fill_marker(marker, encode_rank_manifest(written.summary, payload.rank_catalog(), written.chunks, checked));
