@@ -20,6 +20,11 @@ assert 0 < (model(tokens).logits.float() - base(tokens).logits).abs().max() < 1
 """
 
 
+def unsupervised(box, program, options, ranks=2):
+    torchrun = "python", "-m", "torch.distributed.run", f"--master-port={free_ports(1)[0]}"
+    return box.start(*torchrun, f"--nproc-per-node={ranks}", program, *options.split()).ends()
+
+
 @pytest.fixture
 def run(box, environment):
     for name in (TRL, LIGHTNING, "make_language_model.py"):
@@ -29,14 +34,7 @@ def run(box, environment):
     def both(program, options, fault, ranks=2):
         if program == TRL:
             subprocess.run(["python", "make_language_model.py"], cwd=box.path, env=box.env, check=True)
-        launcher = [
-            "python",
-            "-m",
-            "torch.distributed.run",
-            f"--nproc-per-node={ranks}",
-            f"--master-port={free_ports(1)[0]}",
-        ]
-        plain = box.start(*launcher, program, *options.split()).ends()
+        plain = unsupervised(box, program, options, ranks)
         shutil.rmtree(box.path / "checkpoints", ignore_errors=True)
         command = "python", program, *options.split(), *fault.split()
         job = box.supervise("-n", ranks, "--checkpoint-every", 2, "--", *command)
@@ -72,8 +70,8 @@ def test_a_kill_changes_no_bit(box, run, program, options):
 
 @pytest.mark.parametrize("setup", ["zero2", "zero3", "accelerate1"])
 def test_a_run_starts_from_the_trainers_own_checkpoint_and_goes_on_writing_them(box, run, setup):
-    plain, resumed = run(TRL, f"{setup} save", "resume kill")
-    assert weights(resumed) == weights(plain)
+    _, resumed = run(TRL, f"{setup} save", "resume kill")
+    assert weights(resumed) == weights(unsupervised(box, TRL, f"{setup} save resume").out)
 
 
 def test_four_ranks_in_two_dimensions_resume_to_the_bit(run):
