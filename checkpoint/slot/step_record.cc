@@ -279,7 +279,8 @@ void StepRecord::require_unchanged(const Copy& own) const {
 
 /// All replicated values are this rank's, and the others are `of_rank`'s. Where both have a value, it keeps its place.
 void StepRecord::write_merged(StateWriter& out, std::size_t tracked, const Copy& own, const Copy& of_rank) const {
-  const auto [first, last] = std::ranges::equal_range(entries_, tracked, {}, &Entry::tracked);
+  const auto first = std::ranges::lower_bound(entries_, tracked, {}, &Entry::tracked);
+  const auto last = std::ranges::upper_bound(entries_, tracked, {}, &Entry::tracked);
   auto next = first;
   const auto write_ours_before = [&](auto end) {
     for (; next < end; ++next) {
