@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from supervise._state.arrays import Array, instances_of, is_a, is_dtensor
-from supervise._state.shards import Cut, cut_of_range, twins_of_group
+from supervise._state.shards import Cut, cut_of_range, twins_of_group, twins_of_whole
 
 # The children by which wrappers hold their modules. A state_dict() leaves these out of its names.
 WRAPPED = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod")
@@ -75,13 +75,16 @@ class FlatSlice(NamedTuple):
     """Where one of the model's own parameters lies in a rank's shard of an FSDP1 flat parameter."""
 
     handle: Any
-    flat: Array
     name: str  # Within the unit that was flattened.
     original: Array | None  # With use_orig_params.
     place: slice
     cut: Cut
     is_first: bool  # Whether this rank holds the parameter's first element.
     optimized_shape: tuple[int, ...]  # Of the original or, with none, of the flat parameter, during an update.
+
+    @property
+    def flat(self) -> Array:
+        return self.handle.flat_param
 
     def local(self) -> Array:
         # The flat parameter itself is the gathered one between a forward and a backward pass.
@@ -94,10 +97,8 @@ def flat_slices() -> dict[tuple[int, str], FlatSlice]:
     slices = {}
     kind = sys.modules["torch.distributed.fsdp._flat_param"].FlatParamHandle
     for handle in instances_of({kind}):
-        flat, twins = handle.flat_param, twins_of_group(handle.process_group)
-        if not handle.uses_sharded_strategy:  # Each rank has it all.
-            distributed = sys.modules["torch"].distributed
-            twins = distributed.get_world_size(), distributed.get_rank()
+        flat = handle.flat_param
+        twins = twins_of_group(handle.process_group) if handle.uses_sharded_strategy else twins_of_whole()
         originals = flat._params or [None] * len(flat._fqns)
         for owner, shape, name, held, original in zip(
             flat._param_infos, flat._shapes, flat._fqns, flat._shard_param_infos, originals
@@ -108,7 +109,7 @@ def flat_slices() -> dict[tuple[int, str], FlatSlice]:
             cut = cut_of_range(shape, begin, count, twins)
             own = flat._sharded_size if original is None else (count,) if handle.uses_sharded_strategy else shape
             slices[id(owner.module), owner.param_name] = FlatSlice(
-                handle, flat, name, original, slice(start, start + count), cut, held.in_shard and begin == 0, tuple(own)
+                handle, name, original, slice(start, start + count), cut, held.in_shard and begin == 0, tuple(own)
             )
         for tied in flat._shared_param_infos:
             slices[id(tied.module), tied.param_name] = slices[id(tied.prim_module), tied.prim_param_name]

@@ -7,7 +7,7 @@ Its tensors are shards under the names that a plain optimizer gives them. Any nu
 from __future__ import annotations
 
 import abc
-import sys
+import itertools
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
@@ -15,7 +15,7 @@ from supervise._errors import StateMismatch
 from supervise._native import Reader, Scope, Writer
 from supervise._state import fsdp
 from supervise._state.arrays import Array, Streams, allocate, fill, host_copy, is_tensor, name_of, own_memory
-from supervise._state.shards import Cut, fill_shards, twins_of_group, write_shards, write_text
+from supervise._state.shards import Cut, fill_shards, twins_of_group, twins_of_whole, write_shards, write_text
 from supervise._state.tracking import Optimizer, Tracked
 from supervise._state.tree import Flat, part_structure, read_structures
 
@@ -53,7 +53,7 @@ class PartitionedOptimizer(Optimizer, abc.ABC):
 
     def keys(self) -> list[list[int | str]]:
         """Of each group's parameters, on all ranks."""
-        numbers = iter(range(sys.maxsize))
+        numbers = itertools.count()
         return [[next(numbers) for _ in group["params"]] for group in self.optimizer.param_groups]
 
     def _without_state(self) -> dict[str, Any]:
@@ -164,8 +164,7 @@ class Fsdp1Optimizer(PartitionedOptimizer):
 
     def _in(self, weight: Array, index: int | str) -> list[Holding]:
         if id(weight) not in self._slices:  # FSDP was told to ignore it, so each rank has it all.
-            distributed = sys.modules["torch"].distributed
-            return [Holding(index, weight, True, (distributed.get_world_size(), distributed.get_rank()))]
+            return [Holding(index, weight, True, twins_of_whole())]
         return [
             Holding(
                 f"{index}:{one.name}" if one.original is None else index,

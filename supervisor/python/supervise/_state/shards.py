@@ -75,6 +75,12 @@ def twins_of_group(group: Any) -> tuple[int, int]:
     return place_among_twins(tuple(distributed.get_process_group_ranks(group or distributed.group.WORLD)))
 
 
+def twins_of_whole() -> tuple[int, int]:
+    """For what every rank holds all of."""
+    distributed = sys.modules["torch"].distributed
+    return distributed.get_world_size(), distributed.get_rank()
+
+
 def _chunk(runs: Runs, count: int, index: int) -> Runs:
     """As torch.chunk() cuts, with empty chunks at the end."""
     size = -(-sum(end - begin for begin, end in runs) // count)
