@@ -77,6 +77,8 @@ void add_run_options(CLI::App& app, Supervise& request) {
       ->type_name("METRIC");
   app.add_option("--keep-highest", options.keep.highest, "also keep the one with the highest value of this metric")
       ->type_name("METRIC");
+  app.add_option("--mirror", options.mirror, "copy checkpoints there, and resume from there on an empty disk")
+      ->type_name("FOLDER|URL");
   app.add_flag_callback(
       "--standby", [&] { options.standby = true; }, "keep a Python trainer's imports loaded, for quick restarts");
   app.add_option("--on-event", options.on_event, "run this on a failure, restart or end, with JSON on its input")

@@ -37,7 +37,6 @@ constexpr std::array unsupported{
     Unsupported{"--logs-specs", "", logs_hint},
     Unsupported{"--event-log-handler", "null", "leave it out: see --on-event, and RUN_DIR/events.jsonl"},
     Unsupported{"--role", "default", plain_hint},
-    Unsupported{"--local-addr", "", "leave it out: only node 0's address is needed, as --master-addr"},
     Unsupported{"--numa-binding", "", "leave it out, or start each rank through numactl"},
     Unsupported{"--signals-to-handle", "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
                 "leave it out: every signal that would be fatal saves and stops"},
@@ -45,16 +44,6 @@ constexpr std::array unsupported{
     Unsupported{"--run-path", nullptr, "leave it out: the script is run as `python SCRIPT`"},
     Unsupported{"--virtual-local-rank", nullptr, "leave it out, and choose the device by LOCAL_RANK"},
 };
-
-int parse_nodes(const std::string& text) {
-  const std::size_t colon = text.find(':');
-  const int min_nodes = parse_integer<int>(text.substr(0, colon));
-  if (colon != std::string::npos && parse_integer<int>(text.substr(colon + 1)) != min_nodes) {
-    throw Error(fmt::format("a range of nodes such as {} is not supported", text),
-                "give one number; a stopped run can be resumed on another");
-  }
-  return min_nodes;
-}
 
 bool is_dynamic(const std::string& backend) {
   if (backend == "c10d" || backend == "static") return backend == "c10d";
@@ -80,11 +69,12 @@ Cluster with_settings(Cluster cluster, const std::string& settings) {
     const std::size_t equals = setting.find('=');
     const std::string key(policies::trimmed(setting.substr(0, equals)));
     if (key.empty()) continue;
-    if (equals == std::string::npos || (key != "timeout" && key != "join_timeout")) {
+    if (equals == std::string::npos || (key != "timeout" && key != "join_timeout" && key != "last_call_timeout")) {
       throw Error(fmt::format("'{}' is not supported", setting),
-                  "only timeout=SECONDS and join_timeout=SECONDS are; see also --node-timeout");
+                  "only timeout, join_timeout and last_call_timeout are; see also --node-timeout");
     }
-    cluster.join_timeout = supervisor::parse_duration(setting.substr(equals + 1));
+    (key == "last_call_timeout" ? cluster.last_call_timeout : cluster.join_timeout) =
+        supervisor::parse_duration(setting.substr(equals + 1));
   }
   return cluster;
 }
@@ -144,11 +134,19 @@ void TorchrunFlags::add_placement() {
   add_parsed(app_, "--nproc-per-node", options_.ranks, supervisor::parse_ranks, "the same as -n")
       ->type_name("RANKS")
       ->excludes("-n");
-  add_parsed(app_, "--nnodes", cluster.nodes, parse_nodes, "the number of nodes (1, or as srun says)")->type_name("N");
+  const auto with_nodes = [&cluster](const std::string& text) {
+    Cluster sized = cluster;
+    supervisor::read_nodes(text, sized);
+    return sized;
+  };
+  add_parsed(app_, "--nnodes", cluster, with_nodes, "the number of nodes, or an elastic MIN:MAX (1, or as srun says)")
+      ->type_name("N");
   add_parsed(app_, "--node-rank", cluster.node_rank, parse_integer<int>, "this node's number, from 0")->type_name("N");
   add_parsed(app_, "--master-addr", cluster.master_addr, parse_host, "node 0's address")->type_name("HOST");
   add_parsed(app_, "--master-port", cluster.master_port, parse_integer<int>, "the port on which node 0 listens")
       ->type_name("PORT");
+  add_parsed(app_, "--local-addr", cluster.local_addr, parse_host, "where the other nodes reach this one")
+      ->type_name("HOST");
   app_.add_option("--rdzv-endpoint", endpoint_, "both of these at once")->type_name("HOST:PORT");
   app_.add_option("--rdzv-id", cluster.id, "nodes join only those with the same")->type_name("NAME");
   add_parsed(app_, "--rdzv-backend", dynamic_, is_dynamic, "static, or c10d to pass over --node-rank")
@@ -232,7 +230,7 @@ void TorchrunFlags::read_variables(const Words& command) {
 void TorchrunFlags::resolve_placement() {
   Cluster& cluster = options_.cluster;
   if (standalone_) {
-    if (app_.count("--nnodes") > 0 && cluster.nodes != 1)
+    if (app_.count("--nnodes") > 0 && cluster.min_nodes.value_or(*cluster.nodes) != 1)
       throw Error("--standalone is for one node, but --nnodes is not 1", "leave one of them out");
     cluster = {.nodes = 1, .requeue = cluster.requeue};
     return;

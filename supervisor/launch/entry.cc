@@ -40,6 +40,8 @@ void validate_cluster(const Cluster& cluster) {
   const std::string& host = cluster.master_addr;
   require(!cluster.nodes || (*cluster.nodes >= 1 && *cluster.nodes <= max_nodes), "--nnodes",
           fmt::format("from 1 to {}", max_nodes));
+  require(!cluster.min_nodes || (*cluster.min_nodes >= 1 && cluster.min_nodes <= cluster.nodes), "--nnodes",
+          "a range from 1 up, with the smaller number first");
   require(cluster.node_rank.value_or(0) >= 0, "--node-rank", "0 or more");
   require(std::ranges::all_of(host, in_host_name) && std::ranges::count(host, ':') != 1, "--master-addr",
           fmt::format("one host name or address, with no port, not '{}'", host));

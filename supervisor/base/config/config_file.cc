@@ -208,12 +208,14 @@ Signature signature(Node node) {
 Readers cluster_readers(Cluster& cluster) {
   constexpr int last_port = 65535;
   return {
-      {"nodes", [&](Node value) { cluster.nodes = as_integer(value, 1); }},
+      {"nodes", [&](Node value) { read_nodes(text(value), cluster); }},
       {"node_rank", [&](Node value) { cluster.node_rank = as_integer(value, 0); }},
       {"master_addr", [&](Node value) { cluster.master_addr = policies::trimmed(text(value)); }},
       {"master_port", [&](Node value) { cluster.master_port = as_integer(value, 1, last_port); }},
       {"id", [&](Node value) { cluster.id = text(value); }},
       {"join_timeout", [&](Node value) { cluster.join_timeout = as_timeout(value); }},
+      {"last_call_timeout", [&](Node value) { cluster.last_call_timeout = parse_duration(text(value)); }},
+      {"local_addr", [&](Node value) { cluster.local_addr = text(value); }},
       {"node_timeout", [&](Node value) { cluster.node_timeout = as_timeout(value); }},
       {"requeue", [&](Node value) { cluster.requeue = as_boolean(value); }},
   };
@@ -252,6 +254,7 @@ Readers option_readers(Options& options) {
       {"standby", [&](Node value) { options.standby = as_boolean(value); }},
       {"cluster", [&](Node value) { read_table(value, cluster_readers(options.cluster)); }},
       {"on_event", [&](Node value) { options.on_event = text(value); }},
+      {"mirror", [&](Node value) { options.mirror = text(value); }},
       {"prometheus", [&](Node value) { options.prometheus = text(value); }},
   };
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <optional>
 #include <string>
@@ -90,6 +91,20 @@ Interval parse_interval(std::string_view text) {
   if (const auto duration = duration_in(word); has_unit && duration && duration->count() > 0) return *duration;
   throw Error(fmt::format("'{}' is not an interval", text),
               "give a number of steps such as 50, a duration such as 5m, or auto");
+}
+
+void read_nodes(std::string_view text, Cluster& cluster) {
+  std::vector<int> counts;
+  for (const std::string& part : policies::split(std::string(text) + ' ', ':')) {
+    const std::int64_t count = policies::parse_integer(policies::trimmed(part)).value_or(0);
+    counts.push_back(static_cast<int>(std::clamp<std::int64_t>(count, 0, std::numeric_limits<int>::max())));
+  }
+  if (counts.size() > 2 || counts.front() < 1 || counts.front() > counts.back()) {
+    throw Error(fmt::format("'{}' is not a number of nodes", text),
+                "give 1 or more, or a range with the smaller number first, such as 2:4");
+  }
+  cluster.nodes = counts.back();
+  cluster.min_nodes = counts.size() == 2 ? std::optional(counts.front()) : std::nullopt;
 }
 
 }  // namespace supervise::supervisor

@@ -18,4 +18,7 @@ std::chrono::milliseconds parse_duration(std::string_view text);
 /// A number of steps, a duration with its unit, or "auto".
 Interval parse_interval(std::string_view text);
 
+/// "4", or an elastic range such as "2:4".
+void read_nodes(std::string_view text, Cluster& cluster);
+
 }  // namespace supervise::supervisor

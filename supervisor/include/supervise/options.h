@@ -32,7 +32,7 @@ struct Keep {
 
 /// How several nodes become one pool. What is left empty comes from the scheduler; docs/clusters.md says how.
 struct Cluster {
-  std::optional<int> nodes = {};
+  std::optional<int> nodes = {};      ///< With `min_nodes`, the most that train at a time.
   std::optional<int> node_rank = {};  ///< If unknown, the node at `master_addr` is node 0, and it numbers the others.
   std::string master_addr = {};       ///< Of node 0.
   std::optional<int> master_port = {};
@@ -40,6 +40,11 @@ struct Cluster {
   std::chrono::milliseconds join_timeout = std::chrono::minutes(5);
   std::chrono::milliseconds node_timeout = std::chrono::seconds(30);  ///< A node that is silent for longer is lost.
   bool requeue = true;                                                ///< Ask Slurm to run a stopped job again.
+  /// Makes the run elastic: it goes on for as long as so many nodes are left, and nodes may join it.
+  std::optional<int> min_nodes = {};
+  /// Once `min_nodes` have joined, the run begins when no other has come for this long.
+  std::chrono::milliseconds last_call_timeout = std::chrono::seconds(10);
+  std::string local_addr = {};  ///< Where the other nodes reach this one, if not where node 0 sees it call from.
 };
 
 /// How to supervise a run. Each has a flag of the same name, which docs/cli.md describes. New options are added at the
@@ -69,6 +74,7 @@ struct Options {
   bool observe = true;   ///< Without it, no hook is put into the trainer, and nothing is attached either.
   int skip_batches = 0;  ///< So many may be left out, for memory or for a loss that is not finite.
   LiftPolicy lift_policy = {};
+  std::string mirror = {};  ///< A folder or a URL, to which the checkpoints and the journal are copied.
 };
 
 }  // namespace supervise

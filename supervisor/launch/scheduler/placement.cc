@@ -56,10 +56,11 @@ void place_in_step(Cluster& cluster, const SlurmJob& job, const SlurmStep& step)
   }
   cluster.nodes = cluster.nodes.value_or(step.nodes);
   if (cluster.nodes == 1) return;
-  if (cluster.nodes != step.nodes) {
+  if (step.nodes < cluster.min_nodes.value_or(*cluster.nodes) || (!cluster.min_nodes && step.nodes > cluster.nodes)) {
     // With an address, the other nodes may be in other steps or jobs.
     if (!cluster.master_addr.empty()) return;
-    throw Error(fmt::format("--nnodes is {}, but srun started this on {}", *cluster.nodes, step.nodes),
+    throw Error(fmt::format("--nnodes is {}, but srun started this on {}", cluster.min_nodes.value_or(*cluster.nodes),
+                            step.nodes),
                 "leave --nnodes out, or name node 0 with --master-addr");
   }
   if (!cluster.node_rank && (cluster.master_addr.empty() || !names_a_later_node(cluster.master_addr, step)))
@@ -97,7 +98,13 @@ Options placed(Options options, const std::vector<std::string>& command) {
     }
   }
   cluster.nodes = cluster.nodes.value_or(1);
-  if (cluster.node_rank >= cluster.nodes) {
+  if (!options.ranks && cluster.min_nodes && cluster.min_nodes != cluster.nodes) {
+    throw Error("a range of --nnodes needs -n, since a launcher would not learn that the number of nodes has changed",
+                "give -n, the ranks on each node, and run the trainer without its launcher");
+  }
+  if (!options.ranks || cluster.nodes == 1) cluster.min_nodes.reset();
+  // The numbers of an elastic run's spares lie past its size.
+  if (!cluster.min_nodes && cluster.node_rank >= cluster.nodes) {
     throw Error(fmt::format("this is node {}, but --nnodes is {}", *cluster.node_rank, *cluster.nodes),
                 "nodes are numbered from 0, and each needs the same --nnodes");
   }
