@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "checkpoint/io/descriptor.h"
@@ -60,8 +61,21 @@ class Slot {
   std::uint64_t fills_ = 0;
 };
 
+/// The bytes of one slot, in this machine's memory or another's. Several threads may read at once.
+class SlotBytes {
+ public:
+  virtual ~SlotBytes() = default;
+
+  [[nodiscard]] virtual std::uint64_t size() const = 0;
+  /// Reads less than asked only at the end of the slot. Throws std::system_error.
+  [[nodiscard]] virtual std::size_t read(std::uint64_t offset, std::span<std::byte> into) const = 0;
+};
+
+std::unique_ptr<SlotBytes> local_slot(Descriptor slot);
+
 /// Opens the snapshot `id` from the slots of all its ranks, in rank order. It reads them without mapping them.
 /// Throws Damaged if one is torn or holds another snapshot, and RanksDisagree.
+std::unique_ptr<Snapshot> open_slots(std::vector<std::unique_ptr<SlotBytes>> slots, SnapshotId id);
 std::unique_ptr<Snapshot> open_slots(std::vector<Descriptor> slots, SnapshotId id);
 
 /// Opens one rank's payload of the snapshot. Throws Damaged.

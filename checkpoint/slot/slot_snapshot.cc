@@ -8,10 +8,24 @@
 namespace supervise::checkpoint {
 namespace {
 
+class LocalSlot final : public SlotBytes {
+ public:
+  explicit LocalSlot(Descriptor fd) : fd_(std::move(fd)) {}
+
+  [[nodiscard]] std::uint64_t size() const override { return size_of_file(fd_.get(), "a slot"); }
+  [[nodiscard]] std::size_t read(std::uint64_t offset, std::span<std::byte> into) const override {
+    return read_at(fd_.get(), offset, into, "a slot");
+  }
+
+ private:
+  Descriptor fd_;
+};
+
 /// Reads one slot, without mapping it.
 class SlotReader {
  public:
-  SlotReader(Descriptor fd, std::string name) : fd_(std::move(fd)), name_(std::move(name)), header_(read_header()) {}
+  SlotReader(std::unique_ptr<SlotBytes> bytes, std::string name)
+      : bytes_(std::move(bytes)), name_(std::move(name)), header_(read_header()) {}
 
   struct Table {
     SnapshotInfo info;
@@ -20,7 +34,7 @@ class SlotReader {
   };
 
   [[nodiscard]] Table read_table() const {
-    const std::uint64_t size = size_of_file(fd_.get(), name_);
+    const std::uint64_t size = bytes_->size();
     require(header_.fill != 0 && header_.table_offset <= size && header_.table_size <= size - header_.table_offset,
             "holds no complete snapshot");
     std::string bytes(header_.table_size, '\0');
@@ -40,7 +54,7 @@ class SlotReader {
   }
 
   void read(std::uint64_t offset, std::span<std::byte> into) const {
-    require(read_at(fd_.get(), offset, into, name_) == into.size(), "is cut short");
+    require(bytes_->read(offset, into) == into.size(), "is cut short");
   }
 
   void check_not_overwritten() const {
@@ -58,14 +72,15 @@ class SlotReader {
     return header;
   }
 
-  Descriptor fd_;
+  std::unique_ptr<SlotBytes> bytes_;
   std::string name_;
   slot_layout::Header header_;
 };
 
 class SlotPayload final : public RankPayload {
  public:
-  SlotPayload(Descriptor fd, const SnapshotInfo& info) : slot_(std::move(fd), "a slot"), table_(slot_.read_table()) {
+  SlotPayload(Descriptor fd, const SnapshotInfo& info)
+      : slot_(local_slot(std::move(fd)), "a slot"), table_(slot_.read_table()) {
     slot_.require(table_.info == info, "holds another snapshot");
   }
 
@@ -82,12 +97,12 @@ class SlotPayload final : public RankPayload {
 
 class SlotSnapshot final : public Snapshot {
  public:
-  SlotSnapshot(std::vector<Descriptor> slots, SnapshotId id) {
+  SlotSnapshot(std::vector<std::unique_ptr<SlotBytes>> slots, SnapshotId id) {
     if (slots.empty()) throw Damaged("the snapshot has no slots");
     info_ = {id, 0, static_cast<int>(slots.size())};
     CatalogMerger merger;
-    for (Descriptor& fd : slots) {
-      slots_.emplace_back(std::move(fd), fmt::format("the slot of rank {}", slots_.size()));
+    for (std::unique_ptr<SlotBytes>& bytes : slots) {
+      slots_.emplace_back(std::move(bytes), fmt::format("the slot of rank {}", slots_.size()));
       add_rank(merger);
     }
     catalog_ = std::move(merger.catalog());
@@ -131,8 +146,16 @@ class SlotSnapshot final : public Snapshot {
 
 }  // namespace
 
-std::unique_ptr<Snapshot> open_slots(std::vector<Descriptor> slots, SnapshotId id) {
+std::unique_ptr<SlotBytes> local_slot(Descriptor slot) { return std::make_unique<LocalSlot>(std::move(slot)); }
+
+std::unique_ptr<Snapshot> open_slots(std::vector<std::unique_ptr<SlotBytes>> slots, SnapshotId id) {
   return std::make_unique<SlotSnapshot>(std::move(slots), id);
+}
+
+std::unique_ptr<Snapshot> open_slots(std::vector<Descriptor> slots, SnapshotId id) {
+  std::vector<std::unique_ptr<SlotBytes>> local(slots.size());
+  for (std::size_t rank = 0; rank < slots.size(); ++rank) local[rank] = local_slot(std::move(slots[rank]));
+  return open_slots(std::move(local), id);
 }
 
 std::unique_ptr<RankPayload> open_rank_payload(Descriptor slot, const SnapshotInfo& info) {

@@ -8,12 +8,21 @@ namespace supervise::supervisor {
 
 void SlotStore::hold(const order::HoldSlots& order) {
   std::erase_if(slots_, [&](const auto& entry) { return std::ranges::count(order.snapshots, entry.first) == 0; });
+  std::erase_if(servers_, [this](const auto& entry) { return !slots_.contains(entry.first); });
   for (const checkpoint::SnapshotId id : order.snapshots) slots_.try_emplace(id);
   usage_ = order.usage;
 }
 
 void SlotStore::put(checkpoint::SnapshotId id, int rank, Files::value_type slot) {
   if (const auto held = slots_.find(id); held != slots_.end()) held->second[rank] = std::move(slot);
+}
+
+std::optional<RemoteSlots> SlotStore::serve(checkpoint::SnapshotId id, EventLoop& events,
+                                            const std::string& master_addr) try {
+  if (!slots_.contains(id)) return std::nullopt;
+  return servers_.try_emplace(id, events, master_addr, slots_.at(id)).first->second.where();
+} catch (const std::system_error&) {
+  return std::nullopt;
 }
 
 Files SlotStore::slots_of(checkpoint::SnapshotId id) const {

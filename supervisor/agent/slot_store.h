@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "supervisor/agent/slot_server.h"
 #include "supervisor/protocol/channel.h"
 #include "supervisor/protocol/orders.h"
 
@@ -16,12 +17,15 @@ class SlotStore {
   void hold(const order::HoldSlots& order);
   /// Does nothing for a snapshot that is not to be held.
   void put(checkpoint::SnapshotId id, int rank, Files::value_type slot);
+  /// Serves a sealed snapshot's slots until they are let go of. Returns nothing if it cannot.
+  std::optional<RemoteSlots> serve(checkpoint::SnapshotId id, EventLoop& events, const std::string& master_addr);
   /// In rank order.
   [[nodiscard]] Files slots_of(checkpoint::SnapshotId id) const;
   [[nodiscard]] const SlotUsage& usage() const { return usage_; }
 
  private:
-  std::map<checkpoint::SnapshotId, std::map<int, Files::value_type>> slots_;
+  std::map<checkpoint::SnapshotId, SlotServer::Slots> slots_;
+  std::map<checkpoint::SnapshotId, SlotServer> servers_;
   SlotUsage usage_;
 };
 

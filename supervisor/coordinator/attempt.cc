@@ -25,6 +25,7 @@ constexpr Duration time_for_stragglers = 1s;
 constexpr Duration time_for_launcher = 30s;
 // A wrapped trainer that has been silent for longer may simply not print each step.
 constexpr Duration max_silence_of_a_step = 20s;
+constexpr Duration usual_start_up = 1min;
 constexpr int max_ranks = 4096;
 
 /// SIGABRT and SIGPIPE often only follow from another rank's death.
@@ -67,6 +68,11 @@ bool Attempt::finished() const {
   // A program that a stop has ended after one stage may have had more to train.
   const auto ended_well = std::ranges::count_if(endings_, [](const auto& entry) { return entry.second.first.ok(); });
   return !(mode().has_stages() && stop_deadline_ && state_ == State::ending && ended_well < members().world_size());
+}
+
+bool Attempt::is_past_start_up() const {
+  const bool has_none = run_.history.observed || !run_.history.saves.own.empty();
+  return has_trained() || (has_none && !run_.history.linked) || elapsed() > usual_start_up;
 }
 
 bool Attempt::has_worker_under(int rank) const {

@@ -48,6 +48,12 @@ class Attempt {
   [[nodiscard]] AttemptResult take_result();
 
   [[nodiscard]] const Membership& members() const { return pool_.members(); }
+  /// Whether nothing has failed or asked the ranks to stop.
+  [[nodiscard]] bool is_running() const { return state_ == State::running; }
+  /// Whether the ranks are known to have finished a step.
+  [[nodiscard]] bool has_trained() const { return linked_ ? linked_->has_stepped() : observed_.step().has_value(); }
+  /// Whether a Worker would most likely have joined by now, if there were to be one.
+  [[nodiscard]] bool is_past_start_up() const;
   [[nodiscard]] bool failed() const { return failed_; }
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
   /// Whether the ranks called finish(), and their last step is durable.

@@ -32,7 +32,8 @@ Coordinator::Coordinator(Run run, KnobSet knobs)
       knobs_(std::move(knobs)),
       committer_(run_),
       slot_holds_(run_, committer_),
-      announcer_(run_) {}
+      announcer_(run_),
+      elasticity_(run_, knobs_, committer_) {}
 
 std::vector<AddressedOrder> Coordinator::start() {
   const History& history = run_.history;
@@ -61,7 +62,7 @@ std::vector<AddressedOrder> Coordinator::start() {
   } else if (may_attach && history.detached) {
     run_.say(Tone::note, "nothing is attached to this run: " + history.detached->reason);
   }
-  if (const auto move = knobs_.describe_move(history)) run_.say(Tone::note, *move);
+  if (const auto move = knobs_.describe_move(history); move && !elasticity_.obstacle()) run_.say(Tone::note, *move);
   if (history.attempt_open) {
     state_ = State::recovering;
     run_.send(head_node, order::Recover{launch_request(history.attempt), history.ranks.value_or(1)});
@@ -73,7 +74,8 @@ std::vector<AddressedOrder> Coordinator::start() {
 
 std::vector<AddressedOrder> Coordinator::handle(int node, const Report& report, Time now) {
   // All that is left in the end is for the journal to let Exit through.
-  if (run_.lost.contains(node) || (state_ == State::done && !std::holds_alternative<report::Journalled>(report)))
+  if (state_ == State::done && !std::holds_alternative<report::Journalled>(report)) return {};
+  if (run_.lost.contains(node) || (!run_.nodes.contains(node) && !std::holds_alternative<report::Joined>(report)))
     return {};
   run_.now = now;
   std::visit([&](const auto& held) { on(node, held); }, report);
@@ -85,7 +87,14 @@ std::vector<AddressedOrder> Coordinator::handle(int node, const Report& report, 
 void Coordinator::advance() {
   if (state_ == State::done) return;
   if (const auto outcome = committer_.collect(); outcome && attempt_) attempt_->on_commit_ended(*outcome);
-  if (state_ == State::running) lifting_->advance(reset_wanted_);
+  if (state_ == State::running) {
+    const LinkedMode* workers = attempt_->linked();
+    if (workers == nullptr || !workers->is_loading()) elasticity_.remove_departed();
+    // What a program does after its last step is not worth a restart.
+    if (elasticity_.has_leaving_member() && !attempt_->finished()) stopped_for_a_node_ |= attempt_->stop(SIGTERM);
+    elasticity_.advance(*attempt_);
+    lifting_->advance(reset_wanted_);
+  }
   reset_wanted_ &= !run_.history.adapted.empty();
   if (state_ == State::running) attempt_->advance();
   if (state_ == State::running && attempt_->is_over()) on_pool_gone(attempt_->take_result());
@@ -93,7 +102,8 @@ void Coordinator::advance() {
   committer_.start_next();
 
   const bool writers_are_done = committer_.idle() || impatient_;
-  const bool may_restart = state_ == State::freeing_slots && (run_.now >= restart_at_ || stop_signal_ || loss_);
+  const bool may_restart =
+      state_ == State::freeing_slots && (run_.now >= restart_at_ || stop_signal_ || elasticity_.obstacle());
   if (may_restart && KnobSet::max_slots(run_.history) > 0) {
     prepare();
   } else if (may_restart && writers_are_done) {
@@ -117,10 +127,10 @@ LaunchRequest Coordinator::launch_request(std::int64_t attempt) const {
           .saves = history.saves,
           .run_dir = run_.run_dir,
           .run_id = history.started->run_id,
-          .nodes = run_.nodes.size(),
+          .nodes = history.nodes,
           .linked = history.linked.has_value(),
-          .changes_results = !history.result_changes().empty() || history.settings_edited ||
-                             history.planned_nodes != history.started->nodes,
+          .changes_results =
+              !history.result_changes().empty() || history.settings_edited || history.planned_nodes != history.nodes,
           .has_run_long = history.longest_lifetime > long_life,
           .invocation = history.described && run_.options.observe ? history.described->invocation : std::nullopt,
           .corrected = history.remedies.is_corrected(history.adapted)};
@@ -129,14 +139,17 @@ LaunchRequest Coordinator::launch_request(std::int64_t attempt) const {
 /// The user's port is for the ranks' first rendezvous. With several nodes, the supervisors use it themselves.
 std::optional<int> Coordinator::given_port() const {
   const auto& port = run_.options.cluster.master_port;
-  return run_.nodes.size() == 1 && run_.history.failures.empty() && port > 0 ? port : std::nullopt;
+  return run_.options.cluster.nodes.value_or(1) == 1 && run_.history.failures.empty() && port > 0 ? port : std::nullopt;
 }
 
 void Coordinator::prepare() {
   lifting_.reset();
   attempt_.reset();
   reset_if_wanted();
-  if (loss_) return conclude_short_of_node();
+  if (elasticity_.obstacle()) return conclude_short_of_node();
+  if (!stop_signal_) elasticity_.renew();
+  loss_.reset();
+  stopped_for_a_node_ = false;
   state_ = State::preparing;
   // Without -n the trainer chooses its own port, unless that has been found taken.
   const auto port_was_taken = [](const PastFailure& past) { return past.diagnosis.cause == Cause::port_in_use; };
@@ -162,7 +175,7 @@ void Coordinator::start_attempt(const report::Prepared& prepared) {
   const History& history = run_.history;
   const AttemptPlan& plan = prepared.plan;
   const Cluster& cluster = run_.options.cluster;
-  const Membership members = next_members();
+  const Membership members = elasticity_.members();
   const bool own_ranks = !run_.options.ranks;
   run_.record(event::Attempt{.attempt = history.attempt + 1,
                              .ranks = own_ranks ? std::nullopt : std::optional(members.world_size()),
@@ -208,10 +221,13 @@ void Coordinator::start_attempt(const report::Prepared& prepared) {
 void Coordinator::on(int /*node*/, const report::Started& /*started*/) {
   if (state_ != State::starting) return;
   state_ = State::running;
-  attempt_.emplace(run_, committer_, next_members(), launch_request(run_.history.attempt),
+  attempt_.emplace(run_, committer_, elasticity_.members(), launch_request(run_.history.attempt),
                    ObservedMode(run_, knobs_, edits_inside_));
   lifting_.emplace(run_, knobs_, *attempt_);
   if (stop_signal_) attempt_->kill();
+  for (const int node : run_.lost) {
+    if (elasticity_.is_member(node)) attempt_->on_node_lost(node);
+  }
 }
 
 // While it runs.
@@ -220,7 +236,7 @@ void Coordinator::on(int node, const report::Exited& exited) {
   if (state_ != State::running) return;
   // A scheduler signals every process of the job, and a shell around a Worker may be the first to show it.
   if (is_stop_request(exited.ending.signal) && attempt_->has_worker_under(exited.rank))
-    begin_stop(exited.ending.signal);
+    on_stop_request(node, exited.ending.signal);
   attempt_->on(node, exited);
 }
 
@@ -248,13 +264,13 @@ void Coordinator::on(int node, const report::Said& said) {
   if (state_ != State::running) return;
   if (const auto* told = std::get_if<from_rank::Signalled>(&said.message)) {
     // A launcher sends SIGTERM to the other ranks when one has died, perhaps before it could join.
-    if (told->signal != SIGTERM || !attempt_->awaits_own_ranks()) begin_stop(told->signal);
+    if (told->signal != SIGTERM || !attempt_->awaits_own_ranks()) on_stop_request(node, told->signal);
   }
   attempt_->on(node, said);
 }
 
 void Coordinator::on(int node, const report::Heartbeat& heartbeat) {
-  if (state_ == State::running) attempt_->on(node, heartbeat);
+  if (trains_on(node)) attempt_->on(node, heartbeat);
   if (node != head_node) return watch_disk(node, heartbeat.disk_wait);
   if (state_ == State::running) announcer_.on_tick();
   committer_.writers.on_tick();
@@ -264,7 +280,11 @@ void Coordinator::watch_disk(int node, Duration wait) {
   const Duration timeout = run_.options.cluster.node_timeout;
   if (wait < timeout) return static_cast<void>(slow_disks_.erase(node));
   const std::string how = "has been waiting for its file system for " + time_in_words(wait);
-  if (wait >= timeouts_until_disk_is_lost * timeout) return on(node, report::Lost{how});
+  if (wait >= timeouts_until_disk_is_lost * timeout) {
+    // It is still in touch, and its ranks must not live on beside those of the next attempt.
+    if (elasticity_.can_do_without(node)) run_.send(node, order::End{});
+    return on(node, report::Lost{how});
+  }
   if (slow_disks_.insert(node).second) run_.say(Tone::warning, run_.nodes.name(node) + ' ' + how);
 }
 
@@ -274,14 +294,23 @@ void Coordinator::on(int /*node*/, const report::Resumed& /*resumed*/) {
 }
 
 void Coordinator::on(int node, const report::Signalled& signalled) {
+  if (signalled.signal != SIGINT || !elasticity_.is_member(node)) return on_stop_request(node, signalled.signal);
   // One Ctrl-C to srun reaches every node, so only the same node's second signal is a second one.
   const Time first = first_signals_.emplace(node, run_.now).first->second;
   const Duration echo = run_.nodes.size() == 1 ? local_signal_echo : remote_signal_echo;
-  if (signalled.signal != SIGINT || run_.now - first < echo) return begin_stop(signalled.signal);
+  if (run_.now - first < echo) return begin_stop(SIGINT);
   run_.say(Tone::note, "interrupted again: ending at once");
   stop_signal_ = SIGINT;
   impatient_ = true;
   if (state_ == State::running) attempt_->kill();
+}
+
+void Coordinator::on_stop_request(int node, int signal) {
+  if (stop_signal_ || elasticity_.is_leaving(node)) return;
+  const bool is_member = elasticity_.is_member(node);
+  if (is_member && (signal == SIGINT || !elasticity_.can_do_without(node))) return begin_stop(signal);
+  run_.say(Tone::note, describe_departure(run_.nodes.name(node), signal, is_member));
+  elasticity_.let_leave(node, signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
 }
 
 void Coordinator::begin_stop(int signal) {
@@ -306,10 +335,18 @@ void Coordinator::on(int node, const report::Lost& lost) {
   run_.say(Tone::warning, fmt::format("{} was lost: it {}", run_.nodes.name(node), lost.how));
   run_.lost.insert(node);
   committer_.writers.on_node_lost(node);
-  if (!loss_) loss_ = {node, lost, !attempt_ || attempt_->failed() || attempt_->is_done_on(node)};
-  if (state_ == State::preparing || state_ == State::starting) conclude_short_of_node();
+  committer_.table.drop_those_on(node);
+  first_signals_.erase(node);
+  slow_disks_.erase(node);
+  if (state_ == State::validating && !unvalidated_.empty() && unvalidated_.front().bytes_by_node.contains(node)) {
+    fault_ = run_.nodes.name(node) + " was lost with a part of it";
+    on(node, report::Validated{});
+  }
+  if (!elasticity_.is_member(node)) return;
+  if (!loss_) loss_ = {node, lost, attempt_ && (attempt_->failed() || attempt_->is_done_on(node))};
+  // An attempt that is about to start may be journalled already. If the run can go on, it starts, and fails at once.
+  if ((state_ == State::preparing || state_ == State::starting) && elasticity_.obstacle()) conclude_short_of_node();
   if (state_ == State::running) attempt_->on_node_lost(node);
-  if (state_ == State::validating) validating_.clear();
 }
 
 // Once its processes are gone.
@@ -323,6 +360,8 @@ void Coordinator::on_pool_gone(AttemptResult result) {
   result_ = std::move(result);
   if (const auto& saves = result_.wrapped.saves)
     run_.record(event::Saved{run_.history.attempt, result_.lasted, *saves});
+  if (attempt_ && attempt_->linked() == nullptr && (!attempt_->failed() || result_.wrapped.newest))
+    elasticity_.on_trained();
   if (!attempt_ || !attempt_->restart()) announcer_.tell_wrapped_outlook();
   state_ = State::validating;
   unvalidated_.clear();
@@ -331,21 +370,30 @@ void Coordinator::on_pool_gone(AttemptResult result) {
 }
 
 void Coordinator::validate_next() {
-  // A lost node took a part of every snapshot with it.
-  if (unvalidated_.empty() || loss_) return end_attempt(std::nullopt);
+  std::erase_if(unvalidated_, [this](const Staged& staged) {
+    return std::ranges::any_of(run_.lost, [&](int node) { return staged.bytes_by_node.contains(node); });
+  });
+  if (unvalidated_.empty()) return end_attempt(std::nullopt);
   const Staged& staged = unvalidated_.front();
+  const bool serve = staged.is_for_remote_reading && run_.options.cluster.nodes > 1;
   fault_.reset();
   for (const auto& [node, bytes] : staged.bytes_by_node) {
     validating_.insert(node);
-    run_.send(node, order::Validate{staged.info, staged.known_finite});
+    run_.send(node, order::Validate{staged.info, staged.known_finite, serve});
   }
 }
 
 void Coordinator::on(int node, const report::Validated& validated) {
   if (state_ != State::validating || validating_.erase(node) == 0) return;
   if (validated.fault && !fault_) fault_ = *validated.fault + run_.nodes.mention(", on ", node);
-  if (!validating_.empty()) return;
   const checkpoint::SnapshotInfo info = unvalidated_.front().info;
+  if (auto served = validated.served) {
+    const Cluster& cluster = run_.options.cluster;
+    const std::string& address = node == head_node ? cluster.local_addr : run_.nodes.member(node).address;
+    served->host = address.empty() ? cluster.master_addr : address;
+    committer_.table.set_served(info.id, node, *served);
+  }
+  if (!validating_.empty()) return;
   unvalidated_.pop_front();
   if (!fault_) return end_attempt(info.id);
   run_.say(Tone::note, fmt::format("passing over the snapshot of step {}: {}", info.step, *fault_));
@@ -355,7 +403,7 @@ Coordinator::AttemptEnd Coordinator::how_it_ended() const {
   if (!attempt_) return AttemptEnd::failed;
   if (attempt_->finished() && !attempt_->failed()) return AttemptEnd::finished;
   if (stop_signal_) return AttemptEnd::stopped;
-  if (attempt_->restart()) return AttemptEnd::reconfigured;
+  if (attempt_->restart() || (stopped_for_a_node_ && !loss_)) return AttemptEnd::reconfigured;
   if (attempt_->failed()) return AttemptEnd::failed;
   if (attempt_->planned_stop()) return AttemptEnd::reconfigured;
   return result_.wrapped.hidden_failure ? AttemptEnd::failed : AttemptEnd::finished;
@@ -393,22 +441,31 @@ void Coordinator::on_reconfigured() {
   const History& history = run_.history;
   const auto lift = lifting_->conclude();
   const std::vector<Knob> knobs = knobs_.offered(history);
-  const Reconfiguration request = lift ? *lift : attempt_->restart().value();
-  if (!lift)
+  const auto& restart = lift ? lift : attempt_->restart();
+  const Reconfiguration request =
+      restart.value_or(Reconfiguration{.reason = stopped_for_a_node_ ? "a node is leaving" : "more nodes have joined"});
+  if (!restart) {
+    const Staged* const staged = committer_.table.newest();
+    const std::string from = staged != nullptr ? fmt::format(" from step {}", staged->info.step) : "";
+    run_.say(Tone::note, fmt::format("restarting{}: {}", from, request.reason));
+  }
+  if (restart && !lift)
     run_.say(Tone::note,
              describe_reconfiguration("restarting with other settings", request.reason, knobs, request.changes));
   run_.record(event::Reconfigured{history.attempt, knobs, knobs_.after(history, request.changes), request.reason,
-                                  lift.has_value(), request.is_correction, request.findings});
+                                  lift || !restart, request.is_correction, request.findings});
   state_ = State::freeing_slots;
 }
 
 void Coordinator::on_failure() {
   if (attempt_ && !attempt_->failed()) result_.evidence.finding = result_.wrapped.hidden_failure;
-  const auto [event, skipped] = judge_failure(run_, knobs_, *restart_strategy(run_, committer_), result_,
-                                              attempt_ ? &attempt_->members() : nullptr, loss_);
+  const auto [event, skipped, faulty_node] =
+      judge_failure(run_, knobs_, *restart_strategy(run_, committer_), result_,
+                    attempt_ ? &attempt_->members() : nullptr, loss_, elasticity_);
   const auto& [diagnosis, made_progress, knobs, decision] = event.failure;
   run_.record(event);
   if (skipped) run_.record(*skipped);
+  if (faulty_node) elasticity_.leave_out(*faulty_node);
   run_.say(Tone::note, describe(diagnosis));
   if (decision.action == Action::restart) {
     const Staged* const staged = committer_.table.newest();
@@ -433,6 +490,12 @@ void Coordinator::on_failure() {
 // Ending the run.
 
 void Coordinator::on(int node, const report::Failed& failed) {
+  if (!elasticity_.is_member(node)) {
+    const std::string problem = describe(Error(failed.problem, failed.hint));
+    run_.say(Tone::warning, fmt::format("{} cannot be a spare: {}", run_.nodes.name(node), problem));
+    run_.send(node, order::Notify{problem});
+    return elasticity_.let_leave(node, failed.exit_code);
+  }
   // Every node may meet the same error.
   if (state_ == State::draining && ending_.state == RunState::failed) return;
   const std::string where = node == head_node ? "" : run_.nodes.name(node) + ": ";
@@ -450,7 +513,11 @@ void Coordinator::conclude_stopped() {
 
 void Coordinator::conclude_short_of_node() {
   if (stop_signal_) return conclude_stopped();
-  std::string reason = fmt::format("stopping: {} {}", run_.nodes.name(loss_->node), loss_->lost.how);
+  const std::string obstacle = elasticity_.obstacle().value();
+  std::string reason = "stopping: ";
+  if (loss_)
+    reason += fmt::format("{} {}{}", run_.nodes.name(loss_->node), loss_->lost.how, obstacle.empty() ? "" : "; ");
+  reason += obstacle;
   if (!run_.history.adapted.empty()) reason += "; the run will go on with " + describe_knobs(run_.history);
   fail(short_of_node(reason, run_.in_slurm), exit_code::stopped);
 }

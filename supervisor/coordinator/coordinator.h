@@ -74,21 +74,24 @@ class Coordinator {
   void on(int node, const report::Heartbeat& heartbeat);
   void on(int node, const report::Signalled& signalled);
   void on(int node, const report::Resumed& resumed);
+  void on(int /*node*/, const report::Joined& joined) { elasticity_.on_joined(joined.member); }
   void on(int node, const report::Lost& lost);
   void on(int node, const report::ResetWanted& wanted);
   /// The other reports concern only the attempt.
   void on(int node, const auto& report) {
-    if (state_ == State::running) attempt_->on(node, report);
+    if (trains_on(node)) attempt_->on(node, report);
   }
 
   void advance();
   void watch_disk(int node, Duration wait);
 
-  [[nodiscard]] Membership next_members() const { return run_.nodes.with_ranks(knobs_.ranks(run_.history)); }
+  [[nodiscard]] bool trains_on(int node) const { return state_ == State::running && elasticity_.is_member(node); }
   [[nodiscard]] LaunchRequest launch_request(std::int64_t attempt) const;
   [[nodiscard]] std::optional<int> given_port() const;
   void prepare();
   void start_attempt(const report::Prepared& prepared);
+  /// A node or one of its ranks was told to stop. The others go on without it if they can.
+  void on_stop_request(int node, int signal);
   void begin_stop(int signal);
 
   void on_pool_gone(AttemptResult result);
@@ -110,14 +113,16 @@ class Coordinator {
   Committer committer_;
   SlotHolds slot_holds_;
   Announcer announcer_;
+  Elasticity elasticity_;
 
   State state_ = State::preparing;
-  std::optional<Attempt> attempt_;  ///< From `running` until the next is prepared. It is empty after `recovering`.
-  std::optional<Lifting> lifting_;  ///< For that attempt.
-  bool edits_inside_ = false;       ///< Of the attempt that is starting.
-  AttemptResult result_;            ///< Of the last attempt.
-  std::deque<Staged> unvalidated_;  ///< While validating, newest first.
-  std::set<int> validating_;        ///< The nodes that have yet to answer for the first of those.
+  std::optional<Attempt> attempt_;   ///< From `running` until the next is prepared. It is empty after `recovering`.
+  std::optional<Lifting> lifting_;   ///< For that attempt.
+  bool stopped_for_a_node_ = false;  ///< That attempt was, since one of its nodes is leaving.
+  bool edits_inside_ = false;        ///< Of the attempt that is starting.
+  AttemptResult result_;             ///< Of the last attempt.
+  std::deque<Staged> unvalidated_;   ///< While validating, newest first.
+  std::set<int> validating_;         ///< The nodes that have yet to answer for the first of those.
   std::optional<std::string> fault_;
   std::optional<PastFailure> restart_cause_;  ///< From the decision to restart until that has been announced.
   Time restart_at_;                           ///< The decision may be to wait.
@@ -128,7 +133,7 @@ class Coordinator {
   std::map<int, Time> first_signals_;  ///< When each node's supervisor was first signalled.
   bool impatient_ = false;             ///< After a second Ctrl-C, nothing is waited for.
   bool reset_wanted_ = false;
-  std::optional<NodeLoss> loss_;  ///< The first. No attempt can follow it.
+  std::optional<NodeLoss> loss_;  ///< The first of a member of the latest attempt.
   std::set<int> slow_disks_;
 };
 

@@ -43,14 +43,15 @@ Diagnosis diagnose_killed_supervisor(const Run& run, policies::Evidence evidence
 }
 
 /// Kubernetes kills the whole container on one OOM, and all that shows from here is a connection that closes.
-Cause cause_of_loss(const History& history, const NodeLoss& loss, const policies::MemoryEvidence& memory,
-                    bool made_progress) {
+Cause cause_of_loss(const Run& run, const NodeLoss& loss, const policies::MemoryEvidence& memory, bool made_progress) {
   if (!loss.lost.died) return Cause::peer_lost;
   const auto held = static_cast<double>(memory.history.empty() ? 0 : memory.history.back().bytes);
   if (memory.limit && held >= nearly_full * static_cast<double>(*memory.limit)) return Cause::host_memory;
-  const Diagnosis* last = history.failures.empty() ? nullptr : &history.failures.back().diagnosis;
+  const Diagnosis* last = run.history.failures.empty() ? nullptr : &run.history.failures.back().diagnosis;
   const bool repeats = last != nullptr && last->kind == FailureKind::node_lost && last->cause != Cause::host_memory;
-  return repeats && !made_progress ? Cause::killed : Cause::peer_lost;
+  // An elastic run expects to lose machines, and one after another is nothing unusual.
+  const bool is_unusual = repeats && (!run.options.cluster.min_nodes || last->node == loss.node);
+  return is_unusual && !made_progress ? Cause::killed : Cause::peer_lost;
 }
 
 Diagnosis diagnose_loss(const Membership& members, const NodeLoss& loss, Cause cause, policies::Evidence evidence) {
@@ -71,7 +72,7 @@ Diagnosis diagnose(const Run& run, const policies::Evidence& evidence, const Mem
   // Ranks may notice a lost node before we do.
   const bool is_symptom = diagnosis.cause == Cause::peer_lost || diagnosis.cause == Cause::hang;
   if (!loss || (loss->blameless && !is_symptom)) return diagnosis;
-  return diagnose_loss(*members, *loss, cause_of_loss(run.history, *loss, evidence.memory, made_progress), evidence);
+  return diagnose_loss(*members, *loss, cause_of_loss(run, *loss, evidence.memory, made_progress), evidence);
 }
 
 /// Adds the batch that the failure came in to the diagnosis. Returns its step, if it is one of training.
@@ -119,7 +120,7 @@ std::vector<Change> undoing_of_lift(const History& history, const std::vector<Kn
 }  // namespace
 
 Judgement judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& strategy, const AttemptResult& result,
-                        const Membership* members, const std::optional<NodeLoss>& loss) {
+                        const Membership* members, const std::optional<NodeLoss>& loss, const Elasticity& elasticity) {
   const History& history = run.history;
   const bool made_progress = strategy.made_progress(result);
   const auto forgiven = static_cast<std::ptrdiff_t>(history.forgiven);
@@ -142,12 +143,18 @@ Judgement judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& s
   // A command line that was written for torchrun often allows no restart, and means only those within the job.
   if (loss && diagnosis.cause == Cause::peer_lost && run.options.max_restarts == 0)
     decision = {.action = Action::requeue, .reason = "a node was lost; run the same command again on every node"};
+  const bool is_faulty = diagnosis.cause == Cause::hardware && diagnosis.node && decision.action != Action::give_up &&
+                         elasticity.can_do_without(*diagnosis.node);
+  const bool is_only_lost = diagnosis.kind == FailureKind::node_lost && diagnosis.cause == Cause::peer_lost &&
+                            decision.action != Action::give_up && !elasticity.obstacle();
+  if (is_faulty || is_only_lost) decision = {.reason = "going on without " + run.nodes.name(*diagnosis.node)};
 
   event::Failure failure{.attempt = history.attempt,
                          .lasted = result.lasted,
                          .failure = {diagnosis, made_progress, situation.knobs, decision},
                          .adapted = knobs.after(history, decision.changes)};
   if (decision.roll_back) strategy.roll_back(result, failure);
+  if (is_faulty) return {.failure = failure, .faulty_node = diagnosis.node};
   if (!decision.skip_batch || decision.action != Action::restart) return {failure};
   return {failure, event::Skipped{step.value(), diagnosis.summary, diagnosis.batch}};
 }

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "supervisor/coordinator/elasticity.h"
 #include "supervisor/coordinator/knob_set.h"
 #include "supervisor/coordinator/restart_strategy.h"
 
@@ -19,11 +20,12 @@ struct NodeLoss {
 struct Judgement {
   event::Failure failure;
   std::optional<event::Skipped> skipped = {};
+  std::optional<int> faulty_node = {};  ///< The run is to go on without it.
 };
 
 /// `members` is null for an attempt that was killed together with its supervisor. With a `loss`, the memory evidence
 /// must be the lost node's.
 Judgement judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& strategy, const AttemptResult& result,
-                        const Membership* members, const std::optional<NodeLoss>& loss);
+                        const Membership* members, const std::optional<NodeLoss>& loss, const Elasticity& elasticity);
 
 }  // namespace supervise::supervisor

@@ -23,8 +23,6 @@ std::optional<std::int64_t> adapted_value(const History& history, const std::str
   return found == history.adapted.end() ? std::nullopt : found->second;
 }
 
-bool has_moved(const History& history) { return history.started->nodes != history.planned_nodes; }
-
 bool keeps_own_global_batch(const History& history) {
   return history.linked && std::ranges::any_of(history.linked->knobs, &Knob::keeps_global_batch);
 }
@@ -95,8 +93,7 @@ std::vector<Knob> KnobSet::seen(const History& history) const {
 std::vector<Knob> KnobSet::own(const History& history) const {
   std::vector<Knob> knobs = seen(history);
   // Fewer ranks are no remedy for sharded state, since each would then hold more of it.
-  const bool resizable = sources_.allows_fewer_ranks &&
-                         (!history.has_description() || history.described->allows_fewer_ranks) &&
+  const bool resizable = can_resume_on_other_ranks(history) &&
                          (!history.linked || (history.linked->resizable && !history.linked->sharded));
   const auto caveat = caveat_for_ranks(history);
   for (Knob& knob : knobs) {
@@ -140,15 +137,35 @@ std::vector<Knob> KnobSet::own(const History& history) const {
 std::vector<Knob> KnobSet::offered(const History& history) const { return adapt(own(history), history); }
 
 std::vector<Knob> KnobSet::for_launch(const History& history) const {
+  return for_nodes(history, history.nodes).value_or(for_planned_nodes(history));
+}
+
+std::optional<std::vector<Knob>> KnobSet::for_nodes(const History& history, int nodes) const {
   std::vector<Knob> knobs = for_planned_nodes(history);
-  if (!has_moved(history) || keeps_own_global_batch(history)) return knobs;
-  return policies::for_other_nodes(knobs, history.planned_nodes, history.started->nodes).value_or(knobs);
+  if (nodes == history.planned_nodes || keeps_own_global_batch(history)) return knobs;
+  return policies::for_other_nodes(knobs, history.planned_nodes, nodes);
+}
+
+Move KnobSet::judge_move(const History& history, int nodes) const {
+  if (history.linked && history.fixed_nodes.value_or(nodes) != nodes)
+    return {Move::Effect::cannot_resume, "the trainer's state can be loaded only by as many ranks as saved it"};
+  if (nodes == history.planned_nodes) return {};
+  if (!history.linked && !can_resume_on_other_ranks(history))
+    return {Move::Effect::cannot_resume, "the trainer's checkpoints or its command need the same number of ranks"};
+  const auto has_value = [](const Knob& knob) { return knob.role == Role::batch && knob.value; };
+  if (!for_nodes(history, nodes)) {
+    if (std::ranges::any_of(for_planned_nodes(history), has_value))
+      return {Move::Effect::changes_batch, "no batch and accumulation keep the global batch"};
+    return {Move::Effect::may_change_results, "no batch or accumulation knob can keep the global batch"};
+  }
+  const auto caveat = caveat_for_ranks(history);
+  return caveat ? Move{Move::Effect::may_change_results, *caveat} : Move{};
 }
 
 std::optional<std::string> KnobSet::describe_move(const History& history) const {
-  if (!has_moved(history)) return std::nullopt;
-  const std::string move = fmt::format("the run began on {} and is now on {}", counted(history.planned_nodes, "node"),
-                                       history.started->nodes);
+  if (history.nodes == history.planned_nodes) return std::nullopt;
+  const std::string move =
+      fmt::format("the run began on {} and is now on {}", counted(history.planned_nodes, "node"), history.nodes);
   const auto caveat = caveat_for_ranks(history);
   std::string text = move + ", with the same global batch" + (caveat ? " (can change results: " + *caveat + ")" : "");
   if (keeps_own_global_batch(history)) return text;
@@ -162,6 +179,10 @@ std::optional<std::string> KnobSet::describe_move(const History& history) const 
                         change.value.value_or(1));
   }
   return text;
+}
+
+bool KnobSet::can_resume_on_other_ranks(const History& history) const {
+  return sources_.allows_fewer_ranks && (!history.has_description() || history.described->allows_fewer_ranks);
 }
 
 std::vector<Knob> KnobSet::for_planned_nodes(const History& history) const {
@@ -203,7 +224,7 @@ std::optional<std::int64_t> KnobSet::planned_ranks(const History& history) const
     const auto knob = std::ranges::find(knobs, role, &Knob::role);
     return static_cast<double>(knob == knobs.end() ? 1 : knob->value.value_or(1));
   };
-  const double ranks_now = value(now, Role::ranks) * history.started->nodes;
+  const double ranks_now = value(now, Role::ranks) * history.nodes;
   const double ranks_before = value(before, Role::ranks) * history.planned_nodes;
   if (ranks_now == ranks_before || std::ranges::count(now, Role::ranks, &Knob::role) == 0) return std::nullopt;
   // Before a Worker had linked, the command's own accumulation may have made up for some of them.

@@ -9,6 +9,15 @@
 
 namespace supervise::supervisor {
 
+/// What it does to a run to train on some number of nodes, which may not be the one that it began with.
+struct Move {
+  /// From the best to the worst.
+  enum class Effect { keeps_recipe, may_change_results, changes_batch, cannot_resume };
+
+  Effect effect = Effect::keeps_recipe;
+  std::string why = {};
+};
+
 /// Every knob of a run: those of the command, those that a Worker declares, and the supervisor's own.
 class KnobSet {
  public:
@@ -37,6 +46,7 @@ class KnobSet {
 
   [[nodiscard]] std::optional<int> ranks(const History& history) const;
   [[nodiscard]] bool has_other_ranks(const History& history) const;
+  [[nodiscard]] Move judge_move(const History& history, int nodes) const;
   /// What the user should know if the run has moved to another number of nodes.
   [[nodiscard]] std::optional<std::string> describe_move(const History& history) const;
   /// If it is not the number of ranks on all nodes: how many the batch settings of the launched command are meant for.
@@ -51,6 +61,10 @@ class KnobSet {
   /// The same as given(), but with what the hook has seen of them.
   [[nodiscard]] std::vector<Knob> seen(const History& history) const;
   [[nodiscard]] std::vector<Knob> for_planned_nodes(const History& history) const;
+  /// Empty if no values keep the global batch on so many nodes.
+  [[nodiscard]] std::optional<std::vector<Knob>> for_nodes(const History& history, int nodes) const;
+  /// As far as the command shows.
+  [[nodiscard]] bool can_resume_on_other_ranks(const History& history) const;
 
   Sources sources_;
 };

@@ -34,7 +34,7 @@ void Lifting::advance(bool reset_wanted) {
   if (under_way_ && !snapshots.is_pausing()) under_way_.reset();
 
   const RankPulse* const pulse = linked->first_pulse();
-  if (pulse == nullptr || under_way_ || run_.history.adapted.empty()) return;
+  if (pulse == nullptr || snapshots.is_pausing() || run_.history.adapted.empty()) return;
   if (!since_) {
     since_ = {run_.now, pulse->heartbeat.step};
     start_up_ = run_.now - start_;

@@ -93,6 +93,7 @@ ToRank LinkedMode::admit(int node, const from_rank::Hello& hello) {
   }
   stage_->present.insert(hello.rank);
   if (std::ranges::count(hello.capabilities, capability::overlap) == 0) snapshots().forbid_overlap();
+  if (std::ranges::count(hello.capabilities, capability::remote_slots) == 0) workers_.read_remote_slots = false;
   all_answer_at_failure_ &= std::ranges::count(hello.capabilities, capability::failure_snapshot) > 0;
   if (!all_answer_at_failure_) stage_->failure_snapshot.forbid();
   if (hello.snapshots_on_request) snapshots().take_only_on_request();

@@ -51,6 +51,7 @@ class LinkedMode final : public TrainerMode {
   [[nodiscard]] bool has_workers() const { return !stage_->present.empty(); }
   /// Whether every rank would leave its loop on a stop.
   [[nodiscard]] bool can_stop() const { return std::ssize(stage_->ranks_that_stop) == workers_.ranks; }
+  [[nodiscard]] bool has_stepped() const { return stage_->stepped; }
   /// Null until the ranks have finished a step.
   [[nodiscard]] const RankPulse* first_pulse() const;
   [[nodiscard]] const FailureSnapshot& failure_snapshot() const { return stage_->failure_snapshot; }

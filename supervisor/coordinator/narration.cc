@@ -128,6 +128,11 @@ std::string describe_stop_signal(const History& history, int signal) {
   return fmt::format("got {}: {}", policies::signal_name(signal), action);
 }
 
+std::string describe_departure(const std::string& node, int signal, bool is_member) {
+  const std::string cause = signal == SIGALRM ? "is near its time limit" : "got " + policies::signal_name(signal);
+  return fmt::format("{} {}: {}", node, cause, is_member ? "stopping the trainer, to go on without it" : "it leaves");
+}
+
 std::string describe_stop(const History& history, bool in_slurm) {
   std::string line = history.newest ? fmt::format("stopped with step {} saved", history.newest->step) : "stopped";
   if (in_slurm) return line;

@@ -34,6 +34,8 @@ std::string describe_reconfiguration(const std::string& action, const std::strin
 std::string describe_finish(const History& history);
 
 std::string describe_stop_signal(const History& history, int signal);
+/// For a node of an elastic run that alone was told to stop.
+std::string describe_departure(const std::string& node, int signal, bool is_member);
 
 // These say how to go on, but not under Slurm, where that depends on whether the job is requeued.
 std::string describe_stop(const History& history, bool in_slurm);

@@ -43,7 +43,7 @@ class LinkedRestart final : public RestartStrategy {
     if (point && history_.rejected.contains(point->id))
       return run_.say(Tone::note, describe_restart("from an earlier checkpoint", *failure));
     const std::vector<const Staged*> staged = committer_.restorable();
-    const bool from_memory = !staged.empty() && staged.front()->can_be_loaded_on(head_node);
+    const bool from_memory = !staged.empty() && staged.front()->remote_slots_for(head_node).has_value();
     const auto step = point ? std::optional(point->step) : std::nullopt;
     run_.say(Tone::note, describe_restart(describe_resume(history_, *failure, step, from_memory), *failure));
   }

@@ -8,11 +8,14 @@ namespace supervise::supervisor {
 
 void Restorer::on_ready(int rank) {
   if (!ready_.insert(rank).second || std::ssize(ready_) < workers_.ranks) return;
-  if (stage_.superseded) return load(stage_.stage.last->id, false);
+  if (stage_.superseded) return load(stage_.stage.last->id);
   const std::vector<const Staged*> staged = committer_.restorable();
-  const auto can_load = [&](const auto& worker) { return staged.front()->can_be_loaded_on(worker.second); };
+  const auto can_load = [&](const auto& worker) {
+    const auto remote = staged.front()->remote_slots_for(worker.second);
+    return remote && (remote->empty() || workers_.read_remote_slots);
+  };
   if (!staged.empty() && stage_.owns(staged.front()->info.id) && std::ranges::all_of(workers_.node_of_rank, can_load))
-    return load(staged.front()->info.id, true);
+    return load(staged.front()->info.id, staged.front());
   list_checkpoints();
 }
 
@@ -50,20 +53,24 @@ void Restorer::on_listed(const std::vector<checkpoint::SnapshotId>& listed) {
 
 void Restorer::try_next_checkpoint() {
   if (plan_.candidates.empty()) return fail(plan_.failure(run_.name, first_damage_));
-  load(plan_.candidates.front(), false);
+  load(plan_.candidates.front());
   plan_.candidates.erase(plan_.candidates.begin());
 }
 
-void Restorer::load(checkpoint::SnapshotId id, bool from_memory) {
+void Restorer::load(checkpoint::SnapshotId id, const Staged* in_memory) {
   state_ = State::loading;
   loading_ = id;
-  from_memory_ = from_memory;
+  from_memory_ = in_memory != nullptr;
   loading_since_ = run_.now;
   answered_.clear();
   loaded_step_.reset();
   problem_.reset();
   missing_.clear();
-  run_.broadcast(order::Tell{std::nullopt, to_rank::Load{id}, from_memory ? std::optional(id) : std::nullopt});
+  if (!from_memory_) return run_.tell_workers(to_rank::Load{id});
+  std::set<int> nodes;
+  for (const auto& [rank, node] : workers_.node_of_rank) nodes.insert(node);
+  for (const int node : nodes)
+    run_.send(node, order::Tell{std::nullopt, to_rank::Load{id, in_memory->remote_slots_for(node).value()}, id});
 }
 
 void Restorer::on_loaded(int rank, const from_rank::Loaded& loaded) {
@@ -105,7 +112,8 @@ void Restorer::fall_back(const Problem& problem) {
   if (!first_damage_) first_damage_ = problem.text;
   if (from_memory_) {
     run_.say(Tone::warning, "the snapshot in memory cannot be loaded: " + problem.text);
-    committer_.table.keep_only(std::nullopt);
+    // If only the network was at fault, the same snapshot will be on the disk once its commit has ended.
+    if (problem.trouble == Trouble::damaged) committer_.table.keep_only(std::nullopt);
     return list_checkpoints();
   }
   run_.say(Tone::warning, "passing over a damaged checkpoint: " + problem.text);

@@ -28,8 +28,8 @@ class Restorer {
   /// Goes on if what it was waiting for has happened.
   void advance();
 
-  /// The step that the ranks began from, once they have.
   [[nodiscard]] bool is_loading() const { return state_ == State::loading || state_ == State::abandoning; }
+  /// The step that the ranks began from, once they have.
   [[nodiscard]] std::optional<std::int64_t> begun() const {
     return state_ == State::training ? loaded_step_ : std::nullopt;
   }
@@ -42,7 +42,7 @@ class Restorer {
   void list_checkpoints();
   void on_listed(const std::vector<checkpoint::SnapshotId>& listed);
   void try_next_checkpoint();
-  void load(checkpoint::SnapshotId id, bool from_memory);
+  void load(checkpoint::SnapshotId id, const Staged* in_memory = nullptr);
   void judge_loading();
   void fall_back(const Problem& problem);
   void accept();

@@ -20,10 +20,10 @@ struct Run {
   std::filesystem::path run_dir;
   std::string name;  ///< Of the run directory, as the user would type it.
   History history;
-  Membership nodes;  ///< As they joined. Each attempt takes its own membership from this.
+  Membership nodes;  ///< All that have joined and not been removed. Elasticity says which of them train.
   bool in_slurm = false;
-  Time now = {};  ///< When the report that is being handled arrived.
-  std::set<int> lost = {};
+  Time now = {};            ///< When the report that is being handled arrived.
+  std::set<int> lost = {};  ///< Of `nodes`.
   Outbox outbox = {};
 
   /// An order to a lost node is dropped.
@@ -73,6 +73,7 @@ struct WorkerGroup {
   int ranks = 1;
   bool attached = false;
   std::map<int, int> node_of_rank = {};  ///< Of those that have joined.
+  bool read_remote_slots = true;         ///< All of those can.
   std::optional<Alarm> alarm = {};       ///< The first that was raised. The Attempt acts on it.
 
   void tell(int rank, ToRank message) { run.send(node_of_rank.at(rank), order::Tell{rank, std::move(message)}); }

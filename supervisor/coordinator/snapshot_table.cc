@@ -1,6 +1,18 @@
 #include "supervisor/coordinator/snapshot_table.h"
 
+#include <algorithm>
+
 namespace supervise::supervisor {
+
+std::optional<std::vector<RemoteSlots>> Staged::remote_slots_for(int node) const {
+  std::vector<RemoteSlots> remote;
+  for (const auto& [holder, bytes] : bytes_by_node) {
+    if (holder == node) continue;
+    if (!served.contains(holder)) return std::nullopt;
+    remote.push_back(served.at(holder));
+  }
+  return remote;
+}
 
 std::array<int, 2> SnapshotTable::by_age() const {
   const bool swapped = get(0) && (!get(1) || get(1)->staged.info.id < get(0)->staged.info.id);
@@ -32,6 +44,24 @@ std::optional<int> SnapshotTable::claim(int count, bool urgent) {
     return slot;
   }
   return std::nullopt;
+}
+
+void SnapshotTable::drop_those_on(int node) {
+  for (std::optional<Entry>& entry : entries_) {
+    if (entry && entry->staged.bytes_by_node.contains(node)) entry.reset();
+  }
+}
+
+bool SnapshotTable::awaits_disk_on(int node) const {
+  return std::ranges::any_of(entries_, [&](const std::optional<Entry>& entry) {
+    return entry && entry->awaits_disk() && entry->staged.bytes_by_node.contains(node);
+  });
+}
+
+void SnapshotTable::set_served(checkpoint::SnapshotId id, int node, const RemoteSlots& slots) {
+  for (std::optional<Entry>& entry : entries_) {
+    if (entry && entry->staged.info.id == id) entry->staged.served[node] = slots;
+  }
 }
 
 void SnapshotTable::keep_only(std::optional<checkpoint::SnapshotId> id) {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "checkpoint/state/snapshot.h"
+#include "supervisor/protocol/worker_messages.h"
 
 namespace supervise::supervisor {
 
@@ -16,12 +16,12 @@ struct Staged {
   std::map<int, int> node_of_rank;
   std::map<int, std::uint64_t> bytes_by_node;
   bool known_finite = false;
+  bool is_for_remote_reading = false;      ///< Its Workers can read the slots of other nodes, and are few enough.
+  std::map<int, RemoteSlots> served = {};  ///< By node, once it has been validated.
 
-  /// Each slot holds only a part of the replicated state, so a rank needs them all, and it can read only its own
-  /// node's.
-  [[nodiscard]] bool can_be_loaded_on(int node) const {
-    return bytes_by_node.size() == 1 && bytes_by_node.contains(node);
-  }
+  /// Each slot holds only a part of the replicated state, so a rank needs them all. Returns those that a rank on this
+  /// node must read from other nodes, or nothing if it cannot.
+  [[nodiscard]] std::optional<std::vector<RemoteSlots>> remote_slots_for(int node) const;
 };
 
 /// Which snapshots are in memory, where each rank's part of them is, and whether they are on disk too. Every rank has
@@ -49,6 +49,9 @@ class SnapshotTable {
   std::optional<int> claim(int count, bool urgent);
   void put(int slot, Entry entry) { at(slot) = std::move(entry); }
   void drop(int slot) { at(slot).reset(); }
+  /// Drops the snapshots that have a part on this node.
+  void drop_those_on(int node);
+  void set_served(checkpoint::SnapshotId id, int node, const RemoteSlots& slots);
   /// Drops all but one snapshot, which was found valid and moves to the first slot. No rank may be alive.
   void keep_only(std::optional<checkpoint::SnapshotId> id);
 
@@ -59,6 +62,7 @@ class SnapshotTable {
   void end_commit(checkpoint::SnapshotId id, bool durable);
 
   [[nodiscard]] const std::optional<Entry>& get(int slot) const { return entries_.at(static_cast<std::size_t>(slot)); }
+  [[nodiscard]] bool awaits_disk_on(int node) const;
   [[nodiscard]] const Staged* newest() const;
   [[nodiscard]] std::vector<const Staged*> newest_first() const;
 

@@ -11,6 +11,9 @@ namespace supervise::supervisor {
 namespace {
 
 constexpr int max_notes_of_invalidation = 3;
+// Every rank reads the table of every slot, which grows with the square of the ranks. A checkpoint has an index
+// instead.
+constexpr int max_remote_readers = 128;
 
 bool keeps_best(const Options& options) { return !options.keep.lowest.empty() || !options.keep.highest.empty(); }
 
@@ -331,9 +334,12 @@ void Snapshots::on_all_delivered() {
 
   const bool to_disk = stopping_ || closing_ || info.step == kept_step_ ||
                        committer_.schedule.wants_durable(request.purpose == Purpose::periodic, run_.now);
+  const Staged staged{.info = info,
+                      .node_of_rank = workers_.node_of_rank,
+                      .bytes_by_node = bytes_by_node_,
+                      .is_for_remote_reading = workers_.read_remote_slots && workers_.ranks <= max_remote_readers};
   committer_.table.put(*request.take.slot,
-                       {{info, workers_.node_of_rank, bytes_by_node_},
-                        to_disk ? SnapshotTable::Status::queued : SnapshotTable::Status::in_memory});
+                       {staged, to_disk ? SnapshotTable::Status::queued : SnapshotTable::Status::in_memory});
 }
 
 void Snapshots::on_commit_ended(const Committer::Outcome& outcome) {

@@ -67,7 +67,8 @@ std::variant<int, Descriptor> FollowerNode::run() {
   uplink_.hang_up();
   if (vacant_port_) return std::move(vacant_port_);
   outcome_.message = Redactor(program_.job.command)(outcome_.message);
-  scheduler_.conclude(outcome_);
+  // A requeue would end the whole job.
+  if (!run_goes_on_) scheduler_.conclude(outcome_);
   return outcome_.exit_code;
 }
 
@@ -76,6 +77,7 @@ void FollowerNode::on_message(const ToFollower& message) {
   if (const auto* delivery = std::get_if<to_follower::Deliver>(&message)) return obey(delivery->order);
   if (const auto* last = std::get_if<to_follower::Leave>(&message)) {
     outcome_ = {last->exit_code, last->signal, last->text};
+    run_goes_on_ = last->run_goes_on;
     if (!last->text.empty()) agent_.say(Tone::note, "from node 0: " + last->text.substr(0, last->text.find('\n')));
     return leave(last->exit_code);
   }
@@ -89,6 +91,7 @@ void FollowerNode::on_message(const ToFollower& message) {
 }
 
 void FollowerNode::obey(Order order) {
+  if (const auto* notice = std::get_if<order::Notify>(&order)) return agent_.say(Tone::note, notice->text);
   if (auto* start = std::get_if<order::Start>(&order)) {
     relocate(*start, run_dir_);
     pool_signalled_ = false;

@@ -41,6 +41,7 @@ class FollowerNode {
   Outcome outcome_;
   bool pool_signalled_ = false;
   bool leaving_ = false;
+  bool run_goes_on_ = false;  ///< Without this node.
 };
 
 }  // namespace supervise::supervisor

@@ -9,3 +9,5 @@ supervise_folder(protocol
   LINKS nlohmann_json::nlohmann_json)
 # A rank needs none of these, so they get an object file of their own.
 set_property(SOURCE cluster_messages.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_subdirectory(transport)

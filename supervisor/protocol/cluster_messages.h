@@ -14,7 +14,7 @@ namespace supervise::supervisor {
 
 /// All nodes must have the same. Raise it with any change to the orders and reports. Every release must understand
 /// Join and Refused, so that it can say when they differ.
-constexpr int cluster_version = 3;
+constexpr int cluster_version = 4;
 
 namespace to_head {
 
@@ -27,8 +27,10 @@ struct Join {
   std::optional<int> node;
   std::optional<int> ranks;
   std::string host;
+  std::optional<int> min_nodes = {};
+  std::string address = {};  ///< Its --local-addr.
 };
-BOOST_DESCRIBE_STRUCT(Join, (), (version, id, nodes, node, ranks, host))
+BOOST_DESCRIBE_STRUCT(Join, (), (version, id, nodes, node, ranks, host, min_nodes, address))
 
 struct Deliver {
   static constexpr const char* kind = "report";
@@ -52,7 +54,7 @@ struct Refused {
 };
 BOOST_DESCRIBE_STRUCT(Refused, (), (reason, for_now))
 
-/// Every node has joined.
+/// The run has begun, and the node is part of it.
 struct Begin {
   static constexpr const char* kind = "begin";
   std::string host;  ///< The head node's.
@@ -65,14 +67,15 @@ struct Deliver {
 };
 BOOST_DESCRIBE_STRUCT(Deliver, (), (order))
 
-/// The run has ended.
+/// The run has ended, or goes on without this node.
 struct Leave {
   static constexpr const char* kind = "leave";
   int exit_code = 0;
   std::optional<int> signal;
   std::string text;
+  bool run_goes_on = false;
 };
-BOOST_DESCRIBE_STRUCT(Leave, (), (exit_code, signal, text))
+BOOST_DESCRIBE_STRUCT(Leave, (), (exit_code, signal, text, run_goes_on))
 
 }  // namespace to_follower
 

@@ -272,6 +272,14 @@ struct Reconfigured {
   }
 };
 
+/// Between two attempts of an elastic run, the number of nodes that train has changed.
+struct Resized {
+  static constexpr const char* kind = "resized";
+  int nodes = 1;
+
+  void fields(auto& field) { field("nodes", nodes); }
+};
+
 /// A stop was asked for, so a death that follows is no failure.
 struct Stopping {
   static constexpr const char* kind = "stopping";
@@ -326,7 +334,7 @@ struct Stage {
 using Event = std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed,
                            event::Metric, event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage,
                            event::Saved, event::Reconfigured, event::Detached, event::Described, event::Updates,
-                           event::ChangedResults, event::Rescued, event::Skipped, event::Lifted>;
+                           event::ChangedResults, event::Rescued, event::Skipped, event::Lifted, event::Resized>;
 
 /// Where a running attempt stands. It is rewritten every second, and is not durable.
 struct Live {

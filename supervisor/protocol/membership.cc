@@ -7,6 +7,7 @@
 namespace supervise::supervisor {
 
 Membership::Membership(std::vector<Member> members) : members_(std::move(members)) {
+  std::ranges::sort(members_, {}, &Member::node);
   int world_size = 0;
   for (int index = 0; const Member& member : members_) {
     assignments_[member.node] = {index++, size(), world_size, member.processes};
@@ -15,9 +16,11 @@ Membership::Membership(std::vector<Member> members) : members_(std::move(members
   for (auto& [node, assignment] : assignments_) assignment.world_size = world_size;
 }
 
-std::string Membership::name(int node) const {
-  return fmt::format("node {} ({})", node, members_.at(static_cast<std::size_t>(assignment(node).index)).host);
+const Member& Membership::member(int node) const {
+  return members_.at(static_cast<std::size_t>(assignment(node).index));
 }
+
+std::string Membership::name(int node) const { return fmt::format("node {} ({})", node, member(node).host); }
 
 std::string Membership::mention(const std::string& prefix, int node) const {
   return size() == 1 ? "" : prefix + name(node);

@@ -15,7 +15,8 @@ constexpr int head_node = 0;
 struct Member {
   int node = 0;  ///< Stays the same for as long as the node's supervisor lives.
   std::string host;
-  int processes = 1;  ///< Its -n, or 1 without it.
+  int processes = 1;         ///< Its -n, or 1 without it.
+  std::string address = {};  ///< Where other nodes reach it. It is not journalled.
 
   void fields(auto& field) {
     field("node", node);
@@ -37,13 +38,15 @@ BOOST_DESCRIBE_STRUCT(NodeAssignment, (), (index, nodes, first_rank, processes, 
 /// The nodes that take part in an attempt, and the ranks of each. A single machine is a membership of one.
 class Membership {
  public:
-  /// Ranks are numbered in this order, and the head node comes first.
+  /// Ranks are numbered in the order of the nodes' numbers, so the head node comes first.
   explicit Membership(std::vector<Member> members);
 
   [[nodiscard]] const std::vector<Member>& members() const { return members_; }
   [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
   [[nodiscard]] int world_size() const { return assignment(head_node).world_size; }
   [[nodiscard]] const NodeAssignment& assignment(int node) const { return assignments_.at(node); }
+  [[nodiscard]] bool contains(int node) const { return assignments_.contains(node); }
+  [[nodiscard]] const Member& member(int node) const;
   /// As in "node 2 (gpu-17)".
   [[nodiscard]] std::string name(int node) const;
   /// A phrase such as " on node 2 (gpu-17)", to add to a message. It is empty where there is only one node.

@@ -61,6 +61,20 @@ struct Recover {
 };
 BOOST_DESCRIBE_STRUCT(Recover, (), (request, processes))
 
+// To a node other than the head node, about its part in an elastic run.
+
+/// Print this in the node's own log.
+struct Notify {
+  std::string text;
+};
+BOOST_DESCRIBE_STRUCT(Notify, (), (text))
+
+/// The run goes on without this node. If it is still in touch, it exits. Another node may then join with its number.
+struct Remove {
+  int exit_code = 0;
+};
+BOOST_DESCRIBE_STRUCT(Remove, (), (exit_code))
+
 // To any node, about its pool.
 
 /// Answered by Started or Failed.
@@ -134,8 +148,9 @@ BOOST_DESCRIBE_STRUCT(HoldSlots, (), (snapshots, usage))
 struct Validate {
   checkpoint::SnapshotInfo snapshot;
   bool known_finite = false;
+  bool serve = false;  ///< If they are, let the ranks of other nodes read them for as long as they are held.
 };
-BOOST_DESCRIBE_STRUCT(Validate, (), (snapshot, known_finite))
+BOOST_DESCRIBE_STRUCT(Validate, (), (snapshot, known_finite, serve))
 
 /// Give the idle writer a job, starting a writer if there is none. Answered by Wrote or WriterDied.
 struct Write {
@@ -149,9 +164,9 @@ struct KillWriter {};
 
 }  // namespace order
 
-using Order =
-    std::variant<order::Record, order::Say, order::Publish, order::Exit, order::Prepare, order::Recover, order::Start,
-                 order::Signal, order::DumpStacks, order::Sample, order::End, order::Answer, order::Tell,
-                 order::HoldSlots, order::Validate, order::Write, order::KillWriter, order::Release>;
+using Order = std::variant<order::Record, order::Say, order::Publish, order::Exit, order::Prepare, order::Recover,
+                           order::Start, order::Signal, order::DumpStacks, order::Sample, order::End, order::Answer,
+                           order::Tell, order::HoldSlots, order::Validate, order::Write, order::KillWriter,
+                           order::Release, order::Notify, order::Remove>;
 
 }  // namespace supervise::supervisor

@@ -11,6 +11,7 @@
 
 #include "supervisor/protocol/attempt_plan.h"
 #include "supervisor/protocol/measurements.h"
+#include "supervisor/protocol/membership.h"
 #include "supervisor/protocol/worker_messages.h"
 #include "supervisor/protocol/writer_messages.h"
 
@@ -52,8 +53,9 @@ BOOST_DESCRIBE_STRUCT(Ended, (), (result))
 
 struct Validated {
   std::optional<std::string> fault;
+  std::optional<RemoteSlots> served = {};  ///< Without a host, which the node itself cannot know.
 };
-BOOST_DESCRIBE_STRUCT(Validated, (), (fault))
+BOOST_DESCRIBE_STRUCT(Validated, (), (fault, served))
 
 struct Wrote {
   std::int64_t number = 0;
@@ -164,6 +166,12 @@ BOOST_DESCRIBE_STRUCT(Signalled, (), (signal))
 /// The node was suspended for a while, so its silence meant nothing.
 struct Resumed {};
 
+/// The node has come to an elastic run that has begun. The network reports this in its name.
+struct Joined {
+  Member member;
+};
+BOOST_DESCRIBE_STRUCT(Joined, (), (member))
+
 /// The node is out of reach for good. The network reports this in its name.
 struct Lost {
   std::string how;    ///< Such as "closed its connection".
@@ -180,6 +188,6 @@ using Report =
     std::variant<report::Journalled, report::Prepared, report::Started, report::Ended, report::Validated, report::Wrote,
                  report::WriterDied, report::Failed, report::Exited, report::Hello, report::Said, report::Left,
                  report::Sampled, report::MemoryShort, report::Heartbeat, report::Signalled, report::Resumed,
-                 report::Lost, report::ResetWanted, report::Observed, report::Described>;
+                 report::Lost, report::ResetWanted, report::Observed, report::Described, report::Joined>;
 
 }  // namespace supervise::supervisor

@@ -26,9 +26,10 @@ constexpr int protocol_version = 1;
 namespace capability {
 constexpr const char* overlap = "overlap";                    ///< It can copy a snapshot while it trains on.
 constexpr const char* failure_snapshot = "failure-snapshot";  ///< It obeys TakeAtFailure and CountCollectives.
-constexpr const char* skip = "skip";      ///< The trainer leaves out the batches that Welcome names.
-constexpr const char* stop = "stop";      ///< The trainer calls stopping().
-constexpr const char* shards = "shards";  ///< The ranks divide the model or the optimizer among them.
+constexpr const char* skip = "skip";                  ///< The trainer leaves out the batches that Welcome names.
+constexpr const char* stop = "stop";                  ///< The trainer calls stopping().
+constexpr const char* shards = "shards";              ///< The ranks divide the model or the optimizer among them.
+constexpr const char* remote_slots = "remote-slots";  ///< It can read the slots of other nodes.
 }  // namespace capability
 
 /// The environment variables through which a process finds its supervisor.
@@ -63,6 +64,15 @@ BOOST_DESCRIBE_STRUCT(Problem, (), (trouble, text))
 
 /// Describes the exception that is being handled.
 Problem current_problem();
+
+/// Where some ranks' slots can be read over the network. See transport/slot_connection.h.
+struct RemoteSlots {
+  std::vector<int> ranks;
+  std::string host;
+  int port = 0;
+  std::string key;  ///< It is good for these slots alone.
+};
+BOOST_DESCRIBE_STRUCT(RemoteSlots, (), (ranks, host, port, key))
 
 namespace from_rank {
 
@@ -263,12 +273,13 @@ struct Welcome {
 };
 BOOST_DESCRIBE_STRUCT(Welcome, (), (run_dir, adapted, stage, first_step, superseded, rules))
 
-/// Carries every rank's slot, or nothing for a checkpoint on disk.
+/// Carries the slots that this node holds, in rank order. With none here or elsewhere, it is a checkpoint on disk.
 struct Load {
   static constexpr const char* kind = "load";
   checkpoint::SnapshotId snapshot;
+  std::vector<RemoteSlots> remote = {};  ///< The other ranks' slots.
 };
-BOOST_DESCRIBE_STRUCT(Load, (), (snapshot))
+BOOST_DESCRIBE_STRUCT(Load, (), (snapshot, remote))
 
 /// Every rank has loaded the same step, or there is none.
 struct Begin {

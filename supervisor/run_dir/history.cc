@@ -46,6 +46,7 @@ void History::on(const event::Started& event) {
   if (ended) baseline = {};
   if (started) pin_kept_steps(started->keep, event.keep);
   started = event;
+  nodes = std::max(event.nodes, 1);
   ended.reset();
   gave_up = false;
 }
@@ -59,6 +60,19 @@ void History::on(const event::Attempt& event) {
   saves.begin_attempt(event.attempt, event.baseline, event.kept);
   if (std::exchange(after_failure_, false)) ++restarts;
   highest_before_attempt = highest_step;
+}
+
+void History::on(const event::Linked& event) {
+  if (!linked || linked->resizable != event.resizable)
+    fixed_nodes = event.resizable ? std::nullopt : std::optional(nodes);
+  linked = event;
+}
+
+void History::on(const event::Resized& event) {
+  nodes = std::max(event.nodes, 1);
+  // What the hook sees of one rank's updates changes with the number of ranks.
+  baseline = {};
+  correction_on_trial = false;
 }
 
 void History::on(const event::Saved& event) {

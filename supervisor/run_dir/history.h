@@ -62,7 +62,9 @@ struct History {
   std::int64_t rescues = 0;
   Duration lost_in_rescues{};
   std::optional<event::Rescued> last_rescue;
-  int planned_nodes = 1;  ///< How many nodes the command's batch settings were meant for.
+  int nodes = 1;                   ///< How many train in the latest attempt, or will in the next.
+  std::optional<int> fixed_nodes;  ///< How many there were when the Workers turned out not to be resizable.
+  int planned_nodes = 1;           ///< How many nodes the command's batch settings were meant for.
 
   std::optional<checkpoint::SnapshotInfo> newest;  ///< The newest checkpoint.
   std::int64_t highest_step = 0;                   ///< The highest that was ever durable or resumed from.
@@ -79,7 +81,7 @@ struct History {
  private:
   void on(const event::Started& event);
   void on(const event::Attempt& event);
-  void on(const event::Linked& event) { linked = event; }
+  void on(const event::Linked& event);
   void on(const event::Restored& event);
   void on(const event::Committed& event);
   void on(const event::Metric& event) { metrics_[event.name][event.step] = event.value; }
@@ -97,6 +99,7 @@ struct History {
   void on(const event::Rescued& event);
   void on(const event::Skipped& event) { skipped.push_back(event.step); }
   void on(const event::Lifted& event);
+  void on(const event::Resized& event);
 
   /// The knobs were adapted as a set, to keep the global batch. So when they are replaced, all are undone.
   void forget_remedies(const std::vector<Knob>& knobs);

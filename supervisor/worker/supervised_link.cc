@@ -17,6 +17,7 @@
 #include "supervisor/worker/mailbox.h"
 #include "supervisor/worker/overlap.h"
 #include "supervisor/worker/rank_slots.h"
+#include "supervisor/worker/remote_slots.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -52,15 +53,16 @@ class SupervisedLink final : public Link {
         overlap_(worker.place.ranks,
                  [this](const from_rank::Taken& taken, const checkpoint::Slot* slot) { deliver(taken, slot); }) {
     flush_output_by_line();
-    mailbox_.send(from_rank::Hello{.version = protocol_version,
-                                   .token = environment(token_variable).value_or(""),
-                                   .rank = worker.place.rank,
-                                   .ranks = worker.place.ranks,
-                                   .stage = options.stage,
-                                   .capabilities = {capability::overlap, capability::failure_snapshot},
-                                   .attached = options.attached,
-                                   .snapshots_on_request = options.snapshots_on_request},
-                  {worker.page.file()});
+    mailbox_.send(
+        from_rank::Hello{.version = protocol_version,
+                         .token = environment(token_variable).value_or(""),
+                         .rank = worker.place.rank,
+                         .ranks = worker.place.ranks,
+                         .stage = options.stage,
+                         .capabilities = {capability::overlap, capability::failure_snapshot, capability::remote_slots},
+                         .attached = options.attached,
+                         .snapshots_on_request = options.snapshots_on_request},
+        {worker.page.file()});
     welcome_ = wait_for<to_rank::Welcome>();
     worker.run_dir = welcome_.run_dir;
     worker.stage = welcome_.stage;
@@ -94,7 +96,7 @@ class SupervisedLink final : public Link {
     mailbox_.send(from_rank::Ready{});
     for (;;) {
       const ReceivedMessage received = mailbox_.next();
-      if (const auto* order = std::get_if<to_rank::Load>(&received.message)) load(order->snapshot, received.files);
+      if (const auto* order = std::get_if<to_rank::Load>(&received.message)) load(*order, received.files);
       if (const auto* begin = std::get_if<to_rank::Begin>(&received.message)) {
         halt_ = read_halt();
         overlap_.core_use().restart();
@@ -292,14 +294,17 @@ class SupervisedLink final : public Link {
     mailbox_.send(from_rank::Taken{.sequence = order.snapshot.id.sequence, .problem = Problem{Trouble::too_late}});
   }
 
-  void load(checkpoint::SnapshotId id, const Files& slots) {
+  void load(const to_rank::Load& order, const Files& slots) {
     from_rank::Loaded loaded;
     try {
-      const auto snapshot = slots.empty() ? checkpoint::Store(welcome_.run_dir).open_for_one_rank(id)
-                                          : checkpoint::open_slots(duplicate(slots), id);
+      const auto snapshot = slots.empty() && order.remote.empty()
+                                ? checkpoint::Store(welcome_.run_dir).open_for_one_rank(order.snapshot)
+                                : open_snapshot_in_memory(order, slots);
       checkpoint::load(*snapshot, worker_.place, worker_.tracked);
       loaded.step = snapshot->info().step;
     } catch (const checkpoint::Damaged&) {
+      loaded.problem = current_problem();
+    } catch (const checkpoint::RanksDisagree&) {
       loaded.problem = current_problem();
     } catch (const checkpoint::Unsupported&) {
       loaded.problem = current_problem();

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "supervisor/launch/network/cipher.h"
+#include "supervisor/protocol/transport/cipher.h"
 
 namespace supervise::supervisor {
 namespace {

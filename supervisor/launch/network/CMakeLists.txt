@@ -2,5 +2,4 @@
 # is admitted. Both ends of a connection are a NodeLink, which notices silence, over a Cipher, which seals each message
 # with keys from the run's secret.
 supervise_folder(network
-  USES agent
-  LINKS PkgConfig::sodium)
+  USES agent transport)

@@ -6,7 +6,7 @@
 
 #include "checkpoint/io/descriptor.h"
 #include "supervisor/base/async/event_loop.h"
-#include "supervisor/launch/network/cipher.h"
+#include "supervisor/protocol/transport/cipher.h"
 
 namespace supervise::supervisor {
 

@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <list>
+#include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "supervise/error.h"
 #include "supervise/options.h"
@@ -13,16 +13,16 @@
 
 namespace supervise::supervisor {
 
-/// The head node's connections to the other nodes. It gathers them once: a node that is lost later is not replaced. It
-/// goes on listening, so that a node that comes for the next run is told to wait rather than taking the port. Without
-/// -n it does not, since a launcher is likely to want the same port: the default is torchrun's.
+/// The head node's connections to the other nodes. It gathers them before the run begins, and goes on listening: an
+/// elastic run admits more nodes, and any other tells one that comes for the next run to wait rather than take the
+/// port. Without -n it stops, since a launcher is likely to want the same port: the default is torchrun's.
 class Roster {
  public:
   struct Handlers {
     std::function<void(const std::string&)> on_slow;  ///< Once, with who is awaited.
     std::function<void(const Error&)> on_timeout;
     std::function<void(const Membership&)> on_gathered;
-    std::function<void(int node, Report)> on_report;  ///< Only after that. A broken connection is reported as Lost.
+    std::function<void(int node, Report)> on_report;  ///< Only after that, with Joined and Lost among them.
   };
 
   Roster(EventLoop& events, Descriptor listener, const Options& options, std::string secret, Handlers handlers);
@@ -35,6 +35,7 @@ class Roster {
  private:
   struct Peer {
     std::optional<NodeLink> link;
+    std::string address;
     std::optional<to_head::Join> joined;
   };
   using Position = std::list<Peer>::iterator;
@@ -44,6 +45,9 @@ class Roster {
   void on_end(Position peer, NodeLink::End why);
   [[nodiscard]] std::optional<to_follower::Refused> objection(const to_head::Join& join) const;
   void complete();
+  /// Gives the node its number if it has none, and tells it that the run has begun.
+  Member enrol(Peer& peer);
+  void remove(int node, int exit_code);
   void stop_listening();
   void check_deadline();
   [[nodiscard]] std::string missing() const;
@@ -54,11 +58,14 @@ class Roster {
   const std::string secret_;
   const Handlers handlers_;
   const Time start_ = Clock::now();
+  Time last_arrival_ = start_;
   bool said_slow_ = false;
   Descriptor listener_;
   std::list<Peer> strangers_;  ///< Oldest first.
   std::list<Peer> members_;
-  std::vector<NodeLink*> by_node_;  ///< Empty until all have joined.
+  /// Empty until the run has begun. A lost node stays, as null, until the coordinator has removed it.
+  std::map<int, Peer*> by_node_;
+  bool gathered_ = false;
   EventLoop::Subscription accepting_;
   EventLoop::Subscription gathering_;
 };

@@ -1,4 +1,4 @@
-// The sockets between nodes. All are non-blocking.
+// The port on which the other nodes reach node 0.
 #pragma once
 
 #include <optional>
@@ -12,12 +12,6 @@ namespace supervise::supervisor {
 /// The socket on which the other nodes reach this one, if this is node 0: because it was told so, or because it has the
 /// master's address and was the first to take its port. It may block for a while. Throws Error.
 std::optional<Descriptor> listen_if_master(const Cluster& cluster);
-
-/// Empty if nobody is waiting.
-Descriptor accept_node(const Descriptor& listener);
-
-/// Blocks for a few seconds at most, after looking the name up. Throws std::runtime_error, which gives the cause alone.
-Descriptor connect_to_master(const Cluster& cluster);
 
 /// As in "node-7:29500".
 std::string master_endpoint(const Cluster& cluster);

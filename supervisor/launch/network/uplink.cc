@@ -8,6 +8,7 @@
 #include "supervisor/base/units.h"
 #include "supervisor/launch/network/secret.h"
 #include "supervisor/launch/network/tcp.h"
+#include "supervisor/protocol/transport/sockets.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -46,7 +47,7 @@ void Uplink::call() {
       return [this, socket] { handlers_.on_vacant(std::move(*socket)); };
     }
     try {
-      socket = std::make_shared<Descriptor>(connect_to_master(options_.cluster));
+      socket = std::make_shared<Descriptor>(connect_to(options_.cluster.master_addr, *options_.cluster.master_port));
       const std::string secret = read_secret(run_dir_);
       return [this, socket, secret] { on_connected(std::move(*socket), secret); };
     } catch (const std::runtime_error& error) {
@@ -64,8 +65,8 @@ void Uplink::on_connected(Descriptor socket, const std::string& secret) {
   link_.emplace(agent_.events(), std::move(socket), Cipher(Cipher::Side::caller, secret), cluster.node_timeout,
                 NodeLink::Handlers{[this](const std::string& text) { on_message(text); },
                                    [this](NodeLink::End why) { on_end(why); }});
-  link_->send(encode(ToHead(
-      to_head::Join{cluster_version, cluster.id, *cluster.nodes, cluster.node_rank, options_.ranks, host_name()})));
+  link_->send(encode(ToHead(to_head::Join{cluster_version, cluster.id, *cluster.nodes, cluster.node_rank,
+                                          options_.ranks, host_name(), cluster.min_nodes, cluster.local_addr})));
 }
 
 void Uplink::on_message(const std::string& text) {

@@ -26,7 +26,9 @@ void FakeAgent::send(Order order) {
 void FakeAgent::report(Report report) {
   if (!up) return;
   last_report_ = std::max(last_report_, world_.now + (node == head_node ? Duration{} : world_.delay(5ms)));
-  world_.at(last_report_, [this, report = std::move(report)] { job.deliver(node, report); });
+  world_.at(last_report_, [this, report = std::move(report)] {
+    if (!removed) job.deliver(node, report);
+  });
 }
 
 void FakeAgent::obey(const Order& order) {
@@ -50,6 +52,11 @@ void FakeAgent::crash() {
   up = false;
   writing_slots_ = false;
   for (const auto& [number, rank] : ranks) rank->exit({.signal = SIGKILL});
+}
+
+void FakeAgent::remove() {
+  crash();
+  removed = true;
 }
 
 void FakeAgent::heartbeat() {
@@ -91,7 +98,7 @@ void FakeAgent::end_pool(std::int64_t attempt) {
   AttemptResult result;
   for (const auto& [number, rank] : ranks) {
     rank->exit({.signal = SIGKILL});
-    result.evidence.ranks.push_back({.rank = number});
+    result.evidence.ranks.push_back({.rank = number, .output = std::exchange(output, "")});
   }
   if (unkillable) result.survivor = "a process";
   heartbeat();
@@ -104,12 +111,24 @@ void FakeAgent::on(const order::Answer& order) {
     rank->second->receive(order.message, {});
 }
 
-void FakeAgent::on(const order::Tell& order) {
-  std::vector<std::shared_ptr<Slot>> slots;
-  if (order.slots) {
-    for (const auto& [rank, slot] : slots_[*order.slots]) slots.push_back(slot);
-    require(!slots.empty() && world_.nodes == 1, "ranks load from memory only what their own node holds in full");
+std::vector<std::shared_ptr<Slot>> FakeAgent::slots_for(const to_rank::Load& load) {
+  auto by_rank = slots_[load.snapshot];
+  for (const RemoteSlots& remote : load.remote) {
+    const FakeAgent* const holder = job.find_by_key(remote.key);
+    const bool is_held = holder->slots_.contains(load.snapshot);
+    require(is_held || job.has_lost_a_node(), "a node holds its slots for as long as others read them");
+    const bool reachable = holder->up && is_held && !world_.one_in(30);
+    ++world_.seen[reachable ? "load from another node" : "another node is out of reach"];
+    for (const int rank : remote.ranks) by_rank[rank] = reachable ? holder->slots_.at(load.snapshot).at(rank) : nullptr;
   }
+  require(std::ssize(by_rank) == world_.ranks_of.at(load.snapshot), "a rank is told where every part of a snapshot is");
+  const auto slots = std::views::values(by_rank);
+  return {slots.begin(), slots.end()};
+}
+
+void FakeAgent::on(const order::Tell& order) {
+  const auto slots =
+      order.slots ? slots_for(std::get<to_rank::Load>(order.message)) : std::vector<std::shared_ptr<Slot>>{};
   for (const auto& [number, rank] : ranks) {
     if (order.rank.value_or(number) == number) rank->receive(order.message, slots);
   }
@@ -146,7 +165,11 @@ void FakeAgent::on(const order::Validate& order) {
   const bool whole = std::ranges::all_of(slots, [&](const auto& entry) {
     return entry.second->holds == order.snapshot.id && !entry.second->failed_validation;
   });
-  after(10ms, [this, whole] { report(report::Validated{whole ? std::nullopt : std::optional<std::string>("torn")}); });
+  world_.ranks_of[order.snapshot.id] = order.snapshot.ranks;
+  report::Validated answer{whole ? std::nullopt : std::optional<std::string>("torn")};
+  const auto numbers = std::views::keys(slots);
+  if (whole && order.serve) answer.served = {.ranks = {numbers.begin(), numbers.end()}, .key = key};
+  after(10ms, [this, answer] { report(answer); });
 }
 
 void FakeAgent::kill_writer(bool silently) {

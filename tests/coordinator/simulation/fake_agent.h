@@ -15,7 +15,8 @@ class Job;
 /// One node: its link to the head node, its ranks, its slots and its writer.
 class FakeAgent {
  public:
-  FakeAgent(World& world, Job& its_job, int its_node) : job(its_job), node(its_node), world_(world) {}
+  FakeAgent(World& world, Job& its_job, int its_node)
+      : job(its_job), node(its_node), key(std::to_string(world.random())), world_(world) {}
 
   /// Both cross the link, which delays messages but keeps their order.
   void send(Order order);
@@ -28,17 +29,23 @@ class FakeAgent {
   void heartbeat();
   /// The node goes down with all its processes. If the head node is to notice, the caller reports that.
   void crash();
+  /// The head node has hung up, so it hears nothing more.
+  void remove();
   void kill_writer(bool silently);
 
   [[nodiscard]] bool has_live_rank() const;
+  [[nodiscard]] bool holds_slots() const { return !slots_.empty(); }
   [[nodiscard]] bool is_writing_slots() const { return writing_slots_; }
   /// Whether its ranks have been told to map two slots each.
   [[nodiscard]] bool has_two_slots() const { return usage_.mapped == 2 * bytes(); }
 
   Job& job;
   const int node;
+  const std::string key;  ///< For its slots. No other has it, even with the same number.
   bool up = true;
+  bool removed = false;
   bool unkillable = false;
+  std::string output;  ///< Of its first rank.
   std::map<int, std::shared_ptr<FakeRank>> ranks;
 
  private:
@@ -55,7 +62,10 @@ class FakeAgent {
   void on(const order::Validate& order);
   void on(const order::Write& order);
   void on(const order::KillWriter& /*order*/) { kill_writer(true); }
+  void on(const order::Notify& /*order*/) {}
   void on(const auto& /*order*/) { require(false, "a follower gets no order that is meant for the head node"); }
+  /// Every rank's slot, wherever it is. One that cannot be reached is null.
+  [[nodiscard]] std::vector<std::shared_ptr<Slot>> slots_for(const to_rank::Load& load);
   void end_pool(std::int64_t attempt);
   from_writer::Done do_job(const WriterJob& task, const std::map<int, std::shared_ptr<Slot>>& slots);
   from_writer::Done commit(const checkpoint::SnapshotInfo& snapshot);

@@ -17,8 +17,13 @@ void FakeRank::after(Duration usual, std::function<void()> action) {
 void FakeRank::start() {
   after(50ms, [this] {
     if (!world_.linked) return agent_.job.reach_collective();
-    agent_.report(report::Hello{
-        rank_, {protocol_version, "", rank_, ranks_, "", {capability::overlap, capability::failure_snapshot}}});
+    agent_.report(report::Hello{rank_,
+                                {protocol_version,
+                                 "",
+                                 rank_,
+                                 ranks_,
+                                 "",
+                                 {capability::overlap, capability::failure_snapshot, capability::remote_slots}}});
     wait_for(State::restore);
   });
 }
@@ -102,6 +107,7 @@ void FakeRank::on_message(const ToRank& message) {
       agent_.say(rank_, from_rank::Declare{{.name = "batch",
                                             .role = Role::batch,
                                             .value = 64,
+                                            .changes_results = world_.batch_has_caveat,
                                             .keeps_global_batch = true,
                                             .in_place = world_.in_place}});
       agent_.say(rank_, from_rank::Can{capability::stop});
@@ -139,6 +145,10 @@ void FakeRank::load(SnapshotId id) {
   state_ = State::busy;
   after(20ms, [this, id, slots = std::exchange(slots_to_load_, {})] {
     const Disk& disk = world_.disk;
+    if (std::ranges::count(slots, nullptr) > 0) {
+      agent_.say(rank_, from_rank::Loaded{0, Problem{Trouble::other, "the connection failed"}});
+      return wait_for(State::restore);
+    }
     for (const auto& slot : slots)
       require(slot->holds == id && !slot->failed_validation && !slot->writable,
               "a slot is loaded only when it is whole and beyond any process's reach");

@@ -33,6 +33,7 @@ Job::Job(World& world) : world_(world) {
   std::vector<Member> members;
   for (int node = 0; node < world.nodes; ++node) {
     agents_.emplace_back(world, *this, node);
+    numbers_in_use_.insert(node);
     members.push_back({node, "host", *world.options.ranks});
   }
   KnobSet knobs({.ranks = world.options.ranks, .open_files = 1024, .max_open_files = 4096});
@@ -40,6 +41,12 @@ Job::Job(World& world) : world_(world) {
   for (const Event& event : world.disk.journal) durable_.apply(event);
   coordinator_.emplace(Run{world.options, "/run", "run", durable_, Membership(members), false, world.now},
                        std::move(knobs));
+}
+
+FakeAgent& Job::agent(int node) {
+  const auto found = std::ranges::find(agents_.rbegin(), agents_.rend(), node, &FakeAgent::node);
+  require(found != agents_.rend() && numbers_in_use_.contains(node), "orders go only to nodes that are in the run");
+  return *found;
 }
 
 std::optional<int> Job::run() {
@@ -82,6 +89,13 @@ void Job::carry_out(std::vector<AddressedOrder> orders) {
     if (const auto* tell = std::get_if<order::Tell>(&order)) {
       if (const auto* cancel = std::get_if<to_rank::Cancel>(&tell->message))
         cancelled_.insert({attempt_, cancel->sequence});
+      if (const auto* take = std::get_if<to_rank::Take>(&tell->message)) step_to_stop_at_ = take->snapshot.step;
+      if (std::holds_alternative<to_rank::Stop>(tell->message)) stopped_at_ = step_to_stop_at_;
+    }
+    if (std::holds_alternative<order::Notify>(order) &&
+        std::get<order::Notify>(order).text.find("hardware") != std::string::npos) {
+      left_out_.insert(&agent(node));
+      ++world_.seen["a node is left out"];
     }
     if (const auto* start = std::get_if<order::Start>(&order)) check_start(*start);
     if (const auto* entry = std::get_if<order::Record>(&order)) {
@@ -93,8 +107,13 @@ void Job::carry_out(std::vector<AddressedOrder> orders) {
       world_.after(world_.delay(10ms), [&head] { head.report(report::Prepared{}); });
     } else if (std::holds_alternative<order::Recover>(order)) {
       head.report(report::Ended{{.evidence = {.ranks = {{0, policies::Ending{.signal = SIGKILL}}}}}});
+    } else if (std::holds_alternative<order::Remove>(order)) {
+      require(!agent(node).has_live_rank() && !agent(node).is_writing_slots(),
+              "a node is removed only when it is idle");
+      agent(node).remove();
+      numbers_in_use_.erase(node);
     } else if (!std::holds_alternative<order::Say>(order) && !std::holds_alternative<order::Publish>(order)) {
-      agents_.at(static_cast<std::size_t>(node)).send(std::move(order));
+      agent(node).send(std::move(order));
     }
   }
 }
@@ -106,15 +125,35 @@ void Job::record(const Event& event) {
     require(failure->failure.diagnosis.cause != Cause::hang, "the protocols never deadlock");
     ++world_.seen[std::string(to_string(failure->failure.diagnosis.kind))];
   }
-  if (const auto* lifted = std::get_if<event::Lifted>(&event)) {
+  if (const auto* lifted = std::get_if<event::Lifted>(&event))
     ++world_.seen[lifted->in_place ? "lift in place" : "lift by a restart"];
-    if (!lifted->in_place) lifted_at_ = lifted->step;
-  }
+  if (const auto* restart = std::get_if<event::Reconfigured>(&event)) ++world_.seen[restart->reason];
+  if (const auto* attempt = std::get_if<event::Attempt>(&event)) check_members(attempt->members);
   last_record_ = std::max(last_record_, world_.now + world_.delay(10ms));
   world_.at(last_record_, [this, event] {
     durable_.apply(world_.disk.journal.emplace_back(event));
     agents_.front().report(report::Journalled{});
   });
+}
+
+void Job::check_members(const std::vector<Member>& members) {
+  const Cluster& cluster = world_.options.cluster;
+  require(std::ssize(members) >= cluster.min_nodes.value_or(world_.nodes) && std::ssize(members) <= cluster.nodes &&
+              members.front().node == head_node,
+          "an attempt has the head node, and as many nodes as --nnodes allows");
+  const bool size_matters = world_.batch_has_caveat || !world_.linked;
+  require(!world_.options.keep_recipe || !size_matters || std::ssize(members) == world_.nodes,
+          "under --keep-recipe, the number of nodes changes only where that keeps the recipe");
+  std::set<const FakeAgent*> now;
+  for (const Member& member : members) {
+    require(!left_out_.contains(&agent(member.node)), "a node with a hardware fault trains no more");
+    now.insert(&agent(member.node));
+  }
+  if (!members_.empty() && now != members_)
+    ++world_.seen[now.size() < members_.size()   ? "fewer nodes"
+                  : now.size() > members_.size() ? "more nodes"
+                                                 : "a spare steps in"];
+  members_ = std::move(now);
 }
 
 void Job::check_start(const order::Start& start) {
@@ -152,8 +191,8 @@ void Job::on_update(const Adapted& adapted) {
 void Job::on_begun(SnapshotId id, std::int64_t step) {
   if (begun_from_) return require(id == begun_from_, "all ranks restore the same snapshot");
   begun_from_ = id;
-  const auto lifted_at = std::exchange(lifted_at_, std::nullopt);
-  require(!lifted_at || step == lifted_at || world_.has_lost_data, "a planned restart loses no step");
+  const auto stopped_at = std::exchange(stopped_at_, std::nullopt);
+  require(!stopped_at || step == stopped_at || world_.has_lost_data, "a planned restart loses no step");
   const Disk& disk = world_.disk;
   require(step > 0 || disk.committed.empty(), "a run that has checkpoints never starts from zero");
   for (const auto& [other, info] : disk.committed)
@@ -163,13 +202,13 @@ void Job::on_begun(SnapshotId id, std::int64_t step) {
 
 void Job::on_overwrite(SnapshotId id, const FakeAgent& agent) {
   const auto is_complete = [this](SnapshotId snapshot) {
-    return std::ranges::all_of(agents_, [&](const FakeAgent& one) {
-      return std::ranges::all_of(one.ranks, [&](const auto& entry) { return entry.second->holds(snapshot); });
+    return std::ranges::all_of(members_, [&](const FakeAgent* one) {
+      return std::ranges::all_of(one->ranks, [&](const auto& entry) { return entry.second->holds(snapshot); });
     });
   };
   if (!agent.has_two_slots() || !is_complete(id)) return;
   // A rank that has been told to release its slots, or has ended, no longer shows what it held.
-  if (!std::ranges::all_of(agents_, &FakeAgent::has_two_slots)) return;
+  if (!std::ranges::all_of(members_, &FakeAgent::has_two_slots)) return;
   const auto is_another = [&](const auto& entry) { return entry.first != id && is_complete(entry.first); };
   require(cancelled_.contains(id) ||
               std::any_of(world_.step_of.lower_bound({attempt_, 0}), world_.step_of.end(), is_another),
@@ -180,8 +219,40 @@ void Job::plan_fault(Duration within) {
   world_.after(within * world_.below(1000) / 1000, [this] { strike(); });
 }
 
+void Job::plan_change_of_nodes(Duration within) {
+  world_.after(within * world_.below(1000) / 1000, [this] { change_nodes(); });
+}
+
+void Job::lose(FakeAgent& agent) {
+  if (!agent.up) return;
+  world_.has_lost_data |= agent.holds_slots() || agent.has_live_rank();
+  agent.crash();
+  // Its connection closes after what it had sent, or it falls silent.
+  const bool closed = !world_.one_in(4);
+  world_.after(closed ? 100ms : 30s, [this, &agent, closed] {
+    if (!agent.removed) deliver(agent.node, report::Lost{"is gone", closed});
+  });
+}
+
+void Job::change_nodes() {
+  if (agents_.size() == 1 || world_.one_in(2)) {
+    int node = 1;
+    while (numbers_in_use_.contains(node)) ++node;
+    if (std::ranges::count(agents_, node, &FakeAgent::node) > 0) ++world_.seen["a number is used again"];
+    numbers_in_use_.insert(node);
+    agents_.emplace_back(world_, *this, node);
+    return deliver(node, report::Joined{{node, "host", *world_.options.ranks}});
+  }
+  FakeAgent& agent = agents_.at(1 + static_cast<std::size_t>(world_.below(static_cast<int>(agents_.size()) - 1)));
+  if (world_.one_in(2)) return lose(agent);
+  if (world_.one_in(2)) return agent.report(report::Signalled{SIGTERM});
+  if (!agent.has_live_rank() || agent.ranks.empty()) return;
+  agent.output = "RuntimeError: CUDA error: uncorrectable ECC error encountered\n";
+  agent.ranks.begin()->second->exit({.code = 1});
+}
+
 void Job::strike() {
-  FakeAgent& agent = agents_.at(static_cast<std::size_t>(world_.below(world_.nodes)));
+  FakeAgent& agent = agents_.at(static_cast<std::size_t>(world_.below(static_cast<int>(agents_.size()))));
   Disk& disk = world_.disk;
   switch (world_.below(15)) {
     case 0:
@@ -193,12 +264,8 @@ void Job::strike() {
     case 2:
       if (agent.node == head_node) {
         killed_ = true;
-      } else if (agent.up) {
-        agent.crash();
-        // Its connection closes after what it had sent, or it falls silent.
-        const bool closed = world_.one_in(2);
-        world_.after(closed ? 100ms : 30s,
-                     [this, &agent, closed] { deliver(agent.node, report::Lost{"is gone", closed}); });
+      } else {
+        lose(agent);
       }
       break;
     case 3:

@@ -16,6 +16,8 @@ class Job {
 
   /// Has a random fault strike within this time.
   void plan_fault(Duration within);
+  /// The same for the arrival of a node, or the loss, stop or hardware fault of one that is not the head node.
+  void plan_change_of_nodes(Duration within);
   /// Returns the exit code, or nothing if the head node was killed.
   std::optional<int> run();
 
@@ -26,6 +28,11 @@ class Job {
   void on_update(const Adapted& adapted);
   void on_begun(SnapshotId id, std::int64_t step);
   void on_overwrite(SnapshotId id, const FakeAgent& agent);
+  /// The latest that has had this number.
+  [[nodiscard]] FakeAgent& agent(int node);
+  [[nodiscard]] const FakeAgent* find_by_key(const std::string& key) const {
+    return &*std::ranges::find(agents_, key, &FakeAgent::key);
+  }
   [[nodiscard]] bool has_live_rank() const { return std::ranges::any_of(agents_, &FakeAgent::has_live_rank); }
   [[nodiscard]] bool has_unkillable_rank() const { return std::ranges::any_of(agents_, &FakeAgent::unkillable); }
   [[nodiscard]] bool is_writing_slots() const { return std::ranges::any_of(agents_, &FakeAgent::is_writing_slots); }
@@ -38,12 +45,18 @@ class Job {
   void check_exit(int code);
   void tick();
   void strike();
+  void change_nodes();
+  void lose(FakeAgent& agent);
+  void check_members(const std::vector<Member>& members);
 
   World& world_;
   std::deque<FakeAgent> agents_;
   std::optional<Coordinator> coordinator_;
   History durable_;  ///< The sum of the journal on the disk.
   Time last_record_;
+  std::set<int> numbers_in_use_;  ///< As in launch/network/roster.h.
+  std::set<const FakeAgent*> left_out_;
+  std::set<const FakeAgent*> members_;
   std::set<SnapshotId> cancelled_;
   std::optional<int> exit_code_;
   bool killed_ = false;
@@ -53,7 +66,8 @@ class Job {
   int world_size_ = 0;
   int in_collective_ = 0;
   std::optional<Adapted> knobs_of_update_;
-  std::optional<std::int64_t> lifted_at_;  ///< Until the ranks have begun again after a planned restart.
+  std::int64_t step_to_stop_at_ = 0;
+  std::optional<std::int64_t> stopped_at_;  ///< Until the ranks have begun again after a planned restart.
   std::optional<SnapshotId> begun_from_;
 };
 

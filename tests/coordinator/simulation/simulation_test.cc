@@ -18,6 +18,14 @@ void choose_run(World& world) {
   world.nodes = world.one_in(100) ? max_nodes - world.below(2) * world.below(max_nodes / 2)
                 : world.one_in(2) ? 1
                                   : 2 + world.below(3);
+  Cluster& cluster = world.options.cluster;
+  cluster.nodes = world.nodes;
+  if (world.nodes <= 4 && world.one_in(2)) {
+    cluster.min_nodes = 1 + world.below(world.nodes);
+    cluster.nodes = std::max(2, world.nodes + world.below(3));
+    world.options.keep_recipe = world.one_in(4);
+    world.batch_has_caveat = world.one_in(4);
+  }
   world.options.ranks = world.nodes > 4 ? 1 : 1 + world.below(3);
   world.options.checkpoint_every = world.one_in(4) ? Interval(100ms) : Interval(Steps{1 + world.below(4)});
   world.linked = !world.one_in(10);
@@ -28,12 +36,11 @@ void choose_run(World& world) {
       return policies::changes_between(stretch.knobs, stretch.own_knobs);
     };
   }
-  world.last_step = 4 + world.below(9);
+  world.last_step = 4 + world.below(cluster.min_nodes ? 30 : 9);
   world.evaluate_every = 2 + world.below(12);
   // Room for two slots, or on some nodes for one or none.
   const bool is_tight = world.one_in(3);
-  for (int node = 0; node < world.nodes; ++node)
-    world.headroom.push_back(is_tight ? 1000 * world.below(20) : 1'000'000);
+  for (int node = 0; node < max_nodes; ++node) world.headroom.push_back(is_tight ? 1000 * world.below(20) : 1'000'000);
 }
 
 /// Runs the same command again and again, as its user or a scheduler would. Once the faults cease, it must finish.
@@ -43,6 +50,9 @@ void run_history(World& world) {
     Job job(world);
     for (int faults = number < jobs_with_faults ? world.below(5) : 0; faults > 0; --faults)
       job.plan_fault(world.last_step * 150ms);
+    for (int changes = world.options.cluster.min_nodes && number < jobs_with_faults ? world.below(8) : 0; changes > 0;
+         --changes)
+      job.plan_change_of_nodes(world.last_step * 100ms);
     if (job.run() == 0) return;
   }
   require(false, "a run that meets no fault finishes");
@@ -66,10 +76,32 @@ TEST(Simulation, EveryHistoryKeepsEveryInvariant) {
   }
   if (only) return;
   // Otherwise the histories would have stopped reaching the cases that they are there for.
-  for (const char* what :
-       {"64 nodes", "discard", "fall back", "load from disk", "load from memory", "missed step", "node-lost", "process",
-        "lift in place", "lift by a restart", "raise", "payload of a dead rank", "own payload at a failure",
-        "failure snapshot on disk", "too late at a failure", "snapshot without a slot", "supervisor-killed"})
+  for (const char* what : {"64 nodes",
+                           "discard",
+                           "fall back",
+                           "load from disk",
+                           "load from memory",
+                           "missed step",
+                           "node-lost",
+                           "process",
+                           "lift in place",
+                           "lift by a restart",
+                           "raise",
+                           "payload of a dead rank",
+                           "own payload at a failure",
+                           "failure snapshot on disk",
+                           "too late at a failure",
+                           "snapshot without a slot",
+                           "supervisor-killed",
+                           "load from another node",
+                           "another node is out of reach",
+                           "fewer nodes",
+                           "more nodes",
+                           "a spare steps in",
+                           "a number is used again",
+                           "a node is left out",
+                           "more nodes have joined",
+                           "a node is leaving"})
     EXPECT_GT(seen[what], 0) << what;
 }
 

@@ -57,19 +57,21 @@ struct World {
   Time now = Time{} + std::chrono::hours(1);
   std::multimap<Time, std::function<void()>> agenda;  ///< Actions of the same time keep their order.
   Disk disk;
-  bool has_lost_data = false;  ///< A slot was found torn, or the disk was full.
+  bool has_lost_data = false;  ///< A slot was found torn or went down with its node, or the disk was full.
   bool traced = false;         ///< Print every report and order.
 
   // The run.
   Options options;
-  int nodes = 1;
+  int nodes = 1;  ///< That each job begins with.
+  bool batch_has_caveat = false;
   bool linked = true;
   bool in_place = false;  ///< As for the batch knob.
   std::int64_t last_step = 0;
   std::int64_t evaluate_every = 0;
-  std::vector<std::int64_t> headroom;  ///< By node.
+  std::vector<std::int64_t> headroom;  ///< By node, also for those that may join.
 
   std::map<SnapshotId, std::int64_t> step_of;  ///< Of every snapshot that a rank has been told to take.
+  std::map<SnapshotId, int> ranks_of;          ///< Of every snapshot that has been validated.
   std::map<std::string, int> seen;             ///< How often each notable thing has happened.
 };
 

@@ -1,6 +1,7 @@
 """Several nodes act as one pool."""
 
 import json
+import os
 import re
 import signal
 
@@ -56,8 +57,35 @@ def test_a_death_on_another_node_gives_one_diagnosis_and_one_restore_point(clust
 def test_a_snapshot_that_was_only_in_memory_is_not_lost(cluster, box):
     trainer = [TOY, "steps=60", "eval_every=20", "at=step:45:1:kill"]
     jobs = cluster.finish("-n", 1, "--checkpoint-every", "1h", "--", *trainer)
-    assert box.events("restored")[0]["step"] == 40
-    assert "restarting from step 40 (from disk" in jobs[0].err
+    [restored] = box.events("restored")
+    assert (restored["step"], restored["from_memory"]) == (40, True)
+    assert weights(jobs[0].out) == box.undisturbed("steps=60")
+
+
+def test_a_restart_does_not_wait_for_the_commit(cluster, box):
+    trainer = [TOY, "steps=60", "frozen=3000000", "eval_every=20", "at=step:45:1:kill"]
+    jobs = cluster.start_all(
+        "-n", 2, "--keep-lowest", "error", "--checkpoint-every", "1h", "--", *trainer, "at=step:30:1:wait"
+    )
+    jobs[0].until(lambda: box.saved_step() == 20)
+    writer = jobs[1].writer()
+    os.kill(writer, signal.SIGSTOP)
+    box.go()
+    [restored] = jobs[0].until(lambda: box.events("restored"))
+    assert restored["from_memory"] and restored["step"] > box.saved_step()
+    os.kill(writer, signal.SIGCONT)
+    assert weights(all_end(jobs)[0].out) == box.undisturbed("steps=60")
+    box.tool("verify", "run")
+
+
+def test_ranks_that_cannot_reach_another_node_load_the_same_step_from_disk(cluster, box):
+    trainer = ["-n", 1, "--checkpoint-every", "1h", "--", TOY, "steps=60", "eval_every=20", "at=step:45:1:kill"]
+    # Node 0 has no route to this address.
+    jobs = all_end([cluster.start(0, *trainer), cluster.start(1, "--local-addr", "10.78.0.2", *trainer)])
+    [restored] = box.events("restored")
+    assert (restored["step"], restored["from_memory"]) == (40, False)
+    assert re.search(r"cannot reach port \d+ of 10.78.0.2", jobs[0].err)
+    assert weights(jobs[0].out) == box.undisturbed("steps=60")
 
 
 def test_a_snapshot_with_a_nan_on_one_node_is_never_resumed_from(cluster, box):

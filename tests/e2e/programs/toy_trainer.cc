@@ -4,8 +4,9 @@
 // Options are NAME=VALUE. Faults are `at=PLACE:STEP:RANK:ACTION[:ATTEMPTS]`, and strike in the first attempt only
 // unless ATTEMPTS says in how many.
 //   PLACE   setup, load, step, update, save, copy, eval, finish
-//   ACTION  kill, segv, throw, hang, exit0, nan, nan-loss, hog, long (samples), or wait (until the file `go` exists)
+//   ACTION  kill, segv, throw, ecc, hang, exit0, nan, nan-loss, hog, long (samples), or wait (for the file `go`)
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -75,6 +76,7 @@ std::string fault(const std::string& place, std::int64_t step) {
     if (action == "kill") std::raise(SIGKILL);
     if (action == "segv") crash_in_kernel();
     if (action == "throw") throw std::runtime_error("the label is out of range");
+    if (action == "ecc") throw std::runtime_error("CUDA error: uncorrectable ECC error encountered");
     if (action == "exit0") std::exit(0);
     while (action == "hang" || (action == "wait" && !std::filesystem::exists("go"))) std::this_thread::sleep_for(2ms);
     return action;
@@ -185,6 +187,8 @@ double make_passes(supervise::Worker& worker, const supervise::Batch& batch, std
       ::operator delete(kept);
     }
     ++passes;
+    if (setting("says_samples", 0) != 0)
+      say(fmt::format("port {} step {} samples {}", variable("MASTER_PORT"), step, fmt::join(part.samples, " ")));
     weight += part.weight;
     return has("nan_sample") ? std::nan("") : 0;
   };

@@ -1,4 +1,4 @@
-#include "supervisor/launch/network/cipher.h"
+#include "supervisor/protocol/transport/cipher.h"
 
 #include <sodium.h>
 

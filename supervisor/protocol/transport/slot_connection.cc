@@ -1,0 +1,108 @@
+#include "supervisor/protocol/transport/slot_connection.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#include "checkpoint/io/posix.h"
+#include "supervisor/base/little_endian.h"
+
+namespace supervise::supervisor {
+namespace {
+
+constexpr std::size_t number_size = 8;
+constexpr Duration time_for_a_message = std::chrono::seconds(20);
+
+Time deadline_for_a_message() { return Clock::now() + time_for_a_message; }
+
+}  // namespace
+
+std::uint64_t SlotConnection::Request::bytes_in(std::uint64_t slot_size) const {
+  return std::min(size, slot_size - std::min(offset, slot_size));
+}
+
+SlotConnection::SlotConnection(Descriptor socket, Cipher cipher, std::string peer)
+    : socket_(std::move(socket)), cipher_(std::move(cipher)), peer_(std::move(peer)) {}
+
+std::uint64_t SlotConnection::read(int rank, std::uint64_t offset, std::span<std::byte> into) {
+  send(to_little_endian(static_cast<std::uint64_t>(rank), number_size) + to_little_endian(offset, number_size) +
+       to_little_endian(into.size(), number_size));
+  const std::string first = receive(deadline_for_a_message());
+  if (first.size() != number_size) fail(EPROTO);
+  const std::uint64_t slot_size = from_little_endian(first);
+  for (into = into.first(Request{rank, offset, into.size()}.bytes_in(slot_size)); !into.empty();) {
+    const std::string piece = receive(deadline_for_a_message());
+    if (piece.size() > into.size()) fail(EPROTO);
+    std::memcpy(into.data(), piece.data(), piece.size());
+    into = into.subspan(piece.size());
+  }
+  return slot_size;
+}
+
+SlotConnection::Request SlotConnection::next_request() {
+  const std::string message = receive(cipher_.trusted() ? Time::max() : deadline_for_a_message());
+  if (message.size() != 3 * number_size) fail(EPROTO);
+  const auto number = [&](std::size_t index) {
+    return from_little_endian(std::string_view(message).substr(index * number_size, number_size));
+  };
+  return {static_cast<int>(number(0)), number(1), number(2)};
+}
+
+void SlotConnection::answer(const Request& request, const Descriptor& slot) {
+  const std::uint64_t slot_size = checkpoint::size_of_file(slot.get(), "a slot");
+  cipher_.write(to_little_endian(slot_size, number_size));
+  const std::uint64_t size = request.bytes_in(slot_size);
+  for (std::uint64_t done = 0; done < size; done += piece_size) {
+    const std::span piece = std::span(buffer_).first(std::min<std::uint64_t>(piece_size, size - done));
+    if (checkpoint::read_at(slot.get(), request.offset + done, std::as_writable_bytes(piece), "a slot") < piece.size())
+      fail(EIO);
+    send({piece.data(), piece.size()});
+  }
+  flush();
+}
+
+void SlotConnection::hang_up() const { ::shutdown(socket_.get(), SHUT_RDWR); }
+
+void SlotConnection::send(std::string_view message) {
+  cipher_.write(message);
+  flush();
+}
+
+void SlotConnection::flush() {
+  const Time deadline = deadline_for_a_message();
+  for (std::string& output = cipher_.output(); !output.empty();) {
+    const ssize_t sent = ::send(socket_.get(), output.data(), output.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) fail(errno);
+    sent < 0 ? wait_for(POLLOUT, deadline) : static_cast<void>(output.erase(0, static_cast<std::size_t>(sent)));
+  }
+}
+
+std::string SlotConnection::receive(Time deadline) {
+  while (true) {
+    auto message = cipher_.read();
+    if (message) return std::move(*message);
+    // The peer's greeting releases what was held back for it.
+    flush();
+    if (cipher_.fault()) fail(cipher_.fault() == Cipher::Fault::wrong_secret ? EACCES : EPROTO);
+    if (Clock::now() > deadline) fail(ETIMEDOUT);
+    const ssize_t count = ::recv(socket_.get(), buffer_.data(), buffer_.size(), 0);
+    if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) fail(count == 0 ? ECONNRESET : errno);
+    count < 0 ? wait_for(POLLIN, deadline) : cipher_.feed({buffer_.data(), static_cast<std::size_t>(count)});
+  }
+}
+
+void SlotConnection::wait_for(short event, Time deadline) const {
+  constexpr int milliseconds_between_checks = 1000;
+  pollfd wanted{socket_.get(), event, 0};
+  if (::poll(&wanted, 1, milliseconds_between_checks) <= 0 && Clock::now() > deadline) fail(ETIMEDOUT);
+}
+
+void SlotConnection::fail(int error) const {
+  throw std::system_error(error, std::generic_category(), "the connection to " + peer_ + " failed");
+}
+
+}  // namespace supervise::supervisor
