@@ -34,6 +34,8 @@ Agent::Agent(const Program& program, Setup setup)
     : program_(program),
       setup_(std::move(setup)),
       orphan_killer_(setup_.marker),
+      routing_(program_.options),
+      console_({routing_.captures(StandardStream::out), routing_.captures(StandardStream::err)}),
       log_(console_.err(), Redactor(program_.job.command)),
       reaper_(events_, [this](pid_t pid, policies::Ending ending) { on_reaped(pid, ending); }),
       signals_(events_.on_signals(program_.process.signals(), [this](int signal) { on_signal(signal); })),
@@ -125,12 +127,13 @@ void Agent::on(const order::Start& order) {
     const Command edited = program_.wrapped.command_with(order.settings, setup_.run_dir, order.attempt,
                                                          order.assignment, order.invocation);
     const std::filesystem::path& program = program_.job.program;
+    const Routing::Plan routes = routing_.plan(order);
+    if (!routes.problem.empty()) say(Tone::warning, routes.problem);
     const Pool::Setup setup{
         .program = program.empty() ? find_program(edited.command.front()) : program,
         .arguments = edited.command,
-        .environment =
-            with_hook(pool_environment(marked_environment(), edited.environment, order, program_.options.max_restarts),
-                      edited, order.attach),
+        .environment = with_hook(pool_environment(marked_environment(), edited.environment, order, program_.options),
+                                 edited, order.attach),
         .assignment = order.assignment,
         .own_ranks = order.own_ranks,
         // Python is told not to buffer, and under a shell a terminal would reach tools that then start a pager.
@@ -138,7 +141,8 @@ void Agent::on(const order::Start& order) {
         .open_files =
             order.open_files ? static_cast<rlim_t>(*order.open_files) : program_.process.open_files().rlim_cur,
         .inherited = program_.process.inherited(),
-        .folder = folder};
+        .folder = folder,
+        .routes = routes.ranks};
     return [this, setup, python = PythonCommand::parse(edited.command)] { create_pool(setup, python); };
   });
 }
@@ -188,7 +192,8 @@ void Agent::on_spawned(const PythonCommand& python) {
       if (pool_lives() && attempt == start_.attempt) this->on_reading(reading);
     });
   };
-  pool_->begin_watching({options.memory_limit, options.memory_guard}, on_reading,
+  const int sharers = options.cluster.task ? options.cluster.task->local_ranks : 1;
+  pool_->begin_watching({options.memory_limit, options.memory_guard, sharers}, on_reading,
                         [this](Relief relief) { on_relief(relief); });
   pool_->watch().set_slots(slots_.usage());
   // Work and debuggers, which excuse silence, show only in samples.
@@ -293,7 +298,7 @@ void Agent::on_reading(PoolReading reading) {
   PoolLoad load{slots_.usage(), standby_ ? standby_->memory() : 0};
   if (const auto pulses = server_->pulses(); !pulses.empty() && pulses.begin()->second.heartbeat.phase == Phase::train)
     load.training_step = training_step_ = pulses.begin()->second.heartbeat.step;
-  if (standby_) standby_->set_memory_budget(MemoryPressure::standby_budget(reading, load.standbys));
+  if (standby_) standby_->set_memory_budget(pool_->guard().standby_budget(reading, load.standbys));
   pool_->guard().on_reading(reading, load);
   if (reading.sample.frozen_rank) *reading.sample.frozen_rank += start_.assignment.first_rank;
   tick();

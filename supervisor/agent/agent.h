@@ -11,6 +11,7 @@
 #include "supervisor/agent/hook/hook.h"
 #include "supervisor/agent/hook/observer_server.h"
 #include "supervisor/agent/output/log.h"
+#include "supervisor/agent/output/routing.h"
 #include "supervisor/agent/probes/gpu_memory.h"
 #include "supervisor/agent/processes/pool.h"
 #include "supervisor/agent/processes/process_setup.h"
@@ -66,6 +67,7 @@ class Agent {
   /// Reports that this supervisor was told to stop.
   void stop(int signal);
 
+  [[nodiscard]] const std::vector<std::string>& command() const { return program_.job.command; }
   /// Whether a pool has started, and may still have live processes.
   [[nodiscard]] bool pool_lives() const { return state_ == State::running || state_ == State::ending; }
   [[nodiscard]] bool has_workers() const { return server_ && !server_->pulses().empty(); }
@@ -125,6 +127,7 @@ class Agent {
   const Program program_;
   const Setup setup_;
   const OrphanKiller orphan_killer_;  // It forks, so it comes before all that starts a thread.
+  Routing routing_;                   // Its plans are made on the background thread.
   Console console_;
   const Log log_;
   EventLoop events_;

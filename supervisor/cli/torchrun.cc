@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <filesystem>
 
 #include "policies/knobs/spelling.h"
+#include "supervisor/agent/processes/launchers.h"
 #include "supervisor/agent/processes/spawn.h"
 #include "supervisor/base/config/ranks.h"
 #include "supervisor/base/config/values.h"
@@ -17,7 +17,7 @@ namespace {
 using supervisor::environment;
 
 constexpr int c10d_port = 29400;
-constexpr const char* logs_hint = "leave it out: output is shown, and also kept in RUN_DIR/attempts/N/rank-R.log";
+constexpr const char* logs_hint = "leave it out: all output is kept in RUN_DIR/attempts/N/rank-R.log";
 constexpr const char* plain_hint = "leave it out; docs/clusters.md lists how this differs from torchrun";
 
 struct Unsupported {
@@ -27,16 +27,10 @@ struct Unsupported {
 };
 
 constexpr std::array unsupported{
-    Unsupported{"--log-dir", "", logs_hint},
-    Unsupported{"-r,--redirects", "0", logs_hint},
-    Unsupported{"-t,--tee", "0", logs_hint},
-    Unsupported{"--log-line-prefix-template", "", logs_hint},
-    Unsupported{"--local-ranks-filter", "", logs_hint},
     Unsupported{"--duplicate-stdout-filters", "", logs_hint},
     Unsupported{"--duplicate-stderr-filters", "", logs_hint},
     Unsupported{"--logs-specs", "", logs_hint},
     Unsupported{"--event-log-handler", "null", "leave it out: see --on-event, and RUN_DIR/events.jsonl"},
-    Unsupported{"--role", "default", plain_hint},
     Unsupported{"--numa-binding", "", "leave it out, or start each rank through numactl"},
     Unsupported{"--signals-to-handle", "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
                 "leave it out: every signal that would be fatal saves and stops"},
@@ -64,49 +58,22 @@ void read_endpoint(const std::string& text, Cluster& cluster) try {
   throw Error(fmt::format("--rdzv-endpoint: {}", error.what()), "write HOST or HOST:PORT, with IPv6 in brackets");
 }
 
-Cluster with_settings(Cluster cluster, const std::string& settings) {
-  for (const std::string& setting : policies::split(settings, ',')) {
-    const std::size_t equals = setting.find('=');
-    const std::string key(policies::trimmed(setting.substr(0, equals)));
-    if (key.empty()) continue;
-    if (equals == std::string::npos || (key != "timeout" && key != "join_timeout" && key != "last_call_timeout")) {
-      throw Error(fmt::format("'{}' is not supported", setting),
-                  "only timeout, join_timeout and last_call_timeout are; see also --node-timeout");
-    }
-    (key == "last_call_timeout" ? cluster.last_call_timeout : cluster.join_timeout) =
-        supervisor::parse_duration(setting.substr(equals + 1));
-  }
-  return cluster;
+/// torchrun's keys that tune its own store and keep-alives, of which we have none.
+constexpr std::array ignored_settings{
+    "close_timeout", "heartbeat_timeout", "keep_alive_interval", "keep_alive_max_attempt",
+    "rank",          "read_timeout",      "store_type"};
+
+bool parse_is_host(const std::string& text) {
+  const std::string word = policies::lower_case(policies::trimmed(text));
+  if (std::ranges::count(std::array{"1", "true", "t", "yes", "y"}, word) > 0) return true;
+  if (std::ranges::count(std::array{"0", "false", "f", "no", "n"}, word) > 0) return false;
+  throw Error(fmt::format("is_host is '{}'", text), "give it 1 on node 0, and 0 elsewhere");
 }
 
-/// If the command runs torchrun itself, the PET_* variables are meant for it and not for us.
-bool runs_torchrun(const Words& command) {
-  return std::ranges::any_of(command, [](const std::string& argument) {
-    return std::ranges::any_of(policies::split(argument, ' '), [](const std::string& word) {
-      return word == "torchrun" || word.ends_with("/torchrun") || word == "torch.distributed.run" ||
-             word == "torch.distributed.launch";
-    });
-  });
-}
-
-/// Kubeflow sets PET_NPROC_PER_NODE for every command, also for a launcher or a script that starts the ranks itself. So
-/// it counts only for a command that is seen to be one rank: a compiled trainer, or Python with no launcher before it.
-bool is_one_rank(const Words& command) {
-  constexpr std::array launchers{"accelerate", "deepspeed", "horovodrun", "mpiexec", "mpirun", "srun"};
-  if (command.front().ends_with(".py") || supervisor::is_compiled_trainer(command.front())) return true;
-  bool runs_python = false;
-  for (const std::string& argument : command) {
-    for (const std::string& word : policies::split(argument, ' ')) {
-      const std::string name = std::filesystem::path(word).filename();
-      // A module such as accelerate.commands.launch counts as its package.
-      const bool launches = std::ranges::count(launchers, name.substr(0, name.find('.'))) > 0;
-      if (name.ends_with(".py")) return runs_python;
-      if (launches || name.ends_with(".sh")) return false;
-      if (runs_python && !word.starts_with('-')) return true;
-      runs_python |= name.starts_with("python");
-    }
-  }
-  return runs_python;
+/// Whether `auto` is the default that a PyTorchJob gives to every pod. Its WORLD_SIZE then counts the pods, and a plain
+/// `python train.py` would be one rank in each.
+bool is_pytorch_job_default(const std::string& ranks) {
+  return ranks == "auto" && environment("WORLD_SIZE") && environment("WORLD_SIZE") == environment("PET_NNODES");
 }
 
 std::string python() {
@@ -124,6 +91,7 @@ std::string python() {
 TorchrunFlags::TorchrunFlags(CLI::App& app, Options& options) : app_(app), options_(options) {
   const auto ours = std::ssize(app.get_options());
   add_placement();
+  add_logs();
   add_others();
   flags_ = app.get_options([](const CLI::Option*) { return true; });
   flags_.erase(flags_.begin(), flags_.begin() + ours);
@@ -154,12 +122,53 @@ void TorchrunFlags::add_placement() {
   app_.add_flag("--standalone", standalone_, "use this node alone");
 }
 
+void TorchrunFlags::add_logs() {
+  Logs& logs = options_.logs;
+  const auto as_is = [](const std::string& text) { return text; };
+  add_parsed(app_, "--log-dir", logs.dir, as_is, "also write redirected streams here, as torchrun does")
+      ->type_name("DIR");
+  add_parsed(app_, "-r,--redirects", logs.redirects, as_is,
+             "keep off the console: 1 stdout, 2 stderr, 3 both, or 0:1,1:3")
+      ->type_name("STREAMS");
+  add_parsed(app_, "-t,--tee", logs.tee, as_is, "redirect these, and also show them with a prefix")
+      ->type_name("STREAMS");
+  add_parsed(app_, "--local-ranks-filter", logs.local_ranks_filter, as_is, "show only these local ranks, as in 0,1")
+      ->type_name("RANKS");
+  add_parsed(app_, "--log-line-prefix-template", logs.line_prefix_template, as_is, "the prefix of --tee")
+      ->type_name("TEXT");
+  add_parsed(app_, "--role", options_.role, as_is, "the ranks' ROLE_NAME (default)")->type_name("NAME");
+}
+
+void TorchrunFlags::read_settings(const std::string& settings) try {
+  Cluster& cluster = options_.cluster;
+  for (const std::string& setting : policies::split(settings, ',')) {
+    const std::size_t equals = setting.find('=');
+    const std::string key(policies::trimmed(setting.substr(0, equals)));
+    if (key.empty()) continue;
+    if (equals == std::string::npos) throw Error(fmt::format("'{}' has no value", setting), "write KEY=VALUE");
+    const std::string value = setting.substr(equals + 1);
+    if (key == "timeout" || key == "join_timeout") {
+      // PET_RDZV_CONF does not override our own flag.
+      if (app_.count("--join-timeout") == 0) cluster.join_timeout = supervisor::parse_duration(value);
+    } else if (key == "last_call_timeout") {
+      cluster.last_call_timeout = supervisor::parse_duration(value);
+    } else if (key == "is_host") {
+      is_host_ = parse_is_host(value);
+    } else if (std::ranges::count(ignored_settings, key) == 0) {
+      throw Error(fmt::format("'{}' is not supported", setting),
+                  "leave it out; docs/clusters.md lists the keys, which are those of c10d and static");
+    }
+  }
+} catch (const Error& error) {
+  throw Error(fmt::format("--rdzv-conf: {}", error.what()), error.hint());
+}
+
 void TorchrunFlags::add_others() {
   app_.add_flag("-m,--module", module_, "the command is a Python module");
   app_.add_flag("--no-python", no_python_, "the command is a program, even if it ends in .py");
   // The help leaves out the flags with no group.
-  const auto read_settings = [this](const std::string& text) { return with_settings(options_.cluster, text); };
-  add_parsed(app_, "--rdzv-conf", options_.cluster, read_settings, "")->group("");
+  app_.add_option_function<std::string>("--rdzv-conf", [this](const std::string& text) { read_settings(text); })
+      ->group("");
   add_parsed(app_, "--shutdown-timeout", options_.stop_timeout, supervisor::parse_duration, "")->group("");
   // These two are accepted and ignored: we see a rank's death without polling, and torchrun itself uses the start
   // method only for functions.
@@ -194,6 +203,29 @@ bool TorchrunFlags::any_given() const {
   return std::ranges::any_of(flags_, [](const CLI::Option* flag) { return flag->count() > 0; });
 }
 
+/// Kubeflow sets PET_NPROC_PER_NODE for every command, also for a launcher or a script that starts the ranks itself. So
+/// it counts only for a command that is seen to be one rank.
+bool TorchrunFlags::takes_ranks_from(const std::string& value, const Words& command) const {
+  if (module_ || no_python_) return true;
+  if (supervisor::kind_of_command(command) != supervisor::CommandKind::one_rank) {
+    fmt::print(stderr,
+               "supervise: the command may start its own ranks, so it runs once, and PET_NPROC_PER_NODE={0} is left to "
+               "it\n  hint: if it is one rank, give -n {0}\n",
+               value);
+    return false;
+  }
+  // A bare script stands where torchrun stood, for which `auto` is meant.
+  if (command.front().ends_with(".py") || !is_pytorch_job_default(value)) return true;
+  const int gpus = supervisor::count_gpus();
+  if (gpus > 1) {
+    fmt::print(stderr,
+               "supervise: warning: PET_NPROC_PER_NODE=auto starts {} ranks in this pod, where the command alone would "
+               "be one\n  hint: give -n 1 to keep the job's WORLD_SIZE, or -n gpu to go on without this warning\n",
+               gpus);
+  }
+  return gpus > 0;
+}
+
 void TorchrunFlags::read_variables(const Words& command) {
   const auto given = [this](const char* name) { return app_.count(name) > 0; };
   std::vector<CLI::Option*> flags = flags_;
@@ -206,16 +238,9 @@ void TorchrunFlags::read_variables(const Words& command) {
     std::ranges::transform(variable, variable.begin(), [](unsigned char c) { return std::toupper(c); });
     const std::string value(policies::trimmed(environment(variable.c_str()).value_or("")));
     const bool overridden = flag->count() > 0 || (name == "nproc_per_node" && given("-n")) ||
-                            (name == "shutdown_timeout" && given("--stop-timeout")) ||
-                            (name == "rdzv_conf" && given("--join-timeout"));
+                            (name == "shutdown_timeout" && given("--stop-timeout"));
     if (value.empty() || overridden) continue;
-    if (name == "nproc_per_node" && !module_ && !no_python_ && !is_one_rank(command)) {
-      fmt::print(stderr,
-                 "supervise: the command may start its own ranks, so it runs once, and {}={} is left to it\n"
-                 "  hint: if it is one rank, give -n {}\n",
-                 variable, value, value);
-      continue;
-    }
+    if (name == "nproc_per_node" && !takes_ranks_from(value, command)) continue;
     try {
       const bool is_switch = flag->get_expected_max() == 0;
       if (is_switch && parse_integer<int>(value) == 0) continue;
@@ -237,7 +262,7 @@ void TorchrunFlags::resolve_placement() {
   }
   // With c10d, torchrun ignores --node-rank. Scripts rely on that: `srun torchrun --node-rank $SLURM_PROCID` gives
   // every node a 0.
-  if (dynamic_) cluster.node_rank.reset();
+  if (dynamic_) cluster.node_rank = is_host_ ? std::optional(0) : std::nullopt;
   const std::string endpoint(policies::trimmed(endpoint_));
   if (endpoint.empty()) return;
   if (dynamic_) cluster.master_port = c10d_port;
@@ -246,14 +271,20 @@ void TorchrunFlags::resolve_placement() {
 
 void TorchrunFlags::finish(Words& command, bool dashes) {
   const bool flagged = any_given();
-  if (!runs_torchrun(command)) read_variables(command);
+  if (!supervisor::runs_torchrun(command)) read_variables(command);
+  if (std::string& prefix = options_.logs.line_prefix_template; prefix.empty())
+    prefix = environment("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE").value_or("");
   resolve_placement();
   if (module_ && no_python_) throw Error("-m and --no-python contradict each other", "leave one of them out");
   const bool is_script = command.front().ends_with(".py") && !no_python_ && (!dashes || flagged);
   if (module_) command.insert(command.begin(), "-m");
   if (module_ || is_script) command.insert(command.begin(), python());
   // torchrun starts one rank unless it is told otherwise.
-  if (module_ || is_script || no_python_ || (flagged && !dashes)) options_.ranks = options_.ranks.value_or(1);
+  // An elastic PyTorchJob may leave that number out too, and sets no RANK by which the command could go.
+  const bool needs_rank =
+      !flagged && dynamic_ && supervisor::kind_of_command(command) == supervisor::CommandKind::one_rank;
+  if (module_ || is_script || no_python_ || (flagged && !dashes) || needs_rank)
+    options_.ranks = options_.ranks.value_or(1);
 }
 
 }  // namespace supervise::cli

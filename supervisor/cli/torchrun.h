@@ -1,4 +1,4 @@
-// torchrun's command line, as far as it launches a fixed number of nodes. docs/clusters.md lists the differences.
+// torchrun's command line. docs/clusters.md lists the differences.
 #pragma once
 
 #include <optional>
@@ -24,7 +24,10 @@ class TorchrunFlags {
 
  private:
   void add_placement();
+  void add_logs();
   void add_others();
+  void read_settings(const std::string& settings);
+  [[nodiscard]] bool takes_ranks_from(const std::string& value, const Words& command) const;
   void read_variables(const Words& command);
   void resolve_placement();
   [[nodiscard]] bool any_given() const;
@@ -34,6 +37,7 @@ class TorchrunFlags {
   std::vector<CLI::Option*> flags_;
   std::string endpoint_;
   bool dynamic_ = false;  ///< The backend is c10d.
+  bool is_host_ = false;
   bool standalone_ = false;
   bool module_ = false;
   bool no_python_ = false;

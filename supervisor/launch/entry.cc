@@ -10,6 +10,7 @@
 #include "policies/diagnosis/diagnose.h"
 #include "supervise/run.h"
 #include "supervisor/agent/current_error.h"
+#include "supervisor/agent/output/routing.h"
 #include "supervisor/agent/writer/writer.h"
 #include "supervisor/base/errors.h"
 #include "supervisor/base/exit_codes.h"
@@ -19,6 +20,7 @@
 #include "supervisor/launch/network/tcp.h"
 #include "supervisor/launch/scheduler/kubernetes.h"
 #include "supervisor/launch/scheduler/placement.h"
+#include "supervisor/launch/scheduler/submitit.h"
 
 namespace supervise {
 namespace supervisor {
@@ -60,6 +62,8 @@ int launch(const Job& job, const Options& given) try {
   if (job.program.empty()) find_program(job.command.front());
   const Options options = placed(given, job.command);
   const WrappedCommand wrapped(job.command, options);
+  make_log_dir(options.logs);
+  SubmititJob::claim_result(job.command);
   const ProcessSetup process;
   const Agent::Program program{job, options, wrapped, process};
   if (options.cluster.nodes == 1) return HeadNode(program).run();
@@ -124,6 +128,7 @@ void validate(const Options& options) {
   require(!options.prometheus.has_relative_path() || options.prometheus.has_filename(), "--prometheus",
           "a file, not a folder");
   validate_cluster(options.cluster);
+  const Routing checks_the_log_flags(options);
   for (const Signature& signature : options.signatures) policies::validate(signature);
 }
 

@@ -35,6 +35,9 @@ class MemoryGuard {
 
   /// Also fills in the sample's headroom.
   void on_reading(PoolReading& reading, const PoolLoad& load);
+  [[nodiscard]] std::int64_t standby_budget(const PoolReading& reading, std::uint64_t standbys) const {
+    return pressure_.standby_budget(reading, standbys);
+  }
   /// It does nothing more from now on.
   void stand_down();
   /// If it has killed the pool, adds why. Also adds the slots' size, where they may have been a cause.

@@ -31,6 +31,9 @@ class MemoryPressure {
   struct Limits {
     std::optional<std::uint64_t> own;  ///< --memory-limit, which counts neither slots nor standbys.
     bool guard = true;                 ///< Without it, the kernel's own limits are left to the kernel.
+    /// How many pools of the run draw on the kernel's limits, as srun's tasks on one machine do. Each of them sees the
+    /// same free memory, and may count only on its share.
+    int sharers = 1;
   };
 
   explicit MemoryPressure(Limits limits) : limits_(limits) {}
@@ -45,9 +48,13 @@ class MemoryPressure {
   /// What the pool could still allocate if the standbys were dropped.
   [[nodiscard]] std::optional<std::int64_t> headroom(const PoolReading& reading, std::uint64_t standbys) const;
   /// The bytes that all standbys together may hold.
-  [[nodiscard]] static std::int64_t standby_budget(const PoolReading& reading, std::uint64_t standbys);
+  [[nodiscard]] std::int64_t standby_budget(const PoolReading& reading, std::uint64_t standbys) const;
 
  private:
+  [[nodiscard]] std::uint64_t share_of(std::uint64_t bytes) const {
+    return bytes / static_cast<std::uint64_t>(limits_.sharers);
+  }
+
   Limits limits_;
   GrowthWatch growth_;
   Climb climb_;

@@ -113,7 +113,7 @@ void Outlet::say(std::string_view lines) {
   queue_->push(lines);
 }
 
-Console::Console() : out_(STDOUT_FILENO) {
+Console::Console(Captured captured) : captured_(captured), out_(STDOUT_FILENO) {
   if (!same_file(STDOUT_FILENO, STDERR_FILENO)) err_.emplace(STDERR_FILENO);
 }
 

@@ -30,14 +30,22 @@ class Outlet {
 
 class Console {
  public:
-  Console();
+  /// Which of the ranks' streams are treated apart from the other, as by --tee.
+  struct Captured {
+    bool out = false;
+    bool err = false;
+  };
 
-  /// Standard output and error are the same file, so one queue keeps their order.
-  [[nodiscard]] bool merged() const { return !err_; }
+  explicit Console(Captured captured);
+
+  /// Standard output and error are the same file, so one pipe for both keeps the order of what a rank writes.
+  [[nodiscard]] bool merged() const { return !err_ && !captured_.out && !captured_.err; }
+  [[nodiscard]] const Captured& captured() const { return captured_; }
   [[nodiscard]] Outlet& out() { return out_; }
   [[nodiscard]] Outlet& err() { return err_ ? *err_ : out_; }
 
  private:
+  Captured captured_;
   std::optional<Outlet> err_;
   Outlet out_;
 };

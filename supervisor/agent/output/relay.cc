@@ -57,10 +57,11 @@ void copy_terminal_size(int from, int to) {
 
 }  // namespace
 
-Relay::Relay(Console& console, std::filesystem::path folder, int first_rank)
+Relay::Relay(Console& console, std::filesystem::path folder, int first_rank, std::vector<RankRoutes> routes)
     : console_(console),
       folder_(std::move(folder)),
       first_rank_(first_rank),
+      routes_(std::move(routes)),
       finishing_(checked(::eventfd(0, EFD_CLOEXEC), "create an eventfd")),
       poller_(checked(::epoll_create1(EPOLL_CLOEXEC), "create an epoll")) {
   watch(finishing_, finishing_key);
@@ -72,28 +73,30 @@ void Relay::watch(const Descriptor& source, std::uint64_t key) const {
 }
 
 Relay::RankStreams Relay::open_streams(Console& console, bool line_buffered) {
-  const auto open = [](const Outlet& outlet, bool as_terminal) {
-    auto terminal = as_terminal || ::isatty(outlet.fd()) != 0 ? open_terminal() : std::nullopt;
+  const auto open = [](const Outlet& outlet, bool captured, bool as_terminal) {
+    auto terminal = as_terminal || (!captured && ::isatty(outlet.fd()) != 0) ? open_terminal() : std::nullopt;
     if (terminal) copy_terminal_size(outlet.fd(), terminal->first.get());
     return terminal ? std::move(*terminal) : open_pipe();
   };
   RankStreams streams;
-  std::tie(streams.sources.out, streams.ends.out) = open(console.out(), line_buffered);
-  if (!console.merged()) std::tie(streams.sources.err, streams.ends.err) = open(console.err(), false);
+  std::tie(streams.sources.out, streams.ends.out) = open(console.out(), console.captured().out, line_buffered);
+  if (!console.merged())
+    std::tie(streams.sources.err, streams.ends.err) = open(console.err(), console.captured().err, false);
   return streams;
 }
 
-void Relay::add_stream(Outlet& outlet, Descriptor source) {
+void Relay::add_stream(Outlet& outlet, Descriptor source, const Route& route) {
   ::fcntl(source.get(), F_SETFL, O_NONBLOCK);
   copy_terminal_size(outlet.fd(), source.get());
   watch(source, streams_.size());
-  streams_.push_back({.source = std::move(source), .outlet = &outlet, .rank = seen_.size() - 1});
+  streams_.push_back({.source = std::move(source), .outlet = &outlet, .rank = seen_.size() - 1, .route = route});
 }
 
 Relay::RankEnds Relay::add_rank(RankStreams streams) {
+  const RankRoutes& routes = routes_.at(seen_.size());
   seen_.emplace_back();
-  add_stream(console_.out(), std::move(streams.sources.out));
-  if (streams.sources.err) add_stream(console_.err(), std::move(streams.sources.err));
+  add_stream(console_.out(), std::move(streams.sources.out), routes.out);
+  if (streams.sources.err) add_stream(console_.err(), std::move(streams.sources.err), routes.err);
   return std::move(streams.ends);
 }
 
@@ -114,6 +117,10 @@ void Relay::follow_terminal_size() const {
 void Relay::run() {
   for (std::size_t rank = 0; rank < seen_.size(); ++rank)
     logs_.emplace_back(log_file(folder_, first_rank_ + static_cast<int>(rank)));
+  for (Stream& stream : streams_) {
+    if (!stream.route.file.empty())
+      stream.copy.reset(::open(stream.route.file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  }
   std::set<Stream*> holding;
   std::array<epoll_event, 64> events{};
   for (bool finishing = false; !finishing;) {
@@ -172,7 +179,9 @@ void Relay::pass_on(Stream& stream, std::size_t count) {
     if (seen.tail.size() > tail_size + tail_size / 8) seen.tail.erase(0, seen.tail.size() - tail_size);
   }
   logs_[stream.rank].write(data);
-  stream.outlet->relay(data);
+  if (stream.copy) write_all(stream.copy.get(), data);
+  if (const Route& route = stream.route; route.shown)
+    route.prefix.empty() ? stream.outlet->relay(data) : stream.outlet->relay(stream.prefixer(route.prefix, data));
   stream.mid_line = data.back() != '\n';
   stream.partial.erase(0, count);
 }

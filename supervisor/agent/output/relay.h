@@ -10,6 +10,7 @@
 #include "checkpoint/io/descriptor.h"
 #include "supervisor/agent/output/console.h"
 #include "supervisor/agent/output/rank_log.h"
+#include "supervisor/agent/output/routing.h"
 #include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
@@ -35,7 +36,8 @@ class Relay {
   /// once, but holds back what it writes to a pipe, and a kill loses that.
   static RankStreams open_streams(Console& console, bool line_buffered = false);
 
-  Relay(Console& console, std::filesystem::path folder, int first_rank);
+  /// There are `routes` for each rank that will be added.
+  Relay(Console& console, std::filesystem::path folder, int first_rank, std::vector<RankRoutes> routes);
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
   ~Relay() { finish(); }
@@ -63,6 +65,9 @@ class Relay {
     std::string partial;  ///< An unfinished line waits a moment, so that ranks do not cut into each other's lines.
     Time partial_since;
     bool mid_line = false;  ///< The line's beginning has been passed on.
+    Route route;
+    Descriptor copy;  ///< The route's file.
+    LinePrefixer prefixer;
   };
 
   struct Seen {
@@ -70,7 +75,7 @@ class Relay {
     std::uint64_t bytes = 0;
   };
 
-  void add_stream(Outlet& outlet, Descriptor source);
+  void add_stream(Outlet& outlet, Descriptor source, const Route& route);
   void watch(const Descriptor& source, std::uint64_t key) const;
   void run();
   [[nodiscard]] Duration hold_for(const Stream& stream) const;
@@ -80,6 +85,7 @@ class Relay {
   Console& console_;
   std::filesystem::path folder_;
   int first_rank_;  ///< Of this node, for the names of the logs.
+  std::vector<RankRoutes> routes_;
   Descriptor finishing_;
   Descriptor poller_;
   std::vector<Stream> streams_;

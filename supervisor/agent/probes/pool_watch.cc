@@ -18,8 +18,10 @@ constexpr std::size_t max_history = 512;
 }  // namespace
 
 PoolWatch::PoolWatch(const KernelMemory& kernel, PoolScanner scanner, const std::map<pid_t, int>& ranks,
-                     std::optional<std::uint64_t> own_limit, std::function<void(PoolReading)> on_reading)
+                     std::optional<std::uint64_t> own_limit, bool shares_limits,
+                     std::function<void(PoolReading)> on_reading)
     : own_limit_(own_limit),
+      shares_limits_(shares_limits),
       on_reading_(std::move(on_reading)),
       kernel_(kernel),
       scanner_(std::move(scanner)),
@@ -146,6 +148,9 @@ PoolReading PoolWatch::read() {
   }
   sample.gpu = gpu_watch_.read(recent_processes());
   sample.limit = reading.kernel.limit;
+  // What the run's other pools hold is out of this one's reach. Without this, none of them would ever look full.
+  if (const auto& room = reading.kernel.nearest; shares_limits_ && room)
+    sample.limit = std::min(room->limit, sample.memory + room->left);
   if (own_limit_) sample.limit = std::min(*own_limit_, sample.limit.value_or(*own_limit_));
   sample.by_rank.resize(evidence_.ranks.size());
   for (const Member& member : members) sample.by_rank.at(static_cast<std::size_t>(member.rank)) += member.memory;

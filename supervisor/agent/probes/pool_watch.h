@@ -33,8 +33,9 @@ class PoolWatch {
   static constexpr Duration system_window = std::chrono::seconds(3);
 
   /// `on_reading` is called on the watch's thread. Near `own_limit`, readings come more often and are more exact.
+  /// `shares_limits` says that other pools of the run are under the same limits of the kernel.
   PoolWatch(const KernelMemory& kernel, PoolScanner scanner, const std::map<pid_t, int>& ranks,
-            std::optional<std::uint64_t> own_limit, std::function<void(PoolReading)> on_reading);
+            std::optional<std::uint64_t> own_limit, bool shares_limits, std::function<void(PoolReading)> on_reading);
   PoolWatch(const PoolWatch&) = delete;
   PoolWatch& operator=(const PoolWatch&) = delete;
   ~PoolWatch() { stop(); }
@@ -70,6 +71,7 @@ class PoolWatch {
   [[nodiscard]] policies::Elapsed elapsed() const;
 
   const std::optional<std::uint64_t> own_limit_;
+  const bool shares_limits_;
   const std::function<void(PoolReading)> on_reading_;
   const Time start_ = Clock::now();
   const KernelMemory& kernel_;

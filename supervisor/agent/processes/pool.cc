@@ -15,7 +15,7 @@ Pool::Pool(Setup setup, Console& console, const OrphanKiller& orphan_killer, Ran
     : setup_(std::move(setup)),
       orphan_killer_(orphan_killer),
       starter_(starter),
-      relay_(console, setup_.folder, setup_.assignment.first_rank),
+      relay_(console, setup_.folder, setup_.assignment.first_rank, setup_.routes),
       dev_null_(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null")) {
   for (int rank = 0; rank < setup_.assignment.processes; ++rank) {
     Spawn how{
@@ -57,7 +57,7 @@ void Pool::begin_watching(MemoryPressure::Limits limits, std::function<void(Pool
                           std::function<void(Relief)> on_relief) {
   scanner_.emplace(first_started_, [this](pid_t session) { return starter_.sets_aside(session); });
   relay_.start();
-  watch_.emplace(kernel_, *scanner_, ranks_, limits.own, std::move(on_reading));
+  watch_.emplace(kernel_, *scanner_, ranks_, limits.own, limits.sharers > 1, std::move(on_reading));
   std::vector<pid_t> groups;
   groups.reserve(ranks_.size());
   for (const auto& [pid, rank] : ranks_) groups.push_back(-pid);
@@ -130,8 +130,11 @@ AttemptResult Pool::collect(const SlotUsage& slots) {
   const int first = setup_.assignment.first_rank;
   for (policies::RankEvidence& rank : evidence.ranks) {
     rank.output = name_stack_frames(relay_.tail(rank.rank));
+    const std::filesystem::path& copy = setup_.routes.at(static_cast<std::size_t>(rank.rank)).error_file;
     rank.rank += first;
     rank.error_file = read_tail(error_file(setup_.folder, rank.rank), Relay::tail_size).value_or("");
+    if (std::error_code ignored; !copy.empty() && !rank.error_file.empty())
+      std::filesystem::copy_file(error_file(setup_.folder, rank.rank), copy, ignored);
   }
   for (policies::DescendantDeath& death : evidence.descendants) death.rank += first;
   if (evidence.finding && evidence.finding->rank) *evidence.finding->rank += first;

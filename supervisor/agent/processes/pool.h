@@ -46,6 +46,7 @@ class Pool {
     rlim_t open_files = 0;
     std::vector<int> inherited;
     std::filesystem::path folder;
+    std::vector<RankRoutes> routes;
   };
 
   Pool(Setup setup, Console& console, const OrphanKiller& orphan_killer, RankStarter& starter);

@@ -52,7 +52,7 @@ bool may_expand_segments(const Environment& variables) {
 }
 
 Environment pool_environment(Environment base, const Environment& settings, const order::Start& start,
-                             int max_restarts) {
+                             const Options& options) {
   for (const auto& [name, value] : settings) base[name] = value;
   // Without the first, a SIGKILL loses Python's last lines; without the second, a crash has no location.
   base.emplace("PYTHONUNBUFFERED", "1");
@@ -66,13 +66,16 @@ Environment pool_environment(Environment base, const Environment& settings, cons
 
   const NodeAssignment& assignment = start.assignment;
   base["WORLD_SIZE"] = base["ROLE_WORLD_SIZE"] = std::to_string(assignment.world_size);
-  base["LOCAL_WORLD_SIZE"] = std::to_string(assignment.processes);
-  base["GROUP_RANK"] = std::to_string(assignment.index);
-  base["GROUP_WORLD_SIZE"] = std::to_string(assignment.nodes);
-  base["ROLE_NAME"] = "default";
+  // To a trainer a node is a machine, however many supervisors share it.
+  const auto& task = options.cluster.task;
+  base["LOCAL_WORLD_SIZE"] = std::to_string(task ? task->local_ranks : assignment.processes);
+  base["GROUP_RANK"] = std::to_string(task ? task->machine : assignment.index);
+  base["GROUP_WORLD_SIZE"] = std::to_string(task ? task->machines : assignment.nodes);
+  base["LOCAL_RANK"] = std::to_string(task && !task->has_own_gpus ? task->local_rank : 0);
+  base["ROLE_NAME"] = options.role;
   base["MASTER_ADDR"] = start.master_addr;
   base["TORCHELASTIC_RESTART_COUNT"] = std::to_string(start.restarts);
-  base["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(max_restarts);
+  base["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(options.max_restarts);
   base["TORCHELASTIC_RUN_ID"] = start.run_id;
   base["TORCHELASTIC_USE_AGENT_STORE"] = "False";
   base.emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
@@ -84,7 +87,8 @@ Environment rank_environment(Environment pool, const NodeAssignment& assignment,
                              const std::filesystem::path& attempt_folder) {
   const int rank = assignment.first_rank + local_rank;
   pool["RANK"] = pool["ROLE_RANK"] = std::to_string(rank);
-  pool["LOCAL_RANK"] = std::to_string(local_rank);
+  // The pool's own value is that of its first rank. It is above 0 only for a task of srun, which has no second one.
+  if (local_rank > 0) pool["LOCAL_RANK"] = std::to_string(local_rank);
   pool["TORCHELASTIC_ERROR_FILE"] = error_file(attempt_folder, rank);
   return pool;
 }

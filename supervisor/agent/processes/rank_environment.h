@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "supervise/options.h"
 #include "supervisor/agent/processes/spawn.h"
 #include "supervisor/protocol/orders.h"
 
@@ -15,7 +16,7 @@ std::filesystem::path error_file(const std::filesystem::path& attempt_folder, in
 
 /// Adds what every process of the attempt gets to `base`: with -n, that includes torchrun's variables.
 Environment pool_environment(Environment base, const Environment& settings, const order::Start& start,
-                             int max_restarts);
+                             const Options& options);
 
 /// Adds the variables that differ between ranks.
 Environment rank_environment(Environment pool, const NodeAssignment& assignment, int local_rank,

@@ -221,6 +221,16 @@ Readers cluster_readers(Cluster& cluster) {
   };
 }
 
+Readers log_readers(Logs& logs) {
+  return {
+      {"dir", [&](Node value) { logs.dir = text(value); }},
+      {"redirects", [&](Node value) { logs.redirects = text(value); }},
+      {"tee", [&](Node value) { logs.tee = text(value); }},
+      {"local_ranks_filter", [&](Node value) { logs.local_ranks_filter = text(value); }},
+      {"line_prefix_template", [&](Node value) { logs.line_prefix_template = text(value); }},
+  };
+}
+
 Readers option_readers(Options& options) {
   const Readers keep{{"last", [&](Node value) { options.keep.last = as_integer(value, 1); }},
                      {"every", [&](Node value) { options.keep.every = as_integer(value, 0); }},
@@ -253,6 +263,8 @@ Readers option_readers(Options& options) {
       {"signatures", signatures},
       {"standby", [&](Node value) { options.standby = as_boolean(value); }},
       {"cluster", [&](Node value) { read_table(value, cluster_readers(options.cluster)); }},
+      {"logs", [&](Node value) { read_table(value, log_readers(options.logs)); }},
+      {"role", [&](Node value) { options.role = text(value); }},
       {"on_event", [&](Node value) { options.on_event = text(value); }},
       {"mirror", [&](Node value) { options.mirror = text(value); }},
       {"prometheus", [&](Node value) { options.prometheus = text(value); }},

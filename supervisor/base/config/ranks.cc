@@ -35,7 +35,11 @@ int ask_driver() {
   return error == 0 && count_devices(&count) == 0 ? count : driver_failed;
 }
 
-/// Only the driver knows what CUDA_VISIBLE_DEVICES leaves. It starts threads and stays loaded, so a child asks it.
+int count_cpus() { return allowed_cores().value_or(static_cast<int>(std::thread::hardware_concurrency())); }
+
+}  // namespace
+
+// Only the driver knows what CUDA_VISIBLE_DEVICES leaves. It starts threads and stays loaded, so a child asks it.
 int count_gpus() {
   constexpr unsigned timeout_seconds = 120;
   int count = driver_failed;
@@ -55,10 +59,6 @@ int count_gpus() {
   if (count < 0) throw Error("NVIDIA's driver cannot count the GPUs", "see what nvidia-smi says, or give a number");
   return count;
 }
-
-int count_cpus() { return allowed_cores().value_or(static_cast<int>(std::thread::hardware_concurrency())); }
-
-}  // namespace
 
 int parse_ranks(std::string_view text) {
   const std::string word = policies::lower_case(policies::trimmed(text));

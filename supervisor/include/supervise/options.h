@@ -30,6 +30,16 @@ struct Keep {
   std::string highest = {};  ///< Also the one with the highest value of this Worker::metric.
 };
 
+/// Where a task stands when `srun` starts one for each rank. Each task's supervisor is then a node of the Cluster, and
+/// several of them share a machine.
+struct Task {
+  int machine = 0;
+  int machines = 1;
+  int local_rank = 0;  ///< Among the tasks of this machine.
+  int local_ranks = 1;
+  bool has_own_gpus = false;  ///< It sees only its own, so its LOCAL_RANK is 0, which is the first of them.
+};
+
 /// How several nodes become one pool. What is left empty comes from the scheduler; docs/clusters.md says how.
 struct Cluster {
   std::optional<int> nodes = {};      ///< With `min_nodes`, the most that train at a time.
@@ -44,7 +54,17 @@ struct Cluster {
   std::optional<int> min_nodes = {};
   /// Once `min_nodes` have joined, the run begins when no other has come for this long.
   std::chrono::milliseconds last_call_timeout = std::chrono::seconds(10);
-  std::string local_addr = {};  ///< Where the other nodes reach this one, if not where node 0 sees it call from.
+  std::string local_addr = {};    ///< Where the other nodes reach this one, if not where node 0 sees it call from.
+  std::optional<Task> task = {};  ///< It has no flag, and is filled in from Slurm's variables.
+};
+
+/// Where the ranks' output goes, beside the run directory. Each is written as for torchrun's flag.
+struct Logs {
+  std::filesystem::path dir = {};
+  std::string redirects = {};  ///< 1 is standard output, 2 standard error and 3 both. "0:1,1:3" is by local rank.
+  std::string tee = {};
+  std::string local_ranks_filter = {};
+  std::string line_prefix_template = {};
 };
 
 /// How to supervise a run. Each has a flag of the same name, which docs/cli.md describes. New options are added at the
@@ -75,6 +95,8 @@ struct Options {
   int skip_batches = 0;  ///< So many may be left out, for memory or for a loss that is not finite.
   LiftPolicy lift_policy = {};
   std::string mirror = {};  ///< A folder or a URL, to which the checkpoints and the journal are copied.
+  Logs logs = {};
+  std::string role = "default";  ///< The ranks' ROLE_NAME.
 };
 
 }  // namespace supervise

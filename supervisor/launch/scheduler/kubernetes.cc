@@ -4,7 +4,10 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
+#include <cstdint>
 #include <limits>
 
 #include "checkpoint/io/descriptor.h"
@@ -24,15 +27,36 @@ constexpr std::size_t max_message = 4096;
 
 void leave(int signal) { ::_exit(signal == SIGINT ? exit_code::interrupted : exit_code::stopped); }
 
+std::optional<int> pod_number(const char* name, const char* meaning, int least, int most) {
+  const auto text = environment(name);
+  if (!text) return std::nullopt;
+  const auto number = policies::parse_integer(policies::trimmed(*text));
+  if (number >= least && number <= most) return static_cast<int>(*number);
+  throw Error(fmt::format("{} is '{}', which is not {}", name, *text, meaning), "unset it, or leave it to Kubernetes");
+}
+
+/// The kubelet sets this variable in every container.
+bool is_in_pod() { return environment("KUBERNETES_SERVICE_HOST").has_value(); }
+
 }  // namespace
 
 std::optional<int> completion_index() {
-  const auto text = environment(index_variable);
-  if (!text) return std::nullopt;
-  const auto index = policies::parse_integer(policies::trimmed(*text));
-  if (index >= 0 && index <= std::numeric_limits<int>::max()) return static_cast<int>(*index);
-  throw Error(fmt::format("{} is '{}', which is not a pod's index", index_variable, *text),
-              "unset it, or give --node-rank");
+  return pod_number(index_variable, "a pod's index", 0, std::numeric_limits<int>::max());
+}
+
+bool is_kubeflow_pod() { return is_in_pod() && (environment("PET_NNODES") || pytorch_job_pod()); }
+
+std::optional<PyTorchJobPod> pytorch_job_pod() {
+  const auto is_set = [](const char* name) { return environment(name).has_value(); };
+  if (!is_in_pod() || is_set("LOCAL_RANK") ||
+      !std::ranges::all_of(std::array{"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}, is_set))
+    return std::nullopt;
+  const int size = *pod_number("WORLD_SIZE", "a number of ranks", 1, std::numeric_limits<int>::max());
+  return PyTorchJobPod{
+      .rank = *pod_number("RANK", "a rank below WORLD_SIZE", 0, size - 1),
+      .world_size = size,
+      .master_addr = *environment("MASTER_ADDR"),
+      .master_port = *pod_number("MASTER_PORT", "a port", 1, std::numeric_limits<std::uint16_t>::max())};
 }
 
 void heed_signals_as_init() {

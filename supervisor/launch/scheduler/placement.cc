@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "supervise/error.h"
+#include "supervisor/agent/processes/launchers.h"
 #include "supervisor/base/units.h"
 #include "supervisor/launch/scheduler/host_list.h"
 #include "supervisor/launch/scheduler/kubernetes.h"
@@ -47,13 +48,64 @@ bool names_a_later_node(const std::string& master, const SlurmStep& step) {
   return !is_master(hosts.front()) && std::ranges::any_of(hosts, is_master);
 }
 
-void place_in_step(Cluster& cluster, const SlurmJob& job, const SlurmStep& step) {
-  const bool placed_by_hand = cluster.nodes == 1 || (cluster.nodes && cluster.node_rank);
-  if (step.tasks > step.nodes && !placed_by_hand) {
-    throw Error(fmt::format("srun started {} tasks on {}, but one supervise starts all the ranks of a node", step.tasks,
-                            counted(step.nodes, "node")),
-                "use --ntasks-per-node=1, and give that task all the CPUs and GPUs; for separate runs, --standalone");
+void meet_in_step(Cluster& cluster, const SlurmJob& job, const SlurmStep& step) {
+  if (cluster.master_addr.empty()) cluster.master_addr = address_of(expand_hosts(step.hosts).front());
+  cluster.master_port = cluster.master_port.value_or(port_of(job, step));
+  if (cluster.id.empty()) cluster.id = fmt::format("slurm-{}.{}.{}", job.id, job.restarts, step.id);
+}
+
+/// Throws for options that contradict one task for each rank.
+void check_fits_tasks(const Options& options, const SlurmStep& step) {
+  const Cluster& cluster = options.cluster;
+  const std::string started = fmt::format("srun started {} tasks on {}", step.tasks, counted(step.nodes, "node"));
+  if (options.ranks > 1) {
+    throw Error(fmt::format("{}, and each of them would start {} ranks", started, *options.ranks),
+                "leave -n out, so that each task is one rank; or use --ntasks-per-node=1, and give that task all the "
+                "CPUs and GPUs; for separate runs, --standalone");
   }
+  // A trainer may take its rank from SLURM_PROCID, which would not follow when the ranks are numbered anew.
+  if (cluster.min_nodes && cluster.min_nodes != cluster.nodes) {
+    throw Error(fmt::format("{}, but a range of --nnodes needs one task on each node", started),
+                "use --ntasks-per-node=1, and give -n the ranks of a node");
+  }
+  if (cluster.nodes && cluster.nodes != step.nodes && cluster.nodes != step.tasks)
+    throw Error(fmt::format("--nnodes is {}, but {}", *cluster.nodes, started), "leave --nnodes out");
+  if (!environment("SLURM_PROCID") || step.task >= step.tasks) {
+    throw Error(fmt::format("{}, but SLURM_PROCID does not say which of them this is", started),
+                "let Slurm's variables reach supervise, or use --ntasks-per-node=1");
+  }
+}
+
+/// With several tasks on a machine, each task's supervisor is a node with one rank. The rank inherits its task's CPUs,
+/// GPUs and variables, so it finds all that it would find under srun alone.
+void place_as_task(Options& options, const std::vector<std::string>& command, const SlurmJob& job) {
+  const SlurmStep& step = *job.step;
+  check_fits_tasks(options, step);
+  Cluster& cluster = options.cluster;
+  if (kind_of_command(command) != CommandKind::launcher) options.ranks = 1;
+  cluster.nodes = step.tasks;
+  cluster.min_nodes.reset();
+  cluster.node_rank = step.task;
+  // A wrapper that has set LOCAL_RANK for each task knows what its trainer expects.
+  const bool keeps_local_rank = environment("LOCAL_RANK") == std::to_string(step.local_task);
+  cluster.task = Task{.machine = step.node,
+                      .machines = step.nodes,
+                      .local_rank = step.local_task,
+                      .local_ranks = step.local_tasks,
+                      .has_own_gpus = !keeps_local_rank && sees_only_own_gpus()};
+  // A job script may export MASTER_ADDR to choose a network. A loopback address can only be left over from elsewhere.
+  const std::string exported = environment("MASTER_ADDR").value_or("localhost");
+  const bool is_loopback = exported == "localhost" || exported.starts_with("127.") || exported == "::1";
+  if (cluster.master_addr.empty() && !is_loopback) cluster.master_addr = exported;
+  if (cluster.master_addr.empty() && step.nodes == 1) cluster.master_addr = "127.0.0.1";
+  if (cluster.master_addr.empty() && step.task == 0 && step.node != 0) {
+    throw Error("task 0 is not on the step's first node, where the other tasks look for it",
+                "name its node with --master-addr");
+  }
+  meet_in_step(cluster, job, step);
+}
+
+void place_in_step(Cluster& cluster, const SlurmJob& job, const SlurmStep& step) {
   cluster.nodes = cluster.nodes.value_or(step.nodes);
   if (cluster.nodes == 1) return;
   if (step.nodes < cluster.min_nodes.value_or(*cluster.nodes) || (!cluster.min_nodes && step.nodes > cluster.nodes)) {
@@ -63,15 +115,19 @@ void place_in_step(Cluster& cluster, const SlurmJob& job, const SlurmStep& step)
                             step.nodes),
                 "leave --nnodes out, or name node 0 with --master-addr");
   }
+  // The nodes of other jobs may join an elastic run that has room for them, and would bring the same numbers.
+  if (cluster.min_nodes && step.nodes < cluster.nodes && !cluster.master_addr.empty()) return;
   if (!cluster.node_rank && (cluster.master_addr.empty() || !names_a_later_node(cluster.master_addr, step)))
     cluster.node_rank = step.node;
-  if (cluster.master_addr.empty()) cluster.master_addr = address_of(expand_hosts(step.hosts).front());
-  cluster.master_port = cluster.master_port.value_or(port_of(job, step));
-  if (cluster.id.empty()) cluster.id = fmt::format("slurm-{}.{}.{}", job.id, job.restarts, step.id);
+  meet_in_step(cluster, job, step);
 }
 
 void place_in_job(Options& options, const std::vector<std::string>& command, const SlurmJob& job) {
-  if (job.step) {
+  const Cluster& given = options.cluster;
+  const bool placed_by_hand = given.nodes == 1 || (given.nodes && given.node_rank);
+  if (job.step && job.step->tasks > job.step->nodes && !placed_by_hand) {
+    place_as_task(options, command, job);
+  } else if (job.step) {
     place_in_step(options.cluster, job, *job.step);
   } else if (job.nodes > 1 && options.ranks && !options.cluster.nodes) {
     write_all(STDERR_FILENO, fmt::format("supervise: warning: this uses 1 of the job's {} nodes\n"
@@ -82,6 +138,19 @@ void place_in_job(Options& options, const std::vector<std::string>& command, con
   std::error_code ignored;
   if (job.restarts > 0 && options.run_dir.empty() && std::filesystem::exists(default_run_dir(command), ignored))
     options.run_dir = default_run_dir(command);
+}
+
+/// Older operators of PyTorchJob set none of torchrun's PET_* variables, or not all of them.
+void place_in_pytorch_job(Options& options, const PyTorchJobPod& pod) {
+  Cluster& cluster = options.cluster;
+  if (!cluster.nodes && !cluster.node_rank) {
+    cluster.nodes = pod.world_size;
+    cluster.node_rank = pod.rank;
+  }
+  if (cluster.nodes <= 1 || !cluster.master_addr.empty()) return;
+  cluster.master_addr = pod.master_addr;
+  cluster.master_port = cluster.master_port.value_or(pod.master_port);
+  if (!cluster.node_rank) cluster.node_rank = pod.rank;
 }
 
 }  // namespace
@@ -95,6 +164,14 @@ Options placed(Options options, const std::vector<std::string>& command) {
     if (options.fresh && cluster.id.empty()) {
       throw Error("--fresh would start the run over each time that this pod is replaced",
                   "give the Job's uid as --rdzv-id, as examples/cluster/job.yaml does, or use a new --run-dir");
+    }
+  } else if (is_kubeflow_pod()) {
+    // A torchrun in the command places its own nodes.
+    if (const auto pod = pytorch_job_pod(); pod && !runs_torchrun(command)) place_in_pytorch_job(options, *pod);
+    if (options.fresh && cluster.id.empty()) {
+      write_all(STDERR_FILENO,
+                "supervise: warning: --fresh will start the run over each time that this pod is restarted\n"
+                "  hint: with an --rdzv-id that is new for each job, it acts only once\n");
     }
   }
   cluster.nodes = cluster.nodes.value_or(1);

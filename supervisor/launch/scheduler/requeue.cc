@@ -1,5 +1,6 @@
 #include "supervisor/launch/scheduler/requeue.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -17,6 +18,19 @@ constexpr int max_tries = 3;
 /// Even --max-restarts 0 allows these: a stop is no failure, and a wrapped trainer's progress shows one start late.
 constexpr int least_stalls = 3;
 
+/// A batch script that can requeue the job, as examples/cluster/train.sbatch can, names a file in this variable. It
+/// reads our answer there once srun has ended: "yes" if it should requeue the job, and "no" if that is settled.
+constexpr const char* note_variable = "SUPERVISE_REQUEUE_NOTE";
+
+void tell_batch_script(bool should_requeue) {
+  const auto path = environment(note_variable);
+  if (!path) return;
+  bounded([path, should_requeue] {
+    const Descriptor note(::open(path->c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600));
+    return note && write_all(note.get(), should_requeue ? "yes\n" : "no\n");
+  });
+}
+
 class Requeue {
  public:
   Requeue(const SlurmJob& job, const Agent& agent) : job_(job), name_(job.name), agent_(agent) {}
@@ -24,19 +38,28 @@ class Requeue {
   /// Returns whether the job will run again.
   bool run(const std::optional<std::string>& objection) {
     for (int tries = 1; !attempt(objection); ++tries) {
-      if (tries == max_tries || !has_scontrol_) {
-        decline(problem_);
-        break;
-      }
+      if (tries == max_tries || !has_scontrol_) return give_up();
       std::this_thread::sleep_for(1s);
     }
     return requeued_;
   }
 
+  [[nodiscard]] bool is_left_to_script() const { return left_to_script_; }
+
   /// Whether Slurm has requeued the job unasked.
   bool has_happened() { return shows_requeue(show()); }
 
  private:
+  bool give_up() {
+    left_to_script_ = environment(note_variable).has_value();
+    if (left_to_script_) {
+      agent_.say(Tone::note, fmt::format("leaving the requeue of job {} to the batch script: {}", name_, problem_));
+    } else {
+      decline(problem_ + (has_scontrol_ ? "" : "\n  hint: requeue it from the batch script, as train.sbatch does"));
+    }
+    return left_to_script_;
+  }
+
   /// Requeueing sends SIGTERM too, and a node that was cut off may outlive the job's next start.
   [[nodiscard]] bool shows_requeue(const Answer& shown) const {
     const std::string state = shown.field("JobState");
@@ -76,7 +99,7 @@ class Requeue {
   }
 
   bool ask(bool timed_out) {
-    if (problem_.empty()) agent_.say(Tone::note, "requeueing job " + name_);
+    if (problem_.empty() && has_scontrol_) agent_.say(Tone::note, "requeueing job " + name_);
     // With Incomplete, the controller itself passes over a job that has been cancelled since we looked.
     const Answer answer = timed_out ? ask_slurm({"requeue", name_}) : ask_slurm({"requeue", "Incomplete", name_});
     problem_ = answer.text.empty() ? "scontrol failed" : answer.text.substr(0, answer.text.find('\n'));
@@ -94,6 +117,7 @@ class Requeue {
   bool has_scontrol_ = true;
   std::string problem_;
   bool requeued_ = false;
+  bool left_to_script_ = false;
 };
 
 /// If we left first, `srun --kill-on-bad-exit` would kill the node whose turn it is.
@@ -122,6 +146,7 @@ bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options,
   }
   Requeue request(job, agent);
   const bool requeued = options.cluster.requeue ? request.run(objection) : request.has_happened();
+  tell_batch_script(request.is_left_to_script());
   if (!shared || !turn.stalls) return requeued;
   bounded([=] {
     notes.end_turn(restart);
@@ -129,5 +154,7 @@ bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options,
   });
   return requeued;
 }
+
+bool has_been_requeued(const SlurmJob& job, const Agent& agent) { return Requeue(job, agent).has_happened(); }
 
 }  // namespace supervise::supervisor

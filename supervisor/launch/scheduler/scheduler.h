@@ -7,6 +7,7 @@
 #include "supervise/options.h"
 #include "supervisor/agent/agent.h"
 #include "supervisor/launch/scheduler/slurm_job.h"
+#include "supervisor/launch/scheduler/submitit.h"
 #include "supervisor/launch/scheduler/time_limit.h"
 
 namespace supervise::supervisor {
@@ -34,10 +35,13 @@ class Scheduler {
   void conclude(const Outcome& outcome);
 
  private:
+  void report_to_submitit(const Outcome& outcome) const;
+
   const Options& options_;
   std::filesystem::path run_dir_;
   Agent& agent_;
   std::optional<SlurmJob> slurm_;
+  std::optional<SubmititJob> submitit_;
   std::optional<TimeLimit> time_limit_;
 };
 

@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <initializer_list>
 #include <limits>
 
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
+#include "supervisor/base/numbers.h"
 #include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
@@ -57,6 +59,24 @@ bool is_interactive(const SlurmStep& step) {
   return ::isatty(STDIN_FILENO) != 0 || task_has_terminal().value_or(step.tasks > step.nodes);
 }
 
+/// How many tasks the step has on this node. Slurm lists them for all nodes: "4(x2),3" stands for 4, 4 and 3.
+int count_local_tasks(const SlurmStep& step) {
+  const char* name = environment("SLURM_STEP_TASKS_PER_NODE") ? "SLURM_STEP_TASKS_PER_NODE" : "SLURM_TASKS_PER_NODE";
+  const auto list = environment(name);
+  if (!list) return (step.tasks - 1) / step.nodes + 1;
+  std::int64_t nodes = 0;
+  for (const std::string& entry : policies::split(*list, ',')) {
+    const std::size_t times = entry.ends_with(')') ? entry.find("(x") : entry.npos;
+    const auto tasks = parse_integer(entry.substr(0, times));
+    const auto repeats = times == entry.npos ? 1 : parse_integer(entry.substr(times + 2, entry.size() - times - 3));
+    if (tasks < 1 || repeats < 1) break;
+    nodes += *repeats;
+    if (nodes > step.node) return *tasks;
+  }
+  throw Error(fmt::format("{} is '{}', which does not count the tasks of node {}", name, *list, step.node),
+              "unset it, or leave it to Slurm");
+}
+
 std::optional<SlurmStep> current_step() {
   const auto id = number({"SLURM_STEP_ID", "SLURM_STEPID"}, std::numeric_limits<int>::min());
   if (id ? *id < 0 || *id > last_step_id : !environment("SLURM_STEP_NUM_NODES")) return std::nullopt;
@@ -67,7 +87,14 @@ std::optional<SlurmStep> current_step() {
   for (const char* name : {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"}) {
     if (step.hosts.empty()) step.hosts = environment(name).value_or("");
   }
-  return is_interactive(step) ? std::nullopt : std::optional(step);
+  if (is_interactive(step)) return std::nullopt;
+  step.task = step.node;
+  if (step.tasks > step.nodes) {
+    step.task = count({"SLURM_PROCID"}, 0);
+    step.local_task = count({"SLURM_LOCALID"}, 0);
+    step.local_tasks = count_local_tasks(step);
+  }
+  return step;
 }
 
 }  // namespace
@@ -84,6 +111,19 @@ std::optional<SlurmJob> slurm_job() {
   job.step = current_step();
   job.under_script = task_is_shell() && task_has_terminal() == false;
   return job;
+}
+
+bool sees_only_own_gpus() {
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}) {
+    const auto devices = environment(name);
+    // These two stand for no GPU at all.
+    if (!devices || devices == "NoDevFiles" || devices == "-1") continue;
+    const auto visible = std::ranges::count(*devices, ',') + 1;
+    // The number may follow a type, as in "a100:2".
+    const std::string bound = environment("SLURM_GPUS_PER_TASK").value_or("");
+    return visible == 1 || visible == parse_integer(bound.substr(bound.rfind(':') + 1));
+  }
+  return false;
 }
 
 }  // namespace supervise::supervisor

@@ -13,6 +13,9 @@ struct SlurmStep {
   int tasks = 1;
   int node = 0;  ///< This one's place in `hosts`.
   std::string hosts;
+  int task = 0;        ///< This one's number among all tasks.
+  int local_task = 0;  ///< And among those of its node.
+  int local_tasks = 1;
 };
 
 /// What Slurm's environment says of the job that this process is in.
@@ -30,5 +33,8 @@ struct SlurmJob {
 
 /// Empty outside Slurm. Throws Error for a variable that makes no sense.
 std::optional<SlurmJob> slurm_job();
+
+/// Whether Slurm has bound this task to GPUs of its own, or shows it only one.
+bool sees_only_own_gpus();
 
 }  // namespace supervise::supervisor

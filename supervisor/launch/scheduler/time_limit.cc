@@ -20,11 +20,12 @@ constexpr std::int64_t year_in_seconds = std::int64_t{365} * 24 * 3600;
 
 }  // namespace
 
-TimeLimit::TimeLimit(const SlurmJob& job, Duration stop_timeout, Agent& agent)
+TimeLimit::TimeLimit(const SlurmJob& job, Duration stop_timeout, Agent& agent, std::optional<Duration> parent_leaves)
     : job_id_(job.id),
       job_name_(job.name),
       margin_(stop_timeout + time_to_leave),
-      gets_signals_(job.step && !job.under_script),
+      parent_leaves_(parent_leaves.value_or(Duration{})),
+      gets_signals_(job.step && !job.under_script && !parent_leaves),
       agent_(agent),
       ticks_(agent.events().every(500ms, [this] { tick(); })) {
   // For where there is no scontrol, as in a container. A time that has passed belongs to a limit that was raised.
@@ -67,7 +68,8 @@ void TimeLimit::on_answer(const Answer& answer) {
                                                                 : between_questions_preemptible);
   if (!end_) return;
   // A short job still gets half of its time for training.
-  const Time stop_at = *end_ - std::min(margin_, (*end_ - began_) / 2);
+  const Time last_moment = *end_ - began_ > parent_leaves_ ? *end_ - parent_leaves_ : *end_;
+  const Time stop_at = last_moment - std::min(margin_, (last_moment - began_) / 2);
   next_question_ = std::min(next_question_, stop_at);
   // Slurm counts in whole seconds.
   if (now + 1s < stop_at) return;

@@ -13,7 +13,8 @@ namespace supervise::supervisor {
 /// forward to that of its GraceTime, so that stops the node too.
 class TimeLimit {
  public:
-  TimeLimit(const SlurmJob& job, Duration stop_timeout, Agent& agent);
+  /// `parent_leaves` is for a supervisor that Slurm does not signal, and whose parent ends it so long before the limit.
+  TimeLimit(const SlurmJob& job, Duration stop_timeout, Agent& agent, std::optional<Duration> parent_leaves = {});
 
  private:
   void tick();
@@ -22,6 +23,7 @@ class TimeLimit {
   std::int64_t job_id_;
   std::string job_name_;
   Duration margin_;
+  Duration parent_leaves_;
   bool gets_signals_;  ///< Slurm tells this process of a preemption.
   Agent& agent_;
   Time began_ = Clock::now();

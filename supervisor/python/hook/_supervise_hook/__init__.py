@@ -5,6 +5,7 @@ It runs in the user's own interpreter, from 3.8 on, and needs only the standard 
 - edits.py edits a command line that is out of the reach of the supervisor.
 - frameworks.py puts the adapters of the `supervise` package into Hugging Face's and Lightning's Trainer.
 - observer.py reports on any PyTorch training, from the moment that it makes an optimizer.
+- submitit.py leaves the restarts and the requeue of a submitit job to the supervisor.
 """
 
 import os
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 MODE, _, PACKAGE = os.environ["SUPERVISE_HOOK"].partition(":")
 TRAINERS = "transformers.trainer", "lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"
 OF_TORCH = "torch.optim.optimizer", "torch.multiprocessing.spawn"
-WATCHED = "supervise", "argparse", "accelerate.accelerator", "hydra._internal.hydra", *OF_TORCH, *TRAINERS
+SUBMITIT = "submitit.helpers"
+WATCHED = "supervise", "argparse", SUBMITIT, "accelerate.accelerator", "hydra._internal.hydra", *OF_TORCH, *TRAINERS
 MAX_PARSES = 16
 
 # For invocation.py: each parser, its namespace and the values as they were parsed, and Hydra's config.

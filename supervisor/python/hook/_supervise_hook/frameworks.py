@@ -8,7 +8,7 @@ import importlib.util
 import os
 import sys
 
-from . import MODE, PACKAGE, configs, load
+from . import MODE, PACKAGE, SUBMITIT, configs, load
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -104,6 +104,8 @@ def enter(module: Any) -> None:
         _tell_spawned_ranks(module)
     elif module.__name__ == "accelerate.accelerator":
         load("passes").after(module.Accelerator, "load_state", _align_count_of_passes)
+    elif module.__name__ == SUBMITIT:
+        load("submitit").enter(module)
     elif MODE != "attach":
         return
     elif module.__name__ == "transformers.trainer":
