@@ -285,7 +285,11 @@ void Agent::on(const order::HoldSlots& order) {
 
 void Agent::on(const order::Validate& order) {
   off_loop([this, order, slots = slots_.slots_of(order.snapshot.id)] {
-    return [this, fault = validate_slots(order, slots)] { setup_.report(report::Validated{fault}); };
+    return [this, order, fault = validate_slots(order, slots)] {
+      const std::string& master = program_.options.cluster.master_addr;
+      setup_.report(report::Validated{
+          fault, order.serve && !fault ? slots_.serve(order.snapshot.id, events_, master) : std::nullopt});
+    };
   });
 }
 

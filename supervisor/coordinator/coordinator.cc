@@ -403,7 +403,7 @@ Coordinator::AttemptEnd Coordinator::how_it_ended() const {
   if (!attempt_) return AttemptEnd::failed;
   if (attempt_->finished() && !attempt_->failed()) return AttemptEnd::finished;
   if (stop_signal_) return AttemptEnd::stopped;
-  if (attempt_->restart() || (stopped_for_a_node_ && !loss_)) return AttemptEnd::reconfigured;
+  if (attempt_->restart() || (stopped_for_a_node_ && !(loss_ && attempt_->failed()))) return AttemptEnd::reconfigured;
   if (attempt_->failed()) return AttemptEnd::failed;
   if (attempt_->planned_stop()) return AttemptEnd::reconfigured;
   return result_.wrapped.hidden_failure ? AttemptEnd::failed : AttemptEnd::finished;

@@ -266,11 +266,13 @@ void Snapshots::on_taken(int rank, const from_rank::Taken& taken, bool has_slot)
   for (Request& cancelled : cancelled_) {
     const std::int64_t sequence = cancelled.take.snapshot.id.sequence;
     // A rank that only reports a missed step may do so while it is still writing for an earlier one.
-    if (taken.sequence == sequence || (taken.sequence > sequence && !taken.problem)) cancelled.unanswered.erase(rank);
+    if (taken.sequence == sequence ? cancelled.is_answered_by(rank, taken)
+                                   : taken.sequence > sequence && !taken.problem)
+      cancelled.unanswered.erase(rank);
     if (taken.sequence == sequence && !taken.problem) cancelled.delivered.insert(rank);
   }
   if (!request_ || taken.sequence != request_->take.snapshot.id.sequence) return;
-  if (!request_->asked.contains(rank) || !request_->relied_on || !taken.problem) request_->unanswered.erase(rank);
+  if (request_->is_answered_by(rank, taken)) request_->unanswered.erase(rank);
   if (taken.problem) return on_failed(rank, *taken.problem);
   if (request_->take.slot && !has_slot) return on_failed(rank, {Trouble::no_slot, "its slot did not arrive"});
   request_->delivered.insert(rank);

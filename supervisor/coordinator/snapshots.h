@@ -115,6 +115,11 @@ class Snapshots {
     /// A rank has taken this periodic one and gone on to evaluate, so it cannot take another of that step.
     bool relied_on = false;
     std::set<int> late = {};  ///< Those that then heard of it too late. They may yet ask for it in evaluate().
+
+    /// A rank that has asked for it in evaluate() may still report that it missed the first order.
+    [[nodiscard]] bool is_answered_by(int rank, const from_rank::Taken& taken) const {
+      return !asked.contains(rank) || !relied_on || !taken.problem;
+    }
   };
   /// The snapshot that the ranks will exit on, while it is on its way to the disk.
   struct Closing {

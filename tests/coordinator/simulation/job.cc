@@ -144,10 +144,10 @@ void Job::check_members(const std::vector<Member>& members) {
   const bool size_matters = world_.batch_has_caveat || !world_.linked;
   require(!world_.options.keep_recipe || !size_matters || std::ssize(members) == world_.nodes,
           "under --keep-recipe, the number of nodes changes only where that keeps the recipe");
-  std::set<const FakeAgent*> now;
+  std::vector<const FakeAgent*> now;
   for (const Member& member : members) {
     require(!left_out_.contains(&agent(member.node)), "a node with a hardware fault trains no more");
-    now.insert(&agent(member.node));
+    now.push_back(&agent(member.node));
   }
   if (!members_.empty() && now != members_)
     ++world_.seen[now.size() < members_.size()   ? "fewer nodes"
@@ -178,8 +178,8 @@ void Job::reach_collective() {
   if (++in_collective_ < world_size_) return;
   in_collective_ = 0;
   knobs_of_update_.reset();
-  for (const FakeAgent& agent : agents_) {
-    for (const auto& [number, rank] : agent.ranks) rank->take_step();
+  for (const FakeAgent* agent : members_) {
+    for (const auto& [number, rank] : agent->ranks) rank->take_step();
   }
 }
 
@@ -209,6 +209,8 @@ void Job::on_overwrite(SnapshotId id, const FakeAgent& agent) {
   if (!agent.has_two_slots() || !is_complete(id)) return;
   // A rank that has been told to release its slots, or has ended, no longer shows what it held.
   if (!std::ranges::all_of(members_, &FakeAgent::has_two_slots)) return;
+  // The other one may have been an earlier attempt's, which went with a node that trains no more.
+  if (has_lost_a_node()) return;
   const auto is_another = [&](const auto& entry) { return entry.first != id && is_complete(entry.first); };
   require(cancelled_.contains(id) ||
               std::any_of(world_.step_of.lower_bound({attempt_, 0}), world_.step_of.end(), is_another),

@@ -56,7 +56,7 @@ class Job {
   Time last_record_;
   std::set<int> numbers_in_use_;  ///< As in launch/network/roster.h.
   std::set<const FakeAgent*> left_out_;
-  std::set<const FakeAgent*> members_;
+  std::vector<const FakeAgent*> members_;
   std::set<SnapshotId> cancelled_;
   std::optional<int> exit_code_;
   bool killed_ = false;

@@ -31,7 +31,7 @@ def trains_on(box, head, nodes):
 
     def has_saved():
         attempts = box.events("attempt")
-        saved = {event["snapshot"]["id"]["attempt"] for event in box.events("checkpoint")}
+        saved = {event["snapshot"]["attempt"] for event in box.events("checkpoint")}
         return attempts and [one["node"] for one in attempts[-1]["members"]] == nodes and len(attempts) in saved
 
     head.until(has_saved)
@@ -121,7 +121,8 @@ def test_the_end_of_a_spare_does_not_disturb_the_run(cluster, box, number):
 
 
 def test_a_node_with_a_hardware_fault_is_left_out(cluster, box):
-    jobs = all_end([start(cluster, node, "2:3", trainer=[TOY, "at=step:35:2:ecc:9"]) for node in range(3)])
+    trainer = [TOY, "eval_every=20", "at=step:35:2:ecc:9"]
+    jobs = all_end([start(cluster, node, "2:3", trainer=trainer) for node in range(3)])
     assert members(box) == [[0, 1, 2], [0, 1]] and box.causes() == ["hardware"]
     assert "left out" in jobs[2].err
     assert box.events("restored")[-1]["from_memory"]
