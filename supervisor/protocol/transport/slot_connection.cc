@@ -19,6 +19,14 @@ constexpr Duration time_for_a_message = std::chrono::seconds(20);
 
 Time deadline_for_a_message() { return Clock::now() + time_for_a_message; }
 
+std::string as_message(std::initializer_list<std::uint64_t> numbers) {
+  std::string message;
+  for (const std::uint64_t number : numbers) message += to_little_endian(number, number_size);
+  return message;
+}
+
+Cipher::Algorithm algorithm_for(bool aegis) { return aegis ? Cipher::Algorithm::aegis : Cipher::Algorithm::xsalsa20; }
+
 }  // namespace
 
 std::uint64_t SlotConnection::Request::bytes_in(std::uint64_t slot_size) const {
@@ -29,13 +37,11 @@ SlotConnection::SlotConnection(Descriptor socket, Cipher cipher, std::string pee
     : socket_(std::move(socket)), cipher_(std::move(cipher)), peer_(std::move(peer)) {}
 
 std::uint64_t SlotConnection::read(int rank, std::uint64_t offset, std::span<std::byte> into) {
-  send(to_little_endian(static_cast<std::uint64_t>(rank), number_size) + to_little_endian(offset, number_size) +
-       to_little_endian(into.size(), number_size));
-  const std::string first = receive(deadline_for_a_message());
-  if (first.size() != number_size) fail(EPROTO);
-  const std::uint64_t slot_size = from_little_endian(first);
+  cipher_.write(as_message({static_cast<std::uint64_t>(rank), offset, into.size(), Cipher::has_aegis() ? 1U : 0U}));
+  const auto answer = receive_numbers(2, deadline_for_a_message());
+  const std::uint64_t slot_size = answer[0];
   for (into = into.first(Request{rank, offset, into.size()}.bytes_in(slot_size)); !into.empty();) {
-    const std::string piece = receive(deadline_for_a_message());
+    const std::string piece = receive(deadline_for_a_message(), algorithm_for(answer[1] != 0));
     if (piece.size() > into.size()) fail(EPROTO);
     std::memcpy(into.data(), piece.data(), piece.size());
     into = into.subspan(piece.size());
@@ -44,32 +50,33 @@ std::uint64_t SlotConnection::read(int rank, std::uint64_t offset, std::span<std
 }
 
 SlotConnection::Request SlotConnection::next_request() {
-  const std::string message = receive(cipher_.trusted() ? Time::max() : deadline_for_a_message());
-  if (message.size() != 3 * number_size) fail(EPROTO);
-  const auto number = [&](std::size_t index) {
-    return from_little_endian(std::string_view(message).substr(index * number_size, number_size));
-  };
-  return {static_cast<int>(number(0)), number(1), number(2)};
+  const auto numbers = receive_numbers(4, cipher_.trusted() ? Time::max() : deadline_for_a_message());
+  return {static_cast<int>(numbers[0]), numbers[1], numbers[2], numbers[3] != 0};
 }
 
 void SlotConnection::answer(const Request& request, const Descriptor& slot) {
   const std::uint64_t slot_size = checkpoint::size_of_file(slot.get(), "a slot");
-  cipher_.write(to_little_endian(slot_size, number_size));
+  const bool aegis = request.has_aegis && Cipher::has_aegis();
+  cipher_.write(as_message({slot_size, aegis ? 1U : 0U}));
   const std::uint64_t size = request.bytes_in(slot_size);
   for (std::uint64_t done = 0; done < size; done += piece_size) {
     const std::span piece = std::span(buffer_).first(std::min<std::uint64_t>(piece_size, size - done));
     if (checkpoint::read_at(slot.get(), request.offset + done, std::as_writable_bytes(piece), "a slot") < piece.size())
       fail(EIO);
-    send({piece.data(), piece.size()});
+    cipher_.write({piece.data(), piece.size()}, algorithm_for(aegis));
+    flush();
   }
   flush();
 }
 
 void SlotConnection::hang_up() const { ::shutdown(socket_.get(), SHUT_RDWR); }
 
-void SlotConnection::send(std::string_view message) {
-  cipher_.write(message);
-  flush();
+std::vector<std::uint64_t> SlotConnection::receive_numbers(std::size_t count, Time deadline) {
+  const std::string message = receive(deadline);
+  if (message.size() != count * number_size) fail(EPROTO);
+  std::vector<std::uint64_t> numbers(count);
+  for (std::size_t i = 0; i < count; ++i) numbers[i] = from_little_endian(message.substr(i * number_size, number_size));
+  return numbers;
 }
 
 void SlotConnection::flush() {
@@ -81,9 +88,9 @@ void SlotConnection::flush() {
   }
 }
 
-std::string SlotConnection::receive(Time deadline) {
+std::string SlotConnection::receive(Time deadline, Cipher::Algorithm algorithm) {
   while (true) {
-    auto message = cipher_.read();
+    auto message = cipher_.read(algorithm);
     if (message) return std::move(*message);
     // The peer's greeting releases what was held back for it.
     flush();

@@ -14,14 +14,15 @@ namespace supervise::supervisor {
 /// One end of a connection over which a rank reads slots in another node's memory. Unlike the supervisors' own
 /// connections, it blocks. All methods throw std::system_error.
 ///
-/// The rank sends a Request. The answer is a message with the slot's size, and then the bytes that the slot has in the
-/// range, in messages of at most `piece_size`.
+/// The rank sends a Request. The answer is a message with the slot's size and an algorithm that both ends have,
+/// and then the bytes that the slot has in the range, sealed with that, in messages of at most `piece_size`.
 class SlotConnection {
  public:
   struct Request {
     int rank = 0;
     std::uint64_t offset = 0;
     std::uint64_t size = 0;
+    bool has_aegis = false;
 
     /// How many bytes answer it.
     [[nodiscard]] std::uint64_t bytes_in(std::uint64_t slot_size) const;
@@ -44,9 +45,10 @@ class SlotConnection {
   void hang_up() const;
 
  private:
-  void send(std::string_view message);
   void flush();
-  [[nodiscard]] std::string receive(Time deadline);
+  [[nodiscard]] std::string receive(Time deadline, Cipher::Algorithm algorithm = Cipher::Algorithm::xsalsa20);
+  /// Receives a message of so many numbers.
+  [[nodiscard]] std::vector<std::uint64_t> receive_numbers(std::size_t count, Time deadline);
   void wait_for(short event, Time deadline) const;
   [[noreturn]] void fail(int error) const;
 
