@@ -280,11 +280,7 @@ void Coordinator::watch_disk(int node, Duration wait) {
   const Duration timeout = run_.options.cluster.node_timeout;
   if (wait < timeout) return static_cast<void>(slow_disks_.erase(node));
   const std::string how = "has been waiting for its file system for " + time_in_words(wait);
-  if (wait >= timeouts_until_disk_is_lost * timeout) {
-    // It is still in touch, and its ranks must not live on beside those of the next attempt.
-    if (elasticity_.can_do_without(node)) run_.send(node, order::End{});
-    return on(node, report::Lost{how});
-  }
+  if (wait >= timeouts_until_disk_is_lost * timeout) return give_up_on(node, how);
   if (slow_disks_.insert(node).second) run_.say(Tone::warning, run_.nodes.name(node) + ' ' + how);
 }
 
@@ -329,6 +325,12 @@ void Coordinator::on(int /*node*/, const report::ResetWanted& /*wanted*/) {
 
 void Coordinator::reset_if_wanted() {
   if (std::exchange(reset_wanted_, false) && !run_.history.adapted.empty()) run_.record(event::Reset{});
+}
+
+void Coordinator::give_up_on(int node, const std::string& how) {
+  // Its ranks must not live on beside those of the next attempt.
+  if (elasticity_.can_do_without(node)) run_.send(node, order::End{});
+  on(node, report::Lost{how});
 }
 
 void Coordinator::on(int node, const report::Lost& lost) {
@@ -459,13 +461,12 @@ void Coordinator::on_reconfigured() {
 
 void Coordinator::on_failure() {
   if (attempt_ && !attempt_->failed()) result_.evidence.finding = result_.wrapped.hidden_failure;
-  const auto [event, skipped, faulty_node] =
-      judge_failure(run_, knobs_, *restart_strategy(run_, committer_), result_,
-                    attempt_ ? &attempt_->members() : nullptr, loss_, elasticity_);
+  const auto [event, skipped, exclusion] = judge_failure(run_, knobs_, *restart_strategy(run_, committer_), result_,
+                                                         attempt_ ? &attempt_->members() : nullptr, loss_, elasticity_);
   const auto& [diagnosis, made_progress, knobs, decision] = event.failure;
   run_.record(event);
   if (skipped) run_.record(*skipped);
-  if (faulty_node) elasticity_.leave_out(*faulty_node);
+  for (const int node : exclusion.nodes) elasticity_.leave_out(node, exclusion.why);
   run_.say(Tone::note, describe(diagnosis));
   if (decision.action == Action::restart) {
     const Staged* const staged = committer_.table.newest();
@@ -490,11 +491,11 @@ void Coordinator::on_failure() {
 // Ending the run.
 
 void Coordinator::on(int node, const report::Failed& failed) {
-  if (!elasticity_.is_member(node)) {
-    const std::string problem = describe(Error(failed.problem, failed.hint));
-    run_.say(Tone::warning, fmt::format("{} cannot be a spare: {}", run_.nodes.name(node), problem));
-    run_.send(node, order::Notify{problem});
-    return elasticity_.let_leave(node, failed.exit_code);
+  const bool is_on_trial = elasticity_.newcomers().contains(node) && elasticity_.can_do_without(node);
+  if (is_on_trial || !elasticity_.is_member(node)) {
+    run_.send(node, order::Notify{describe(Error(failed.problem, failed.hint))});
+    elasticity_.let_leave(node, failed.exit_code);
+    return give_up_on(node, "has met an error: " + failed.problem);
   }
   // Every node may meet the same error.
   if (state_ == State::draining && ending_.state == RunState::failed) return;

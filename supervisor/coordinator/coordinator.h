@@ -84,6 +84,8 @@ class Coordinator {
 
   void advance();
   void watch_disk(int node, Duration wait);
+  /// Takes a node for lost although it is still in touch.
+  void give_up_on(int node, const std::string& how);
 
   [[nodiscard]] bool trains_on(int node) const { return state_ == State::running && elasticity_.is_member(node); }
   [[nodiscard]] LaunchRequest launch_request(std::int64_t attempt) const;

@@ -18,10 +18,11 @@ constexpr Duration time_between_tries = 1min;
 
 }  // namespace
 
-std::vector<Member> Elasticity::available(std::optional<int> without) const {
+std::vector<Member> Elasticity::available(const std::set<int>& without) const {
   std::vector<Member> nodes = run_.nodes.members();
   std::erase_if(nodes, [&](const Member& one) {
-    return one.node == without || run_.lost.contains(one.node) || is_leaving(one.node) || left_out_.contains(one.node);
+    return without.contains(one.node) || run_.lost.contains(one.node) || is_leaving(one.node) ||
+           left_out_.contains(one.node);
   });
   std::ranges::sort(nodes, {}, [this](const Member& one) { return std::pair(!is_member(one.node), one.node); });
   return nodes;
@@ -51,7 +52,7 @@ std::string Elasticity::why_not(int size) const {
                      move.why);
 }
 
-std::optional<std::string> Elasticity::obstacle(std::optional<int> without) const {
+std::optional<std::string> Elasticity::obstacle(const std::set<int>& without) const {
   const int count = static_cast<int>(available(without).size());
   if (best_size(count)) return std::nullopt;
   if (!is_elastic()) return "";
@@ -62,6 +63,12 @@ bool Elasticity::has_leaving_member() const {
   return std::ranges::any_of(leaving_, [this](const auto& entry) { return is_member(entry.first); });
 }
 
+std::set<int> Elasticity::newcomers() const {
+  std::set<int> nodes = newcomers_;
+  std::erase_if(nodes, [this](int node) { return !is_member(node); });
+  return nodes;
+}
+
 void Elasticity::on_joined(const Member& member) {
   std::vector<Member> nodes = run_.nodes.members();
   nodes.push_back(member);
@@ -70,9 +77,9 @@ void Elasticity::on_joined(const Member& member) {
   next_look_ = {};
 }
 
-void Elasticity::leave_out(int node) {
+void Elasticity::leave_out(int node, const std::string& why) {
   left_out_.insert(node);
-  run_.send(node, order::Notify{"this node had a hardware fault, so it is left out for the rest of the run"});
+  run_.send(node, order::Notify{"this node is left out for the rest of the run, since " + why});
 }
 
 void Elasticity::renew() {
@@ -81,6 +88,7 @@ void Elasticity::renew() {
   chosen.resize(static_cast<std::size_t>(size));
   for (const Member& member : chosen) {
     if (is_member(member.node)) continue;
+    newcomers_.insert(member.node);
     announced_spares_.erase(member.node);
     run_.say(Tone::note, run_.nodes.name(member.node) + " trains from now on");
   }
@@ -151,6 +159,8 @@ void Elasticity::remove_departed() {
 
 void Elasticity::on_trained() {
   if (std::exchange(has_trained_, true)) return;
+  newcomers_.clear();
+  trained_size_ = members_.size();
   const Move move = knobs_.judge_move(run_.history, members_.size());
   if (move.effect != Move::Effect::keeps_recipe && members_.size() != run_.history.planned_nodes)
     run_.record_changed_results("it has trained on another number of nodes, and " + move.why);

@@ -1,7 +1,9 @@
 #include "supervisor/coordinator/failure.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -117,6 +119,36 @@ std::vector<Change> undoing_of_lift(const History& history, const std::vector<Kn
   return changes;
 }
 
+Exclusion whom_to_exclude(const Elasticity& elasticity, const Diagnosis& diagnosis, const Decision& decision) {
+  const std::optional<int>& node = diagnosis.node;
+  if (decision.action != Action::give_up) {
+    if (diagnosis.cause != Cause::hardware || !node || !elasticity.can_do_without(*node)) return {};
+    return {{*node}, "it had a hardware fault"};
+  }
+  std::set<int> suspects = elasticity.newcomers();
+  if (node && suspects.contains(*node)) suspects = {*node};
+  if (elasticity.obstacle(suspects)) return {};
+  return {suspects, "the trainer failed before its first step there"};
+}
+
+/// The policies decide as if the nodes were fixed. This changes their decision where other nodes are the answer.
+Exclusion fit_to_elastic_run(const Run& run, const Elasticity& elasticity, const Diagnosis& diagnosis,
+                             Decision& decision) {
+  Exclusion exclusion = whom_to_exclude(elasticity, diagnosis, decision);
+  if (!exclusion.nodes.empty()) {
+    std::vector<std::string> names(exclusion.nodes.size());
+    std::ranges::transform(exclusion.nodes, names.begin(), [&](int node) { return run.nodes.name(node); });
+    decision = {.reason = fmt::format("going on without {}, since {}", fmt::join(names, " and "), exclusion.why)};
+  } else if (decision.action == Action::give_up && elasticity.has_shrunk()) {
+    decision = {.action = Action::requeue,
+                .reason = "the trainer fails on fewer nodes; run it again on as many as before"};
+  } else if (decision.action != Action::give_up && diagnosis.kind == FailureKind::node_lost &&
+             diagnosis.cause == Cause::peer_lost && !elasticity.obstacle()) {
+    decision = {.reason = "going on without " + run.nodes.name(diagnosis.node.value())};
+  }
+  return exclusion;
+}
+
 }  // namespace
 
 Judgement judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& strategy, const AttemptResult& result,
@@ -143,19 +175,14 @@ Judgement judge_failure(const Run& run, const KnobSet& knobs, RestartStrategy& s
   // A command line that was written for torchrun often allows no restart, and means only those within the job.
   if (loss && diagnosis.cause == Cause::peer_lost && run.options.max_restarts == 0)
     decision = {.action = Action::requeue, .reason = "a node was lost; run the same command again on every node"};
-  const bool is_faulty = diagnosis.cause == Cause::hardware && diagnosis.node && decision.action != Action::give_up &&
-                         elasticity.can_do_without(*diagnosis.node);
-  const bool is_only_lost = diagnosis.kind == FailureKind::node_lost && diagnosis.cause == Cause::peer_lost &&
-                            decision.action != Action::give_up && !elasticity.obstacle();
-  if (is_faulty || is_only_lost) decision = {.reason = "going on without " + run.nodes.name(*diagnosis.node)};
+  const Exclusion exclusion = fit_to_elastic_run(run, elasticity, diagnosis, decision);
 
   event::Failure failure{.attempt = history.attempt,
                          .lasted = result.lasted,
                          .failure = {diagnosis, made_progress, situation.knobs, decision},
                          .adapted = knobs.after(history, decision.changes)};
   if (decision.roll_back) strategy.roll_back(result, failure);
-  if (is_faulty) return {.failure = failure, .faulty_node = diagnosis.node};
-  if (!decision.skip_batch || decision.action != Action::restart) return {failure};
+  if (!decision.skip_batch || decision.action != Action::restart) return {.failure = failure, .exclusion = exclusion};
   return {failure, event::Skipped{step.value(), diagnosis.summary, diagnosis.batch}};
 }
 

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <optional>
+#include <set>
+#include <string>
 
 #include "supervisor/coordinator/elasticity.h"
 #include "supervisor/coordinator/knob_set.h"
@@ -17,10 +19,16 @@ struct NodeLoss {
   bool blameless = false;
 };
 
+/// The nodes that an elastic run is to go on without, although they are still there.
+struct Exclusion {
+  std::set<int> nodes = {};
+  std::string why = {};
+};
+
 struct Judgement {
   event::Failure failure;
   std::optional<event::Skipped> skipped = {};
-  std::optional<int> faulty_node = {};  ///< The run is to go on without it.
+  Exclusion exclusion = {};
 };
 
 /// `members` is null for an attempt that was killed together with its supervisor. With a `loss`, the memory evidence

@@ -93,7 +93,7 @@ void Job::carry_out(std::vector<AddressedOrder> orders) {
       if (std::holds_alternative<to_rank::Stop>(tell->message)) stopped_at_ = step_to_stop_at_;
     }
     if (std::holds_alternative<order::Notify>(order) &&
-        std::get<order::Notify>(order).text.find("hardware") != std::string::npos) {
+        std::get<order::Notify>(order).text.find("left out") != std::string::npos) {
       left_out_.insert(&agent(node));
       ++world_.seen["a node is left out"];
     }
@@ -146,7 +146,7 @@ void Job::check_members(const std::vector<Member>& members) {
           "under --keep-recipe, the number of nodes changes only where that keeps the recipe");
   std::vector<const FakeAgent*> now;
   for (const Member& member : members) {
-    require(!left_out_.contains(&agent(member.node)), "a node with a hardware fault trains no more");
+    require(!left_out_.contains(&agent(member.node)), "a node that was left out trains no more");
     now.push_back(&agent(member.node));
   }
   if (!members_.empty() && now != members_)

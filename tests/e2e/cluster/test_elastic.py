@@ -129,6 +129,24 @@ def test_a_node_with_a_hardware_fault_is_left_out(cluster, box):
     assert weights(jobs[0].out) == box.undisturbed()
 
 
+def test_a_node_on_which_the_trainer_cannot_start_does_not_end_the_run(cluster, box):
+    jobs = start_short(cluster, 2, "2:3")
+    trains_on(box, jobs[0], [0, 1])
+    jobs.append(start(cluster, 2, "2:3", trainer=[*ENDLESS, "at=setup:0:2:throw:9"]))
+    jobs[2].until_printed("left out")
+    trains_on(box, jobs[0], [0, 1])
+    assert set(box.causes()) == {"program-error"}
+    stop_and_compare(box, jobs)
+
+
+def test_a_trainer_that_fails_on_fewer_nodes_is_stopped_to_be_run_again(cluster, box):
+    trainer = ["sh", "-c", '[ $WORLD_SIZE = 3 ] && exec "$0" "$@"; echo "ValueError: 3 ranks" >&2; exit 1', *ENDLESS]
+    jobs = [start(cluster, node, "2:3", trainer=trainer) for node in range(3)]
+    trains_on(box, jobs[0], [0, 1, 2])
+    jobs[2].send(signal.SIGKILL)
+    assert "fails on fewer nodes" in all_end(jobs[:2], 75)[0].err
+
+
 @pytest.mark.parametrize("lost", [0, 1])
 def test_below_the_minimum_or_without_node_0_the_others_exit_with_75(cluster, box, lost):
     jobs = start_short(cluster, 2, "2:3")
