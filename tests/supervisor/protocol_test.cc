@@ -44,7 +44,8 @@ TEST(Messages, KeepTheNamesOfTheFirstRelease) {
   EXPECT_EQ(encode(ToRank(to_rank::Take{{{1, 2}, 3, 4}, 0})),
             R"({"message":"take","snapshot":{"attempt":1,"sequence":2,"step":3,"ranks":4},"slot":0,"wanted":false,)"
             R"("then_stop":false,"may_overlap":false,"then_retune":false})");
-  EXPECT_EQ(encode(ToRank(to_rank::Load{{1, 2}})), R"({"message":"load","snapshot":{"attempt":1,"sequence":2},"remote":[]})");
+  EXPECT_EQ(encode(ToRank(to_rank::Load{{1, 2}})),
+            R"({"message":"load","snapshot":{"attempt":1,"sequence":2},"remote":[]})");
   const auto hello = decode<FromRank>(R"({"message":"hello","version":1,"token":"t","rank":1,"ranks":2})");
   EXPECT_EQ(std::get<from_rank::Hello>(hello.value()).ranks, 2);
   EXPECT_EQ(std::get<from_rank::Hello>(*hello).capabilities, std::vector<std::string>{capability::overlap});

@@ -63,5 +63,5 @@ def test_shards_are_cut_anew(box, program, options):
     plain = unsupervised(box, program, options, ranks=3)
     shutil.rmtree(box.path / "checkpoints", ignore_errors=True)
     found, expected = losses(lose_and_regain_a_node(box, program, options).out), losses(plain.out)
-    # An evaluation on two ranks is padded otherwise, and the first loss that is logged after a resize is rank 0's alone.
+    # An evaluation on two ranks is padded otherwise, and the first loss logged after a resize is rank 0's alone.
     assert len(found) == len(expected) and found[-2:] == pytest.approx(expected[-2:], abs=1e-4)

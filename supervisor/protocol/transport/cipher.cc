@@ -79,7 +79,7 @@ void Cipher::write(std::string_view message, Algorithm algorithm) {
   output_ += to_little_endian(size, header_size);
   output_.resize(output_.size() + size);
   box.seal(writable(&output_[output_.size() - size]), bytes(message), message.size(),
-                        bytes(to_little_endian(sent_++, counter_size)), sending_keys_->at(index).data());
+           bytes(to_little_endian(sent_++, counter_size)), sending_keys_->at(index).data());
 }
 
 void Cipher::read_greeting() {
@@ -110,8 +110,7 @@ std::optional<std::string> Cipher::read(Algorithm algorithm) {
   }
   std::string message(size - box.tag_size, '\0');
   if (box.open(writable(message.data()), bytes(rest) + header_size, size,
-                                 bytes(to_little_endian(received_, counter_size)),
-                                 receiving_keys_.at(index).data()) != 0) {
+               bytes(to_little_endian(received_, counter_size)), receiving_keys_.at(index).data()) != 0) {
     fault_ = trusted() ? Fault::garbage : Fault::wrong_secret;
     if (!trusted()) output_ += to_little_endian(wrong_secret_mark, header_size);
     return std::nullopt;

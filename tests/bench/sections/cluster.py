@@ -16,7 +16,6 @@ from pathlib import Path
 from ddp_runs import TRAINER, Run, supervised
 from engine import BUILD
 from report import Report
-
 from sections.nodes import free_port
 
 DEATHS = 3

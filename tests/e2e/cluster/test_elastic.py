@@ -38,7 +38,7 @@ def trains_on(box, head, nodes):
 
 
 def samples_by_step(jobs):
-    """For each step, what each attempt has drawn for it on all ranks together. A pool that died may have drawn a part."""
+    """For each step, what each attempt has drawn for it on all ranks together. A dying one may have drawn a part."""
     drawn = defaultdict(lambda: defaultdict(list))
     for job in jobs:
         for port, step, samples in re.findall(r"^port (\d+) step (\d+) samples (.*)\n", job.out, re.MULTILINE):
