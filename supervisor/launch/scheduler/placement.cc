@@ -157,6 +157,7 @@ void place_in_pytorch_job(Options& options, const PyTorchJobPod& pod) {
 
 Options placed(Options options, const std::vector<std::string>& command) {
   Cluster& cluster = options.cluster;
+  cluster.task.reset();
   if (const auto job = slurm_job()) {
     place_in_job(options, command, *job);
   } else if (const auto index = completion_index()) {

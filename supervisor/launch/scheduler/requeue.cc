@@ -46,8 +46,13 @@ class Requeue {
 
   [[nodiscard]] bool is_left_to_script() const { return left_to_script_; }
 
-  /// Whether Slurm has requeued the job unasked.
-  bool has_happened() { return shows_requeue(show()); }
+  /// Whether Slurm has requeued the job already.
+  bool has_happened() {
+    // The SIGTERM of a requeue may kill the very scontrol that asks about it.
+    Answer shown = show();
+    for (int tries = 1; !shown.ok && shown.ran && tries < max_tries; ++tries) shown = show();
+    return shows_requeue(shown);
+  }
 
  private:
   bool give_up() {

@@ -88,9 +88,8 @@ std::optional<SlurmStep> current_step() {
     if (step.hosts.empty()) step.hosts = environment(name).value_or("");
   }
   if (is_interactive(step)) return std::nullopt;
-  step.task = step.node;
+  step.task = environment("SLURM_PROCID") ? count({"SLURM_PROCID"}, 0) : step.node;
   if (step.tasks > step.nodes) {
-    step.task = count({"SLURM_PROCID"}, 0);
     step.local_task = count({"SLURM_LOCALID"}, 0);
     step.local_tasks = count_local_tasks(step);
   }
