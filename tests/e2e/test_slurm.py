@@ -10,6 +10,7 @@ import time
 
 import pytest
 from harness import SUPERVISE, TOY, wait_for, weights
+from pages import ROOT
 
 SCONTROL = """\
 #!/bin/sh
@@ -215,6 +216,72 @@ def test_without_scontrol_the_time_limit_comes_from_the_environment(box):
     assert "not requeued: cannot run scontrol" in job.err
 
 
+class BatchScript:
+    """The shipped job script, whose supervise is in a container that has no scontrol."""
+
+    def __init__(self, box, container="env PATH=inside"):
+        self.box = box
+        (box.path / "srun").write_text('#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done; exec "$@"\n')
+        (box.path / "srun").chmod(0o755)
+        (box.path / "inside").mkdir()
+        (box.path / "inside/supervise").symlink_to(SUPERVISE)
+        box.env["SUPERVISE_CONTAINER"] = container
+
+    def start(self, *arguments):
+        return self.box.start("bash", ROOT / "examples/cluster/train.sbatch", "--run-dir=run", *arguments)
+
+    def stopped(self, *flags):
+        """Its trainer has the supervisor stop the run, and never saves."""
+        return self.start(*flags, "--", "/bin/sh", "-c", "kill -USR1 $PPID; exec /bin/sleep 1000").ends(75)
+
+
+@pytest.mark.parametrize(
+    ("shown", "flags", "calls"),
+    [
+        ({}, [], ["requeue Incomplete 41"]),
+        ({"JobState": "COMPLETING", "Reason": "TimeLimit"}, [], ["requeue 41"]),
+        ({"JobState": "COMPLETING"}, [], []),
+        ({"Restarts": 1}, [], []),
+        ({}, ["--no-requeue"], []),
+    ],
+    ids=["running", "timed-out", "cancelled", "requeued", "forbidden"],
+)
+def test_the_batch_script_requeues_for_a_supervisor_that_has_no_scontrol(box, slurm, shown, flags, calls):
+    slurm.show(**shown)
+    BatchScript(box).stopped(*flags)
+    assert slurm.calls("requeue") == calls
+    assert not list(box.path.glob(".supervise-requeue*"))
+
+
+def test_the_batch_script_does_not_repeat_the_supervisors_requeue(box, slurm):
+    BatchScript(box, container=f"env PATH=inside:{box.path}:/bin").stopped()
+    assert slurm.calls("requeue") == ["requeue Incomplete 41"]
+
+
+def test_the_batch_script_leaves_a_job_that_has_ended_or_gets_nowhere(box, slurm):
+    script = BatchScript(box)
+    script.start("--", "/bin/true").ends()
+    script.start("--", "/bin/sh", "-c", "exit 75").ends(1)
+    for count in range(4):
+        slurm.restart(count)
+        last = script.stopped("--max-restarts=3")
+    assert "3 times with no new checkpoint" in last.err
+    assert len(slurm.calls("requeue")) == 3
+
+
+def test_the_batch_script_goes_by_the_exit_code_where_the_container_hides_its_note(box, slurm):
+    script = BatchScript(box, container="env -u SUPERVISE_REQUEUE_NOTE PATH=inside")
+    for count in (0, 20):
+        slurm.restart(count)
+        script.stopped("--max-restarts=100")
+        assert len(slurm.calls("requeue")) == 1
+
+
+def test_the_batch_script_passes_the_time_limit_into_the_container(box, slurm):
+    slurm.show(EndTime=int(time.time()) + 4)
+    assert "time limit is near" in BatchScript(box).start("--", *ENDLESS).ends(75).err
+
+
 def step(node, nodes=2, **more):
     names = {"STEP_ID": 0, "STEP_NUM_NODES": nodes, "STEP_NUM_TASKS": nodes, "NODEID": node, "JOB_NUM_NODES": nodes}
     names |= {"STEP_NODELIST": f"127.0.0.[1-{nodes}]"} | more
@@ -246,6 +313,63 @@ def test_of_several_nodes_one_requeues_whichever_is_lost(box, slurm, node, by):
     wait_for(lambda: not box.processes())
 
 
+def srun_tasks(box, slurm, *arguments, **more):
+    """Five tasks, which are dealt in turn to three nodes."""
+    box.env["SLURM_JOB_ID"] = str(os.getpid())
+    slurm.show(JobId=os.getpid())
+    layout = {"STEP_NUM_TASKS": 5, "STEP_TASKS_PER_NODE": "2(x2),1"}
+    tasks = [step(task % 3, 3, PROCID=task, LOCALID=task // 3, **layout) | more for task in range(5)]
+    return [box.supervise(*arguments, env=env) for env in tasks]
+
+
+def test_each_task_is_a_rank_whose_variables_follow_the_machines(box, slurm):
+    says = "echo $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $GROUP_RANK/$GROUP_WORLD_SIZE $SLURM_PROCID $OMP_NUM_THREADS"
+    tasks = srun_tasks(box, slurm, "--", "sh", "-c", says, OMP_NUM_THREADS="")
+    assert [task.ends().out for task in tasks] == [
+        "0/5 0/2 0/3 0\n",
+        "1/5 0/2 1/3 1\n",
+        "2/5 0/1 2/3 2\n",
+        "3/5 1/2 0/3 3\n",
+        "4/5 1/2 1/3 4\n",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("env", "local_rank"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": "0,1"}, 1),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, 0),
+        ({"CUDA_VISIBLE_DEVICES": "2,3", "SLURM_GPUS_PER_TASK": "a100:2"}, 0),
+        ({"CUDA_VISIBLE_DEVICES": "1", "LOCAL_RANK": "1"}, 1),
+    ],
+)
+def test_local_rank_names_a_gpu_that_the_task_sees(box, slurm, env, local_rank):
+    tasks = srun_tasks(box, slurm, "--local-ranks-filter=1", "--", "printenv", "LOCAL_RANK", **env)
+    assert [task.ends().out for task in tasks] == [""] * 3 + [f"{local_rank}\n"] * 2
+
+
+def test_the_tasks_restart_together_and_one_of_them_requeues(box, slurm):
+    tasks = srun_tasks(box, slurm, "--no-adapt", "--", *ENDLESS, "at=step:5:3:kill")
+    tasks[0].until_printed("begins at", 2)
+    tasks[0].until_printed("^step 20$")
+    for task in tasks:
+        task.send(signal.SIGUSR1)
+    for task in tasks:
+        task.ends(75)
+    assert [(failure["cause"], failure["rank"]) for failure in box.status()["failures"]] == [("killed", 3)]
+    assert slurm.calls("requeue") == [f"requeue Incomplete {os.getpid()}"]
+
+
+def test_the_first_node_alone_watches_the_time_limit_of_an_elastic_step(box, slurm):
+    nodes = srun(box, slurm, "--run-dir=run", "--nnodes=1:2", "-n", 1, "--", TOY, "steps=10", "at=step:5:0:wait")
+    nodes[0].until(lambda: slurm.calls("show"))
+    box.watched_for(nodes[0], 1)
+    box.go()
+    for node in nodes:
+        node.ends()
+    assert len(slurm.calls("show")) == 1
+
+
 def test_workers_on_two_nodes_without_n_are_told_to_give_it(box, slurm):
     master, _ = (node.ends(125) for node in srun(box, slurm, "--", *ENDLESS))
     assert "srun supervise -n 1" in master.err
@@ -269,7 +393,7 @@ def test_nohup_in_the_shell_of_srun_pty_is_one_node(box, slurm, tasks):
 
 
 def test_a_job_that_was_submitted_from_such_a_shell_is_still_a_step(box, slurm):
-    script = 'SLURM_TASK_PID=$$ exec "$0" -n 1 -- true'
+    script = 'SLURM_TASK_PID=$$ exec "$0" -n 2 -- true'
     job = box.start("bash", "-c", script, SUPERVISE, env=step(0, STEP_NUM_TASKS=16, PTY_PORT=40000))
     assert "--ntasks-per-node=1" in job.ends(125).err
 
@@ -277,7 +401,11 @@ def test_a_job_that_was_submitted_from_such_a_shell_is_still_a_step(box, slurm):
 @pytest.mark.parametrize(
     ("flags", "env", "said"),
     [
-        ([], step(0, STEP_NUM_TASKS=16), "--ntasks-per-node=1"),
+        ([], step(0, STEP_NUM_TASKS=16), "SLURM_PROCID does not say"),
+        (["--nnodes", 3], step(0, STEP_NUM_TASKS=16, PROCID=0), "--nnodes is 3"),
+        (["--nnodes", "1:2"], step(0, STEP_NUM_TASKS=16, PROCID=0), "needs one task on each node"),
+        ([], step(1, STEP_NUM_TASKS=16, PROCID=0), "task 0 is not on the step's first node"),
+        ([], step(1, STEP_NUM_TASKS=16, PROCID=8, STEP_TASKS_PER_NODE="8(x1)"), "does not count the tasks of node 1"),
         (["--nnodes", 4], step(0), "srun started this on 2"),
         ([], step("first"), "SLURM_NODEID is 'first'"),
         ([], step(0, STEP_NODELIST="127.0.0.[1-"), "is not a Slurm list"),
