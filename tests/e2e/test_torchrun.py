@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import sys
 from pathlib import Path
 
@@ -33,6 +34,7 @@ def ranks(job):
         ("--nproc_per_node 2 --nnodes 1:1 --node_rank 0 --master_addr 127.0.0.1 --master_port 29500 train.py", 2),
         ("--rdzv-backend=c10d --rdzv-endpoint=localhost:0 --rdzv_id 7 --nproc 2 --nnode=1 ./train.py", 2),
         ("--rdzv_endpoint= --max_restarts=0 --monitor-interval 5 --start-method=spawn --tee 0 train.py", 1),
+        ("--rdzv-conf=read_timeout=900,store_type=tcp,keep_alive_interval=5,is_host=1 train.py", 1),
         ("--nproc-per-node 2 -m train", 2),
         ("--nproc-per-node 2 -- train.py", 2),
         (f"--no_python {sys.executable} train.py", 1),
@@ -52,7 +54,7 @@ def test_a_usual_command_line_works(box, line, count):
         ("--nnodes=2:2 --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=localhost:{port} --node-rank=0", ""),
         ("", "PET_NNODES=2 PET_NPROC_PER_NODE=2 PET_NODE_RANK={node} PET_MASTER_ADDR=127.0.0.1 PET_MASTER_PORT={port}"),
     ],
-    ids=["static", "c10d", "kubeflow"],
+    ids=["static", "c10d", "variables"],
 )
 def test_a_usual_command_line_for_two_nodes_works(box, line, env):
     [port] = free_ports(1)
@@ -62,6 +64,12 @@ def test_a_usual_command_line_for_two_nodes_works(box, line, env):
         nodes.append(box.start(SUPERVISE, *line.format(node=node, port=port).split(), "train.py", env=variables))
     found = sorted((rank["GROUP_RANK"], rank["RANK"], rank["WORLD_SIZE"]) for job in nodes for rank in ranks(job))
     assert found == [(str(rank // 2), str(rank), "4") for rank in range(4)]
+
+
+def test_the_node_that_is_named_the_host_insists_on_being_node_0(box):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = ["--nnodes=2", "--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{taken.getsockname()[1]}"]
+        assert "already in use" in box.tool(*flags, "--rdzv-conf=is_host=true", "train.py", code=125).err
 
 
 def test_ranks_may_follow_the_hardware(box):
@@ -80,8 +88,8 @@ def test_variables_stand_between_flags_and_the_config_file(box):
     assert [rank["TORCHELASTIC_MAX_RESTARTS"] for rank in found] == ["5", "5"]
     for flag in ("-n", "--nproc_per_node"):
         assert len(ranks(box.start(SUPERVISE, flag, 3, "train", env=env))) == 3
-    assert "PET_NNODES" in box.tool("train.py", env={"PET_NNODES": "1:4"}, code=125).err
-    assert "PET_TEE" in box.tool("train.py", env={"PET_TEE": "3"}, code=125).err
+    assert "PET_NNODES" in box.tool("train.py", env={"PET_NNODES": "many"}, code=125).err
+    assert "PET_NUMA_BINDING" in box.tool("train.py", env={"PET_NUMA_BINDING": "node"}, code=125).err
 
 
 def test_variables_are_left_to_a_wrapped_torchrun(box):
@@ -125,8 +133,8 @@ def test_python_exec_chooses_the_interpreter(box):
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("--nnodes=1:4", "--nnodes: a range"),
-        ("--nnodes=0", "--nnodes must be"),
+        ("--nnodes=4:1", "'4:1' is not a number of nodes"),
+        ("--nnodes=0", "'0' is not a number of nodes"),
         ("--nnodes=2 --standalone", "--standalone"),
         ("--nnodes=2 --node-rank=2", "this is node 2"),
         ("--nnodes=2 --rdzv-endpoint=127.0.0.1:0", "port 0"),
@@ -134,12 +142,16 @@ def test_python_exec_chooses_the_interpreter(box):
         ("--rdzv_backend=etcd", "'etcd' is not supported"),
         ("--rdzv-endpoint=127.0.0.1:http", "--rdzv-endpoint"),
         ("--rdzv-endpoint=:29400", "host is empty"),
-        ("--rdzv-conf=timeout=5,is_host=1", "'is_host=1' is not supported"),
+        ("--rdzv-conf=timeout=5,protocol=https", "'protocol=https' is not supported"),
+        ("--rdzv-conf=is_host=perhaps", "is_host is 'perhaps'"),
         ("--master-addr=127.0.0.1:29500", "no port"),
         ("--master-port=70000", "65535"),
         ("--join-timeout=0", "--join-timeout"),
-        ("--log_dir=logs", "--log-dir is not supported"),
-        ("-t 3", "--tee is not supported"),
+        ("--log_dir=train.py", "cannot write to --log-dir train.py"),
+        ("-t 4", "--tee: '4'"),
+        ("-r 0:1,1", "--redirects: '0:1,1'"),
+        ("--local-ranks-filter=0,first", "--local-ranks-filter: '0,first'"),
+        ("--logs-specs=mine", "--logs-specs is not supported"),
         ("--run-path", "--run-path is not supported"),
         ("-m --no-python", "--no-python"),
     ],

@@ -44,6 +44,29 @@ TEST(MemoryPressure, ALeakIsSavedEarlyAndEndedOnTheLastStepThatFits) {
   EXPECT_GE(first.at(Relief::save_and_end), 97U);
 }
 
+TEST(MemoryPressure, PoolsThatShareAMachineEachCountOnTheirShareOfWhatIsFree) {
+  const PoolReading reading{{.memory = limit / 8, .limit = limit}, {limit, limit / 2}};
+  const MemoryPressure alone({});
+  const MemoryPressure one_of_four({.sharers = 4});
+  EXPECT_EQ(alone.headroom(reading, 0), limit / 2);
+  EXPECT_EQ(one_of_four.headroom(reading, 0), limit / 8);
+  EXPECT_EQ(4 * one_of_four.standby_budget(reading, 0), alone.standby_budget(reading, 0));
+}
+
+TEST(MemoryPressure, OneOfSeveralPoolsIsEndedAheadOfTheKernelThoughItHoldsLessThanHalf) {
+  const auto is_killed = [](int sharers) {
+    constexpr std::uint64_t gibibyte = 1 << 30;
+    MemoryPressure pressure({.sharers = sharers});
+    Time now;
+    for (std::uint64_t left = gibibyte / 2; left > 0; left -= gibibyte / 1024) {
+      if (pressure.on_room({.limit = gibibyte, .left = left}, (gibibyte - left) / 4, 0, now += 1ms)) return true;
+    }
+    return false;
+  };
+  EXPECT_FALSE(is_killed(1));
+  EXPECT_TRUE(is_killed(4));
+}
+
 TEST(MemoryPressure, WithoutTheGuardALeakIsSavedButLeftToTheKernel) {
   const auto first = TrainingPool({.guard = false}).leak();
   EXPECT_TRUE(first.contains(Relief::snapshot_soon));

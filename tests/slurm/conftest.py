@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from harness import Sandbox, wait_for
 
+pytest.register_assert_rewrite("batch")
+
 CONFIG = """\
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -30,12 +32,14 @@ ReturnToService=2
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
+GresTypes=gpu
 SlurmdParameters=config_overrides
-NodeName=node1 NodeHostname={host} NodeAddr=127.0.0.1 Port=16818 CPUs=2
-NodeName=node2 NodeHostname={host} NodeAddr=127.0.0.1 Port=16819 CPUs=2
+NodeName=node1 NodeHostname={host} NodeAddr=127.0.0.1 Port=16818 CPUs=2 Gres=gpu:2
+NodeName=node2 NodeHostname={host} NodeAddr=127.0.0.1 Port=16819 CPUs=2 Gres=gpu:2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 PartitionName=all Nodes=node[1-2] Default=YES MaxTime=INFINITE State=UP GraceTime=600
+PartitionName=abrupt Nodes=node[1-2] MaxTime=INFINITE State=UP
 PartitionName=urgent Nodes=node[1-2] PriorityTier=2 MaxTime=INFINITE State=UP
 """
 
@@ -57,6 +61,8 @@ class Slurm:
     def start(self):
         home = self.home
         (home / "slurm.conf").write_text(CONFIG.format(home=home, host=socket.gethostname().partition(".")[0]))
+        # Slurm hands out any device as a GPU, and sets CUDA_VISIBLE_DEVICES for it.
+        (home / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
         (home / "state").mkdir()
         (home / "munge.key").touch(0o600)
         (home / "munge.key").write_bytes(os.urandom(128))

@@ -1,71 +1,12 @@
-"""The shipped job script on a real Slurm. tests/slurm/run starts these."""
+"""The shipped job script on a real Slurm, with one task on each node. tests/slurm/run starts these."""
 
 import os
 import re
 import shlex
 import signal
-import time
-from pathlib import Path
 
+from batch import SCRIPT, TRAINER, Batch, rank
 from harness import TOY, wait_for, weights
-
-SCRIPT = Path(__file__).parents[2] / "examples/cluster/train.sbatch"
-ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT")
-# Its first start is slow enough never to finish, and the weights do not depend on the pace.
-STEPS = "steps=1000"
-TRAINER = ["sh", "-c", f'exec "$0" "$@" {STEPS} pace=$((SLURM_RESTART_COUNT > 0 ? 0 : 200000))', TOY]
-
-
-class Batch:
-    def __init__(self, slurm, box, name):
-        self.slurm, self.box, self.name = slurm, box, name
-
-    @classmethod
-    def submit(cls, slurm, box, *words):
-        return cls(slurm, box, slurm.call("sbatch", "--parsable", *words, env=box.env, cwd=box.path).strip())
-
-    @property
-    def log(self):
-        file = self.box.path / f"slurm-{self.name}.out"
-        return file.read_text() if file.exists() else ""
-
-    def __repr__(self):
-        return f"{self.slurm.show(self.name)}\n{self.log[-6000:]}\n{self.slurm.logs()}"
-
-    def has_ended(self):
-        # Slurm slows down under a flood of questions.
-        time.sleep(0.2)
-        return self.slurm.show(self.name)["JobState"] in ENDED
-
-    def until_printed(self, pattern, count=1):
-        def check():
-            ended = self.has_ended()
-            found = re.findall(pattern, self.log, re.MULTILINE)[count - 1 : count]
-            assert found or not ended, f"it ended first: {self}"
-            return found
-
-        return wait_for(check, self.__repr__)[0]
-
-    def trains(self):
-        self.box.run_dir = self.box.path / self.until_printed(r"run directory is (\S+)")
-        self.until_printed("^step 10$")
-        return self
-
-    def ends(self, state="COMPLETED", restarts=0):
-        wait_for(self.has_ended, self.__repr__)
-        shown = self.slurm.show(self.name)
-        assert (shown["JobState"], int(shown["Restarts"])) == (state, restarts), self
-        return self
-
-    def resumes_once_and_finishes(self):
-        self.ends(restarts=1)
-        assert int(re.findall(r"rank 0 pid \d+ begins at (\d+)", self.log)[-1]) > 0, self
-        assert weights(self.log) == weights(self.box.start(TOY, STEPS, "pace=0").ends().out)
-
-
-def rank(box, number):
-    [(pid, env)] = [(pid, env) for pid, env in box.processes().items() if env.get("RANK") == str(number)]
-    return pid, env
 
 
 def test_a_killed_rank_is_restarted_inside_the_job(slurm, box):
@@ -103,7 +44,7 @@ def test_slurms_time_limit_signal_saves_and_requeues(slurm, box):
 def test_a_plain_line_of_a_script_saves_within_the_grace_time_of_a_preemption(slurm, box):
     line = shlex.join(["supervise", "--", *TRAINER])
     job = Batch.submit(slurm, box, "--exclusive", "--open-mode=append", "--wrap", f"{line}; exit").trains()
-    Batch.submit(slurm, box, "--partition=urgent", "--nodes=2", "--exclusive", "--wrap", "true")
+    job.preempt()
     job.resumes_once_and_finishes()
     assert "Slurm is preempting the job" in job.log
     assert "`exec supervise`" in job.log
@@ -157,11 +98,6 @@ def test_tasks_of_an_array_share_nodes_and_are_requeued_alone(slurm, box):
     last.resumes_once_and_finishes()
     assert slurm.show(first.name)["Restarts"] == "0"
     assert "stopping" not in first.log
-
-
-def test_several_tasks_on_a_node_are_refused(slurm, box):
-    job = Batch.submit(slurm, box, "--ntasks-per-node=2", SCRIPT, "-n", 1, "--", TOY).ends("FAILED")
-    assert "--ntasks-per-node=1" in job.log
 
 
 def test_without_srun_it_runs_on_the_first_node_and_says_so(slurm, box):

@@ -100,6 +100,29 @@ TEST_F(Config, SetsTheClusterAndTheHooks) {
   EXPECT_GE(load("ranks = 'cpu'").ranks, 1);
 }
 
+TEST_F(Config, SetsAnElasticRangeTheMirrorAndTheLogs) {
+  const Options options = load(R"(
+    mirror = "/backup/run"
+    role = "trainer"
+    [cluster]
+    nodes = "2:4"
+    last_call_timeout = "30s"
+    local_addr = "10.0.0.7"
+    [logs]
+    dir = "logs"
+    redirects = "0:1,1:3"
+    tee = 3
+    local_ranks_filter = "0,1"
+    line_prefix_template = "${rank}: ")");
+  EXPECT_EQ(std::tuple(options.mirror, options.role), std::tuple("/backup/run", "trainer"));
+  const Cluster& cluster = options.cluster;
+  EXPECT_EQ(std::tuple(cluster.min_nodes, cluster.nodes, cluster.last_call_timeout, cluster.local_addr),
+            std::tuple(2, 4, 30s, "10.0.0.7"));
+  const Logs& logs = options.logs;
+  EXPECT_EQ(std::tuple(logs.dir, logs.redirects, logs.tee, logs.local_ranks_filter, logs.line_prefix_template),
+            std::tuple("logs", "0:1,1:3", "3", "0,1", "${rank}: "));
+}
+
 TEST_F(Config, ReadsAFileAsWindowsSavesIt) {
   EXPECT_EQ(load("\xEF\xBB\xBFRanks = 2 \r\n").ranks, 2);
   std::string wide = "\xFF\xFE";
