@@ -9,7 +9,7 @@ import signal
 import time
 
 import pytest
-from harness import SUPERVISE, TOY, wait_for, weights
+from harness import SUPERVISE, TOY, free_ports, wait_for, weights
 from pages import ROOT
 
 SCONTROL = """\
@@ -323,7 +323,8 @@ def srun_tasks(box, slurm, *arguments, **more):
 
 
 def test_each_task_is_a_rank_whose_variables_follow_the_machines(box, slurm):
-    says = "echo $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $GROUP_RANK/$GROUP_WORLD_SIZE $SLURM_PROCID $OMP_NUM_THREADS"
+    says = "echo $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $GROUP_RANK/$GROUP_WORLD_SIZE"
+    says += " $SLURM_PROCID $OMP_NUM_THREADS"
     tasks = srun_tasks(box, slurm, "--", "sh", "-c", says, OMP_NUM_THREADS="")
     assert [task.ends().out for task in tasks] == [
         "0/5 0/2 0/3 0\n",
@@ -348,6 +349,12 @@ def test_local_rank_names_a_gpu_that_the_task_sees(box, slurm, env, local_rank):
     assert [task.ends().out for task in tasks] == [""] * 3 + [f"{local_rank}\n"] * 2
 
 
+def test_a_launcher_in_each_task_is_left_to_number_its_own_ranks(box, slurm):
+    (box.path / "accelerate").write_text("#!/bin/sh\necho ${RANK-none}\n")
+    (box.path / "accelerate").chmod(0o755)
+    assert [task.ends().out for task in srun_tasks(box, slurm, "--", "accelerate", "launch")] == ["none\n"] * 5
+
+
 def test_the_tasks_restart_together_and_one_of_them_requeues(box, slurm):
     tasks = srun_tasks(box, slurm, "--no-adapt", "--", *ENDLESS, "at=step:5:3:kill")
     tasks[0].until_printed("begins at", 2)
@@ -368,6 +375,12 @@ def test_the_first_node_alone_watches_the_time_limit_of_an_elastic_step(box, slu
     for node in nodes:
         node.ends()
     assert len(slurm.calls("show")) == 1
+
+
+def test_the_steps_of_two_jobs_join_one_elastic_run(box, slurm):
+    flags = ["--nnodes=1:2", f"--rdzv-endpoint=127.0.0.1:{free_ports(1)[0]}", "--rdzv-conf=last_call_timeout=200"]
+    jobs = [box.supervise(*flags, "printenv", "RANK", env=step(0, 1, JOB_ID=job)) for job in (41, 42)]
+    assert sorted(job.ends().out for job in jobs) == ["0\n", "1\n"]
 
 
 def test_workers_on_two_nodes_without_n_are_told_to_give_it(box, slurm):

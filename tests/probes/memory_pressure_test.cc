@@ -59,7 +59,8 @@ TEST(MemoryPressure, OneOfSeveralPoolsIsEndedAheadOfTheKernelThoughItHoldsLessTh
     MemoryPressure pressure({.sharers = sharers});
     Time now;
     for (std::uint64_t left = gibibyte / 2; left > 0; left -= gibibyte / 1024) {
-      if (pressure.on_room({.limit = gibibyte, .left = left}, (gibibyte - left) / 4, 0, now += 1ms)) return true;
+      now += 1ms;
+      if (pressure.on_room({.limit = gibibyte, .left = left}, (gibibyte - left) / 4, 0, now)) return true;
     }
     return false;
   };

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -28,6 +29,12 @@ def test_each_task_is_a_rank_that_keeps_its_own_variables(slurm, box, flags, pla
     said = slurm.call("srun", *flags.split(), "supervise", "--", "sh", "-c", SAYS, env=box.env, cwd=box.path)
     assert sorted(said.splitlines()) == [f"task {task}: {place}" for task, place in enumerate(places)]
     assert len(list(box.path.glob(".supervise/*/events.jsonl"))) == 1
+
+
+def test_the_ranks_keep_the_address_that_the_script_exports(slurm, box):
+    box.env |= {"MASTER_ADDR": socket.gethostname(), "MASTER_PORT": "29555"}
+    job = Batch.submit(slurm, box, TASKS, SCRIPT, "--", "sh", "-c", "echo meets at $MASTER_ADDR").ends()
+    assert re.findall("meets at (.*)", job.log) == [socket.gethostname()] * 4
 
 
 def test_lightning_ends_on_the_weights_of_plain_srun_despite_a_kill(slurm, box):

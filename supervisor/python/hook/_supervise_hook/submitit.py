@@ -47,7 +47,7 @@ def _hold_back_result(utils: Any, paths: Any, speaks_for_task: bool) -> None:
     if speaks_for_task:
         # submitit refuses to write a file if a process that was killed has left half of it.
         halves = [f"{held}.save_tmp", *([f"{paths.submitted_pickle}.save_tmp"] if paths.task_id == 0 else [])]
-        for stale in (held, note, *halves):
+        for stale in (str(held), str(note), *halves):
             with contextlib.suppress(FileNotFoundError):
                 os.remove(stale)
 
