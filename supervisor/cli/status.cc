@@ -21,6 +21,8 @@ std::string status_json(const RunStatus& status) {
   const History& history = status.history();
   const Live live = status.live.value_or(Live{});
   const std::vector<std::string> result_changes = history.result_changes();
+  const MirrorStatus mirror = status.mirror.value_or(MirrorStatus{});
+  const auto text_or_null = [](const std::string& text) { return text.empty() ? json::Json() : json::Json(text); };
   json::Json failures = json::Json::array();
   for (const PastFailure& failure : history.failures) failures.push_back(json::encode(failure.diagnosis));
   return json::dump({{"state", to_string(status.state)},
@@ -28,6 +30,9 @@ std::string status_json(const RunStatus& status) {
                      {"total_steps", json::encode(live.total_steps)},
                      {"staged_step", json::encode(live.staged_step)},
                      {"durable_step", history.newest ? json::Json(history.newest->step) : json::Json()},
+                     {"mirrored_step", json::encode(mirror.step)},
+                     {"mirror", text_or_null(mirror.location)},
+                     {"mirror_problem", text_or_null(mirror.problem)},
                      {"steps_per_second", json::encode(status.steps_per_second)},
                      {"seconds_left", json::encode(status.time_left())},
                      {"loss", json::encode(live.loss)},

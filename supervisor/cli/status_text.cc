@@ -78,6 +78,11 @@ std::string saved(const RunStatus& status) {
                  durable ? fmt::format("step {} on disk", durable->step) : ""});
 }
 
+std::string mirrored(const MirrorStatus& mirror) {
+  const std::string held = mirror.checkpoint.empty() ? "no checkpoint yet" : mirror.checkpoint;
+  return joined({held + " in " + mirror.location, mirror.problem}, "; it is falling behind: ");
+}
+
 std::string command(const History& history) {
   Parts words = history.started ? history.started->command : Parts{};
   for (std::string& word : words) word = policies::shell_quote(word);
@@ -106,6 +111,7 @@ std::string status_table(const RunStatus& status, const Painter& paint) {
   row("memory", memory(status), tight ? Colour::yellow : Colour::none);
   row("gpu", gpu_memory(status));
   row("saved", saved(status));
+  if (const auto& mirror = status.mirror) row("mirror", mirrored(*mirror), mirror->problem.empty() ? Colour::none : Colour::yellow);
   row("restarts", std::to_string(history.restarts));
   row("rescues", describe_rescues(history));
   row("knobs", describe_knobs(history));

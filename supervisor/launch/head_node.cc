@@ -30,12 +30,15 @@ HeadNode::HeadNode(const Agent::Program& program, std::optional<Descriptor> list
     : program_(program),
       directory_(program.options.run_dir, program.job.command),
       event_runner_(event_runner::start(program.options.on_event)),
+      mirror_process_(program.options.mirror.empty() ? nullptr : std::make_unique<mirror::Process>(program, directory_)),
       agent_(program, {.run_dir = directory_.path(),
                        .marker = directory_.identity() + ':' + random_hex(8),
                        .owner_folder = directory_.owner_folder(),
                        .report = [this](Report report) { on_report(head_node, std::move(report)); }}),
       scheduler_(program.options, directory_.path(), agent_),
-      listener_(std::move(listener)) {}
+      listener_(std::move(listener)) {
+  if (mirror_process_) mirror_.emplace(*mirror_process_, agent_, program.options.stop_timeout);
+}
 
 int HeadNode::run() {
   if (std::filesystem::exists(directory_.path() / journal_name)) clear_leftovers(directory_.identity() + ':');
@@ -43,12 +46,14 @@ int HeadNode::run() {
     roster_.emplace(agent_.events(), std::move(*listener_), program_.options, establish_secret(directory_.path()),
                     Roster::Handlers{.on_slow = [this](const std::string& text) { say(Tone::note, text); },
                                      .on_timeout = [this](const Error& error) { abandon(error, exit_code::stopped); },
-                                     .on_gathered = [this](const Membership& nodes) { open_run(nodes); },
+                                     .on_gathered = [this](const Membership& nodes) { on_gathered(nodes); },
                                      .on_report = [this](int node, Report one) { on_report(node, std::move(one)); }});
   } else {
-    open_run(Membership({{head_node, host_name(), program_.options.ranks.value_or(1)}}));
+    on_gathered(Membership({{head_node, host_name(), program_.options.ranks.value_or(1)}}));
   }
   outcome_.exit_code = agent_.run();
+  if (mirror_process_) mirror_process_->kill();
+  if (mirror_ && outcome_.message.empty()) outcome_.message = mirror_->shortfall();
 
   // After a takeover, the links are the new owner's.
   if (std::error_code gone; std::filesystem::exists(directory_.owner_folder(), gone))
@@ -60,7 +65,21 @@ int HeadNode::run() {
   return outcome_.exit_code;
 }
 
-void HeadNode::open_run(const Membership& nodes) {
+void HeadNode::on_gathered(const Membership& nodes) {
+  if (!mirror_) return open_run(nodes);
+  state_ = State::consulting_mirror;
+  agent_.off_loop([this, nodes] {
+    return [this, nodes, fresh = scheduler_.starts_fresh()] {
+      const auto on_opened = [this, nodes](mirror::Client::Opened opened) {
+        if (state_ == State::consulting_mirror) open_run(nodes, opened);
+      };
+      if (state_ != State::consulting_mirror) return;
+      mirror_->open(fresh, {on_opened, [this](const Error& error) { abandon(error, exit_code::own_error); }});
+    };
+  });
+}
+
+void HeadNode::open_run(const Membership& nodes, std::optional<mirror::Client::Opened> mirrored) {
   state_ = State::opening;
   const rlimit& open_files = program_.process.open_files();
   const auto vouches_for_batch = [](const std::string& text) {
@@ -74,8 +93,10 @@ void HeadNode::open_run(const Membership& nodes) {
                        .may_expand_segments = may_expand_segments(own_environment()),
                        .open_files = as_knob_value(open_files.rlim_cur),
                        .max_open_files = as_knob_value(open_files.rlim_max)});
-  agent_.off_loop([this, nodes, knobs] {
-    directory_.open(scheduler_.starts_fresh(), knobs.given(), program_.options.keep, nodes.size());
+  agent_.off_loop([this, nodes, knobs, mirrored] {
+    if (mirrored && mirrored->restored) directory_.keep_finished_run();
+    directory_.open(mirrored ? mirrored->fresh : scheduler_.starts_fresh(), knobs.given(), program_.options.keep, nodes.size());
+    if (mirror_) mirror_->on_journalled();
     return [this, nodes, knobs] { on_opened(nodes, knobs); };
   });
 }
@@ -100,8 +121,11 @@ void HeadNode::on_report(int node, Report report) {
   const auto* signalled = std::get_if<report::Signalled>(&report);
   if (!coordinator_ && node == head_node && failed != nullptr)
     return abandon(Error(failed->problem, failed->hint), failed->exit_code);
-  if (state_ == State::gathering && signalled != nullptr)
+  if ((state_ == State::gathering || state_ == State::consulting_mirror) && signalled != nullptr) {
+    state_ = State::abandoned;
     return agent_.quit(signalled->signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
+  }
+  if (mirror_ && node == head_node && signalled != nullptr) mirror_->on_signal(signalled->signal);
   if (state_ != State::coordinating && std::holds_alternative<report::Heartbeat>(report)) return;
   reports_.emplace_back(node, std::move(report));
   deliver_reports();
@@ -126,7 +150,7 @@ void HeadNode::carry_out(const std::vector<AddressedOrder>& orders) {
     std::visit(Overloaded{[this](const order::Record& order) { record(order.event); },
                           [this](const order::Say& order) { say(order.tone, order.text); },
                           [this](const order::Publish& order) { publish(order.live); },
-                          [this](const order::Exit& order) { agent_.quit(order.code); }, route},
+                          [this](const order::Exit& order) { exit(order.code); }, route},
                addressed.order);
   }
 }
@@ -142,6 +166,12 @@ void HeadNode::abandon(const Error& error, int code) {
   agent_.quit(code);
 }
 
+void HeadNode::exit(int code) {
+  if (!mirror_) return agent_.quit(code);
+  // This waits its turn behind the journal's last lines, which the mirror must find there.
+  agent_.off_loop([this, code] { return [this, code] { mirror_->finish([this, code] { agent_.quit(code); }); }; });
+}
+
 void HeadNode::recreate_directory_if_gone() {
   if (const auto warning = directory_.recreate_if_gone()) agent_.say(Tone::warning, *warning);
   gone_since_.reset();
@@ -153,11 +183,15 @@ void HeadNode::append(const Event& event) try { directory_.record(event); } catc
 }
 
 void HeadNode::record(const Event& event) {
-  if (const auto* stopping = std::get_if<event::Stopping>(&event)) outcome_.signal = stopping->signal;
+  if (const auto* stopping = std::get_if<event::Stopping>(&event)) {
+    outcome_.signal = stopping->signal;
+    if (mirror_) mirror_->on_stopping();
+  }
   agent_.background().run([this, event] {
     try {
       append(event);
       journal_behind_ = false;
+      if (mirror_ && !std::holds_alternative<event::Metric>(event)) mirror_->on_journalled();
     } catch (const Superseded&) {
       agent_.report_current_exception();
     } catch (const Error&) {

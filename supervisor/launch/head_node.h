@@ -1,12 +1,14 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
 
 #include "supervisor/agent/agent.h"
 #include "supervisor/coordinator/coordinator.h"
+#include "supervisor/launch/mirror/client.h"
 #include "supervisor/launch/monitoring/observers.h"
 #include "supervisor/launch/network/roster.h"
 #include "supervisor/launch/scheduler/scheduler.h"
@@ -18,7 +20,7 @@ namespace supervise::supervisor {
 /// Coordinator, to which it passes every node's reports. It carries out the orders that concern the run directory, and
 /// routes the rest to its own Agent or over the network.
 ///
-///     gathering the other nodes, if any --> opening the run, in the background --> coordinating
+///     gathering the other nodes, if any --> consulting the mirror, if any --> opening the run --> coordinating
 ///
 /// An error before the last of these abandons the start.
 class HeadNode {
@@ -33,15 +35,18 @@ class HeadNode {
   int run();
 
  private:
-  enum class State { gathering, opening, coordinating, abandoned };
+  enum class State { gathering, consulting_mirror, opening, coordinating, abandoned };
 
-  void open_run(const Membership& nodes);
+  void on_gathered(const Membership& nodes);
+  /// `mirrored` is what the mirror, if there is one, has made of the run directory.
+  void open_run(const Membership& nodes, std::optional<mirror::Client::Opened> mirrored = {});
   void on_opened(const Membership& nodes, const KnobSet& knobs);
   void on_report(int node, Report report);
   void deliver_reports();
   void carry_out(const std::vector<AddressedOrder>& orders);
   void say(Tone tone, const std::string& text);
   void abandon(const Error& error, int code);
+  void exit(int code);
   void record(const Event& event);
   void publish(const Live& live);
   std::optional<Live> exchange_unwritten(std::optional<Live> live);
@@ -54,11 +59,14 @@ class HeadNode {
 
   const Agent::Program program_;
   RunDirectory directory_;
-  Descriptor event_runner_;  // It forks, so it comes before all that starts a thread.
+  // These two fork, so they come before all that starts a thread.
+  Descriptor event_runner_;
+  std::unique_ptr<mirror::Process> mirror_process_;
   Agent agent_;
   Scheduler scheduler_;
   std::optional<Descriptor> listener_;
   std::optional<Roster> roster_;
+  std::optional<mirror::Client> mirror_;
   std::optional<Observers> observers_;
   std::optional<Coordinator> coordinator_;
 

@@ -10,6 +10,7 @@
 #include "checkpoint/store/folder.h"
 #include "supervisor/base/numbers.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/mirror_status.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -108,13 +109,16 @@ void make_destination(const fs::path& from, const fs::path& to) {
 
 }  // namespace
 
+bool is_tokenizer_archive(std::string_view name) {
+  return name.starts_with("supervise-tokenizer-") && name.ends_with(".zip");
+}
+
 std::vector<fs::path> run_files(const fs::path& run_dir) {
   std::vector<fs::path> files;
   add_checkpoint_files(run_dir, files);
   add_attempt_files(run_dir, files);
   for (const std::string& name : names_in(run_dir)) {
-    // The Hugging Face adapter keeps a tokenizer for exports, once for all checkpoints.
-    if (name.starts_with("supervise-tokenizer-") && name.ends_with(".zip")) files.emplace_back(name);
+    if (is_tokenizer_archive(name) || name == mirror_status_name) files.emplace_back(name);
   }
   if (has_our_live(run_dir)) files.emplace_back(live_name);
   if (fs::exists(run_dir / journal_name)) files.emplace_back(journal_name);

@@ -4,11 +4,15 @@
 
 #include <filesystem>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
+
+/// The Hugging Face adapter keeps a tokenizer in the run directory for exports, once for all checkpoints.
+bool is_tokenizer_archive(std::string_view name);
 
 /// The files that have the names of a run's record and checkpoints, relative to `run_dir`. The journal comes last.
 /// Throws std::system_error.

@@ -148,7 +148,7 @@ bool RunDirectory::has_finished() const {
 }
 
 void RunDirectory::open(bool fresh, std::vector<Knob> knobs, const Keep& keep, int nodes) try {
-  if (fresh || is_partly_set_aside(path_) || (is_default_ && has_finished())) {
+  if (fresh || is_partly_set_aside(path_) || (is_default_ && !keeps_finished_run_ && has_finished())) {
     if (const auto folder = set_aside(path_))
       notes_.push_back(fmt::format("the earlier run is now in {}", (name_ / *folder).string()));
   }

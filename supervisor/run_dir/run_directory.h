@@ -33,6 +33,8 @@ class RunDirectory {
   /// Reads the run, or begins a new one, and journals its new owner. A run that is `fresh`, or has finished in the
   /// default directory, is first set aside. No process of an earlier owner may be alive. Throws Error.
   void open(bool fresh, std::vector<Knob> knobs, const Keep& keep, int nodes = 1);
+  /// Has open() go on with the run even if it has finished, since it has only just been brought here.
+  void keep_finished_run() { keeps_finished_run_ = true; }
   /// In place of open(): has the next owner start from the user's own values. Throws Error.
   void reset_knobs();
 
@@ -65,6 +67,7 @@ class RunDirectory {
 
   std::vector<std::string> command_;
   bool is_default_;
+  bool keeps_finished_run_ = false;
   std::string name_;
   std::filesystem::path path_;
   std::string identity_;

@@ -18,6 +18,7 @@
 #include "supervisor/agent/wrap/frameworks/framework.h"
 #include "supervisor/agent/wrap/resume/outlook.h"
 #include "supervisor/agent/wrap/resume/restart.h"
+#include "supervisor/agent/wrap/resume/saved_files.h"
 #include "supervisor/agent/wrap/resume/set_aside.h"
 
 namespace supervise::supervisor {
@@ -322,6 +323,17 @@ std::optional<OwnCheckpoint> WrappedCommand::newest_checkpoint(LaunchRequest req
   }
   const auto parts = parts_with(request.invocation);
   return Inventory(parts->trainer, parts->resume, request, parts->ranks(request)).newest();
+}
+
+std::vector<SavedFiles> WrappedCommand::saved_files(const LaunchRequest& request) const {
+  const auto parts = parts_with(request.invocation);
+  if (request.linked && parts->resume.way() == Resume::Way::unknown) return {};
+  return list_saved_files(Inventory(parts->trainer, parts->resume, request, parts->ranks(request)));
+}
+
+Placement WrappedCommand::placement_of(const fs::path& entry, const std::vector<fs::path>& files,
+                                       const SavedCheckpoint& saved) const {
+  return find_placement(entry, files, saved, parts_->trainer, parts_->resume);
 }
 
 std::vector<std::string> WrappedCommand::presets() const {

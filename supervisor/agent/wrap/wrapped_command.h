@@ -18,6 +18,10 @@
 
 namespace supervise::supervisor {
 
+// See resume/saved_files.h.
+struct SavedFiles;
+enum class Placement;
+
 /// The trainer's command with an attempt's settings applied.
 struct Command {
   std::vector<std::string> command;
@@ -58,6 +62,11 @@ class WrappedCommand {
   /// It changes nothing, so it can watch a run from outside: a request that records no attempt is filled in from the
   /// journal of its run directory.
   [[nodiscard]] std::optional<OwnCheckpoint> newest_checkpoint(LaunchRequest request) const;
+  /// As list_saved_files() and find_placement(). They change nothing either.
+  [[nodiscard]] std::vector<SavedFiles> saved_files(const LaunchRequest& request) const;
+  [[nodiscard]] Placement placement_of(const std::filesystem::path& entry,
+                                       const std::vector<std::filesystem::path>& files,
+                                       const SavedCheckpoint& saved) const;
 
   /// What plan() and command_with() would give on a single machine. It writes no file.
   [[nodiscard]] Launch preview(const LaunchRequest& request) const;

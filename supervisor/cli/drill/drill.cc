@@ -112,6 +112,7 @@ class Drill {
     options_.standby = false;  // A kill could hit a standby instead of a rank.
     // The drill's failures are not real, so nobody is notified of them.
     options_.on_event.clear();
+    options_.mirror.clear();
     options_.prometheus.clear();
     options_.cluster = {.nodes = 1, .requeue = false};
   }

@@ -32,6 +32,7 @@ RunStatus read_run_status(const std::filesystem::path& run_dir, const EventVisit
   status.state = history.ended                 ? history.ended->state
                  : owned || has_owner(run_dir) ? RunState::running
                                                : RunState::stopped;
+  status.mirror = read_mirror_status(run_dir, history);
   if (status.state == RunState::running) status.live = read_live(run_dir);
   if (status.live && status.live->attempt != history.attempt) status.live.reset();
   if (!status.live && history.adapted.empty()) return status;

@@ -6,6 +6,7 @@
 
 #include "supervisor/base/units.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/mirror_status.h"
 
 namespace supervise::supervisor {
 
@@ -21,6 +22,7 @@ struct RunStatus {
   std::optional<double> steps_per_second;
   /// While knobs are adapted: the share of its speed that the run has lost, if it has been timed both ways.
   std::optional<double> adaptation_cost;
+  std::optional<MirrorStatus> mirror;
 
   [[nodiscard]] const History& history() const { return journal.history; }
   [[nodiscard]] std::int64_t step() const { return current_step(history(), live).value_or(0); }

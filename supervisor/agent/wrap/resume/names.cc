@@ -115,6 +115,11 @@ bool names_side_folder(const std::string& name) {
   return side.is_in(policies::lower_case(name));
 }
 
+bool names_mirror_object(const std::string& name) {
+  static const Pattern object(R"(^\d{6,}-\d{6,}-[0-9a-f]{8}-\d{6,}\.)");
+  return object.is_in(name);
+}
+
 bool names_report(const std::string& name) {
   static const Pattern report(
       R"(\.(png|jpe?g|gif|svg|webp|bmp|tiff?|pdf|wav|mp3|flac|mp4|avi|csv|tsv|log|md|html)$|tfevents|)"

@@ -26,6 +26,8 @@ bool may_name_checkpoint_folder(const std::string& name);
 Likeness likeness_of_folder(const std::string& name, const std::vector<std::string>& entries);
 /// Whether a folder's name, such as `eval` or `cache`, suggests that the tensors in it are no training state.
 bool names_side_folder(const std::string& name);
+/// Whether a file is one of a mirror's objects, whose name ends like that of the checkpoint that it is a copy of.
+bool names_mirror_object(const std::string& name);
 /// Whether a file holds results, logs or media, which a resume does not need.
 bool names_report(const std::string& name);
 

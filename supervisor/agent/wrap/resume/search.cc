@@ -144,7 +144,7 @@ class Search {
       for (fs::directory_iterator entry(folder, error), end; entry != end && (is_known || !out_of_time());
            entry.increment(error)) {
         const fs::path& path = entry->path();
-        if (path.filename().string().starts_with('.')) continue;
+        if (path.filename().string().starts_with('.') || names_mirror_object(path.filename())) continue;
         const bool is_directory = entry->is_directory(error);
         if (is_directory && is_skipped(path, skipped_)) continue;
         if (pattern.empty() ? visit(*entry, is_directory, subfolder) : visit(path, pattern, subfolder)) continue;
