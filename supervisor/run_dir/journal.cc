@@ -60,8 +60,9 @@ void check_readable(const event::Started& started) {
 
 }  // namespace
 
-Replay replay(std::string_view journal, const EventVisitor& visit) {
+Replay replay(std::string_view journal, const EventVisitor& visit, History before) {
   Replay result;
+  result.history = std::move(before);
   for (std::int64_t number = 1;; ++number) {
     const std::size_t end = journal.find('\n', result.sound_bytes);
     if (end == journal.npos) return result;

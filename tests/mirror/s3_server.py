@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import threading
+from pathlib import Path
 
 from harness import free_ports, wait_for
 
@@ -37,7 +38,7 @@ class Server:
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
         ports = dict(zip(names, free_ports(len(names)), strict=True))
-        self.port = ports["s3.port"]
+        self.port, self.ports = ports["s3.port"], ports.values()
         options = ports | {
             "dir": folder,
             "ip": "127.0.0.1",
@@ -69,6 +70,10 @@ class Server:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+        # It has no option that moves all of its Unix sockets.
+        for port in self.ports:
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                leftover.unlink()
 
     def rclone(self, *arguments, check=True, **options):
         settings = "--s3-env-auth", "--s3-provider=Other", f"--s3-endpoint=http://127.0.0.1:{self.port}"

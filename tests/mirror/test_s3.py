@@ -10,28 +10,22 @@ from harness import TOY, wait_for, weights
 from s3_server import ACCESS_KEY, BUCKET, SECRET_KEY
 
 WAITS_AT_35 = "--checkpoint-every", 10, "--", TOY, "at=step:35:0:wait:9"
-# Each of its checkpoints is 12 MB that do not compress, which rclone uploads in several parts.
-LARGE = (
-    "--checkpoint-every",
-    1,
-    "--",
-    sys.executable,
-    "-c",
-    """
-import os, random, time, supervise
+LARGE_TRAINER = """
+import random, sys, supervise
 worker, state = supervise.Worker(), {"data": b""}
 worker.track("state", state, supervise.Layout.DATA_PARALLEL)
 first = worker.restore()
 assert first == 0 or state["data"] == random.Random(first).randbytes(12 << 20)
-for step in range(first + 1, 3):
-    while step == 2 and not os.path.exists("go"):
-        time.sleep(0.01)
+for step in range(first + 1, int(sys.argv[1]) + 1):
     state["data"] = random.Random(step).randbytes(12 << 20)
     worker.step()
-    worker.evaluate(lambda: None)
 worker.finish()
-""",
-)
+"""
+
+
+def large(box, url, steps):
+    """Each of its checkpoints is 12 MB that do not compress."""
+    return box.supervise("--mirror", url, "--", sys.executable, "-c", LARGE_TRAINER, steps)
 
 
 def everything_written(box):
@@ -127,10 +121,9 @@ def test_a_finish_during_an_outage_says_that_its_last_checkpoint_is_not_safe(mac
 
 
 def in_mid_upload(box, link, url):
-    job = box.supervise("--mirror", url, *LARGE)
-    box.until_mirrored(job, 1)
+    large(box, url, 1).ends()
     link.hold_after("up", 7 << 20)
-    box.go()
+    job = large(box, url, 2)
     job.until(lambda: link.is_holding)
     return job
 
@@ -143,10 +136,10 @@ def test_a_kill_in_mid_upload_leaves_the_last_checkpoint_and_no_rclone(machine, 
     assert old.pids_of("rclone")
     old.vanish(job)
     wait_for(lambda: not old.processes())
-    left = {name for name in server.objects(path) if name.endswith("000001-000002.manifest")}
+    left = {name for name in server.objects(path) if ".data-000002-" in name}
     link.mend()
 
-    new.supervise("--mirror", url, *LARGE).ends()
+    large(new, url, 2).ends()
     assert (new.resumed_from(), new.causes()) == (1, [])
     assert not left & set(server.objects(path))
 
@@ -158,34 +151,35 @@ def test_an_upload_whose_rclone_is_killed_is_made_again(machine, link, url):
     os.kill(uploading, signal.SIGKILL)
     link.mend()
     assert "step 2 is safe" in job.ends().err
-    new.supervise("--mirror", url, *LARGE).ends()
+    large(new, url, 2).ends()
     assert new.resumed_from() == 2
 
 
 @pytest.mark.parametrize(("end", "code"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130), ("cut", 125)])
 def test_a_download_that_is_cut_short_is_taken_up_again_and_is_no_damage(machine, link, url, end, code):
-    machine(go=True).supervise("--mirror", url, *LARGE).ends()
+    large(machine(), url, 2).ends()
     box = machine()
     link.hold_after("down", 5 << 20)
-    job = box.supervise("--mirror", url, *LARGE)
+    job = large(box, url, 2)
     job.until(lambda: link.is_holding)
     link.cut() if end == "cut" else job.send(end)
     job.ends(code)
     assert box.events() == []
     link.mend()
-    assert "passing over" not in box.supervise("--mirror", url, *LARGE).ends().err
+    assert "passing over" not in large(box, url, 2).ends().err
     assert box.resumed_from() == 2
 
 
 def test_a_damaged_object_is_found_out(machine, server, url, path):
-    machine(go=True).supervise("--mirror", url, *LARGE).ends()
+    for steps in (1, 2):
+        large(machine(), url, steps).ends()
     newest = f":s3:{BUCKET}/{path}/" + max(name for name in server.objects(path) if name.endswith(".h5"))
     data = bytearray(server.rclone("cat", newest).stdout)
     data[len(data) // 2] ^= 1
     server.rclone("rcat", newest, input=bytes(data))
     box = machine(go=True)
-    assert "passing over step" in box.supervise("--mirror", url, *LARGE).ends().err
-    box.tool("verify", "run")
+    assert "passing over step" in large(box, url, 2).ends().err
+    assert box.resumed_from() == 1
 
 
 def test_an_old_owner_that_is_still_training_cannot_harm_the_new_one(machine, url):

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 class FolderStore final : public ObjectStore {
  public:
   FolderStore(fs::path folder, OnProgress on_progress)
-      : folder_(std::move(folder)), on_progress_(std::move(on_progress)) {}
+      : ObjectStore(std::move(on_progress)), folder_(std::move(folder)) {}
 
   void create() override {
     if (fs::is_directory(folder_)) return;
@@ -51,7 +51,7 @@ class FolderStore final : public ObjectStore {
         file->write(written, bytes);
         if ((written + bytes.size()) / sync_stride > written / sync_stride) file->sync();
         written += bytes.size();
-        on_progress_();
+        on_progress()();
       }
       file->sync();
       file.reset();
@@ -71,7 +71,7 @@ class FolderStore final : public ObjectStore {
     const std::span block = buffer.take(1 << 20);
     for (std::uint64_t offset = 0; const std::size_t count = file->read(offset, block); offset += count) {
       take(block.first(count));
-      on_progress_();
+      on_progress()();
     }
   }
 
@@ -81,7 +81,6 @@ class FolderStore final : public ObjectStore {
 
  private:
   const fs::path folder_;
-  const OnProgress on_progress_;
   checkpoint::FileSystem& disk_ = checkpoint::real_file_system();
 };
 

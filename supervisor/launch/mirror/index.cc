@@ -26,13 +26,13 @@ const TrainerCheckpoint* Index::best_trainer_checkpoint() const {
 }
 
 std::optional<std::int64_t> Index::step() const {
-  if (linked) return checkpoints.empty() ? std::nullopt : std::optional(checkpoints.back().info.step);
+  if (linked && !checkpoints.empty()) return checkpoints.back().info.step;
   const TrainerCheckpoint* const best = best_trainer_checkpoint();
   return best == nullptr ? std::nullopt : best->step;
 }
 
 std::string Index::describe_newest() const {
-  if (linked) return checkpoints.empty() ? "" : fmt::format("step {}", checkpoints.back().info.step);
+  if (linked && !checkpoints.empty()) return fmt::format("step {}", checkpoints.back().info.step);
   const TrainerCheckpoint* const best = best_trainer_checkpoint();
   if (best == nullptr) return "";
   return best->step ? fmt::format("step {} ({})", *best->step, best->saved.path.string()) : best->saved.path.string();

@@ -27,16 +27,22 @@ void JournalFollower::update() {
   if (end < size_) throw Error("the run's journal has been cut short");
   std::string text(end - size_, '\0');
   text.resize(file->read(size_, std::as_writable_bytes(std::span(text))));
-  size_ += replay(synced_lines(text), [this](const Event& event, auto /*time*/) { apply(event); }).sound_bytes;
+  const std::string_view lines = synced_lines(text);
+  if (lines.empty()) return;
+  const auto visit = [this](const Event& event, auto /*time*/) {
+    std::visit([this](const auto& held) { this->on(held); }, event);
+  };
+  history_ = replay(lines, visit, history_).history;
+  size_ += lines.size();
 }
 
-void JournalFollower::apply(const Event& event) {
-  history_.apply(event);
-  if (history_.newest && !has_reached(history_.newest->id)) latest_ = history_.newest->id;
-  if (const auto* stage = std::get_if<event::Stage>(&event); stage != nullptr && stage->last)
-    latest_ = std::max(stage->last->id, latest_.value_or(stage->last->id));
-  if (const auto* restored = std::get_if<event::Restored>(&event))
-    restores_.emplace_back(restored->id, history_.attempt);
+void JournalFollower::on(const event::Stage& event) {
+  if (event.last) reach(event.last->id);
+}
+
+void JournalFollower::on(const event::Restored& event) {
+  reach(event.id);
+  restores_.emplace_back(event.id, attempt_);
 }
 
 bool JournalFollower::is_abandoned(checkpoint::SnapshotId id) const {

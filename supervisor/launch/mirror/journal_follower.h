@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -27,11 +28,17 @@ class JournalFollower {
   [[nodiscard]] bool is_abandoned(checkpoint::SnapshotId id) const;
 
  private:
-  void apply(const Event& event);
+  void on(const event::Attempt& event) { attempt_ = event.attempt; }
+  void on(const event::Committed& event) { reach(event.info.id); }
+  void on(const event::Stage& event);
+  void on(const event::Restored& event);
+  void on(const auto& /*event*/) {}
+  void reach(checkpoint::SnapshotId id) { latest_ = std::max(id, latest_.value_or(id)); }
 
   std::filesystem::path run_dir_;
   std::uint64_t size_ = 0;
   History history_;
+  std::int64_t attempt_ = 0;
   std::optional<checkpoint::SnapshotId> latest_;
   std::vector<std::pair<checkpoint::SnapshotId, std::int64_t>> restores_;  ///< Each with the attempt that loaded it.
 };

@@ -24,6 +24,7 @@ using OnProgress = std::function<void()>;
 /// empty listing always means that the store has answered.
 class ObjectStore {
  public:
+  explicit ObjectStore(OnProgress on_progress) : on_progress_(std::move(on_progress)) {}
   virtual ~ObjectStore() = default;
 
   /// Makes the last folder of the location if it is missing. It never makes a bucket or a parent, since one that is
@@ -35,6 +36,12 @@ class ObjectStore {
   /// An object that does not exist may be read as an empty one.
   virtual void get(const std::string& name, const Consumer& take) = 0;
   virtual void remove(const std::vector<std::string>& names) = 0;
+
+  /// For the store's own transfers, and for other long work on its behalf.
+  [[nodiscard]] const OnProgress& on_progress() const { return on_progress_; }
+
+ private:
+  OnProgress on_progress_;
 };
 
 std::shared_ptr<ObjectStore> open_folder_store(const Location& location, OnProgress on_progress);

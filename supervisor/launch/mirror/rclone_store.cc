@@ -67,9 +67,8 @@ std::string last_complaint(std::string errors) {
 class RcloneStore final : public ObjectStore {
  public:
   RcloneStore(Location location, const std::string& marker, OnProgress on_progress)
-      : location_(std::move(location)),
-        command_{.program = find_rclone(), .environment = rclone_environment(location_.kind)},
-        on_progress_(std::move(on_progress)) {
+      : ObjectStore(std::move(on_progress)), location_(std::move(location)),
+        command_{.program = find_rclone(), .environment = rclone_environment(location_.kind)} {
     command_.environment[marker_variable] = marker;
   }
 
@@ -98,11 +97,11 @@ class RcloneStore final : public ObjectStore {
   }
 
   void put(const std::string& name, std::uint64_t size, const Producer& next) override {
-    require(run({"rcat", "--size", std::to_string(size), address_of(name)}, next));
+    require(run({"rcat", "--size", std::to_string(size), root() + name}, next));
   }
 
   void get(const std::string& name, const Consumer& take) override {
-    require(run({"cat", address_of(name)}, nothing, take));
+    require(run({"cat", root() + name}, nothing, take));
   }
 
   void remove(const std::vector<std::string>& names) override {
@@ -115,13 +114,14 @@ class RcloneStore final : public ObjectStore {
   static std::span<const std::byte> nothing() { return {}; }
   static void discard(std::span<const std::byte> /*bytes*/) {}
 
-  [[nodiscard]] std::string root() const { return location_.remote + location_.path; }
-  [[nodiscard]] std::string address_of(const std::string& name) const {
-    return root() + (location_.path.empty() ? "" : "/") + name;
+  /// Without the slash, rclone first asks whether it is an object, which keys that are limited to the folder may not do.
+  [[nodiscard]] std::string folder(const std::string& path) const {
+    return location_.remote + path + (path.empty() || path.ends_with('/') ? "" : "/");
   }
+  [[nodiscard]] std::string root() const { return folder(location_.path); }
 
   [[nodiscard]] bool exists(const std::string& path) const {
-    const CommandResult result = run({"lsf", location_.remote + path});
+    const CommandResult result = run({"lsf", folder(path)});
     if (result.ending.shell_code() == directory_not_found) return false;
     require(result);
     return true;
@@ -132,12 +132,12 @@ class RcloneStore final : public ObjectStore {
     Spawn command = command_;
     command.arguments = std::move(arguments);
     command.arguments.insert(command.arguments.begin(), "rclone");
-    return run_piped(std::move(command), input, output, on_progress_);
+    return run_piped(std::move(command), input, output, on_progress());
   }
 
   void require(const CommandResult& result) const {
     constexpr std::size_t max_complaint = 600;
-    if (result.ending.ok()) return on_progress_();
+    if (result.ending.ok()) return on_progress()();
     const std::string complaint = last_complaint(location_.mask(result.errors)).substr(0, max_complaint);
     if (result.ending.signal != 0 || complaint.empty())
       throw Error(fmt::format("rclone ended with exit code {}", result.ending.shell_code()));
@@ -146,7 +146,6 @@ class RcloneStore final : public ObjectStore {
 
   const Location location_;
   Spawn command_;
-  const OnProgress on_progress_;
 };
 
 }  // namespace

@@ -53,7 +53,6 @@ Survey survey_of(ObjectStore& store, const Listing& listing) {
   if (names.empty()) return survey;
   survey.owner = names.rbegin()->owner;
   std::erase_if(names, [&](const ObjectName& name) { return name.owner.run != survey.owner->run; });
-  if (std::ranges::count(names, "data", &ObjectName::kind) == 0) return survey;
   for (const ObjectName& name : std::views::reverse(names)) {
     if (name.kind != "index") continue;
     auto index = read_index(store, name.whole, listing.at(name.whole));
@@ -64,6 +63,8 @@ Survey survey_of(ObjectStore& store, const Listing& listing) {
     return survey;
   }
   if (survey.damage.empty()) survey.damage = "its index is missing";
+  // A run that was killed as it began has nothing to lose.
+  if (std::ranges::count(names, "data", &ObjectName::kind) == 0) survey.damage.clear();
   return survey;
 }
 

@@ -13,7 +13,9 @@
 #include "policies/diagnosis/wording.h"
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/agent/wrap/resume/saved_files.h"
+#include "supervisor/base/errors.h"
 #include "supervisor/base/exit_codes.h"
+#include "supervisor/launch/mirror/trainer_checkpoints.h"
 #include "supervisor/launch/mirror/transfer.h"
 #include "supervisor/run_dir/journal.h"
 #include "supervisor/run_dir/own_files.h"
@@ -48,12 +50,13 @@ const fs::path* entry_with(const File& file, const TrainerCheckpoint& one) {
 
 class Restore {
  public:
-  Restore(const Setup& setup, Index index, const Say& say) : setup_(setup), index_(std::move(index)), say_(say) {}
+  Restore(const Setup& setup, ObjectStore& store, Index index, const Say& say) : setup_(setup), store_(store), index_(std::move(index)), say_(say) {}
 
-  Index run(ObjectStore& store, const Listing& listing) {
+  Index run(const Listing& listing) {
     list_run_files();
+    std::erase_if(index_.trainer_checkpoints, [this](const auto& one) { return has_no_place(one); });
     for (const TrainerCheckpoint& one : index_.trainer_checkpoints) list_trainer_files(one);
-    download_all(store, listing);
+    download_all(listing);
     const Replay journal = assemble_journal();
     drop_damaged(journal.history);
     close_journal(journal);
@@ -87,24 +90,30 @@ class Restore {
     }
   }
 
+  /// Throws instead if the run cannot resume without it.
+  [[nodiscard]] bool has_no_place(const TrainerCheckpoint& one) const {
+    const auto stray = std::ranges::find(one.entries, Placement::nowhere,
+                                         [&](const fs::path& entry) { return placement_of(entry, one, setup_.wrapped); });
+    if (stray == one.entries.end()) return false;
+    const Error error = out_of_bounds(*stray, "if it is, name its folder with from= in the resume knob");
+    if (!index_.linked || index_.checkpoints.empty()) throw Error(error);
+    say_(Tone::warning, "one of the trainer's own checkpoints stays in the mirror: " + describe(error));
+    return true;
+  }
+
   void list_trainer_files(const TrainerCheckpoint& one) {
-    std::vector<fs::path> paths;
     for (const File& file : one.files) {
       if (entry_with(file, one) == nullptr || file.path != normal_path(file.path) ||
           std::ranges::count(file.path.lexically_relative(*entry_with(file, one)), "..") > 0) {
         throw out_of_bounds(file.path);
       }
-      paths.push_back(file.path);
     }
     for (const fs::path& entry : one.entries) {
-      const Placement placement = setup_.wrapped.placement_of(entry, paths, one.saved);
-      if (placement == Placement::nowhere)
-        throw out_of_bounds(entry, "if it is, name its folder with from= in the resume knob");
       const auto is_in_place = [&](const File& file) {
-        return !is_within(file.path, entry) || has_contents(file.path, file);
+        return !is_within(file.path, entry) || has_contents(file.path, file, store_.on_progress());
       };
       if (std::ranges::all_of(one.files, is_in_place)) continue;
-      if (placement == Placement::if_free && is_taken(entry))
+      if (placement_of(entry, one, setup_.wrapped) == Placement::if_free && is_taken(entry))
         throw Error(fmt::format("{} is in the way of the run's own checkpoint", entry.string()), "move it away");
       missing_entries_.insert(entry);
       for (const File& file : one.files) {
@@ -114,7 +123,7 @@ class Restore {
     }
   }
 
-  void download_all(ObjectStore& store, const Listing& listing) {
+  void download_all(const Listing& listing) {
     std::uint64_t bytes = 0;
     disk_.make_folder(setup_.run_dir / staging_name);
     if (!index_.checkpoints.empty()) disk_.make_folder(setup_.run_dir / checkpoint::names::shown(""));
@@ -129,7 +138,7 @@ class Restore {
     std::mutex mutex;
     in_parallel(all.size(), [&](std::size_t number) {
       const auto& [path, file] = all[number];
-      const bool is_sound = download(store, listing, file, path);
+      const bool is_sound = download(store_, listing, file, path);
       if (is_sound && file.modified > 0) set_modified(path, file.modified);
       const std::scoped_lock lock(mutex);
       if (!is_sound) damaged_.insert(file.object);
@@ -183,7 +192,8 @@ class Restore {
     std::erase_if(index_.trainer_checkpoints, [&](const auto& one) { return incomplete.contains(one.counter); });
 
     const bool has_saved = history.linked ? history.newest.has_value() : had_trainers || has_usable_save(history.saves);
-    if (has_saved && index_.describe_newest().empty())
+    const bool can_resume = history.linked ? !index_.checkpoints.empty() : index_.best_trainer_checkpoint() != nullptr;
+    if (has_saved && !can_resume)
       throw Error("the run has saved checkpoints, but none in the mirror is sound", start_over_hint);
   }
 
@@ -258,6 +268,7 @@ class Restore {
   }
 
   const Setup& setup_;
+  ObjectStore& store_;
   Index index_;
   const Say& say_;
   checkpoint::FileSystem& disk_ = checkpoint::real_file_system();
@@ -270,7 +281,7 @@ class Restore {
 }  // namespace
 
 Index restore(const Setup& setup, ObjectStore& store, const Listing& listing, Index index, const Say& say) {
-  return Restore(setup, std::move(index), say).run(store, listing);
+  return Restore(setup, store, std::move(index), say).run(listing);
 }
 
 }  // namespace supervise::supervisor::mirror

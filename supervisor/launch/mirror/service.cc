@@ -193,9 +193,7 @@ class Service {
   void warn_of_unrestorable(const Index& index) {
     const TrainerCheckpoint* const best = index.best_trainer_checkpoint();
     if (best == nullptr || has_warned_of_place_) return;
-    std::vector<std::filesystem::path> paths;
-    for (const File& file : best->files) paths.push_back(file.path);
-    has_warned_of_place_ = setup_.wrapped.placement_of(best->saved.path, paths, best->saved) == Placement::nowhere;
+    has_warned_of_place_ = placement_of(best->saved.path, *best, setup_.wrapped) == Placement::nowhere;
     if (!has_warned_of_place_) return;
     say_(Tone::warning, fmt::format("{} is mirrored, but the command does not show that checkpoints belong there\n  hint: "
                                     "to bring it back on another machine, name it with from= in the resume knob",

@@ -35,6 +35,19 @@ const TrainerCheckpoint* at_path(const std::vector<TrainerCheckpoint>& all, cons
   return found == all.end() ? nullptr : &*found;
 }
 
+/// Whether it is one of several files that are loaded together. The mirror must never have some of them from one save
+/// and the rest from another, which would load without an error.
+bool has_companions(const SavedFiles& one, const std::vector<SavedFiles>& all) {
+  return std::ranges::any_of(all, [&](const SavedFiles& other) { return other.is_part && other.counter == one.counter; });
+}
+
+bool has_torn_companion(const SavedFiles& one, const std::vector<SavedFiles>& all,
+                        const std::vector<TrainerCheckpoint>& mirrored) {
+  return std::ranges::any_of(all, [&](const SavedFiles& other) {
+    return other.counter == one.counter && !other.is_complete && at_path(mirrored, other.saved.path) != nullptr;
+  });
+}
+
 /// Adds the mirrored checkpoints that the search did not find. One that the trainer has deleted stays only while the
 /// mirror would otherwise have nothing to fall back to, and only if a resume would not prefer it to the best.
 void retain_unlisted(std::vector<Offer<TrainerCheckpoint>>& offers, const std::vector<TrainerCheckpoint>& unlisted) {
@@ -75,6 +88,12 @@ LaunchRequest request_for(const History& history, const std::filesystem::path& r
           .invocation = history.described ? history.described->invocation : std::nullopt};
 }
 
+Placement placement_of(const std::filesystem::path& entry, const TrainerCheckpoint& one, const WrappedCommand& wrapped) {
+  std::vector<std::filesystem::path> paths(one.files.size());
+  std::ranges::transform(one.files, paths.begin(), &File::path);
+  return wrapped.placement_of(entry, paths, one.saved);
+}
+
 std::vector<Offer<TrainerCheckpoint>> TrainerCheckpoints::offer(const History& history,
                                                                 const std::vector<TrainerCheckpoint>& mirrored) {
   std::vector<TrainerCheckpoint> unlisted = mirrored;
@@ -82,19 +101,20 @@ std::vector<Offer<TrainerCheckpoint>> TrainerCheckpoints::offer(const History& h
   const std::vector<SavedFiles> all =
       history.attempt == 0 ? std::vector<SavedFiles>{} : wrapped_.saved_files(request_for(history, run_dir_));
   const FileTime now = file_time_now();
-  const bool waits = history.saves.open && !history.ended &&
-                     (!waiting_since_ || Clock::now() - *waiting_since_ < max_time_unsettled);
+  const bool may_be_saving = history.saves.open && !history.ended;
+  const bool is_patient = !waiting_since_ || Clock::now() - *waiting_since_ < max_time_unsettled;
 
   problem_.clear();
   std::vector<Offer<TrainerCheckpoint>> offers;
   std::set<std::string> series;
   bool any_unsettled = false;
   for (const SavedFiles& found : all) {
-    const bool unsettled = is_unsettled(found, all, now);
+    const bool unsettled = may_be_saving && is_unsettled(found, all, now);
+    const bool waits = has_companions(found, all) ? unsettled || has_torn_companion(found, all, mirrored) : unsettled && is_patient;
     any_unsettled |= unsettled;
     if (found.files.size() >= max_checked_files)
       problem_ = fmt::format("{} has {} files or more", found.saved.path.string(), max_checked_files);
-    if (found.is_complete && found.files.size() < max_checked_files && !(unsettled && waits)) {
+    if (found.is_complete && found.files.size() < max_checked_files && !waits) {
       const bool is_needed = series.insert(found.series).second || found.counter == offers.front().item.counter;
       offers.push_back({entry_for(found), is_needed ? Urgency::required : Urgency::spare});
     } else if (const TrainerCheckpoint* const old = at_path(unlisted, found.saved.path)) {
@@ -103,7 +123,7 @@ std::vector<Offer<TrainerCheckpoint>> TrainerCheckpoints::offer(const History& h
     std::erase_if(unlisted, [&](const TrainerCheckpoint& old) { return old.saved.path == found.saved.path; });
   }
   retain_unlisted(offers, unlisted);
-  waiting_since_ = any_unsettled && history.saves.open && !history.ended
+  waiting_since_ = any_unsettled
                        ? std::optional(waiting_since_.value_or(Clock::now()))
                        : std::nullopt;
   return offers;

@@ -13,6 +13,9 @@ namespace supervise::supervisor::mirror {
 /// What agent/wrap/ needs in order to find the checkpoints of a run with this history.
 LaunchRequest request_for(const History& history, const std::filesystem::path& run_dir);
 
+/// Whether one of the checkpoint's entries may be restored under this command.
+Placement placement_of(const std::filesystem::path& entry, const TrainerCheckpoint& one, const WrappedCommand& wrapped);
+
 /// Chooses which of the trainer's own checkpoints the mirror should hold. Nobody tells us when a trainer has finished
 /// saving, so a checkpoint must both look complete and have stopped changing.
 class TrainerCheckpoints {

@@ -72,19 +72,21 @@ File Source::upload(ObjectStore& store, const std::string& object) {
   return uploaded;
 }
 
-bool has_contents(const fs::path& path, const File& file) {
+bool has_contents(const fs::path& path, const File& file, const OnProgress& on_progress) {
   if (!fs::is_regular_file(path) || fs::file_size(path) != file.size) return false;
   const auto opened = checkpoint::real_file_system().open(path, checkpoint::Access::read);
   Checksum checksum;
   checkpoint::Buffer buffer;
   const std::span block = buffer.take(Checksum::block_bytes);
-  for (std::uint64_t offset = 0; const std::size_t count = opened->read(offset, block); offset += count)
+  for (std::uint64_t offset = 0; const std::size_t count = opened->read(offset, block); offset += count) {
     checksum.add(block.first(count));
+    on_progress();
+  }
   return checksum.finish() == file.hash;
 }
 
 bool download(ObjectStore& store, const Listing& listing, const File& file, const fs::path& path) {
-  if (has_contents(path, file)) return true;
+  if (has_contents(path, file, store.on_progress())) return true;
   if (const auto listed = listing.find(file.object); listed == listing.end() || listed->second != file.size) return false;
   checkpoint::FileSystem& disk = checkpoint::real_file_system();
   disk.remove(path);

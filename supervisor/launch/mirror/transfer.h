@@ -50,7 +50,7 @@ class Source {
 [[nodiscard]] bool download(ObjectStore& store, const Listing& listing, const File& file,
                             const std::filesystem::path& path);
 /// Whether `path` is a regular file with exactly these bytes. Throws std::system_error.
-[[nodiscard]] bool has_contents(const std::filesystem::path& path, const File& file);
+[[nodiscard]] bool has_contents(const std::filesystem::path& path, const File& file, const OnProgress& on_progress);
 
 /// Calls `work` with each number below `count`, a few at a time. The first exception ends it, and is thrown on.
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work);

@@ -116,6 +116,13 @@ def test_a_damaged_index_falls_back_and_a_mirror_with_none_is_not_taken_for_empt
     assert "its index is missing" in machine().supervise("--mirror", mirror, *WAITS_AT_35).ends(125).err
 
 
+def test_a_mirror_that_has_lost_all_but_its_indexes_is_not_taken_for_empty(machine, mirror):
+    finished(machine, mirror)
+    for path in mirror.glob("*.data-*"):
+        path.unlink()
+    assert "a part of its journal" in machine().supervise("--mirror", mirror, *WAITS_AT_35).ends(125).err
+
+
 def test_a_file_that_has_rotted_on_the_disk_is_not_uploaded(machine, mirror):
     old = machine(go=True)
     old.supervise("--keep-every", 20, *WAITS_AT_35).ends()

@@ -1,6 +1,8 @@
 """A wrapped trainer's own checkpoints go to the mirror, and come back to their places."""
 
 import json
+import pickle
+import sys
 
 import pytest
 from mirror_files import flip_a_bit, newest_index
@@ -50,6 +52,46 @@ def test_a_file_that_is_being_overwritten_stays_whole_in_the_mirror(machine, mir
     start(new, mirror, script).ends()
     assert resumed_from(new) == "out/ckpt.json"
     assert json.loads((new.path / "out/ckpt.json").read_text()) == {"step": 1}
+
+
+def test_weights_are_never_mirrored_with_the_optimizer_of_another_save(machine, mirror):
+    script = """
+        dump() { "$PYTHON" -c "import pickle; pickle.dump($2, open('$1', 'wb'))"; }
+        mkdir out; dump out/model.pkl 1; dump out/optimizer.pkl 1; pause
+        dump out/model.pkl 2; truncate -s 3 out/optimizer.pkl; exit 3"""
+    old, new = machine(), machine()
+    old.env["PYTHON"] = sys.executable
+    job = start(old, mirror, script, knob=(*KNOB, "--max-restarts", 0))
+    job.until(lambda: old.mirror_status().get("checkpoint"))
+    old.go()
+    job.ends(3)
+    start(new, mirror, script).ends()
+    assert [pickle.loads(path.read_bytes()) for path in new.path.glob("out/*.pkl")] == [1, 1]
+
+
+def test_an_observed_trainers_journal_is_followed_as_it_grows(machine, mirror):
+    pytest.importorskip("torch")
+    program = """
+import argparse, os, time, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--resume")
+resume = parser.parse_args().resume
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+model(torch.ones(2)).sum().backward()
+optimizer.step()
+if not resume:
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "last.pt")
+while not os.path.exists("go"):
+    time.sleep(0.01)
+"""
+    box = machine()
+    (box.path / "train.py").write_text(program)
+    job = box.supervise("--mirror", mirror, "--", sys.executable, "train.py")
+    job.until(lambda: box.mirror_status().get("checkpoint") == "last.pt")
+    box.go()
+    assert "falling behind" not in job.ends().err
+    assert box.status()["mode"] == "observed"
 
 
 def test_a_file_that_is_in_the_way_is_moved_and_not_overwritten(machine, mirror):
