@@ -111,7 +111,8 @@ std::string status_table(const RunStatus& status, const Painter& paint) {
   row("memory", memory(status), tight ? Colour::yellow : Colour::none);
   row("gpu", gpu_memory(status));
   row("saved", saved(status));
-  if (const auto& mirror = status.mirror) row("mirror", mirrored(*mirror), mirror->problem.empty() ? Colour::none : Colour::yellow);
+  if (const auto& mirror = status.mirror)
+    row("mirror", mirrored(*mirror), mirror->problem.empty() ? Colour::none : Colour::yellow);
   row("restarts", std::to_string(history.restarts));
   row("rescues", describe_rescues(history));
   row("knobs", describe_knobs(history));

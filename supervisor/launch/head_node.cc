@@ -30,7 +30,8 @@ HeadNode::HeadNode(const Agent::Program& program, std::optional<Descriptor> list
     : program_(program),
       directory_(program.options.run_dir, program.job.command),
       event_runner_(event_runner::start(program.options.on_event)),
-      mirror_process_(program.options.mirror.empty() ? nullptr : std::make_unique<mirror::Process>(program, directory_)),
+      mirror_process_(program.options.mirror.empty() ? nullptr
+                                                     : std::make_unique<mirror::Process>(program, directory_)),
       agent_(program, {.run_dir = directory_.path(),
                        .marker = directory_.identity() + ':' + random_hex(8),
                        .owner_folder = directory_.owner_folder(),
@@ -52,8 +53,11 @@ int HeadNode::run() {
     on_gathered(Membership({{head_node, host_name(), program_.options.ranks.value_or(1)}}));
   }
   outcome_.exit_code = agent_.run();
-  if (mirror_process_) mirror_process_->kill();
-  if (mirror_ && outcome_.message.empty()) outcome_.message = mirror_->shortfall();
+  if (mirror_) {
+    mirror_process_->kill();
+    mirror_->record_shortfall(directory_.path(), history_);
+    if (outcome_.message.empty()) outcome_.message = mirror_->shortfall();
+  }
 
   // After a takeover, the links are the new owner's.
   if (std::error_code gone; std::filesystem::exists(directory_.owner_folder(), gone))
@@ -95,7 +99,8 @@ void HeadNode::open_run(const Membership& nodes, std::optional<mirror::Client::O
                        .max_open_files = as_knob_value(open_files.rlim_max)});
   agent_.off_loop([this, nodes, knobs, mirrored] {
     if (mirrored && mirrored->restored) directory_.keep_finished_run();
-    directory_.open(mirrored ? mirrored->fresh : scheduler_.starts_fresh(), knobs.given(), program_.options.keep, nodes.size());
+    directory_.open(mirrored ? mirrored->fresh : scheduler_.starts_fresh(), knobs.given(), program_.options.keep,
+                    nodes.size());
     if (mirror_) mirror_->on_journalled();
     return [this, nodes, knobs] { on_opened(nodes, knobs); };
   });

@@ -29,7 +29,8 @@ struct Replay {
 /// Hears each event of a journal, with the time at which it was written.
 using EventVisitor = std::function<void(const Event&, std::optional<WallTime>)>;
 
-/// `before` is the sum of the lines that come before these, if any. Throws Error if the journal needs a newer supervise.
+/// `before` is the sum of the lines that come before these, if any. Throws Error if the journal needs a newer
+/// supervise.
 Replay replay(std::string_view journal, const EventVisitor& visit = {}, History before = {});
 /// A run directory with no journal has an empty history. Also throws std::system_error.
 Replay read_journal(const std::filesystem::path& run_dir,

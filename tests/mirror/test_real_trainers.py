@@ -47,6 +47,10 @@ def test_an_unmodified_trainer_ends_on_the_same_weights_on_another_machine(machi
 
     new.supervise("--mirror", url, flag, "--", *trainer).ends()
     assert (new.status()["mode"], new.causes()) == (mode, [])
-    assert new.resumed_from() > 0 if mode == "attached" else new.events("attempt")[-1]["resume"]["path"] == "out/checkpoint-6"
+    assert (
+        new.resumed_from() > 0
+        if mode == "attached"
+        else new.events("attempt")[-1]["resume"]["path"] == "out/checkpoint-6"
+    )
     alone.start(*trainer).ends()
     assert (new.path / "out/model.safetensors").read_bytes() == (alone.path / "out/model.safetensors").read_bytes()

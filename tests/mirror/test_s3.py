@@ -59,9 +59,13 @@ def test_each_way_to_give_credentials_works_and_none_is_written_down(machine, li
 
 
 def test_a_remote_with_real_folders_gets_its_last_one_made(machine, tmp_path):
-    assert "no such bucket or folder" in machine().supervise("--mirror", f":local:{tmp_path}/a/b", "--", TOY).ends(125).err
+    assert (
+        "no such bucket or folder" in machine().supervise("--mirror", f":local:{tmp_path}/a/b", "--", TOY).ends(125).err
+    )
     for first_step in (0, 100):
-        assert f"begins at {first_step} " in machine().supervise("--mirror", f":local:{tmp_path}/a", "--", TOY).ends().out
+        assert (
+            f"begins at {first_step} " in machine().supervise("--mirror", f":local:{tmp_path}/a", "--", TOY).ends().out
+        )
 
 
 @pytest.mark.parametrize(
@@ -180,6 +184,27 @@ def test_a_damaged_object_is_found_out(machine, server, url, path):
     box = machine(go=True)
     assert "passing over step" in large(box, url, 2).ends().err
     assert box.resumed_from() == 1
+
+
+def test_a_file_that_is_overwritten_faster_than_it_uploads_still_arrives_whole(machine, url):
+    program = """
+import itertools, pickle, sys, time
+if "--resume" in sys.argv:
+    sys.exit(len(set(pickle.load(open(sys.argv[-1], "rb")))) != 1)
+for step in itertools.count():
+    with open("last.pkl", "wb") as file:
+        pickle.dump(bytes([step % 256]) * (30 << 20), file)
+    time.sleep(0.5)
+"""
+    command = "--mirror", url, "--knob", "resume=--resume", "--", sys.executable, "train.py"
+    old, new = machine(), machine()
+    for box in (old, new):
+        (box.path / "train.py").write_text(program)
+    job = old.supervise(*command, env={"RCLONE_BWLIMIT": "10M"})
+    job.until(lambda: old.mirror_status().get("checkpoint"))
+    old.vanish(job)
+    new.supervise(*command).ends()
+    assert (new.events("attempt")[-1]["resume"]["path"], new.causes()) == ("last.pkl", [])
 
 
 def test_an_old_owner_that_is_still_training_cannot_harm_the_new_one(machine, url):

@@ -11,6 +11,7 @@
 
 #include "supervisor/agent/processes/helper.h"
 #include "supervisor/launch/mirror/service.h"
+#include "supervisor/run_dir/mirror_status.h"
 
 namespace supervise::supervisor::mirror {
 namespace {
@@ -197,8 +198,17 @@ void Client::finish(std::function<void()> then) {
   ::shutdown(process_.socket(), SHUT_WR);
 }
 
+void Client::record_shortfall(const std::filesystem::path& run_dir, const History& history) const {
+  if (shortfall_.empty() || !history.started) return;
+  MirrorStatus status = read_mirror_status(run_dir, history).value_or(MirrorStatus{});
+  if (status.location != process_.name()) status = {.run_id = history.started->run_id, .location = process_.name()};
+  status.problem = problem_;
+  write_mirror_status(run_dir, status);
+}
+
 void Client::conclude(const std::string& problem) {
   state_ = State::over;
+  problem_ = problem;
   notices_.reset();
   ticks_.reset();
   if (problem.empty()) {
@@ -207,9 +217,10 @@ void Client::conclude(const std::string& problem) {
                                                        process_.name())
                                          : fmt::format("{} is safe in the mirror {}", safe_, process_.name()));
   } else {
-    shortfall_ = fmt::format("the mirror {} is NOT up to date: {}\n  {}", process_.name(), problem,
-                             safe_.empty() ? "no checkpoint is safe there, so keep this machine's disk"
-                                           : safe_ + " is the last that reached it; anything newer is only on this disk");
+    shortfall_ =
+        fmt::format("the mirror {} is NOT up to date: {}\n  {}", process_.name(), problem,
+                    safe_.empty() ? "no checkpoint is safe there, so keep this machine's disk"
+                                  : safe_ + " is the last that reached it; anything newer is only on this disk");
     agent_.say(Tone::warning, shortfall_);
   }
   then_();

@@ -62,6 +62,8 @@ class Client {
 
   /// What finish() has warned of. Empty if the mirror is up to date.
   [[nodiscard]] const std::string& shortfall() const { return shortfall_; }
+  /// Leaves its cause for `supervise status`, once the event loop and the mirror's process have ended.
+  void record_shortfall(const std::filesystem::path& run_dir, const History& history) const;
 
  private:
   enum class State { unopened, opening, mirroring, finishing, over };

@@ -1,4 +1,5 @@
-// What a mirror holds at one moment. docs/format.md describes the fields; what a release has written must stay readable.
+// What a mirror holds at one moment. docs/format.md describes the fields; what a release has written must stay
+// readable.
 #pragma once
 
 #include <cstdint>
@@ -65,11 +66,11 @@ struct Index {
   int version = index_version;
   std::string run_id;  ///< Empty in the index with which a run begins, which lists nothing.
   std::vector<std::string> command;
-  std::filesystem::path run_dir;  ///< Only its name.
-  std::string fresh_job;          ///< The scheduler's job that has used up its --fresh on this run.
-  bool linked = false;            ///< It resumes from `checkpoints`, rather than from the trainer's own.
-  std::vector<File> journal;      ///< Its consecutive pieces.
-  std::vector<Checkpoint> checkpoints;                 ///< Oldest first.
+  std::filesystem::path run_dir;        ///< Only its name.
+  std::string fresh_job;                ///< The scheduler's job that has used up its --fresh on this run.
+  bool linked = false;                  ///< It resumes from `checkpoints`, rather than from the trainer's own.
+  std::vector<File> journal;            ///< Its consecutive pieces.
+  std::vector<Checkpoint> checkpoints;  ///< Oldest first.
   std::vector<TrainerCheckpoint> trainer_checkpoints;  ///< Best first.
   std::vector<File> other_files;
 

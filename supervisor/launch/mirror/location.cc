@@ -15,7 +15,8 @@ namespace {
 
 constexpr const char* forms_hint =
     "give a folder, s3://BUCKET/PATH, gs://BUCKET/PATH, or REMOTE:PATH for a remote that `rclone config` has made";
-/// One `,name` or `,name=value` of rclone's connection strings. Inside quotation marks, a doubled one stands for itself.
+/// One `,name` or `,name=value` of rclone's connection strings. Inside quotation marks, a doubled one stands for
+/// itself.
 constexpr const char* parameter_form = R"re(,(\w+)(?:=('(?:[^']|'')*'|"(?:[^"]|"")*"|[^,:]*))?)re";
 
 std::string without_last_slashes(std::string path) {

@@ -67,7 +67,8 @@ std::string last_complaint(std::string errors) {
 class RcloneStore final : public ObjectStore {
  public:
   RcloneStore(Location location, const std::string& marker, OnProgress on_progress)
-      : ObjectStore(std::move(on_progress)), location_(std::move(location)),
+      : ObjectStore(std::move(on_progress)),
+        location_(std::move(location)),
         command_{.program = find_rclone(), .environment = rclone_environment(location_.kind)} {
     command_.environment[marker_variable] = marker;
   }
@@ -83,9 +84,8 @@ class RcloneStore final : public ObjectStore {
 
   Listing list() override {
     std::string text;
-    require(run({"lsf", "--files-only", "--format", "sp", "--separator", " ", root()}, nothing, [&](auto bytes) {
-      text.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    }));
+    require(run({"lsf", "--files-only", "--format", "sp", "--separator", " ", root()}, nothing,
+                [&](auto bytes) { text.append(reinterpret_cast<const char*>(bytes.data()), bytes.size()); }));
     static const RE2 size_and_name(R"((\d+) (.+))");
     Listing listing;
     std::istringstream lines(text);
@@ -107,14 +107,16 @@ class RcloneStore final : public ObjectStore {
   void remove(const std::vector<std::string>& names) override {
     const std::string lines = fmt::format("{}\n", fmt::join(names, "\n"));
     auto unsent = std::as_bytes(std::span(lines));
-    require(run({"delete", "--files-from-raw", "-", "--no-traverse", root()}, [&] { return std::exchange(unsent, {}); }));
+    require(
+        run({"delete", "--files-from-raw", "-", "--no-traverse", root()}, [&] { return std::exchange(unsent, {}); }));
   }
 
  private:
   static std::span<const std::byte> nothing() { return {}; }
   static void discard(std::span<const std::byte> /*bytes*/) {}
 
-  /// Without the slash, rclone first asks whether it is an object, which keys that are limited to the folder may not do.
+  /// Without the slash, rclone first asks whether it is an object, which keys that are limited to the folder may not
+  /// do.
   [[nodiscard]] std::string folder(const std::string& path) const {
     return location_.remote + path + (path.empty() || path.ends_with('/') ? "" : "/");
   }

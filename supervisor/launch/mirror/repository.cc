@@ -116,8 +116,8 @@ std::string Repository::next_name(std::string_view ending) {
 std::string Repository::new_object_name(const std::filesystem::path& file) {
   constexpr std::size_t max_name = 100;
   std::string name = file.filename().string().substr(0, max_name);
-  std::ranges::replace_if(name, [](unsigned char c) { return c > 127 || (std::isalnum(c) == 0 && c != '.' && c != '-'); },
-                          '_');
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return c > 127 || (std::isalnum(c) == 0 && c != '.' && c != '-'); }, '_');
   return next_name("data-" + name);
 }
 

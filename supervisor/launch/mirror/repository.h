@@ -28,7 +28,7 @@ namespace supervise::supervisor::mirror {
 
 /// One supervisor's turn as the mirror's owner. A greater one is later.
 struct Owner {
-  std::int64_t run = 0;         ///< Counts the runs that the mirror has held. An owner deletes only its own run's files.
+  std::int64_t run = 0;  ///< Counts the runs that the mirror has held. An owner deletes only its own run's files.
   std::int64_t generation = 0;  ///< Counts that run's owners.
   std::string id;               ///< Random, to order two that start at the same moment.
 

@@ -44,13 +44,15 @@ void set_modified(const fs::path& path, FileTime time) {
 
 /// The file or folder of the checkpoint that has this file in it.
 const fs::path* entry_with(const File& file, const TrainerCheckpoint& one) {
-  const auto found = std::ranges::find_if(one.entries, [&](const fs::path& each) { return is_within(file.path, each); });
+  const auto found =
+      std::ranges::find_if(one.entries, [&](const fs::path& each) { return is_within(file.path, each); });
   return found == one.entries.end() ? nullptr : &*found;
 }
 
 class Restore {
  public:
-  Restore(const Setup& setup, ObjectStore& store, Index index, const Say& say) : setup_(setup), store_(store), index_(std::move(index)), say_(say) {}
+  Restore(const Setup& setup, ObjectStore& store, Index index, const Say& say)
+      : setup_(setup), store_(store), index_(std::move(index)), say_(say) {}
 
   Index run(const Listing& listing) {
     list_run_files();
@@ -70,7 +72,8 @@ class Restore {
   }
 
   static Error out_of_bounds(const fs::path& path, const std::string& hint = start_over_hint) {
-    return Error(fmt::format("it holds {}, which is not where this command keeps its checkpoints", path.string()), hint);
+    return Error(fmt::format("it holds {}, which is not where this command keeps its checkpoints", path.string()),
+                 hint);
   }
 
   void list_run_files() {
@@ -92,8 +95,9 @@ class Restore {
 
   /// Throws instead if the run cannot resume without it.
   [[nodiscard]] bool has_no_place(const TrainerCheckpoint& one) const {
-    const auto stray = std::ranges::find(one.entries, Placement::nowhere,
-                                         [&](const fs::path& entry) { return placement_of(entry, one, setup_.wrapped); });
+    const auto stray = std::ranges::find(one.entries, Placement::nowhere, [&](const fs::path& entry) {
+      return placement_of(entry, one, setup_.wrapped);
+    });
     if (stray == one.entries.end()) return false;
     const Error error = out_of_bounds(*stray, "if it is, name its folder with from= in the resume knob");
     if (!index_.linked || index_.checkpoints.empty()) throw Error(error);
@@ -132,8 +136,8 @@ class Restore {
       fs::create_directories(path.parent_path());
       bytes += file.size;
     }
-    say_(Tone::note,
-         fmt::format("downloading the run from the mirror {}: {}", setup_.location.shown, policies::size_in_words(bytes)));
+    say_(Tone::note, fmt::format("downloading the run from the mirror {}: {}", setup_.location.shown,
+                                 policies::size_in_words(bytes)));
     const std::vector<std::pair<fs::path, File>> all(downloads_.begin(), downloads_.end());
     std::mutex mutex;
     in_parallel(all.size(), [&](std::size_t number) {
@@ -159,7 +163,8 @@ class Restore {
         throw Error(fmt::format("a part of its journal, {}, is missing or damaged", object), start_over_hint);
       const std::size_t start = text.size();
       text.resize(start + index_.journal[i].size);
-      disk_.open(staged_piece(i), checkpoint::Access::read)->read(0, std::as_writable_bytes(std::span(text)).subspan(start));
+      disk_.open(staged_piece(i), checkpoint::Access::read)
+          ->read(0, std::as_writable_bytes(std::span(text)).subspan(start));
     }
     const fs::path path = staged(setup_.run_dir / journal_name);
     disk_.remove(path);
@@ -232,8 +237,8 @@ class Restore {
       const fs::path folder = entry.parent_path() / ".set-aside" / ("before-mirror-" + set_aside_id_);
       fs::create_directories(folder);
       disk_.rename(entry, folder / entry.filename());
-      say_(Tone::warning, fmt::format("{} differs from the mirror's, and was moved into {}", entry.string(),
-                                      folder.string()));
+      say_(Tone::warning,
+           fmt::format("{} differs from the mirror's, and was moved into {}", entry.string(), folder.string()));
     }
     std::set<fs::path> folders;
     for (const FileInfo& file : files_in(staged(entry))) folders.insert(file.path.parent_path());

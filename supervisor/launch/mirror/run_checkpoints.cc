@@ -58,7 +58,9 @@ std::vector<Offer<Checkpoint>> RunCheckpoints::offer(const JournalFollower& jour
   const History& history = journal.history();
   const checkpoint::Store store(run_dir_);
   const std::vector<SnapshotId> ids = store.ids();
-  const auto is_among = [](const std::vector<SnapshotId>& all, SnapshotId id) { return std::ranges::count(all, id) > 0; };
+  const auto is_among = [](const std::vector<SnapshotId>& all, SnapshotId id) {
+    return std::ranges::count(all, id) > 0;
+  };
   std::erase_if(known_, [&](const auto& entry) { return !is_among(ids, entry.first); });
   if (history.newest && !ids.empty() && !journal.has_reached(ids.back()) && !is_among(ids, history.newest->id))
     throw Changed("checkpoints are deleted before the journal has them");
@@ -93,7 +95,8 @@ void RunCheckpoints::retain(std::vector<Checkpoint>& chosen, const std::vector<C
       return one.info.step == old.info.step && one.info.id >= old.info.id;
     };
     if (journal.is_abandoned(old.info.id) || std::ranges::any_of(chosen, supersedes_it)) continue;
-    const bool has_pair = std::ranges::any_of(chosen, [&](const auto& one) { return is_independent_of_any(one, chosen); });
+    const bool has_pair =
+        std::ranges::any_of(chosen, [&](const auto& one) { return is_independent_of_any(one, chosen); });
     const auto newer = std::ranges::count_if(chosen, [&](const Checkpoint& one) { return one.info.id > old.info.id; });
     if (newer < keep_.last || (!has_pair && is_independent_of_any(old, chosen)) ||
         is_pinned(old, i > 0 ? mirrored[i - 1].info.step : 0, journal.history())) {

@@ -86,13 +86,13 @@ class Service {
   }
 
   /// A mount that hangs never returns from a call, so the first contact is made on a thread that can be left behind.
-  [[nodiscard]] Survey first_survey(Duration patience) const {
-    std::packaged_task<Survey()> task([&setup = setup_, store = store_] {
+  [[nodiscard]] Survey first_survey(Duration patience, bool may_create) const {
+    std::packaged_task<Survey()> task([&setup = setup_, store = store_, may_create] {
       if (setup.location.kind == Location::Kind::folder &&
           is_within(std::filesystem::weakly_canonical(setup.location.path), setup.run_dir)) {
         throw Conflict("it is inside the run directory, and would be lost with it", "choose a folder on another disk");
       }
-      store->create();
+      if (may_create) store->create();
       return take_survey(*store);
     });
     std::future<Survey> survey = task.get_future();
@@ -114,7 +114,8 @@ class Service {
     status_ = is_optional ? *before : MirrorStatus{.location = location.shown};
     std::optional<Survey> survey;
     try {
-      survey = first_survey(is_optional ? time_to_answer_if_optional : time_to_answer);
+      // A folder that was there before and is missing now is on a mount that has gone away.
+      survey = first_survey(is_optional ? time_to_answer_if_optional : time_to_answer, !is_optional);
     } catch (const Conflict&) {
       throw;
     } catch (const std::exception&) {
@@ -124,7 +125,8 @@ class Service {
       return send_notice(socket_, {.kind = Kind::opened});
     }
     if (is_optional && !survey->index && !before->checkpoint.empty())
-      say_(Tone::warning, fmt::format("the mirror {} no longer holds this run, so all is uploaded again", location.shown));
+      say_(Tone::warning,
+           fmt::format("the mirror {} no longer holds this run, so all is uploaded again", location.shown));
     const Takeover& takeover = become_owner(*survey, fresh, When::before_opening);
     send_notice(socket_, {.kind = Kind::opened, .fresh = takeover.fresh, .restored = takeover.restored});
   }
@@ -146,10 +148,7 @@ class Service {
   /// Returns whether another round would change nothing. It also sets how long to wait before the next.
   bool try_round() try {
     tell(Kind::progress);
-    if (!uploader_) {
-      store_->create();
-      become_owner(take_survey(*store_), false, When::while_running);
-    }
+    if (!uploader_) become_owner(take_survey(*store_), false, When::while_running);
     const Uploader::Round round = uploader_->run_round();
     spoilt_rounds_ = 0;
     if (std::exchange(retry_wait_, Duration{}) > Duration{})
@@ -195,9 +194,10 @@ class Service {
     if (best == nullptr || has_warned_of_place_) return;
     has_warned_of_place_ = placement_of(best->saved.path, *best, setup_.wrapped) == Placement::nowhere;
     if (!has_warned_of_place_) return;
-    say_(Tone::warning, fmt::format("{} is mirrored, but the command does not show that checkpoints belong there\n  hint: "
-                                    "to bring it back on another machine, name it with from= in the resume knob",
-                                    best->saved.path.string()));
+    say_(Tone::warning,
+         fmt::format("{} is mirrored, but the command does not show that checkpoints belong there\n  hint: "
+                     "to bring it back on another machine, name it with from= in the resume knob",
+                     best->saved.path.string()));
   }
 
   void on_failure(const Error& error) {

@@ -62,7 +62,8 @@ bool is_further_than(const Index& index, const History& history, const Setup& se
     if (ours.is_part || !ours.is_complete) continue;
     if (ours.step && index.step()) return ours.step > index.step();
     if (theirs == nullptr) return !index.step();
-    return ours.counter && theirs->counter ? ours.counter > theirs->counter : ours.saved.modified > theirs->saved.modified;
+    return ours.counter && theirs->counter ? ours.counter > theirs->counter
+                                           : ours.saved.modified > theirs->saved.modified;
   }
   return false;
 }
@@ -70,10 +71,12 @@ bool is_further_than(const Index& index, const History& history, const Setup& se
 /// On an empty disk only the command and the run directory's name can tell whether the mirror's run is this job's. As
 /// with a run directory alone, a changed command goes on with the run if the user names its directory.
 void require_same_job(const Index& index, const Setup& setup) {
-  if (index.command == Redactor(setup.command).command(setup.command) || index.run_dir == setup.run_dir.filename()) return;
-  throw Conflict(fmt::format("it holds the run of another command: {}", fmt::join(index.command, " ")),
-                 fmt::format("give each job a mirror of its own; to carry that run on with this command, add --run-dir {}",
-                             policies::shell_quote(index.run_dir.string())));
+  if (index.command == Redactor(setup.command).command(setup.command) || index.run_dir == setup.run_dir.filename())
+    return;
+  throw Conflict(
+      fmt::format("it holds the run of another command: {}", fmt::join(index.command, " ")),
+      fmt::format("give each job a mirror of its own; to carry that run on with this command, add --run-dir {}",
+                  policies::shell_quote(index.run_dir.string())));
 }
 
 bool has_used_up_fresh(const Index& index, const Options& options) {

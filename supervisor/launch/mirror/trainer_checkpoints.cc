@@ -38,7 +38,8 @@ const TrainerCheckpoint* at_path(const std::vector<TrainerCheckpoint>& all, cons
 /// Whether it is one of several files that are loaded together. The mirror must never have some of them from one save
 /// and the rest from another, which would load without an error.
 bool has_companions(const SavedFiles& one, const std::vector<SavedFiles>& all) {
-  return std::ranges::any_of(all, [&](const SavedFiles& other) { return other.is_part && other.counter == one.counter; });
+  return std::ranges::any_of(all,
+                             [&](const SavedFiles& other) { return other.is_part && other.counter == one.counter; });
 }
 
 bool has_torn_companion(const SavedFiles& one, const std::vector<SavedFiles>& all,
@@ -88,7 +89,8 @@ LaunchRequest request_for(const History& history, const std::filesystem::path& r
           .invocation = history.described ? history.described->invocation : std::nullopt};
 }
 
-Placement placement_of(const std::filesystem::path& entry, const TrainerCheckpoint& one, const WrappedCommand& wrapped) {
+Placement placement_of(const std::filesystem::path& entry, const TrainerCheckpoint& one,
+                       const WrappedCommand& wrapped) {
   std::vector<std::filesystem::path> paths(one.files.size());
   std::ranges::transform(one.files, paths.begin(), &File::path);
   return wrapped.placement_of(entry, paths, one.saved);
@@ -110,7 +112,8 @@ std::vector<Offer<TrainerCheckpoint>> TrainerCheckpoints::offer(const History& h
   bool any_unsettled = false;
   for (const SavedFiles& found : all) {
     const bool unsettled = may_be_saving && is_unsettled(found, all, now);
-    const bool waits = has_companions(found, all) ? unsettled || has_torn_companion(found, all, mirrored) : unsettled && is_patient;
+    const bool waits =
+        has_companions(found, all) ? unsettled || has_torn_companion(found, all, mirrored) : unsettled && is_patient;
     any_unsettled |= unsettled;
     if (found.files.size() >= max_checked_files)
       problem_ = fmt::format("{} has {} files or more", found.saved.path.string(), max_checked_files);
@@ -123,9 +126,7 @@ std::vector<Offer<TrainerCheckpoint>> TrainerCheckpoints::offer(const History& h
     std::erase_if(unlisted, [&](const TrainerCheckpoint& old) { return old.saved.path == found.saved.path; });
   }
   retain_unlisted(offers, unlisted);
-  waiting_since_ = any_unsettled
-                       ? std::optional(waiting_since_.value_or(Clock::now()))
-                       : std::nullopt;
+  waiting_since_ = any_unsettled ? std::optional(waiting_since_.value_or(Clock::now())) : std::nullopt;
   return offers;
 }
 

@@ -87,7 +87,8 @@ bool has_contents(const fs::path& path, const File& file, const OnProgress& on_p
 
 bool download(ObjectStore& store, const Listing& listing, const File& file, const fs::path& path) {
   if (has_contents(path, file, store.on_progress())) return true;
-  if (const auto listed = listing.find(file.object); listed == listing.end() || listed->second != file.size) return false;
+  if (const auto listed = listing.find(file.object); listed == listing.end() || listed->second != file.size)
+    return false;
   checkpoint::FileSystem& disk = checkpoint::real_file_system();
   disk.remove(path);
   const auto copy = disk.open(path, checkpoint::Access::create);

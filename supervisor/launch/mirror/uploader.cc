@@ -86,7 +86,8 @@ void Uploader::choose_checkpoints(Plan& plan) {
   const auto choose = [&](const auto& offers, auto& chosen) {
     for (const auto& offer : offers) {
       const bool has_turn = !is_busy || (offer.urgency == Urgency::pinned && !took_older_ && !journal_.history().ended);
-      if (offer.urgency == Urgency::required || is_there(offer) || (has_turn && !std::exchange(plan.takes_older, true))) {
+      if (offer.urgency == Urgency::required || is_there(offer) ||
+          (has_turn && !std::exchange(plan.takes_older, true))) {
         chosen.push_back(offer.item);
       } else {
         plan.has_more = true;

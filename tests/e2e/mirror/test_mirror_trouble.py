@@ -57,9 +57,10 @@ def test_a_run_that_is_on_the_disk_starts_during_an_outage_but_an_empty_disk_doe
     old.supervise("--mirror", mirror, *WAITS_AT_35, "steps=20").ends()
     away = mirror.parent.rename(mirror.parent.with_name("away"))
     assert machine().supervise("--mirror", mirror, *WAITS_AT_35).ends(125).out == ""
+    mirror.parent.mkdir()
     job = old.supervise("--mirror", mirror, *WAITS_AT_35)
     job.until_printed("fault wait")
-    away.rename(mirror.parent)
+    away.replace(mirror.parent)  # This fails if anything was written into the empty mount point.
     old.go()
     assert "step 100 is safe" in job.ends().err
 
@@ -89,6 +90,7 @@ def test_a_stuck_mirror_holds_up_neither_training_nor_a_stop(machine, mirror):
     job.until(lambda: box.saved_step() > 100)
     box.stop(job).ends(75)
     assert "is NOT up to date: --stop-timeout ran out" in job.err
+    assert box.status()["mirror_problem"] == "--stop-timeout ran out"
     assert int(re.findall(r"step (\d+) is the last that reached it", job.err)[0]) <= mirrored_steps(mirror)[-1] <= 35
 
 

@@ -157,8 +157,10 @@ std::vector<KeptCopy> keep_copies(const Inventory& inventory, const fs::path& ru
   }
   std::error_code ignored;
   for (const fs::path& copy : outdated) {
-    // The path comes from the journal, which anyone may have edited.
-    if (copy.parent_path().parent_path().filename() == "kept") fs::remove_all(run_dir / copy.parent_path(), ignored);
+    // The path comes from the journal, which anyone may have edited, or which a mirror has supplied.
+    const bool is_inside = is_within(copy, attempts_name) && copy == copy.lexically_normal();
+    if (is_inside && copy.parent_path().parent_path().filename() == "kept")
+      fs::remove_all(run_dir / copy.parent_path(), ignored);
   }
   for (const KeptCopy& copy : kept) {
     notes.push_back(fmt::format("a copy of {}, from attempt {}, is kept as {}", copy.original.path.string(),

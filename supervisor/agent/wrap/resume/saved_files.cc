@@ -85,7 +85,8 @@ Placement find_placement(const fs::path& entry, const std::vector<fs::path>& fil
     return Placement::nowhere;
   const fs::path path = from_root(entry);
   if (is_within(fs::current_path(), path)) return Placement::nowhere;
-  const bool is_named = std::ranges::any_of(resume.places(), [&](const auto& place) { return is_named_by(place, path); });
+  const bool is_named =
+      std::ranges::any_of(resume.places(), [&](const auto& place) { return is_named_by(place, path); });
   const auto holds_it = [&](const std::string& place) { return is_visible_under(path, fixed_part(place)); };
   // A script may name a folder outside the working directory that its command does not.
   const bool is_in_script = entry.is_absolute() && std::ranges::distance(entry.parent_path()) > 2 &&
