@@ -144,19 +144,6 @@ def test_an_abandoned_checkpoint_leaves_the_mirror(machine, mirror):
     old.vanish(job)
 
 
-def test_a_checkpoint_that_was_rolled_back_never_comes_back(machine, mirror):
-    command = "--mirror", mirror, *WAITS_AT_35, "steps=100000", "nan_loss_from=36"
-    old = machine()
-    job = old.supervise(*command)
-    old.until_mirrored(job)
-    old.go()
-    job.ends(1)
-    rejected = [event["rejected"] for event in old.events("failure") if event["rejected"]]
-    assert rejected
-    for mirrored in newest_index(mirror)["checkpoints"]:
-        assert {key: mirrored["snapshot"][key] for key in ("attempt", "sequence")} not in rejected
-
-
 def test_the_results_of_finished_stages_come_along(machine, mirror):
     pytest.importorskip("supervise")
     program = """

@@ -12,7 +12,10 @@ PRELUDE = """
 save() { mkdir -p "$(dirname $1)"; echo "{\\"step\\": $2}" > $1; }
 pause() { echo paused; until [ -e go ]; do sleep 0.02; done; }
 echo "START $*"
-case "$*" in *--resume*) exit;; esac
+case "$*" in
+  *ckpt_13.json) echo "_pickle.UnpicklingError: invalid load key, 'x'." >&2; exit 1;;
+  *--resume*) exit;;
+esac
 """
 
 
@@ -92,6 +95,17 @@ while not os.path.exists("go"):
     box.go()
     assert "falling behind" not in job.ends().err
     assert box.status()["mode"] == "observed"
+
+
+def test_a_checkpoint_that_failed_to_load_never_comes_back(machine, mirror):
+    old, new = machine(), machine()
+    job = start(old, mirror, "save out/ckpt_12.json 12; save out/ckpt_13.json 13; pause; kill -9 $$")
+    job.until(lambda: old.mirror_status().get("checkpoint") == "out/ckpt_13.json")
+    old.go()
+    job.ends()
+    assert old.events("failure")[-1]["rejected_path"] == "out/ckpt_13.json"
+    start(new, mirror, "").ends()
+    assert [path.name for path in (new.path / "out").iterdir()] == ["ckpt_12.json"]
 
 
 def test_a_file_that_is_in_the_way_is_moved_and_not_overwritten(machine, mirror):
