@@ -69,7 +69,8 @@ class FolderStore final : public ObjectStore {
     const auto file = disk_.open(folder_ / name, checkpoint::Access::read);
     checkpoint::Buffer buffer;
     const std::span block = buffer.take(1 << 20);
-    for (std::uint64_t offset = 0; const std::size_t count = file->read(offset, block); offset += count) {
+    for (std::uint64_t offset = 0, count = block.size(); count == block.size(); offset += count) {
+count = file->read(offset, block);
       take(block.first(count));
       on_progress()();
     }

@@ -83,7 +83,8 @@ Survey take_survey(ObjectStore& store) {
       if (tries == max_tries || std::exchange(listing, store.list()) == listing) throw;
       continue;
     }
-    if ((listing = store.list()) == survey->listing) return *survey;
+    listing = store.list();
+    if (listing == survey->listing) return *survey;
   }
 }
 

@@ -1,4 +1,4 @@
-"""what --mirror costs a trainer with 100 MB of state and a checkpoint every 2 s, when the mirror has a core of its own"""
+"""what --mirror costs a trainer with 100 MB of state and a checkpoint every 2 s, given a core for the mirror"""
 
 import contextlib
 import json
