@@ -70,7 +70,7 @@ class FolderStore final : public ObjectStore {
     checkpoint::Buffer buffer;
     const std::span block = buffer.take(1 << 20);
     for (std::uint64_t offset = 0, count = block.size(); count == block.size(); offset += count) {
-count = file->read(offset, block);
+      count = file->read(offset, block);
       take(block.first(count));
       on_progress()();
     }

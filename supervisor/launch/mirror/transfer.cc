@@ -79,7 +79,7 @@ bool has_contents(const fs::path& path, const File& file, const OnProgress& on_p
   checkpoint::Buffer buffer;
   const std::span block = buffer.take(Checksum::block_bytes);
   for (std::uint64_t offset = 0, count = block.size(); count == block.size(); offset += count) {
-count = opened->read(offset, block);
+    count = opened->read(offset, block);
     checksum.add(block.first(count));
     on_progress();
   }
