@@ -40,6 +40,7 @@ std::string status_json(const RunStatus& status) {
                      {"memory_limit", json::encode(live.memory_limit)},
                      {"gpu_memory", live.gpu ? json::Json(live.gpu->used) : json::Json()},
                      {"gpu_memory_total", live.gpu ? json::Json(live.gpu->total) : json::Json()},
+                     {"nodes", history.nodes},
                      {"attempt", history.attempt},
                      {"restarts", history.restarts},
                      {"failures", failures},

@@ -83,6 +83,11 @@ std::string mirrored(const MirrorStatus& mirror) {
   return joined({held + " in " + mirror.location, mirror.problem}, "; it is falling behind: ");
 }
 
+std::string nodes(const History& history) {
+  if (history.nodes == history.planned_nodes) return history.nodes == 1 ? "" : std::to_string(history.nodes);
+  return fmt::format("{}; it began on {}", history.nodes, history.planned_nodes);
+}
+
 std::string command(const History& history) {
   Parts words = history.started ? history.started->command : Parts{};
   for (std::string& word : words) word = policies::shell_quote(word);
@@ -110,6 +115,7 @@ std::string status_table(const RunStatus& status, const Painter& paint) {
   row("speed", speed(status));
   row("memory", memory(status), tight ? Colour::yellow : Colour::none);
   row("gpu", gpu_memory(status));
+  row("nodes", nodes(history));
   row("saved", saved(status));
   if (const auto& mirror = status.mirror)
     row("mirror", mirrored(*mirror), mirror->problem.empty() ? Colour::none : Colour::yellow);

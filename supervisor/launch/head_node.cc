@@ -126,7 +126,9 @@ void HeadNode::on_report(int node, Report report) {
   const auto* signalled = std::get_if<report::Signalled>(&report);
   if (!coordinator_ && node == head_node && failed != nullptr)
     return abandon(Error(failed->problem, failed->hint), failed->exit_code);
-  if ((state_ == State::gathering || state_ == State::consulting_mirror) && signalled != nullptr) {
+  // Whether an elastic run can do without another node is for the coordinator to say.
+  const bool stops_all = signalled != nullptr && (node == head_node || !program_.options.cluster.min_nodes);
+  if ((state_ == State::gathering || state_ == State::consulting_mirror) && stops_all) {
     state_ = State::abandoned;
     return agent_.quit(signalled->signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
   }

@@ -199,6 +199,11 @@ TEST_F(Presets, DeepSpeedsThreeBatchKeysStayInAgreement) {
   EXPECT_EQ(after_remedy(R"({"train_micro_batch_size_per_gpu": 8})"), "- 4 2");
 }
 
+TEST_F(Presets, MegatronsGlobalBatchCountsTheRanksOfAllNodes) {
+  start("python t.py --micro-batch-size 4", {.ranks = 2, .preset = "megatron", .cluster = {.nodes = 4}});
+  EXPECT_HAS(remedy(Role::batch), "--micro-batch-size 2 --global-batch-size 32");
+}
+
 TEST_F(Presets, MegatronPinsItsGlobalBatchAndTrustsItsTracker) {
   start(
       "torchrun --nproc_per_node 8 t.py --micro-batch-size 4 --tensor-model-parallel-size 2 --load base --finetune "

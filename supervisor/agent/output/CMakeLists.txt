@@ -3,5 +3,5 @@
 # blocks the event loop. Routing says what torchrun's log flags make of each stream. The Log is for the supervisor's
 # messages.
 supervise_folder(output
-  USES protocol
+  USES policies protocol
   LINKS spdlog::spdlog)

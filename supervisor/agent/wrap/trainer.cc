@@ -39,7 +39,7 @@ bool names_option(std::string_view word) {
 }  // namespace
 
 Trainer::Trainer(std::vector<std::string> command, const Options& options, std::optional<Invocation> seen)
-    : line_(std::move(command)), supervised_ranks_(options.ranks), seen_(std::move(seen)) {
+    : line_(std::move(command)), supervised_ranks_(options.ranks), cluster_(options.cluster), seen_(std::move(seen)) {
   read_script();
   if (policies::plain_name(options.preset) == "none") return;
   known_presets_ = std::make_shared<std::vector<Preset>>(known_presets());
@@ -287,6 +287,9 @@ std::optional<std::int64_t> Trainer::local_ranks() const {
 }
 
 std::optional<std::int64_t> Trainer::nodes() const {
+  // With -n the supervisors start all ranks, whatever the command says. An elastic run has no fixed number of nodes.
+  if (supervised_ranks_ && cluster_.nodes > 1)
+    return cluster_.min_nodes.value_or(*cluster_.nodes) == cluster_.nodes ? cluster_.nodes : std::nullopt;
   for (const auto* name : {"--nnodes", "--num_machines", "--num_nodes", "--trainer.num_nodes"}) {
     if (setting(name)) return number(name);
   }

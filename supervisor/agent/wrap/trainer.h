@@ -113,6 +113,7 @@ class Trainer {
 
   policies::CommandLine line_;
   std::optional<int> supervised_ranks_;
+  Cluster cluster_;
   std::optional<Invocation> seen_;
   std::shared_ptr<std::vector<policies::Preset>> known_presets_;
   std::string source_;  ///< Without the lines that are only comments.

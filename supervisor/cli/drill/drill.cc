@@ -114,6 +114,7 @@ class Drill {
     options_.on_event.clear();
     options_.mirror.clear();
     options_.prometheus.clear();
+    options_.logs = {};  // They could hide the output that trials are compared by.
     options_.cluster = {.nodes = 1, .requeue = false};
   }
 

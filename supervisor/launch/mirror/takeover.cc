@@ -8,7 +8,7 @@
 #include "supervisor/launch/mirror/checksum.h"
 #include "supervisor/launch/mirror/restore.h"
 #include "supervisor/launch/mirror/trainer_checkpoints.h"
-#include "supervisor/launch/scheduler/kubernetes.h"
+#include "supervisor/launch/scheduler/scheduler.h"
 #include "supervisor/launch/scheduler/slurm_job.h"
 #include "supervisor/run_dir/journal.h"
 #include "supervisor/run_dir/own_files.h"
@@ -115,11 +115,6 @@ Decision decide(const Setup& setup, const Survey& survey, bool fresh, When when)
 }
 
 }  // namespace
-
-std::string scheduler_job(const Options& options) {
-  if (const auto slurm = slurm_job()) return fmt::format("slurm-{}", slurm->id);
-  return completion_index() ? "kubernetes-" + options.cluster.id : "";
-}
 
 Takeover take_over(const Setup& setup, const std::shared_ptr<ObjectStore>& store, const Survey& survey, bool fresh,
                    When when, const Say& say) {

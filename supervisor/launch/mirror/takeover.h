@@ -17,9 +17,6 @@
 
 namespace supervise::supervisor::mirror {
 
-/// The job of a scheduler, in which --fresh counts only once. Empty outside one. Throws Error.
-std::string scheduler_job(const Options& options);
-
 struct Takeover {
   std::unique_ptr<Repository> repository;
   Index mirrored;         ///< What the mirror holds that the run in the run directory can build on.

@@ -16,10 +16,6 @@
 namespace supervise::supervisor {
 namespace {
 
-JobNotes notes_of(const SlurmJob& job, const std::filesystem::path& run_dir) {
-  return {run_dir, fmt::format("slurm-{}", job.id)};
-}
-
 std::string termination_message(const Outcome& outcome, const std::filesystem::path& run_dir) {
   const History history = bounded([run_dir] { return read_journal(run_dir).history; }).value_or(History{});
   if (!outcome.message.empty()) {
@@ -50,6 +46,12 @@ void wait_to_be_killed() {
 
 }  // namespace
 
+std::string scheduler_job(const Options& options) {
+  if (const auto slurm = slurm_job()) return fmt::format("slurm-{}", slurm->id);
+  const std::string& id = options.cluster.id;
+  return !id.empty() && (completion_index() || is_kubeflow_pod()) ? "kubernetes-" + id : "";
+}
+
 Scheduler::Scheduler(const Options& options, std::filesystem::path run_dir, Agent& agent)
     : options_(options), run_dir_(std::move(run_dir)), agent_(agent), slurm_(slurm_job()) {
   if (!slurm_) return;
@@ -72,9 +74,9 @@ Scheduler::Scheduler(const Options& options, std::filesystem::path run_dir, Agen
 }
 
 bool Scheduler::starts_fresh() const {
-  const bool is_named_pod = !slurm_ && !options_.cluster.id.empty() && (completion_index() || is_kubeflow_pod());
-  if (!options_.fresh || (!slurm_ && !is_named_pod)) return options_.fresh;
-  const JobNotes notes = slurm_ ? notes_of(*slurm_, run_dir_) : JobNotes(run_dir_, "kubernetes-" + options_.cluster.id);
+  const std::string job = scheduler_job(options_);
+  if (!options_.fresh || job.empty()) return options_.fresh;
+  const JobNotes notes(run_dir_, job);
   if ((!slurm_ || slurm_->restarts > 0) && notes.has_started_fresh()) {
     agent_.say(Tone::note, "passing over --fresh, since this job has already started its run");
     return false;
@@ -96,7 +98,7 @@ void Scheduler::conclude(const Outcome& outcome) {
   const bool stopped = outcome.exit_code == exit_code::stopped;
   if (!slurm_) return;
   if (!stopped && outcome.exit_code != exit_code::interrupted) return report_to_submitit(outcome);
-  if (stopped && requeue(*slurm_, notes_of(*slurm_, run_dir_), options_, agent_)) {
+  if (stopped && requeue(*slurm_, JobNotes(run_dir_, scheduler_job(options_)), options_, agent_)) {
     if (submitit_ && submitit_->is_our_parent() && has_been_requeued(*slurm_, agent_)) wait_to_be_killed();
     return;
   }

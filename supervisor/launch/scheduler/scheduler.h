@@ -19,6 +19,9 @@ struct Outcome {
   std::string message;        ///< A few lines for people, with secrets redacted.
 };
 
+/// Names the job of a scheduler, in which --fresh counts only once. Empty outside one. Throws Error.
+std::string scheduler_job(const Options& options);
+
 /// What each node does for the scheduler that started it.
 class Scheduler {
  public:

@@ -20,6 +20,7 @@ std::optional<std::int64_t> all_ranks(const Trainer& trainer) {
   const auto local = trainer.local_ranks();
   const auto nodes = trainer.nodes();
   if (local > 0 && nodes > 0) return *local * *nodes;
+  if (trainer.supervised_ranks()) return std::nullopt;
   const bool launched = std::ranges::any_of(trainer.line().options(), [](const policies::Option& option) {
     return option.of_launcher && option.name.starts_with("--");
   });
