@@ -14,7 +14,7 @@ from report import Report
 from side_by_side import steady_malloc, steps_at, threads_under
 
 CHECKPOINT_EVERY = "2s"
-STRETCH, ROUNDS = 4, 6
+STRETCH, ROUNDS = 4, 12
 COUNTED_CHECKPOINTS = 10
 
 
