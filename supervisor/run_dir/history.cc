@@ -167,7 +167,9 @@ std::vector<std::string> History::result_changes() const {
 }
 
 const std::vector<Knob>& History::command_knobs() const {
-  return has_description() ? described->knobs : started->knobs;
+  // A damaged journal may lack its first line.
+  static const std::vector<Knob> none;
+  return has_description() ? described->knobs : started ? started->knobs : none;
 }
 
 std::string_view History::mode() const {

@@ -108,6 +108,13 @@ TEST(Journal, PassesOverWhatItDoesNotKnowAndReportsWhatIsDamaged) {
   EXPECT_THROW(replay("{\"event\": \"started\", \"version\": 2}\n"), Error);
 }
 
+TEST(Journal, IsReadEvenIfItsFirstLineIsDamaged) {
+  const Replay read =
+      replay("{\"event\": \"star\n{\"event\": \"described\"}\n{\"event\": \"attempt\", \"attempt\": 2}\n");
+  EXPECT_THAT(read.history.command_knobs(), testing::IsEmpty());
+  EXPECT_EQ(read.history.attempt, 2);
+}
+
 TEST(Redactor, MasksSecretsByNameAndByShape) {
   const Redactor redact({"train", "--password", "correct-horse"});
   EXPECT_EQ(redact("login failed for correct-horse"), "login failed for [redacted]");

@@ -44,6 +44,18 @@ TEST_F(KeptCopies, OnlyAHigherStepReplacesACopy) {
   }
 }
 
+TEST_F(KeptCopies, AJournalCannotHaveAFileOutsideTheRunDirectoryDeleted) {
+  start("t --out o");
+  write("o/model_1.pt", zip_of("1"));
+  restart();
+  write("mine/kept/x/model_1.pt", "the user's own");
+  request.saves.kept.at(0).path = "../mine/kept/x/model_1.pt";
+  write("o/model_2.pt", zip_of("2"));
+  restart();
+  EXPECT_EQ(launch.kept.at(0).original.path, "o/model_2.pt");
+  EXPECT_EQ(read("mine/kept/x/model_1.pt"), "the user's own");
+}
+
 TEST_F(KeptCopies, OfAFileWithNoStepTheFirstCopyAndOneOtherStay) {
   start("t --out o");
   for (int attempt = 1; attempt <= 6; ++attempt) {
