@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "supervisor/base/signals.h"
+#include "supervisor/coordinator/knob_set.h"
 #include "supervisor/run_dir/rescue_notice.h"
 
 namespace supervise::supervisor {
@@ -127,9 +128,22 @@ void Attempt::on(int node, const report::Hello& hello) {
 
 void Attempt::on(int node, const report::Said& said) {
   if (const auto* rescue = std::get_if<from_rank::Rescued>(&said.message)) return on_rescued(*rescue);
+  const auto* can = std::get_if<from_rank::Can>(&said.message);
+  if (can != nullptr && can->capability == capability::follow_ranks) return on_following_ranks();
   if (linked_) return linked_->on_message(said);
   if (std::holds_alternative<from_rank::Leaving>(said.message))
     run_.send(node, order::Tell{said.rank, to_rank::Farewell{}});
+}
+
+void Attempt::on_following_ranks() {
+  if (!is_alive()) return;
+  // If we knew already, it is the user who has set the planned ranks.
+  if (run_.history.follows_ranks) {
+    run_.record_changed_results("both the trainer and SUPERVISE_PLANNED_RANKS make up for the number of ranks");
+    return;
+  }
+  run_.record(event::FollowsRanks{});
+  restart_if(Reconfiguration{.reason = std::string(follows_ranks_caveat) + ", so that is left to it"});
 }
 
 void Attempt::on_rescued(from_rank::Rescued rescue) {

@@ -90,6 +90,7 @@ class Attempt {
 
   void on_tick();
   void on_rescued(from_rank::Rescued rescue);
+  void on_following_ranks();
   void raise(Alarm alarm);
   void dismiss(const Dismissal& dismissal);
   void restart_if(std::optional<Reconfiguration> request);

@@ -304,7 +304,12 @@ void Coordinator::on(int node, const report::Signalled& signalled) {
 void Coordinator::on_stop_request(int node, int signal) {
   if (stop_signal_ || elasticity_.is_leaving(node)) return;
   const bool is_member = elasticity_.is_member(node);
-  if (is_member && (signal == SIGINT || !elasticity_.can_do_without(node))) return begin_stop(signal);
+  if (is_member && (signal == SIGINT || node == head_node)) return begin_stop(signal);
+  if (const auto obstacle = is_member ? elasticity_.obstacle({node}) : std::nullopt) {
+    if (!obstacle->empty())
+      run_.say(Tone::note, fmt::format("{} was told to stop, and {}", run_.nodes.name(node), *obstacle));
+    return begin_stop(signal);
+  }
   run_.say(Tone::note, describe_departure(run_.nodes.name(node), signal, is_member));
   elasticity_.let_leave(node, signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
 }

@@ -30,6 +30,7 @@ bool keeps_own_global_batch(const History& history) {
 /// Why fewer ranks can change results, or nothing if they cannot. Only a Worker can vouch for them: from outside, we
 /// cannot see whether the trainer derives its accumulation, its learning rate or its schedule from their number.
 std::optional<std::string> caveat_for_ranks(const History& history) {
+  if (history.follows_ranks) return follows_ranks_caveat;
   if (!keeps_own_global_batch(history)) return policies::wrapped_ranks_caveat;
   const auto risky = std::ranges::find_if(
       history.linked->knobs, [](const Knob& knob) { return knob.role == Role::batch && knob.changes_results; });
@@ -142,13 +143,14 @@ std::vector<Knob> KnobSet::for_launch(const History& history) const {
 
 std::optional<std::vector<Knob>> KnobSet::for_nodes(const History& history, int nodes) const {
   std::vector<Knob> knobs = for_planned_nodes(history);
-  if (nodes == history.planned_nodes || keeps_own_global_batch(history)) return knobs;
+  if (nodes == history.planned_nodes || keeps_own_global_batch(history) || history.follows_ranks) return knobs;
   return policies::for_other_nodes(knobs, history.planned_nodes, nodes);
 }
 
 Move KnobSet::judge_move(const History& history, int nodes) const {
   if (history.linked && history.fixed_nodes.value_or(nodes) != nodes)
-    return {Move::Effect::cannot_resume, "the trainer's state can be loaded only by as many ranks as saved it"};
+    return {Move::Effect::cannot_resume, "the trainer's state can be loaded only by as many ranks as saved it, on " +
+                                             counted(*history.fixed_nodes, "node")};
   if (nodes == history.planned_nodes) return {};
   if (!history.linked && !can_resume_on_other_ranks(history))
     return {Move::Effect::cannot_resume, "the trainer's checkpoints or its command need the same number of ranks"};
@@ -167,8 +169,10 @@ std::optional<std::string> KnobSet::describe_move(const History& history) const 
   const std::string move =
       fmt::format("the run began on {} and is now on {}", counted(history.planned_nodes, "node"), history.nodes);
   const auto caveat = caveat_for_ranks(history);
-  std::string text = move + ", with the same global batch" + (caveat ? " (can change results: " + *caveat + ")" : "");
-  if (keeps_own_global_batch(history)) return text;
+  const std::string risk = caveat ? " (can change results: " + *caveat + ")" : "";
+  if (history.follows_ranks) return move + risk;
+  if (keeps_own_global_batch(history)) return move + ", with the same global batch" + risk;
+  std::string text = move + ", with the same global batch if its batch flag is for one rank" + risk;
   const std::vector<Knob> before = for_planned_nodes(history);
   const auto changes = policies::changes_between(before, for_launch(history));
   // The command has changed, so its Worker has yet to say what it offers.
@@ -218,6 +222,7 @@ bool KnobSet::has_other_ranks(const History& history) const {
 }
 
 std::optional<std::int64_t> KnobSet::planned_ranks(const History& history) const {
+  if (history.follows_ranks) return std::nullopt;
   const std::vector<Knob> before = seen(history);
   const std::vector<Knob> now = for_launch(history);
   const auto value = [](const std::vector<Knob>& knobs, Role role) {

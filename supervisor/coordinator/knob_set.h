@@ -9,6 +9,9 @@
 
 namespace supervise::supervisor {
 
+constexpr const char* follows_ranks_caveat =
+    "the trainer derives its batch or its learning rate from the number of ranks";
+
 /// What it does to a run to train on some number of nodes, which may not be the one that it began with.
 struct Move {
   /// From the best to the worst.

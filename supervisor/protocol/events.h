@@ -280,6 +280,11 @@ struct Resized {
   void fields(auto& field) { field("nodes", nodes); }
 };
 
+/// The trainer was seen to derive its batch or its rate from the number of ranks, so nothing else makes up for that.
+struct FollowsRanks {
+  static constexpr const char* kind = "follows_ranks";
+};
+
 /// A stop was asked for, so a death that follows is no failure.
 struct Stopping {
   static constexpr const char* kind = "stopping";
@@ -331,10 +336,11 @@ struct Stage {
 
 }  // namespace event
 
-using Event = std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed,
-                           event::Metric, event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage,
-                           event::Saved, event::Reconfigured, event::Detached, event::Described, event::Updates,
-                           event::ChangedResults, event::Rescued, event::Skipped, event::Lifted, event::Resized>;
+using Event =
+    std::variant<event::Started, event::Attempt, event::Linked, event::Restored, event::Committed, event::Metric,
+                 event::Failure, event::Stopping, event::Ended, event::Reset, event::Stage, event::Saved,
+                 event::Reconfigured, event::Detached, event::Described, event::Updates, event::ChangedResults,
+                 event::Rescued, event::Skipped, event::Lifted, event::Resized, event::FollowsRanks>;
 
 /// Where a running attempt stands. It is rewritten every second, and is not durable.
 struct Live {

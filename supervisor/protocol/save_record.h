@@ -25,8 +25,10 @@ struct SavedCheckpoint {
   std::chrono::duration<double> into_attempt{};  ///< How long the attempt had run by then.
   std::string doubt = {};                        ///< Why it may not be wholly this run's, and must not be resumed from.
   // What the hook saw as the trainer saved it.
-  std::optional<std::int64_t> step = {};
-  std::optional<bool> whole = {};  ///< Whether this one file holds both weights and an optimizer's state.
+  std::optional<std::int64_t> step = {};  ///< 0 if it could not tell at which step the trainer had resumed.
+  std::optional<bool> whole = {};         ///< Whether this one file holds both weights and an optimizer's state.
+
+  [[nodiscard]] std::optional<std::int64_t> known_step() const { return step > 0 ? step : std::nullopt; }
 
   void fields(auto& field) {
     field("path", path);

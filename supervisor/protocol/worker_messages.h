@@ -30,6 +30,7 @@ constexpr const char* skip = "skip";                  ///< The trainer leaves ou
 constexpr const char* stop = "stop";                  ///< The trainer calls stopping().
 constexpr const char* shards = "shards";              ///< The ranks divide the model or the optimizer among them.
 constexpr const char* remote_slots = "remote-slots";  ///< It can read the slots of other nodes.
+constexpr const char* follow_ranks = "follow-ranks";  ///< The trainer fits its own settings to the number of ranks.
 }  // namespace capability
 
 /// The environment variables through which a process finds its supervisor.

@@ -64,7 +64,8 @@ struct History {
   std::optional<event::Rescued> last_rescue;
   int nodes = 1;                   ///< How many train in the latest attempt, or will in the next.
   std::optional<int> fixed_nodes;  ///< How many there were when the Workers turned out not to be resizable.
-  int planned_nodes = 1;           ///< How many nodes the command's batch settings were meant for.
+  bool follows_ranks = false;
+  int planned_nodes = 1;  ///< How many nodes the command's batch settings were meant for.
 
   std::optional<checkpoint::SnapshotInfo> newest;  ///< The newest checkpoint.
   std::int64_t highest_step = 0;                   ///< The highest that was ever durable or resumed from.
@@ -100,6 +101,7 @@ struct History {
   void on(const event::Skipped& event) { skipped.push_back(event.step); }
   void on(const event::Lifted& event);
   void on(const event::Resized& event);
+  void on(const event::FollowsRanks& /*event*/) { follows_ranks = true; }
 
   /// The knobs were adapted as a set, to keep the global batch. So when they are replaced, all are undone.
   void forget_remedies(const std::vector<Knob>& knobs);

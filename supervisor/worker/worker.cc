@@ -571,6 +571,8 @@ void Worker::detach(std::string_view reason, bool restart) {
   impl_->link->detach({checked_reason("detach()", reason), restart});
 }
 
+void Worker::follows_ranks() { impl_->link->follows_ranks(); }
+
 int Worker::finish() {
   impl_->expect(Impl::Usage::training, "finish");
   impl_->read_deferred_loss();

@@ -255,6 +255,9 @@ class Worker {
   /// For an attached Worker that cannot go on: dismisses those of all ranks, and tells the user why. With `restart`,
   /// the trainer cannot go on either, and the run is started again with nothing attached.
   void detach(std::string_view reason, bool restart);
+  /// For an adapter which finds that the trainer derives its batch or its rate from the number of ranks. The run is
+  /// started again without SUPERVISE_PLANNED_RANKS, which would make up for other ranks a second time.
+  void follows_ranks();
 
  private:
   friend class Sampler;

@@ -81,6 +81,8 @@ Location parse_remote(const std::string& given) {
 Location Location::parse(const std::string& given) {
   static const RE2 url(R"(([a-zA-Z][a-zA-Z0-9+.-]*)://(.*))");
   if (std::string scheme, rest; RE2::FullMatch(given, url, &scheme, &rest)) return parse_url(scheme, rest);
+  if (given.starts_with("s3:/") || given.starts_with("gs:/"))
+    throw Error(fmt::format("--mirror lacks a slash after {}", given.substr(0, 4)), forms_hint);
   // This is rclone's own rule, so a folder with a colon in its name is written as `./a:b`.
   if (given.find(':') < given.find('/')) return parse_remote(given);
   const std::string folder = normal_path(std::filesystem::absolute(given));

@@ -60,10 +60,10 @@ bool is_further_than(const Index& index, const History& history, const Setup& se
   orphaned.saves.orphaned = orphaned.saves.open;
   for (const SavedFiles& ours : setup.wrapped.saved_files(request_for(orphaned, setup.run_dir))) {
     if (ours.is_part || !ours.is_complete) continue;
-    if (ours.step && index.step()) return ours.step > index.step();
     if (theirs == nullptr) return !index.step();
-    return ours.counter && theirs->counter ? ours.counter > theirs->counter
-                                           : ours.saved.modified > theirs->saved.modified;
+    // A disk that loses is set aside, but a mirror that loses is overwritten. So only the numbers in the names count:
+    // two machines' clocks may differ, and a count of steps may have begun anew at a resume.
+    return ours.counter && theirs->counter && ours.counter > theirs->counter;
   }
   return false;
 }

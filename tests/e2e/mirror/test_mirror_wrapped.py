@@ -1,6 +1,7 @@
 """A wrapped trainer's own checkpoints go to the mirror, and come back to their places."""
 
 import json
+import os
 import pickle
 import sys
 
@@ -55,6 +56,21 @@ def test_a_file_that_is_being_overwritten_stays_whole_in_the_mirror(machine, mir
     start(new, mirror, script).ends()
     assert resumed_from(new) == "out/ckpt.json"
     assert json.loads((new.path / "out/ckpt.json").read_text()) == {"step": 1}
+
+
+def test_an_old_disk_cannot_replace_a_checkpoint_that_it_is_not_known_to_be_ahead_of(machine, mirror):
+    script = "save out/last.json $(cat step); pause"
+    old, new = machine(), machine()
+    for box, step in ((old, 48), (new, 96)):
+        (box.path / "step").write_text(str(step))
+        (box.path / "t.sh").write_text(PRELUDE.replace("*--resume*) exit;;", "") + script)
+        job = box.supervise("--mirror", mirror, *KNOB, "--", "sh", "t.sh", "--output_dir", "out")
+        job.until_printed("paused")
+        box.stop(job).ends(None)
+    # The old machine's clock may be ahead.
+    os.utime(old.path / "out/last.json")
+    start(old, mirror, script).ends()
+    assert json.loads((old.path / "out/last.json").read_text()) == {"step": 96}
 
 
 def test_weights_are_never_mirrored_with_the_optimizer_of_another_save(machine, mirror):

@@ -1,5 +1,6 @@
-"""A user's own script around one of TRL's trainers: trl_script.py sft|dpo|grpo|qlora [--attach]"""
+"""A user's own script around one of TRL's trainers: trl_script.py sft|dpo|grpo|qlora [--attach] [--derived]"""
 
+import os
 import sys
 
 import datasets
@@ -22,6 +23,8 @@ settings = {
     "bf16": False,
     "report_to": "none",
 }
+if "--derived" in sys.argv:
+    settings["gradient_accumulation_steps"] = 6 // int(os.environ["WORLD_SIZE"])
 if method == "sft":
     trainer = trl.SFTTrainer("tiny", train_dataset=data, args=trl.SFTConfig(**settings))
 elif method == "dpo":

@@ -99,10 +99,10 @@ std::vector<Candidate> Inventory::own_anywhere() const {
 std::optional<OwnCheckpoint> Inventory::newest() const {
   if (!choice_.checkpoint) return std::nullopt;
   const Candidate& chosen = *choice_.checkpoint;
-  return OwnCheckpoint{
-      .path = chosen.path,
-      .step = chosen.counter && chosen.counter->is_step ? std::optional(chosen.counter->value) : chosen.saved->step,
-      .order = order_of(chosen, record_.progress, criteria_.resume.way() == Resume::Way::unknown)};
+  return OwnCheckpoint{.path = chosen.path,
+                       .step = chosen.counter && chosen.counter->is_step ? std::optional(chosen.counter->value)
+                                                                         : chosen.saved->known_step(),
+                       .order = order_of(chosen, record_.progress, criteria_.resume.way() == Resume::Way::unknown)};
 }
 
 bool Inventory::is_rejected(const Candidate& candidate) const {

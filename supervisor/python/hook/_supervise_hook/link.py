@@ -34,6 +34,7 @@ class Link:
             fcntl.fcntl(page, ADD_SEALS, NO_RESIZING)
             self._page = mmap.mmap(page, mmap.PAGESIZE)
             self.beats, self.step, self.phase = 0, 0, STARTUP
+            self.counts_from_start = True  # False after a resume from a step that is not known.
             self.show(STARTUP)
             hello = {
                 "message": "hello",

@@ -117,6 +117,7 @@ class Observer:
                 self._link.tell("loaded_again")
             if not self._has_begun:
                 self._resumed_shapes, self._link.step = shapes, _steps_in(optimizer) or int(given or 0)
+                self._link.counts_from_start = self._link.step > 0
 
     def _on_first_pass(self, shape: list[int]) -> None:
         if shape and self._to_measure:

@@ -54,7 +54,8 @@ def watch(link: Link, on_saved: Callable[[], None]) -> None:
             link.show(phase)
         with contextlib.suppress(Exception):
             if held := _contents(obj):
-                link.tell("saved", step=link.step, optimizer="optimizer" in held, weights="weights" in held, **_file(f))
+                step = link.step if link.counts_from_start else 0
+                link.tell("saved", step=step, optimizer="optimizer" in held, weights="weights" in held, **_file(f))
                 on_saved()
 
     torch.save = torch.serialization.save = save

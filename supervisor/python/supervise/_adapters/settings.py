@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import enum
+import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import PurePath
 from typing import Any, Dict
 
 from supervise._adapters.link import say, without_volatile_parts
+from supervise._data.plan import planned_ranks
 from supervise._errors import Error
 from supervise._worker import Worker
 
@@ -18,6 +20,8 @@ Settings = Dict[str, Any]
 MAX_TEXT, MAX_ITEMS, MAX_DEPTH = 200, 64, 6
 NEXT_EPOCH = "the epoch under way may skip or repeat samples"
 RANKS = "ranks"
+# Hugging Face's and Lightning's names for the factors of one rank's share of an update.
+BATCH_FACTORS = "per_device_train_batch_size", "gradient_accumulation_steps", "batch_size", "accumulate_grad_batches"
 # Snapshots are copied around and messages are pasted, so these are neither stored nor shown.
 SECRET_ENDINGS = ("token", "key", "secret", "password", "credentials", "url", "uri")
 
@@ -61,10 +65,36 @@ def changes(then: Settings, now: Settings) -> dict[str, tuple[Any, Any]]:
     return {name: (old, new) for name, (old, new) in pairs.items() if old != new and comparable(old) != comparable(new)}
 
 
+def _growth(pair: tuple[Any, Any]) -> float:
+    old, new = pair
+    return new / old if all(isinstance(one, (int, float)) and one > 0 for one in pair) else 1
+
+
+def _growth_of_batch(changed: dict[str, tuple[Any, Any]]) -> float:
+    return math.prod(_growth(changed[name]) for name in BATCH_FACTORS if name in changed)
+
+
+def _follows_ranks(changed: dict[str, tuple[Any, Any]], growth_of_ranks: float) -> bool:
+    """Whether the script has made up for another number of ranks, by its batch or by scaling its learning rate."""
+    rates = [_growth(pair) for name, pair in changed.items() if name == "learning_rate" or name.startswith("lr of ")]
+    scalings = growth_of_ranks, math.sqrt(growth_of_ranks)
+    is_scaled = any(math.isclose(rate, scaling, rel_tol=1e-6) for rate in rates for scaling in scalings)
+    return is_scaled or (_growth_of_batch(changed) - 1) * (growth_of_ranks - 1) < -1e-9
+
+
 def report(worker: Worker, changed: dict[str, tuple[Any, Any]], notes: Mapping[str, str], recipe: Set[str]) -> None:
     """Lists the changes, each with its note. Those in `recipe` shape the result, so a finished stage refuses them."""
 
-    if RANKS in changed:
+    planned = planned_ranks(worker.ranks)
+    if planned != worker.ranks and _follows_ranks(changed, worker.ranks / planned):
+        worker._native.follows_ranks()
+        return
+
+    if RANKS in changed and math.isclose(_growth(changed[RANKS]) * _growth_of_batch(changed), 1):
+        notes = {**notes, RANKS: NEXT_EPOCH}
+        if not worker.superseded:
+            worker.changed_results("the batch settings were changed with the number of ranks")
+    elif RANKS in changed:
         notes = {
             **notes,
             RANKS: f"{NEXT_EPOCH}; SUPERVISE_PLANNED_RANKS={changed[RANKS][0]} would have kept the global batch",

@@ -80,6 +80,7 @@ _total_steps = function("total_steps", c_void_p, c_int64)
 _metric = function("metric", c_void_p, c_char_p, c_double, waits=True)
 _stopping = function("stopping", c_void_p, POINTER(c_bool), waits=True)
 _finish = function("finish", c_void_p, POINTER(c_int), waits=True)
+_follows_ranks = function("follows_ranks", c_void_p, waits=True)
 _detach = function("detach", c_void_p, c_char_p, c_bool, waits=True)
 _restarts = function("restarts", c_void_p, result=c_bool)
 _save_after_failure = function("save_after_failure", c_void_p, waits=True)
@@ -238,6 +239,9 @@ class Worker:
         _finish(self.handle, code := c_int())
         self.restarts = _restarts(self.handle)
         return code.value
+
+    def follows_ranks(self) -> None:
+        _follows_ranks(self.handle)
 
     def detach(self, reason: str, restart: bool) -> None:
         _detach(self.handle, to_c(reason), restart)
