@@ -39,7 +39,10 @@ std::string fidelity(const History& history, const PastFailure& failure) {
     const Role role = policies::find_knob(after, change.knob)->role;
     return role != Role::local_eval && role != Role::eval_batch;
   };
-  const bool regrouped = changed(Role::batch) || changed(Role::ranks);
+  const bool resized = history.nodes != history.nodes_of_attempt;
+  const bool regrouped = changed(Role::batch) || changed(Role::ranks) || resized;
+  const auto depends_on_ranks = [](const Knob& knob) { return knob.role == Role::ranks && knob.changes_results; };
+  if (resized && std::ranges::any_of(after, depends_on_ranks)) return "on other nodes, which can change results";
   if (failure.decision.skip_batch) return "with a remedy that can change results";
   if (regrouped && std::ranges::none_of(after, &Knob::keeps_global_batch)) return "data may be replayed";
   if (std::ranges::any_of(policies::result_changes(failure.knobs, after), bears_on_training))

@@ -55,6 +55,7 @@ void History::on(const event::Attempt& event) {
   attempt = event.attempt;
   attempt_open = true;
   ranks = event.ranks;
+  nodes_of_attempt = nodes;
   own_checkpoint = event.own_checkpoint;
   resume = event.resume;
   saves.begin_attempt(event.attempt, event.baseline, event.kept);

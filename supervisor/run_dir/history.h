@@ -47,6 +47,7 @@ struct History {
   std::int64_t attempt = 0;
   bool attempt_open = false;  ///< It has not failed, ended, been told to stop or been reset.
   std::optional<int> ranks;
+  int nodes_of_attempt = 1;
   std::optional<std::int64_t> own_checkpoint;  ///< As in event::Attempt.
   Duration last_lifetime{};                    ///< Of the last attempt that failed.
   std::int64_t restarts = 0;                   ///< Attempts that followed a failure.
@@ -62,7 +63,7 @@ struct History {
   std::int64_t rescues = 0;
   Duration lost_in_rescues{};
   std::optional<event::Rescued> last_rescue;
-  int nodes = 1;                   ///< How many train in the latest attempt, or will in the next.
+  int nodes = 1;                   ///< How many will train in the next attempt, unless the run is resized.
   std::optional<int> fixed_nodes;  ///< How many there were when the Workers turned out not to be resizable.
   bool follows_ranks = false;
   int planned_nodes = 1;  ///< How many nodes the command's batch settings were meant for.

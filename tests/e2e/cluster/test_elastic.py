@@ -74,7 +74,7 @@ def test_a_run_goes_from_three_nodes_to_two_to_three_with_the_same_samples(clust
     trains_on(box, jobs[0], [0, 1, 2])
     jobs[1].send(signal.SIGKILL)
     trains_on(box, jobs[0], [0, 2])
-    assert box.status()["nodes"] == 2
+    assert box.status()["nodes"] == 2 and "(from disk, same samples)" in jobs[0].err
     jobs.append(start(cluster, 1, "2:3", numbered=numbered))
     trains_on(box, jobs[0], [0, 1, 2])
     assert lost_no_step(box, jobs[0]) and box.events("restored")[-1]["from_memory"]
