@@ -31,6 +31,7 @@ std::vector<Member> Elasticity::available(const std::set<int>& without) const {
 std::optional<int> Elasticity::best_size(int available) const {
   const Cluster& cluster = run_.options.cluster;
   if (!is_elastic()) return available == members_.size() ? std::optional(available) : std::nullopt;
+  if (cluster.min_nodes == cluster.nodes) return available >= cluster.nodes ? cluster.nodes : std::nullopt;
   // A node stays idle rather than change the global batch. That is done only if the run could not go on otherwise.
   using enum Move::Effect;
   for (const Move::Effect tolerated : {may_change_results, changes_batch}) {

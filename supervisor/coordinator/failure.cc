@@ -145,6 +145,10 @@ Exclusion fit_to_elastic_run(const Run& run, const Elasticity& elasticity, const
   } else if (decision.action != Action::give_up && diagnosis.kind == FailureKind::node_lost &&
              diagnosis.cause == Cause::peer_lost && !elasticity.obstacle()) {
     decision = {.reason = "going on without " + run.nodes.name(diagnosis.node.value())};
+  } else if (diagnosis.cause == Cause::preempted && diagnosis.node && elasticity.is_leaving(*diagnosis.node) &&
+             !elasticity.obstacle()) {
+    // The signal that told the node to stop has reached its ranks first.
+    decision = {.reason = "going on without " + run.nodes.name(*diagnosis.node)};
   }
   return exclusion;
 }
