@@ -62,6 +62,11 @@ Diagnosis diagnose_loss(const Membership& members, const NodeLoss& loss, Cause c
   Diagnosis diagnosis = policies::diagnose(evidence);
   diagnosis.kind = FailureKind::node_lost;
   diagnosis.node = loss.node;
+  // The lost node's last heartbeat may be some steps old, which would make the loss look smaller than it is.
+  for (const policies::RankEvidence& rank : evidence.ranks) {
+    if (diagnosis.step && rank.heartbeat && rank.heartbeat->step > diagnosis.step)
+      diagnosis.step = rank.heartbeat->step;
+  }
   if (cause != Cause::host_memory) diagnosis.summary = node + " was lost";
   if (evidence.own_ranks) diagnosis.rank.reset();
   return diagnosis;

@@ -83,6 +83,17 @@ def test_a_run_goes_from_three_nodes_to_two_to_three_with_the_same_samples(clust
     stop_and_compare(box, jobs)
 
 
+def test_the_steps_that_a_loss_costs_are_counted_by_the_nodes_that_are_left(cluster, box):
+    trainer = [TOY, "lockstep=0", "at=step:3:1:wait", "at=step:8:0:wait"]
+    jobs = [start(cluster, node, "1:2", trainer=trainer) for node in range(2)]
+    jobs[0].until(lambda: box.live().get("step") == 8)
+    jobs[1].until_printed("fault wait")
+    box.watched_for(jobs[0], 0.5)
+    jobs[1].send(signal.SIGKILL)
+    jobs[0].ends()
+    assert box.status()["failures"][0]["step"] == 8
+
+
 def test_a_spare_takes_the_place_of_a_node_that_falls_silent(cluster, box):
     jobs = [start(cluster, node, "2:2", "--node-timeout", "3s") for node in range(2)]
     trains_on(box, jobs[0], [0, 1])
