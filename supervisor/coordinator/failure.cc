@@ -139,6 +139,11 @@ Exclusion whom_to_exclude(const Elasticity& elasticity, const Diagnosis& diagnos
 /// The policies decide as if the nodes were fixed. This changes their decision where other nodes are the answer.
 Exclusion fit_to_elastic_run(const Run& run, const Elasticity& elasticity, const Diagnosis& diagnosis,
                              Decision& decision) {
+  const bool is_lost = decision.action != Action::give_up && diagnosis.kind == FailureKind::node_lost &&
+                       diagnosis.cause == Cause::peer_lost;
+  // The signal that told the node to stop has reached its ranks first.
+  const bool is_leaving =
+      diagnosis.cause == Cause::preempted && diagnosis.node && elasticity.is_leaving(*diagnosis.node);
   Exclusion exclusion = whom_to_exclude(elasticity, diagnosis, decision);
   if (!exclusion.nodes.empty()) {
     std::vector<std::string> names(exclusion.nodes.size());
@@ -147,13 +152,8 @@ Exclusion fit_to_elastic_run(const Run& run, const Elasticity& elasticity, const
   } else if (decision.action == Action::give_up && elasticity.has_shrunk()) {
     decision = {.action = Action::requeue,
                 .reason = "the trainer fails on fewer nodes; run it again on as many as before"};
-  } else if (decision.action != Action::give_up && diagnosis.kind == FailureKind::node_lost &&
-             diagnosis.cause == Cause::peer_lost && !elasticity.obstacle()) {
+  } else if ((is_lost || is_leaving) && !elasticity.obstacle()) {
     decision = {.reason = "going on without " + run.nodes.name(diagnosis.node.value())};
-  } else if (diagnosis.cause == Cause::preempted && diagnosis.node && elasticity.is_leaving(*diagnosis.node) &&
-             !elasticity.obstacle()) {
-    // The signal that told the node to stop has reached its ranks first.
-    decision = {.reason = "going on without " + run.nodes.name(*diagnosis.node)};
   }
   return exclusion;
 }

@@ -2,4 +2,4 @@
 # lasts, a TimeLimit stops it in time to save. At its end the Scheduler writes Kubernetes's termination message, or asks
 # Slurm to requeue the job. submitit.h is for a Slurm job that submitit has submitted.
 supervise_folder(scheduler
-  USES agent coordinator)
+  USES agent coordinator transport)

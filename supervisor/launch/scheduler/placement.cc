@@ -13,6 +13,7 @@
 #include "supervisor/launch/scheduler/kubernetes.h"
 #include "supervisor/launch/scheduler/scontrol.h"
 #include "supervisor/launch/scheduler/slurm_job.h"
+#include "supervisor/protocol/transport/sockets.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
@@ -95,8 +96,7 @@ void place_as_task(Options& options, const std::vector<std::string>& command, co
                       .has_own_gpus = !keeps_local_rank && sees_only_own_gpus()};
   // A job script may export MASTER_ADDR to choose a network. A loopback address can only be left over from elsewhere.
   const std::string exported = environment("MASTER_ADDR").value_or("localhost");
-  const bool is_loopback = exported == "localhost" || exported.starts_with("127.") || exported == "::1";
-  if (cluster.master_addr.empty() && !is_loopback) cluster.master_addr = exported;
+  if (cluster.master_addr.empty() && !is_loopback(exported)) cluster.master_addr = exported;
   if (cluster.master_addr.empty() && step.nodes == 1) cluster.master_addr = "127.0.0.1";
   if (cluster.master_addr.empty() && step.task == 0 && step.node != 0) {
     throw Error("task 0 is not on the step's first node, where the other tasks look for it",
