@@ -7,9 +7,11 @@ import json
 import math
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -18,6 +20,7 @@ import supervise
 
 SUPERVISE = [sys.executable, "-m", "supervise"]
 TRAINERS = Path(__file__).with_name("trainers.py")
+FINE_TUNE = Path(__file__).with_name("fine_tune.py")
 TESTS = Path(__file__).resolve().parents[1]
 
 
@@ -182,18 +185,19 @@ def overlap(args):
     return summary
 
 
-def output_of(args, *command, **variables):
+def output_of(args, *command, folder=".", **variables):
     hidden = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"} if args.device == "cpu" else {}
     quiet = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-    options = {"cwd": args.scratch, "env": os.environ | hidden | quiet | variables, "timeout": 1800}
+    options = {"cwd": Path(args.scratch, folder), "env": os.environ | hidden | quiet | variables, "timeout": 1800}
     ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert ended.returncode == 0, f"{command} exited with {ended.returncode}\n{ended.stderr[-6000:]}"
     return ended.stdout
 
 
-def all_ranks(args):
-    count = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
-    return min(4, int(output_of(args, *count))) if args.device == "cuda" else 2
+@functools.cache
+def count_gpus():
+    """In a process of its own, so that this one holds no GPU memory."""
+    return int(subprocess.check_output([sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]))
 
 
 def sharded(args):
@@ -204,43 +208,128 @@ def sharded(args):
     def assert_same(file, expected):
         torch.testing.assert_close(torch.load(Path(args.scratch, file)), expected, rtol=0, atol=0)
 
-    ranks, supervised = all_ranks(args), [*SUPERVISE, "--run-dir", "run", "--"]
+    ranks, supervised = 4 if count_gpus() >= 4 else 2, [*SUPERVISE, "--run-dir", "run", "--"]
     zoo([], ranks, 4, "plain")
     undisturbed = torch.load(Path(args.scratch, "end-4.pt"))
     zoo(supervised, ranks, 4, "kill=1", "raise=4")
     assert_same("end-4.pt", undisturbed)
-    zoo(supervised, fewer := max(1, ranks - 1), 5)
+    zoo(supervised, fewer := ranks - 1, 5)
     assert_same("begin-4.pt", undisturbed)
-    return f"{len(undisturbed)} layouts resume to the bit on {ranks} rank(s), and load on {fewer}"
+    return f"{len(undisturbed)} layouts resume to the bit on {ranks} ranks, and load on {fewer}"
 
 
+def with_frameworks(check):
+    has_them = all(map(importlib.util.find_spec, ("trl", "peft", "deepspeed", "lightning")))
+    return functools.wraps(check)(
+        lambda args: check(args) if has_them else "it needs TRL, PEFT, DeepSpeed and Lightning"
+    )
+
+
+class Comparison:
+    """Runs a script that knows no supervisor, in a folder of its own: alone, or attached."""
+
+    def __init__(self, args, ranks, script, *arguments):
+        self.args, self.ranks, self.name = args, ranks, " ".join([script.stem, *arguments, f"on {ranks}"])
+        self.folder = Path(args.scratch, self.name.replace(" ", "-"))
+        shutil.copytree(Path(args.scratch, "inputs"), self.folder)
+        shares = args.device == "cuda" and ranks > count_gpus()
+        self.command = [*[Path(__file__).with_name("share-gpu")] * shares, sys.executable, script, *arguments]
+
+    def alone(self):
+        torchrun = sys.executable, "-m", "torch.distributed.run", "--standalone", "--no-python"
+        launcher = [*torchrun, f"--nproc-per-node={self.ranks}"] if self.ranks > 1 else []
+        return output_of(self.args, *launcher, *self.command, folder=self.folder)
+
+    def attached(self, *faults, options=("--checkpoint-every", 2)):
+        launcher = *SUPERVISE, "--run-dir", "run", *["-n", self.ranks] * (self.ranks > 1), *options, "--"
+        output = output_of(
+            self.args, *launcher, *self.command, *faults, folder=self.folder, SUPERVISE_ATTACH_UNTESTED="1"
+        )
+        self.status = json.loads(output_of(self.args, *SUPERVISE, "status", "--json", self.folder / "run"))
+        assert self.status["mode"] == "attached", f"{self.name} was {self.status['mode']}"
+        assert self.status["restarts"] == 1 or "kill" not in faults, f"{self.name}: {self.status}"
+        return output
+
+    def weights(self):
+        return torch.load(self.folder / "weights.pt")
+
+
+def compare_all(args, compare, cases):
+    """Runs several cases at once, since most of their time goes to imports, and reports all that fail."""
+    Path(args.scratch, "inputs").mkdir()
+    output_of(args, sys.executable, TESTS / "trainers/programs/make_language_model.py", folder="inputs")
+    with ThreadPoolExecutor(max(1, os.cpu_count() // 2)) as pool:
+        outcomes = [pool.submit(compare, Comparison(args, *case)) for case in cases]
+    problems = [str(outcome.exception()) for outcome in outcomes if outcome.exception()]
+    assert not problems, "\n".join(problems)
+    return [outcome.result() for outcome in outcomes]
+
+
+@with_frameworks
+def stock_trainers(args):
+    def compare(case):
+        case.alone()
+        undisturbed = case.weights()
+        case.attached("kill")
+        assert torch.equal(case.weights()["after"], undisturbed["after"]), f"{case.name} ended on other weights"
+
+    cases = [(1, "sft", "fp16"), (1, "sft", "bf16", "lora"), (1, "sft", "bf16", "compile"), (2, "sft", "bf16")]
+    cases += [(1, "lightning", "fp16"), (2, "lightning", "bf16")]
+    cases = cases if args.device == "cuda" else [(1, "sft"), (2, "lightning")]
+    compare_all(args, compare, [(ranks, FINE_TUNE, *options) for ranks, *options in cases])
+    return f"{len(cases)} setups end on the bits of a run with no supervisor, after a kill"
+
+
+@on_gpu_only
+@with_frameworks
+def stock_out_of_memory(args):
+    def compare(case):
+        case.alone()
+        undisturbed = case.weights()
+        case.attached("tight")
+        assert case.status["rescues"] > 0 and not case.status["changes_results"], f"{case.name}: {case.status}"
+        drift = (case.weights()["after"] - undisturbed["after"]).norm()
+        drift /= (undisturbed["after"] - undisturbed["before"]).norm()
+        assert drift < 1e-2, f"{case.name} drifted by {drift:.1e} of the distance trained"
+        return f"{case.name}: {case.status['restarts']} restarts, a drift of {drift:.1e} of the distance trained"
+
+    cases = [(ranks, FINE_TUNE, framework, "steady") for framework in ("sft", "lightning") for ranks in (1, 2)]
+    return "; ".join(compare_all(args, compare, cases))
+
+
+@with_frameworks
 def sharded_trainers(args):
-    if all_ranks(args) < 2 or not all(map(importlib.util.find_spec, ("trl", "peft", "deepspeed", "lightning"))):
-        return "it needs two GPUs, TRL, PEFT, DeepSpeed and Lightning"
-    programs = TESTS / "trainers/programs"
-    output_of(args, sys.executable, programs / "make_language_model.py")
-    setups = [("sharded_trainer.py", one) for one in ("accelerate1", "accelerate2", "tp", "zero2", "zero3")]
-    for program, setup in (*setups, ("sharded_lightning.py", "fsdp1"), ("sharded_lightning.py", "fsdp2")):
-        Path(args.scratch, "killed").unlink(missing_ok=True)
-        plain = output_of(
-            args, sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", programs / program, setup
+    def compare(case):
+        theirs, ours = (
+            re.findall(r"^weights .*", text, re.MULTILINE) for text in (case.alone(), case.attached("kill"))
         )
-        options = "--run-dir", setup, "-n", 2, "--checkpoint-every", 2, "--"
-        resumed = output_of(
-            args, *SUPERVISE, *options, sys.executable, programs / program, setup, "kill", SUPERVISE_ATTACH_UNTESTED="1"
+        assert ours == theirs != [], f"{case.name} ended on other weights after a kill"
+
+    trainer, lightning = (TESTS / f"trainers/programs/sharded_{name}.py" for name in ("trainer", "lightning"))
+    cases = [(2, trainer, setup) for setup in ("fsdp", "accelerate1", "accelerate2", "tp", "zero2", "zero3")]
+    cases += [(2, trainer, setup, "bf16", "lora") for setup in ("accelerate1", "accelerate2")]
+    cases += [(2, lightning, setup) for setup in ("fsdp1", "fsdp2")]
+    compare_all(args, compare, cases)
+    return f"{len(cases)} setups are attached, and end on the same bits after a kill"
+
+
+@on_gpu_only
+@with_frameworks
+def slowdown(args):
+    def compare(case):
+        alone, attached = (
+            float(text.split("seconds a step:")[1].split()[0]) for text in (case.alone(), case.attached(options=()))
         )
-        assert json.loads(output_of(args, *SUPERVISE, "status", "--json", setup))["mode"] == "attached", (
-            f"{setup} was not attached"
-        )
-        theirs, ours = (re.findall(r"^weights .*", text, re.MULTILINE) for text in (plain, resumed))
-        assert ours == theirs != [], f"{setup} ended on other weights after a kill"
-    return "each is attached, and ends on the same bits after a kill"
+        return f"a step takes {alone * 1e3:.1f} ms alone, and {attached / alone - 1:+.1%} attached"
+
+    return compare_all(args, compare, [(1, FINE_TUNE, "sft", "bf16", "large")])[0]
 
 
 def main():
     results = training_memory, evaluation_memory, exact_resume, captured_graph, own_device, deferred_loss
     rescues = rescue_in_step, failure_snapshot, fragmentation, crowded_gpu, trainer_remedies
-    checks = {check.__name__: check for check in (*results, *rescues, sharded, sharded_trainers, blocked_time, overlap)}
+    frameworks = stock_trainers, stock_out_of_memory, sharded, sharded_trainers
+    checks = {check.__name__: check for check in (*results, *rescues, *frameworks, blocked_time, overlap, slowdown)}
     parser = argparse.ArgumentParser(prog="tests/gpu/run", description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"by default all: {', '.join(checks)}")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -248,9 +337,7 @@ def main():
     args = parser.parse_args()
     if unknown := set(args.checks) - checks.keys():
         parser.error(f"there is no check {', '.join(unknown)}")
-    # In a process of its own, so that this one holds no GPU memory.
-    probe = [sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
-    if args.device == "cuda" and subprocess.run(probe).returncode != 0:
+    if args.device == "cuda" and count_gpus() == 0:
         sys.exit("PyTorch finds no GPU; --device cpu runs what can be checked without one")
     failed = False
     for name in args.checks or checks:

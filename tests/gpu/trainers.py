@@ -183,8 +183,9 @@ def language_model(worker):
 
 
 def start_process_group():
-    # NCCL refuses two ranks on one GPU.
-    dist.init_process_group("nccl" if CUDA and torch.cuda.device_count() > 1 else "gloo")
+    if CUDA and torch.cuda.device_count() == 1:  # As in share-gpu.
+        os.environ.update(NCCL_HOSTID=f"rank{os.environ['RANK']}", NCCL_SOCKET_IFNAME="lo")
+    dist.init_process_group("nccl" if CUDA else "gloo")
 
 
 def all_gather_embeddings(embeddings):

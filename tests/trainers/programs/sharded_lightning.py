@@ -82,7 +82,9 @@ def strategy():
 lightning.seed_everything(0)
 inputs = torch.randn(40, 7)
 data = torch.utils.data.TensorDataset(inputs, inputs[:, :3].sin())
-trainer = lightning.Trainer(strategy=strategy(), devices=RANKS, max_epochs=3, logger=False, enable_progress_bar=False)
+local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", RANKS))
+place = {"strategy": strategy(), "devices": local_ranks, "num_nodes": RANKS // local_ranks}
+trainer = lightning.Trainer(max_epochs=3, logger=False, enable_progress_bar=False, **place)
 trainer.fit(Model(), torch.utils.data.DataLoader(data, 4, shuffle=True), torch.utils.data.DataLoader(data, 10))
 sys.stdout.flush()
 torch.distributed.barrier()

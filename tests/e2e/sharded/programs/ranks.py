@@ -16,7 +16,9 @@ def _run(rank, main):
     sys.stdout.reconfigure(write_through=False, line_buffering=True)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
     if DEVICE == "cuda":
-        torch.cuda.set_device(rank)
+        if torch.cuda.device_count() < int(os.environ["WORLD_SIZE"]):  # As in tests/gpu/share-gpu.
+            os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", LOCAL_RANK="0")
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo")
     code = main()
     sys.stdout.flush()
