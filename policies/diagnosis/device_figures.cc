@@ -45,6 +45,8 @@ std::optional<DeviceFigures> DeviceFigures::read(std::string_view message) {
   // In a container, PyTorch cannot tell which of the processes that it lists is itself.
   auto own = process_phrase.find(text);
   if (!own && allocated && unused) own = *allocated + *unused + largest_overhead;
+  // Under set_per_process_memory_fraction(), a request is refused while the device has room, whoever else is on it.
+  if (text.find("allowed;") != std::string::npos && *free >= *requested) return figures;
   if (own) figures.held_by_others = excess(*capacity, *free + *own);
   return figures;
 }

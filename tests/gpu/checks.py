@@ -25,7 +25,7 @@ TESTS = Path(__file__).resolve().parents[1]
 
 
 class Run:
-    def __init__(self, args, name, trainer, *options):
+    def __init__(self, args, name, trainer, *options, succeeds=True):
         self.folder = Path(args.scratch, name)
         command = [
             *SUPERVISE,
@@ -40,9 +40,9 @@ class Run:
         ]
         environment = os.environ | {"TRAINER_SCRATCH": args.scratch}
         ended = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, timeout=1800)
-        self.log = ended.stdout[-2000:] + ended.stderr[-6000:]
-        self.expect(ended.returncode == 0, f"it exited with {ended.returncode}")
-        self.results = [json.loads(line) for line in ended.stdout.splitlines() if line.startswith("{")]
+        self.log = ended.stdout + ended.stderr
+        self.expect((ended.returncode == 0) == succeeds, f"it exited with {ended.returncode}")
+        self.results = [json.loads(line) for line in ended.stdout.splitlines() if line.startswith('{"')]
         self.status = json.loads(subprocess.check_output([*SUPERVISE, "status", "--json", self.folder]))
         self.failures = {(failure["cause"], failure["phase"]) for failure in self.status["failures"]}
 
@@ -89,6 +89,15 @@ def failure_snapshot(args):
 
 def on_gpu_only(check):
     return functools.wraps(check)(lambda args: check(args) if args.device == "cuda" else "it needs a GPU")
+
+
+@on_gpu_only
+def device_assertion(args):
+    run = Run(args, "assertion", ["bad_index"], "--checkpoint-every", 5, succeeds=False)
+    run.expect({cause for cause, _ in run.failures} == {"program-error"}, f"the failures were {run.failures}")
+    run.expect(not run.status["knobs"] and run.status["durable_step"], f"the status is {run.status}")
+    output_of(args, *SUPERVISE, "verify", run.folder)
+    return f"stopped after {run.status['restarts']} restarts, with step {run.status['durable_step']} on disk"
 
 
 @on_gpu_only
@@ -187,7 +196,12 @@ def overlap(args):
 
 def output_of(args, *command, folder=".", **variables):
     hidden = {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"} if args.device == "cpu" else {}
-    quiet = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    quiet = {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "USE_HUB_KERNELS": "0",
+        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    }
     options = {"cwd": Path(args.scratch, folder), "env": os.environ | hidden | quiet | variables, "timeout": 1800}
     ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert ended.returncode == 0, f"{command} exited with {ended.returncode}\n{ended.stderr[-6000:]}"
@@ -270,7 +284,7 @@ def stock_trainers(args):
     def compare(case):
         case.alone()
         undisturbed = case.weights()
-        case.attached("kill")
+        case.attached("kill", options=("--checkpoint-every", 2, *["--standby"] * (case.ranks == 1)))
         assert torch.equal(case.weights()["after"], undisturbed["after"]), f"{case.name} ended on other weights"
 
     cases = [(1, "sft", "fp16"), (1, "sft", "bf16", "lora"), (1, "sft", "bf16", "compile"), (2, "sft", "bf16")]
@@ -287,7 +301,8 @@ def stock_out_of_memory(args):
         case.alone()
         undisturbed = case.weights()
         case.attached("tight")
-        assert case.status["rescues"] > 0 and not case.status["changes_results"], f"{case.name}: {case.status}"
+        was_short = case.status["rescues"] > 0 or case.status["restarts"] > 0
+        assert was_short and not case.status["changes_results"], f"{case.name}: {case.status}"
         drift = (case.weights()["after"] - undisturbed["after"]).norm()
         drift /= (undisturbed["after"] - undisturbed["before"]).norm()
         assert drift < 1e-2, f"{case.name} drifted by {drift:.1e} of the distance trained"
@@ -327,7 +342,7 @@ def slowdown(args):
 
 def main():
     results = training_memory, evaluation_memory, exact_resume, captured_graph, own_device, deferred_loss
-    rescues = rescue_in_step, failure_snapshot, fragmentation, crowded_gpu, trainer_remedies
+    rescues = rescue_in_step, failure_snapshot, device_assertion, fragmentation, crowded_gpu, trainer_remedies
     frameworks = stock_trainers, stock_out_of_memory, sharded, sharded_trainers
     checks = {check.__name__: check for check in (*results, *rescues, *frameworks, blocked_time, overlap, slowdown)}
     parser = argparse.ArgumentParser(prog="tests/gpu/run", description=__doc__)

@@ -143,6 +143,13 @@ def failing(worker, how):
         report(resumed=resumed, weights=digest(model))
 
 
+def bad_index(worker):
+    """A kernel's assertion breaks the CUDA context, after which nothing can be copied from the GPU."""
+    model, update = perceptron(worker)
+    for done in range(worker.restore(), 30):
+        update(lambda _, done=done: model[0].bias[torch.tensor([1 << 20 if done == 15 else 0], device=DEVICE)])
+
+
 def fragmenting(worker):
     """Every other tenth of the memory is free, and then three tenths are needed in one piece."""
     worker.restore()
@@ -166,12 +173,14 @@ def language_model(worker):
     """On 1 GiB, neither one sample's activations fit, nor the logits of an evaluation."""
     import transformers
 
+    torch.manual_seed(0)
     torch.cuda.set_per_process_memory_fraction(2**30 / capacity())
     config = transformers.GPT2Config(vocab_size=8192, n_positions=2048, n_embd=256, n_layer=24, n_head=4)
     data = [{"input_ids": row, "labels": row} for row in torch.randint(8192, (24, 2048))]
     sizes = {"per_device_train_batch_size": 1, "per_device_eval_batch_size": 1, "max_steps": 2, "eval_steps": 2}
+    quiet = {"report_to": [], "disable_tqdm": True}
     args = transformers.TrainingArguments(
-        os.environ["TRAINER_SCRATCH"], optim="sgd", eval_strategy="steps", save_strategy="no", report_to=[], **sizes
+        os.environ["TRAINER_SCRATCH"], optim="sgd", eval_strategy="steps", save_strategy="no", **quiet, **sizes
     )
     trainer = transformers.Trainer(
         transformers.GPT2LMHeadModel(config), args, None, data, data, compute_metrics=lambda _: {}
@@ -285,8 +294,8 @@ def unhurried(worker):
     worker.track("state", {}, SAME)
     worker.restore()
     loss = torch.full((), 3.0, device=DEVICE)
-    for _ in range(3):  # The first ones allocate pinned memory, which waits for the device.
-        worker.step(loss)
+    for _ in range(3):  # The first ones load a kernel and allocate pinned memory, and both wait for the device.
+        worker.step(loss + 0)
     if CUDA:
         torch.cuda._sleep(2_000_000_000)
     worker.step(loss + 0)

@@ -4,6 +4,7 @@
 go to the file that `out` names.
 """
 
+import contextlib
 import json
 import os
 import resource
@@ -60,6 +61,8 @@ def main(out="weights.pt", steps=12, refuse=(), faults=(), width=16, dropout=0.0
     torch.manual_seed(1 + worker.rank)
     if worker.ranks > 1:
         dist.init_process_group("gloo")
+        # Older releases of DDP do not hide from the version counter that they broadcast the buffers.
+        torch.autograd._unsafe_preserve_version_counter = lambda _: contextlib.nullcontext()
         parallel = nn.parallel.DistributedDataParallel(model, find_unused_parameters=unused)
     optimizer = torch.optim.AdamW(model.parameters(), 0.01)
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.9)

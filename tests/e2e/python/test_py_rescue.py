@@ -56,7 +56,7 @@ def test_one_rank_of_ddp_cuts_its_batch_alone(box, undisturbed, unused):
     train(box, "-n", 2, refuse=refuse, unused=unused)
     torch.testing.assert_close(result(box), undisturbed(2))
     assert set(rescues(box)) == {(2, 1, 2), (4, 0, 4), (6, 1, 2)}
-    assert box.causes() == []
+    assert (box.causes(), box.status()["changes_results"]) == ([], False)
 
 
 @pytest.mark.parametrize(

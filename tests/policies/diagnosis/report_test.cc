@@ -60,6 +60,13 @@ TEST(Advice, NamesAnotherProcessThatHoldsTheDevice) {
   EXPECT_FALSE(with_own(29).transient);
 }
 
+TEST(Advice, BlamesNoOtherProcessForALimitThatTheTrainerHasSet) {
+  const auto diagnosis = explain(out_of_memory(
+      2, 20, "Including non-PyTorch memory, this process has 5.00 GiB memory in use. 4.00 GiB allowed;", 3.5, 0.2));
+  EXPECT_THAT(diagnosis.advice, AllOf(StartsWith("Lower the batch"), Not(HasSubstr("process"))));
+  EXPECT_FALSE(diagnosis.memory.crowded);
+}
+
 TEST(Advice, NamesFragmentationOnlyIfTheRequestWouldHaveFitted) {
   EXPECT_THAT(explain(out_of_memory(4, 1, "", 33, 5)).advice, HasSubstr("expandable_segments"));
   EXPECT_THAT(explain(out_of_memory(8, 1, "", 33, 5)).advice, Not(HasSubstr("expandable_segments")));

@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Callable
 
 from supervise import _native
@@ -142,6 +143,9 @@ class Passes:
             if piece.recomputed and self.recompute:
                 stack.enter_context(self.recompute.turned_on())
             piece.logged = stack.enter_context(self.log.recording(batch, hold=self.is_cut or is_replay))
+            for ddp in self._ddps if self._buffers else ():
+                vars(ddp)["_sync_buffers"] = partial(self._broadcast_buffers, ddp._sync_buffers)
+                stack.callback(vars(ddp).pop, "_sync_buffers")
             self.peers.begin_pass()
             piece.result = job.run(batch, piece.share, all(other.job is not job for other in self._done))
             self.peers.end_pass(is_extra=self._is_retrying or self.is_cut)
@@ -232,6 +236,13 @@ class Passes:
     def _buffer_versions(self) -> list[tuple[int, int]]:
         buffers = [one for owner, name in self._buffers if (one := owner.get(name)) is not None]
         return list(zip(map(id, buffers), versions(buffers)))
+
+    def _broadcast_buffers(self, broadcast: Callable[[], None]) -> None:
+        """DDP writes to every buffer before a pass, which older releases count as a change. It is not the model's."""
+        were_unchanged = self._buffer_versions() == self._buffers_before
+        broadcast()
+        if were_unchanged:
+            self._buffers_before = self._buffer_versions()
 
     def _caveat(self, *, in_pieces: bool) -> str | None:
         flaw = self.flaw() if in_pieces else ""
