@@ -8,6 +8,7 @@ import math
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -256,9 +257,7 @@ class Comparison:
 
     def attached(self, *faults, options=("--checkpoint-every", 2)):
         launcher = *SUPERVISE, "--run-dir", "run", *["-n", self.ranks] * (self.ranks > 1), *options, "--"
-        output = output_of(
-            self.args, *launcher, *self.command, *faults, folder=self.folder, SUPERVISE_ATTACH_UNTESTED="1"
-        )
+        output = output_of(self.args, *launcher, *self.command, *faults, folder=self.folder)
         self.status = json.loads(output_of(self.args, *SUPERVISE, "status", "--json", self.folder / "run"))
         assert self.status["mode"] == "attached", f"{self.name} was {self.status['mode']}"
         assert self.status["restarts"] == 1 or "kill" not in faults, f"{self.name}: {self.status}"
@@ -322,8 +321,9 @@ def sharded_trainers(args):
 
     trainer, lightning = (TESTS / f"trainers/programs/sharded_{name}.py" for name in ("trainer", "lightning"))
     cases = [(2, trainer, setup) for setup in ("fsdp", "accelerate1", "accelerate2", "tp", "zero2", "zero3")]
-    cases += [(2, trainer, setup, "bf16", "lora") for setup in ("accelerate1", "accelerate2")]
-    cases += [(2, lightning, setup) for setup in ("fsdp1", "fsdp2")]
+    for options in (("bf16", "lora"), ("offload",), ("bf16", "recompute", "efficient", "save")):
+        cases += [(2, trainer, setup, *options) for setup in ("accelerate1", "accelerate2")]
+    cases += [(2, lightning, setup) for setup in ("fsdp1", "fsdp2", "tp")]
     compare_all(args, compare, cases)
     return f"{len(cases)} setups are attached, and end on the same bits after a kill"
 
@@ -332,10 +332,13 @@ def sharded_trainers(args):
 @with_frameworks
 def slowdown(args):
     def compare(case):
-        alone, attached = (
-            float(text.split("seconds a step:")[1].split()[0]) for text in (case.alone(), case.attached(options=()))
+        outputs = case.alone(), case.attached(options=())
+        alone, attached = (json.loads(text.split("seconds of each step:")[1]) for text in outputs)
+        return (
+            f"the median step takes {statistics.median(alone) * 1e3:.1f} ms alone and "
+            f"{statistics.median(attached) * 1e3:.1f} ms attached; {len(alone)} steps take {sum(alone):.2f} s and "
+            f"{sum(attached):.2f} s; the slowest attached ones took {[round(one, 2) for one in sorted(attached)[-4:]]} s"
         )
-        return f"a step takes {alone * 1e3:.1f} ms alone, and {attached / alone - 1:+.1%} attached"
 
     return compare_all(args, compare, [(1, FINE_TUNE, "sft", "bf16", "large")])[0]
 

@@ -2,9 +2,10 @@
 
 The options are bf16, fp16, lora and compile; `steady`, for no dropout; `kill`, which kills the last rank once in the
 eighth update; and `tight`, which leaves too little memory for a batch. The weights go to weights.pt. With `large` the
-model has 470M parameters, and the time of a step is printed instead.
+model has 470M parameters, and the steps' times are printed instead.
 """
 
+import itertools
 import os
 import signal
 import sys
@@ -16,7 +17,7 @@ import transformers
 
 FRAMEWORK, *OPTIONS = sys.argv[1:]
 LARGE, CUDA = "large" in OPTIONS, torch.cuda.is_available()
-STEPS, LENGTH, VOCABULARY = (300, 1024, 32000) if LARGE else (12, 512, 32000) if CUDA else (12, 8, 100)
+STEPS, LENGTH, VOCABULARY = (250, 1024, 32000) if LARGE else (12, 512, 32000) if CUDA else (12, 8, 100)
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 step_starts = []
 
@@ -99,6 +100,6 @@ if "tight" in OPTIONS:
     torch.cuda.set_per_process_memory_fraction(1.2 * 2**30 / torch.cuda.mem_get_info()[1])
 {"sft": sft, "lightning": lightning}[FRAMEWORK](model, torch.randint(3, VOCABULARY, (80, LENGTH)))
 if RANK == 0 and LARGE:
-    print("seconds a step:", (step_starts[-1] - step_starts[20]) / (len(step_starts) - 21))
+    print("seconds of each step:", [end - start for start, end in itertools.pairwise(step_starts[1:])])
 elif RANK == 0:
     torch.save({"before": before, "after": torch.nn.utils.parameters_to_vector(model.cpu().parameters())}, "weights.pt")

@@ -29,7 +29,7 @@ def unsupervised(box, program, options, ranks=2):
 def run(box, environment):
     for name in (TRL, LIGHTNING, "make_language_model.py"):
         shutil.copy(PROGRAMS / name, box.path)
-    box.env |= environment("huggingface") | {"DS_ACCELERATOR": "cpu", "SUPERVISE_ATTACH_UNTESTED": "1"}
+    box.env |= environment("huggingface") | {"DS_ACCELERATOR": "cpu"}
 
     def both(program, options, fault, ranks=2):
         if program == TRL:

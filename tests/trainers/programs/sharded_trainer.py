@@ -1,7 +1,8 @@
 """`sharded_trainer.py SETUP [lora] [bf16] [kill] [oom] [save] [resume]` fine-tunes tiny/ with TRL's SFTTrainer.
 
 SETUP is fsdp, hsdp, tp or 2d for transformers' own sharding, accelerate1 or accelerate2 for Accelerate's FSDP, or zero1
-to zero3 for DeepSpeed. It prints the Trainer's log.
+to zero3 for DeepSpeed. Accelerate's also takes the options offload, recompute and efficient.
+It prints the Trainer's log.
 """
 
 import hashlib
@@ -67,7 +68,13 @@ sharding, loading = {}, {}
 if SETUP in NATIVE:
     loading["distributed_config"] = transformers.distributed.DistributedConfig(**NATIVE[SETUP])
 elif SETUP.startswith("accelerate"):
-    sharding = {"fsdp": True, "fsdp_config": {"version": int(SETUP[-1]), "sync_module_states": False}}
+    extras = {
+        "offload": "cpu_offload",
+        "recompute": "activation_checkpointing",
+        "efficient": "cpu_ram_efficient_loading",
+    }
+    config = {key: True for option, key in extras.items() if option in OPTIONS}
+    sharding = {"fsdp": True, "fsdp_config": {"version": int(SETUP[-1]), "sync_module_states": not ON_CPU, **config}}
 else:
     zero = {"stage": int(SETUP[-1]), "stage3_param_persistence_threshold": 100, "reduce_bucket_size": 100_000}
     auto = dict.fromkeys(("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping"), "auto")

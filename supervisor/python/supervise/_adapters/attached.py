@@ -45,12 +45,6 @@ def decline(reason: str) -> None:
         print(f"supervise: observing the trainer instead of attaching: {reason}", file=sys.stderr, flush=True)
 
 
-def require_trial_on_gpus(setup: str) -> None:
-    """For what its framework runs only on GPUs. It has been tested on CPUs with that check lifted, and nowhere else."""
-    if os.environ.get("SUPERVISE_ATTACH_UNTESTED") != "1":
-        raise Error(f"{setup} has not been tested on a GPU; SUPERVISE_ATTACH_UNTESTED=1 attaches all the same")
-
-
 def passes(check: Callable[[], object]) -> bool:
     """Runs the checks that come before training. They must change nothing."""
     try:

@@ -37,7 +37,6 @@ def _check(trainer: Any) -> None:
 
 def _check_unasked(trainer: Any) -> None:
     _check(trainer)
-    hf_sharding.check_unasked(trainer)
     if trainer.args.device.type not in ("cpu", "cuda"):
         raise Error(f"the adapter is not tested on {trainer.args.device.type} devices")
     for name in LOOP_METHODS:

@@ -6,7 +6,6 @@ from typing import Any
 
 import transformers
 
-from supervise._adapters.attached import require_trial_on_gpus
 from supervise._adapters.hooks import DO_WITHOUT
 from supervise._errors import Error
 from supervise._state import deepspeed
@@ -44,13 +43,6 @@ def check(trainer: Any, *, has_split_loop: bool) -> None:
         obstacle := deepspeed.obstacle_in(trainer.accelerator.state.deepspeed_plugin.deepspeed_config)
     ):
         raise Error(f"DeepSpeed's state cannot be saved: {obstacle}", DO_WITHOUT)
-
-
-def check_unasked(trainer: Any) -> None:
-    if trainer.is_fsdp_enabled:
-        require_trial_on_gpus("Accelerate's FSDP")
-    if is_tensor_parallel(trainer):
-        require_trial_on_gpus("Trainer's tensor parallelism")
 
 
 def parts_to_track(trainer: Any, model: Any) -> dict[str, Any]:

@@ -46,12 +46,6 @@ def _check(trainer: Any) -> None:
     hooks.warn_if_newer()
 
 
-def _check_unasked(trainer: Any) -> None:
-    _check(trainer)
-    if is_a(trainer.strategy, f"{_package_of(trainer)}.strategies", "FSDPStrategy"):
-        attached.require_trial_on_gpus("FSDPStrategy")
-
-
 def _check_model(model: Any) -> None:
     if "dataloader_iter" in inspect.signature(model.training_step).parameters:
         raise Error("a training_step that takes dataloader_iter is not supported", DO_WITHOUT)
@@ -127,7 +121,7 @@ def run_attached(original: Method, trainer: Any, model: Any, *arguments: Any, **
     """Stands in for Trainer._run(), which each rank calls."""
     run = partial(original, trainer, model, *arguments, **options)
     wanted = "_run" not in vars(trainer) and _is_training(trainer) and attached.is_wanted()
-    checks = partial(_check_unasked, trainer), partial(_check_model, model), partial(_check_callbacks, trainer)
+    checks = partial(_check, trainer), partial(_check_model, model), partial(_check_callbacks, trainer)
     if wanted and all(map(attached.passes, checks)):
         return _fit(trainer, partial(attached.join_attached, attached.AttachedWorker), run)
     return run()
