@@ -5,7 +5,7 @@ import re
 import pytest
 from pages import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def prose(path):
@@ -24,7 +24,7 @@ def links(path):
     return [((path.parent / file).resolve() if file else path, anchor) for file, anchor in found]
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_every_link_and_anchor_resolves(path):
     assert [file for file, _ in links(path) if not file.exists()] == []
     assert [f"{file.name}#{anchor}" for file, anchor in links(path) if anchor and anchor not in anchors(file)] == []

@@ -337,7 +337,7 @@ def slowdown(args):
         return (
             f"the median step takes {statistics.median(alone) * 1e3:.1f} ms alone and "
             f"{statistics.median(attached) * 1e3:.1f} ms attached; {len(alone)} steps take {sum(alone):.2f} s and "
-            f"{sum(attached):.2f} s; the slowest attached ones took {[round(one, 2) for one in sorted(attached)[-4:]]} s"
+            f"{sum(attached):.2f} s; the slowest attached one took {max(attached):.2f} s"
         )
 
     return compare_all(args, compare, [(1, FINE_TUNE, "sft", "bf16", "large")])[0]

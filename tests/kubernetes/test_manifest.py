@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 import uuid
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness import SUPERVISE, TOY, Sandbox, free_ports, wait_for, weights
+from transcripts import follow
 
 MANIFEST = Path(__file__).parents[2] / "examples/cluster/job.yaml"
 BIN = Path(os.environ["KUBERNETES_BIN"])
@@ -123,6 +125,14 @@ def test_the_server_would_notice_a_mistake(home):
         refusal = kubectl(home, "apply", "--validate=strict", "--dry-run=server", "-f", "-", text=text)
         assert wrong.strip(":[]") in refusal.stderr
         assert refusal.returncode != 0
+
+
+def test_the_commands_print_what_the_guide_shows(home, tmp_path):
+    shutil.copy(MANIFEST, tmp_path)
+    with Sandbox(tmp_path) as box:
+        box.env = {name: value for name, value in box.env.items() if not name.startswith("KUBERNETES_")}
+        box.env |= {"PATH": f"{BIN}:{box.env['PATH']}", "KUBECONFIG": str(home / "kubeconfig"), "HOME": str(tmp_path)}
+        follow(box, "docs/guides/kubernetes.md")
 
 
 def test_the_pods_that_it_makes_find_each_other_and_train(home, tmp_path):

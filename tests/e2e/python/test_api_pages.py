@@ -1,7 +1,6 @@
 """Runs the snippets of docs/api.md, docs/python.md and docs/frameworks.md, as they stand in the pages."""
 
 import os
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -11,15 +10,8 @@ from pages import snippets
 API_PAGE = BUILD / "tests/bin/api_page"
 
 (ORDER,) = snippets("api.md", "python")
-LOOP, READING = snippets("python.md", "python")
+(READING,) = snippets("python.md", "python")
 HUGGING_FACE, LIGHTNING = snippets("frameworks.md", "python")
-GIVEN = """
-import torch
-class Model(torch.nn.Linear):
-    def forward(self, batch):
-        return super().forward(batch).square().mean()
-model, dataset, steps = Model(2, 1), torch.ones(300, 2), 3
-"""
 
 
 @pytest.fixture
@@ -59,28 +51,16 @@ def test_the_order_of_samples_is_as_described(supervise):
         assert sampler.next()[0].samples == [names["sample_at"](position, 37, 5) for position in range(100)]
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_the_plain_loop_trains_and_its_checkpoint_is_read(supervise, tmp_path):
+def test_a_checkpoint_is_read_into_a_model(supervise):
     torch = pytest.importorskip("torch")
-
-    class Model(torch.nn.Linear):
-        def forward(self, batch):
-            return super().forward(batch).square().mean()
-
-    model, fresh = Model(2, 1), Model(2, 1)
-    names = {"supervise": supervise, "sys": sys, "dataset": torch.randn(300, 2), "steps": 3, "model": model}
-    with pytest.raises(SystemExit, match="0"):
-        exec(LOOP, dict(names))
-    (tmp_path / "runs").mkdir()
-    only_run(tmp_path).rename(tmp_path / "runs/a")
-    exec(READING, names | {"model": fresh})
+    model, fresh = torch.nn.Linear(2, 1), torch.nn.Linear(2, 1)
+    with supervise.Worker(run_dir="runs/a") as worker:
+        worker.track("model", model, supervise.Layout.DATA_PARALLEL)
+        worker.restore()
+        worker.step()
+        worker.finish()
+    exec(READING, {"supervise": supervise, "model": fresh})
     assert torch.equal(fresh.weight, model.weight)
-
-
-def test_the_plain_loop_runs_on_two_ranks(box, supervise):
-    pytest.importorskip("torch")
-    (box.path / "train.py").write_text(GIVEN + LOOP)
-    assert "finished at step 3" in box.supervise("-n", 2, "--", sys.executable, "train.py").ends().err
 
 
 @pytest.mark.filterwarnings("ignore")
