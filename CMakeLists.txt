@@ -1,4 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
+
+include(supervisor/cli/package/requirements.cmake)
+supervise_find_compiler()
+if(supervise_missing_message)
+  message(FATAL_ERROR "${supervise_missing_message}")
+endif()
 project(supervise VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A fault-tolerant training launcher")
 
 option(SUPERVISE_BUILD_TESTS "Build the tests, where GoogleTest is installed" ${PROJECT_IS_TOP_LEVEL})
@@ -21,15 +27,10 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # So that ccache can share the objects between checkouts.
 set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 
-macro(supervise_needs_package debian)
-  find_package(${ARGN} REQUIRED)
-  list(APPEND supervise_debian_packages ${debian})
-endmacro()
-macro(supervise_needs_module debian name module)
-  pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${module})
-  list(APPEND supervise_debian_packages ${debian})
-endmacro()
-include(supervisor/cli/package/dependencies.cmake)
+supervise_find_requirements()
+if(supervise_missing_message)
+  message(FATAL_ERROR "${supervise_missing_message}")
+endif()
 
 # Gives one of our targets the language level, the warnings, and internal headers by their path from the root.
 function(supervise_defaults target)

@@ -7,6 +7,8 @@ wheel_tools=(patchelf==0.17.* wheel==0.45.*)
 wheel_settings=(
   -Cbuild-dir=build/wheel -Ccmake.define.SUPERVISE_WERROR=ON -Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache
   "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG"
+  # Only ./dev's toolchain, even if the user has made an environment for pip to build with.
+  -Ccmake.define.SUPERVISE_CONDA_FOLDER=/nonexistent
 )
 
 create_wheel_tools() {

@@ -4,8 +4,6 @@
 # Each subcommand has a CLI11 app: arguments.cc has the small ones, run_flags.cc a run's, and torchrun.cc adds torchrun's
 # flags to that. `--help` gives a Help, which is read from the app's options, and from which package/ also makes the
 # man page and the completions. Only those three files include CLI11, which is slow to compile.
-find_package(CLI11 REQUIRED)
-
 add_library(supervise_arguments STATIC arguments.cc help.cc run_flags.cc torchrun.cc)
 supervise_defaults(supervise_arguments)
 target_compile_definitions(supervise_arguments PRIVATE SUPERVISE_VERSION="${PROJECT_VERSION}")

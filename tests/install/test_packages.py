@@ -55,7 +55,7 @@ def test_every_public_header_is_installed(prefix):
 def test_the_package_names_a_library_that_is_missing(home, prefix):
     broken = shutil.copytree(prefix, home / "broken")
     with next(broken.rglob("supervise-config.cmake")).with_name("dependencies.cmake").open("a") as dependencies:
-        dependencies.write("supervise_needs_module(libabsent-dev absent libabsent)\n")
+        dependencies.write("supervise_needs_module(libabsent-dev absent absent libabsent)\n")
     with pytest.raises(AssertionError, match="supervise needs libabsent"):
         configure_outside(home, home / "broken build", f"-DCMAKE_PREFIX_PATH={broken}")
 

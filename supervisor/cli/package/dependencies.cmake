@@ -1,28 +1,28 @@
 # All that the libraries link. The build and the installed CMake package both read this list, so a dependency that is
-# added here reaches both. Each line begins with the Debian package that a program needs in order to link to us.
+# added here reaches both. Each line begins with the library's package in Debian and in conda-forge.
 #
-#   supervise_needs_package(<debian> <find_package's arguments>)
-#   supervise_needs_module(<debian> <name> <pkg-config module>), which gives the target PkgConfig::<name>
+#   supervise_needs_package(<debian> <conda> <find_package's arguments>)
+#   supervise_needs_module(<debian> <conda> <name> <pkg-config module>), which gives the target PkgConfig::<name>
 
-supervise_needs_package(libc6-dev Threads)
-supervise_needs_package(pkg-config PkgConfig)
-supervise_needs_package(libfmt-dev fmt)
-supervise_needs_package(libspdlog-dev spdlog)
-supervise_needs_package(libtomlplusplus-dev tomlplusplus)
-supervise_needs_package(nlohmann-json3-dev nlohmann_json)
-supervise_needs_package(libboost1.81-dev Boost 1.81 CONFIG)
+supervise_needs_package(libc6-dev gxx Threads)
+supervise_needs_package(pkg-config pkg-config PkgConfig)
+supervise_needs_package(libfmt-dev fmt fmt)
+supervise_needs_package(libspdlog-dev spdlog spdlog)
+supervise_needs_package(libtomlplusplus-dev tomlplusplus tomlplusplus)
+supervise_needs_package(nlohmann-json3-dev nlohmann_json nlohmann_json)
+supervise_needs_package(libboost1.81-dev libboost-devel Boost 1.81 CONFIG)
 # Boost.Process was header-only until 1.86.
 if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
-  supervise_needs_package(libboost-process-dev Boost CONFIG COMPONENTS process)
+  supervise_needs_package(libboost-process-dev libboost-devel Boost CONFIG COMPONENTS process)
 endif()
 
-supervise_needs_module(libhdf5-dev hdf5 hdf5>=1.10.5)
-supervise_needs_module(libhwy-dev hwy libhwy>=1.0)
-supervise_needs_module(libre2-dev RE2 re2)
-supervise_needs_module(libsodium-dev sodium libsodium)
-supervise_needs_module(libxxhash-dev xxhash libxxhash>=0.8)
-supervise_needs_module(libyaml-cpp-dev YAML yaml-cpp)
-supervise_needs_module(libzstd-dev zstd libzstd>=1.5.4)
+supervise_needs_module(libhdf5-dev hdf5 hdf5 hdf5>=1.10.5)
+supervise_needs_module(libhwy-dev libhwy hwy libhwy>=1.0)
+supervise_needs_module(libre2-dev re2 RE2 re2)
+supervise_needs_module(libsodium-dev libsodium sodium libsodium)
+supervise_needs_module(libxxhash-dev xxhash xxhash libxxhash>=0.8)
+supervise_needs_module(libyaml-cpp-dev yaml-cpp YAML yaml-cpp)
+supervise_needs_module(libzstd-dev zstd zstd libzstd>=1.5.4)
 
 # The codec uses zstd's experimental API, which may change in any release and so must never come from a shared library.
 if(TARGET PkgConfig::zstd AND NOT TARGET zstd_archive)
@@ -40,8 +40,5 @@ if(TARGET PkgConfig::zstd AND NOT TARGET zstd_archive)
   else()
     set(supervise_NOT_FOUND_MESSAGE
       "supervise needs ${supervise_zstd}. Debian has it in libzstd-dev, and conda-forge in zstd-static.")
-    if(NOT CMAKE_FIND_PACKAGE_NAME STREQUAL "supervise")
-      message(FATAL_ERROR "${supervise_NOT_FOUND_MESSAGE}")
-    endif()
   endif()
 endif()
