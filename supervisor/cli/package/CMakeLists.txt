@@ -1,29 +1,41 @@
 # What `cmake --install` and CPack deliver: the command, the libraries with their CMake package, and the manual.
 #
-# dependencies.cmake lists the third-party libraries once, for this build and for the installed package. The man page and
-# the shell completions are made at build time: manual.cc asks the command line's parser for the options of each
-# subcommand, and fills them into the templates supervise.*.in. See docs/install.md.
+# dependencies.cmake lists the third-party libraries once, for this build and for the installed package, and
+# requirements.cmake reports those that a build lacks. The man page and the shell completions are made at build time:
+# manual.cc asks the command line's parser for the options of each subcommand, and fills them into the templates
+# supervise.*.in. See docs/install.md.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-add_executable(supervise_manual manual.cc)
-supervise_defaults(supervise_manual)
-target_compile_options(supervise_manual PRIVATE -O0)
-target_link_libraries(supervise_manual PRIVATE supervise_arguments)
-set_target_properties(supervise_manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-set(manual supervise.1 supervise.bash supervise.zsh supervise.fish)
-list(TRANSFORM manual APPEND .in OUTPUT_VARIABLE templates)
-add_custom_command(OUTPUT ${manual} COMMAND supervise_manual ${CMAKE_CURRENT_SOURCE_DIR}
-                   DEPENDS supervise_manual ${templates} VERBATIM)
-# Building this target is enough for an installation.
-add_custom_target(supervise_docs ALL DEPENDS ${manual} supervise)
+# Building this target is enough for a complete installation.
+add_custom_target(supervise_docs ALL)
+add_dependencies(supervise_docs supervise)
+# A cross build cannot run the program that it has built, except in an emulator.
+if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
+  add_executable(supervise_manual manual.cc)
+  supervise_defaults(supervise_manual)
+  target_compile_options(supervise_manual PRIVATE -O0)
+  target_link_libraries(supervise_manual PRIVATE supervise_arguments)
+  set_target_properties(supervise_manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  set(manual supervise.1 supervise.bash supervise.zsh supervise.fish)
+  list(TRANSFORM manual APPEND .in OUTPUT_VARIABLE templates)
+  add_custom_command(OUTPUT ${manual} COMMAND supervise_manual ${CMAKE_CURRENT_SOURCE_DIR}
+                     DEPENDS supervise_manual ${templates} VERBATIM)
+  target_sources(supervise_docs PRIVATE ${manual})
+  set(to_get_manual "build the target supervise_docs to get them")
+else()
+  set(to_get_manual "a cross build needs CMAKE_CROSSCOMPILING_EMULATOR to make them")
+endif()
 
 set(made ${CMAKE_CURRENT_BINARY_DIR})
 set(data ${CMAKE_INSTALL_DATADIR})
-install(FILES ${made}/supervise.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
-install(FILES ${made}/supervise.bash DESTINATION ${data}/bash-completion/completions RENAME supervise)
-install(FILES ${made}/supervise.zsh DESTINATION ${data}/zsh/site-functions RENAME _supervise)
-install(FILES ${made}/supervise.fish DESTINATION ${data}/fish/vendor_completions.d)
+install(FILES ${made}/supervise.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 OPTIONAL)
+install(FILES ${made}/supervise.bash DESTINATION ${data}/bash-completion/completions RENAME supervise OPTIONAL)
+install(FILES ${made}/supervise.zsh DESTINATION ${data}/zsh/site-functions RENAME _supervise OPTIONAL)
+install(FILES ${made}/supervise.fish DESTINATION ${data}/fish/vendor_completions.d OPTIONAL)
+install(CODE "if(NOT EXISTS [[${made}/supervise.1]])
+  message(STATUS [[The man page and the completions are left out: ${to_get_manual}]])
+endif()")
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 # With all that the pages link to.
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC USE_SOURCE_PERMISSIONS
