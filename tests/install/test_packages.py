@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from user import BUILD, ROOT, OrdinaryUser, build_outside, check_main_job, configure_outside, run
+from user import BUILD, DEV_SETTINGS, ROOT, OrdinaryUser, build_outside, check_main_job, configure_outside, run
 
 
 @pytest.fixture(scope="module")
@@ -126,10 +126,7 @@ def test_a_project_fetches_the_source_from_git(home):
             source / "build/outside",
             *fetch,
             "-DFETCHCONTENT_FULLY_DISCONNECTED=ON",
-            "-DCMAKE_BUILD_TYPE=Release",
-            "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG",
-            "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache",
-            "-DSUPERVISE_WERROR=ON",
+            *DEV_SETTINGS,
         )
     supervise = Path((built / "command").read_text())
     check_main_job(home, supervise, built / "train")

@@ -11,6 +11,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["SUPERVISE_BUILD_DIR"])
 NOBODY = 65534
+# The flags of ./dev's own build, whose objects ccache has.
+DEV_SETTINGS = (
+    "-DCMAKE_BUILD_TYPE=Release",
+    "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG",
+    "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache",
+    "-DSUPERVISE_WERROR=ON",
+)
 
 
 def run(*command, **options):
