@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from user import BUILD, ROOT, OrdinaryUser, build_outside, check_main_job, configure_outside, run
+from user import BUILD, DEV_SETTINGS, ROOT, OrdinaryUser, build_outside, check_main_job, configure_outside, run
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_every_public_header_is_installed(prefix):
 def test_the_package_names_a_library_that_is_missing(home, prefix):
     broken = shutil.copytree(prefix, home / "broken")
     with next(broken.rglob("supervise-config.cmake")).with_name("dependencies.cmake").open("a") as dependencies:
-        dependencies.write("supervise_needs_module(libabsent-dev absent libabsent)\n")
+        dependencies.write("supervise_needs_module(libabsent-dev absent absent libabsent)\n")
     with pytest.raises(AssertionError, match="supervise needs libabsent"):
         configure_outside(home, home / "broken build", f"-DCMAKE_PREFIX_PATH={broken}")
 
@@ -126,10 +126,7 @@ def test_a_project_fetches_the_source_from_git(home):
             source / "build/outside",
             *fetch,
             "-DFETCHCONTENT_FULLY_DISCONNECTED=ON",
-            "-DCMAKE_BUILD_TYPE=Release",
-            "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG",
-            "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache",
-            "-DSUPERVISE_WERROR=ON",
+            *DEV_SETTINGS,
         )
     supervise = Path((built / "command").read_text())
     check_main_job(home, supervise, built / "train")
