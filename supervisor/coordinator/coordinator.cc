@@ -257,7 +257,8 @@ void Coordinator::on(int node, const report::Observed& observed) {
 void Coordinator::on(int node, const report::Described& described) {
   if (state_ != State::running) return;
   attempt_->on(node, described);
-  if (run_.history.has_description()) announcer_.on_described(described);
+  // An edited command shows our own edits, such as the checkpoint to resume from, as if they were the user's.
+  if (run_.history.has_description() && !described.edited) announcer_.on_described(described);
 }
 
 void Coordinator::on(int node, const report::Said& said) {
@@ -454,7 +455,9 @@ void Coordinator::on_reconfigured() {
   if (!restart) {
     const Staged* const staged = committer_.table.newest();
     const std::string from = staged != nullptr ? fmt::format(" from step {}", staged->info.step) : "";
-    run_.say(Tone::note, fmt::format("restarting{}: {}", from, request.reason));
+    const auto& own = result_.wrapped.newest;
+    const std::string loss = describe_own_loss(history, attempt_->observed_step(), own ? own->step : std::nullopt);
+    run_.say(Tone::note, fmt::format("restarting{}: {}{}", from, request.reason, loss));
   }
   if (restart && !lift)
     run_.say(Tone::note,

@@ -74,6 +74,16 @@ std::string describe_resume(const History& history, const PastFailure& failure, 
   return text;
 }
 
+std::string describe_own_loss(const History& history, std::optional<std::int64_t> reached,
+                              std::optional<std::int64_t> saved) {
+  if (history.linked) return "";
+  if (std::ranges::count(history.command_knobs(), Role::resume, &Knob::role) == 0)
+    return "\n  all the work so far is lost, unless the trainer resumes by itself";
+  if (!saved || reached < saved) return "\n  the work since the trainer's last checkpoint is lost";
+  return fmt::format("\n  {} lost: the trainer was at step {}, and its last checkpoint is of step {}",
+                     counted(reached.value() - *saved, "step"), reached.value(), *saved);
+}
+
 std::string describe_restart(const std::string& resume, const PastFailure& failure) {
   auto details =
       policies::describe_changes(failure.knobs, policies::with_changes(failure.knobs, failure.decision.changes));

@@ -17,6 +17,10 @@ std::string describe(const Diagnosis& diagnosis);
 std::string describe_resume(const History& history, const PastFailure& failure, std::optional<std::int64_t> step,
                             bool from_memory);
 
+/// What a planned restart costs a trainer that saves for itself, as a line to append. Empty for one with a Worker.
+std::string describe_own_loss(const History& history, std::optional<std::int64_t> reached,
+                              std::optional<std::int64_t> saved);
+
 /// The restart line, with the reason and each changed knob below.
 std::string describe_restart(const std::string& resume, const PastFailure& failure);
 
@@ -28,9 +32,9 @@ std::string describe(const Adapted& adapted);
 /// The same for the run's adapted knobs, under the names that the trainer has for them.
 std::string describe_knobs(const History& history);
 
-/// What a finished run survived. Empty if nothing happened to it.
 std::string describe_reconfiguration(const std::string& action, const std::string& reason,
                                      const std::vector<Knob>& knobs, const std::vector<Change>& changes);
+/// What a finished run survived. Empty if nothing happened to it.
 std::string describe_finish(const History& history);
 
 std::string describe_stop_signal(const History& history, int signal);

@@ -73,5 +73,18 @@ TEST(TimeSpent, WorkPastTheRestorePointIsLostAndAWaitInTheQueueIsLeftOut) {
   EXPECT_EQ(spent.training, 180s);
 }
 
+TEST(TimeSpent, ATrainersOwnCheckpointKeepsTheStepsBeforeIt) {
+  const ResumePoint point{.from = ResumePoint::From::checkpoint, .path = "last.pt"};
+  RunRecord record;
+  record.attempts.push_back({.end = 100s, .ready = 0s, .last_step = 100, .failure = event::Failure{}});
+  record.attempts.push_back({.started = {.resume = point}, .begin = 100s, .end = 200s, .ready = 105s});
+  EXPECT_EQ(account_for(record).lost_steps, 0);
+  EXPECT_EQ(account_for(record).untimed_restarts, 1);
+
+  record.attempts.back().resumed_step = 80;
+  EXPECT_EQ(account_for(record).lost_steps, 20);
+  EXPECT_EQ(account_for(record).untimed_restarts, 0);
+}
+
 }  // namespace
 }  // namespace supervise::supervisor

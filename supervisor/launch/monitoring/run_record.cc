@@ -41,6 +41,8 @@ void RecordReader::on(const event::Attempt& event) {
   AttemptRecord& attempt = record_.attempts.emplace_back();
   attempt.started = event;
   attempt.has_resume_knob = has_resume_knob_;
+  attempt.has_resume_knob |= event.resume && event.resume->from != ResumePoint::From::zero;
+  if (event.resume && event.resume->path) attempt.resumed_step = own_steps_[*event.resume->path];
   attempt.begin = attempt.end = now_;
   attempt.samples = read_samples(attempt_folder(run_dir_, event.attempt));
   for (const Sample& sample : attempt.samples) {
@@ -49,6 +51,14 @@ void RecordReader::on(const event::Attempt& event) {
     if (sample.step && !attempt.ready) attempt.ready = attempt.end;
   }
   open_ = true;
+}
+
+void RecordReader::on(const event::Described& event) {
+  has_resume_knob_ |= std::ranges::count(event.knobs, Role::resume, &Knob::role) > 0;
+}
+
+void RecordReader::on(const event::Saved& event) {
+  for (const SavedCheckpoint& saved : event.saves.checkpoints) own_steps_[saved.path] = saved.known_step();
 }
 
 void RecordReader::on(const event::Restored& event) {

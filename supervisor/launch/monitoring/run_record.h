@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -23,8 +24,13 @@ struct AttemptRecord {
   std::optional<event::Failure> failure;
   std::vector<Sample> samples;
   bool has_resume_knob = false;
+  std::optional<std::int64_t> resumed_step;  ///< Of the trainer's own checkpoint that it was given, if known.
 
-  [[nodiscard]] std::int64_t first_step() const { return restored ? restored->step : 0; }
+  [[nodiscard]] std::int64_t first_step() const { return restored ? restored->step : resumed_step.value_or(0); }
+  /// False if the trainer resumed from a checkpoint of its own whose step is not known.
+  [[nodiscard]] bool knows_first_step() const {
+    return restored || resumed_step || !started.resume || started.resume->from == ResumePoint::From::zero;
+  }
 };
 
 struct LiftRecord {
@@ -35,7 +41,8 @@ struct LiftRecord {
 struct RunRecord {
   std::optional<WallTime> began;
   Seconds length{};
-  Seconds waited{};  ///< With no supervisor.
+  Seconds waited{};          ///< With no supervisor.
+  bool is_observed = false;  ///< The steps were counted by the hook, and not by a Worker.
   std::vector<AttemptRecord> attempts;
   std::vector<event::Committed> checkpoints;
   std::vector<event::Rescued> rescues;
@@ -54,12 +61,16 @@ class RecordReader {
  private:
   void on(const event::Started& event);
   void on(const event::Attempt& event);
+  void on(const event::Described& event);
+  void on(const event::Saved& event);
   void on(const event::Restored& event);
   void on(const event::Committed& event);
   void on(const event::Failure& event);
   void on(const event::Rescued& event) { record_.rescues.push_back(event); }
   void on(const event::Lifted& event);
   void on(const event::Reconfigured& event) { adapted_ = event.adapted; }
+  void on(const event::Updates& /*event*/) { record_.is_observed = true; }
+  void on(const event::Linked& /*event*/) { record_.is_observed = false; }
   void on(const auto& /*event*/) {}
   AttemptRecord* find(std::int64_t attempt);
 
@@ -67,6 +78,7 @@ class RecordReader {
   RunRecord record_;
   Seconds now_{};
   Adapted adapted_;
+  std::map<std::filesystem::path, std::optional<std::int64_t>> own_steps_;  ///< Of the trainer's own checkpoints.
   bool has_resume_knob_ = false;
   bool open_ = false;  ///< The last attempt has not been seen to end.
 };

@@ -49,10 +49,13 @@ TimeSpent account_for(const RunRecord& record) {
     Stages& stages = spent.stages[i];
     stages.ready = linked ? std::clamp(attempt.ready.value_or(attempt.end), attempt.begin, attempt.end) : attempt.begin;
     stages.kept = attempt.end;
-    if (attempt.last_step > kept_step) {
+    if (linked && next != nullptr && !next->knows_first_step()) {
+      if (attempt.failure) ++spent.untimed_restarts;
+    } else if (attempt.last_step > kept_step) {
       const std::int64_t step = std::max({kept_step, attempt.first_step(), std::int64_t{0}});
       stages.kept = kept_step > attempt.first_step() ? time_of(step, attempt, stages.ready) : stages.ready;
       spent.lost_steps += std::clamp<std::int64_t>(std::max(*attempt.last_step, step) - step, 0, std::int64_t{1} << 40);
+      spent.presumed_from_start |= kept_step == 0 && record.is_observed && next != nullptr && !next->has_resume_knob;
     } else if (!linked && next != nullptr && attempt.failure) {
       if (next->has_resume_knob && next->started.own_checkpoint > attempt.started.own_checkpoint) {
         ++spent.untimed_restarts;
@@ -61,7 +64,7 @@ TimeSpent account_for(const RunRecord& record) {
         spent.presumed_from_start |= !next->has_resume_knob;
       }
     }
-    if (attempt.ready) kept_step = std::min(kept_step, attempt.first_step());
+    if (attempt.ready && attempt.knows_first_step()) kept_step = std::min(kept_step, attempt.first_step());
 
     const bool is_restart = i > 0 && attempts[i - 1].failure;
     const Seconds idle_since = i > 0 ? attempts[i - 1].end : Seconds{};

@@ -2,7 +2,9 @@
 
 import re
 import signal
+import sys
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from harness import TOY, python, weights
@@ -207,3 +209,17 @@ def test_a_node_with_other_settings_is_refused_and_the_run_goes_on(cluster, box)
     box.go()
     all_end(jobs)
     assert members(box) == [[0, 1]]
+
+
+def test_a_node_that_leaves_an_observed_trainer_says_how_many_steps_that_costs(cluster, box):
+    pytest.importorskip("torch")
+    loop = Path(__file__).parents[1] / "hook/programs/loop.py"
+    # The ranks do not cooperate, so only the first one trains.
+    trainer = ["sh", "-c", f'[ $RANK = 0 ] || exec sleep 1000; exec "{sys.executable}" "{loop}"']
+    jobs = [start(cluster, node, "1:2", trainer=trainer, env={"FAULT": "hang"}) for node in range(2)]
+    jobs[0].until(lambda: box.live().get("step") == 7)
+    jobs[1].send(signal.SIGTERM)
+    jobs[1].ends(75)
+    jobs[0].until_printed("3 steps lost: the trainer was at step 7, and its last checkpoint is of step 4")
+    box.go()
+    jobs[0].ends()

@@ -117,3 +117,13 @@ def test_folds_under_spawn_and_behind_a_pipe_get_their_remedy_and_no_correction(
     assert not box.events("reconfigured")
     assert ("into a later training too" in job.err) == bool(quirk)
     assert box.status()["changes_results"] == bool(box.events("changed_results")) == bool(quirk)
+
+
+def test_a_resumed_run_knows_that_it_can_resume_and_counts_only_the_steps_that_it_did_again(box):
+    command = "--no-adapt", "--", sys.executable, PROGRAMS / "loop.py"
+    box.supervise("--max-restarts", 0, *command, env={"FAULT": "kill", "FAULT_AT": "7"}).ends(137)
+    (box.path / "faulted").unlink()
+    job = box.supervise(*command, env={"FAULT": "kill", "FAULT_AT": "10"}).ends()
+    assert re.findall(r"from step (\d+)", job.out) == ["4", "8"]
+    assert "--knob" not in job.err
+    assert "with 5 steps done again" in job.err
