@@ -190,6 +190,7 @@ void LinkedMode::on_declared(int rank, const Knob& knob) {
 void LinkedMode::on_capability(int rank, const std::string& name) {
   if (name == capability::stop && !snapshots().only_on_request()) stage_->ranks_that_stop.insert(rank);
   stage_->can_skip |= name == capability::skip;
+  stage_->reorders_sums |= name == capability::reorder_sums;
   stage_->sharded |= name == capability::shards;
   if (stage_->sharded) stage_->failure_snapshot.require_all_ranks();
   if (stage_->restoring) record_link();
@@ -204,7 +205,8 @@ void LinkedMode::record_link(std::optional<bool> resizable) {
                      fmt::format("{}", fmt::join(stage_->inexact_reasons, "; ")),
                      attached(),
                      stage_->can_skip || (before.can_skip && !stage_->stepped),
-                     stage_->sharded || (before.sharded && !stage_->stepped)};
+                     stage_->sharded || (before.sharded && !stage_->stepped),
+                     stage_->reorders_sums || (before.reorders_sums && !stage_->stepped)};
   for (const auto& [index, stage] : run_.history.stages)
     link.resizable &= index == choice_.stage.index || stage.resizable;
   // Some reasons show only in a step, so until there has been one, those of the last attempt stand.

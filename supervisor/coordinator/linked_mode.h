@@ -95,6 +95,7 @@ class LinkedMode final : public TrainerMode {
     bool stepped = false;
     bool can_skip = false;
     bool sharded = false;
+    bool reorders_sums = false;
   };
 
   void begin_stage(std::int64_t last_sequence);

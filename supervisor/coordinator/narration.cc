@@ -48,7 +48,9 @@ std::string fidelity(const History& history, const PastFailure& failure) {
   if (std::ranges::any_of(policies::result_changes(failure.knobs, after), bears_on_training))
     return "with a remedy that can change results";
   if (history.linked && !history.linked->inexact.empty()) return history.linked->inexact;
-  return regrouped || changed(Role::cap) || changed(Role::loader_workers) ? "same samples" : "exact";
+  if (regrouped || changed(Role::cap) || changed(Role::loader_workers)) return "same samples";
+  const bool reorders_sums = history.linked && history.linked->reorders_sums;
+  return reorders_sums ? "same samples; DDP on 3 or more ranks may round the first step differently" : "exact";
 }
 
 }  // namespace

@@ -103,6 +103,7 @@ struct Linked {
   bool attached = false;  ///< The hook has put the Worker in.
   bool can_skip = false;  ///< It can leave out a batch.
   bool sharded = false;   ///< The ranks divide the model or the optimizer among them.
+  bool reorders_sums = false;  ///< The first step after each start sums the gradients in another order.
 
   bool operator==(const Linked&) const = default;
   void fields(auto& field) {
@@ -112,6 +113,7 @@ struct Linked {
     field("attached", attached);
     field("can_skip", can_skip);
     field("sharded", sharded);
+    field("reorders_sums", reorders_sums);
   }
 };
 

@@ -31,6 +31,7 @@ constexpr const char* stop = "stop";                  ///< The trainer calls sto
 constexpr const char* shards = "shards";              ///< The ranks divide the model or the optimizer among them.
 constexpr const char* remote_slots = "remote-slots";  ///< It can read the slots of other nodes.
 constexpr const char* follow_ranks = "follow-ranks";  ///< The trainer fits its own settings to the number of ranks.
+constexpr const char* reorder_sums = "reorder-sums";  ///< Its first step after a start sums in another order.
 }  // namespace capability
 
 /// The environment variables through which a process finds its supervisor.

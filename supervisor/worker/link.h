@@ -61,6 +61,7 @@ class Link {
   virtual void rescued(const from_rank::Rescued& rescue) = 0;
   virtual void can_skip() {}
   virtual void follows_ranks() {}
+  virtual void reorders_sums() {}
   virtual void on_sharded() {}
   virtual void count_collectives_with(std::function<std::vector<CollectiveCount>()>&& /*count*/) {}
   /// The knob's adapted value for the next update, if it has one. That may take a short wait for the other ranks.

@@ -143,6 +143,7 @@ class SupervisedLink final : public Link {
   void rescued(const from_rank::Rescued& rescue) override { mailbox_.send(rescue); }
   void can_skip() override { mailbox_.send(from_rank::Can{capability::skip}); }
   void follows_ranks() override { mailbox_.send(from_rank::Can{capability::follow_ranks}); }
+  void reorders_sums() override { mailbox_.send(from_rank::Can{capability::reorder_sums}); }
   void on_sharded() override { mailbox_.send(from_rank::Can{capability::shards}); }
 
   void count_collectives_with(std::function<std::vector<CollectiveCount>()>&& count) override {

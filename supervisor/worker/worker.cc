@@ -573,6 +573,8 @@ void Worker::detach(std::string_view reason, bool restart) {
 
 void Worker::follows_ranks() { impl_->link->follows_ranks(); }
 
+void Worker::reorders_sums() { impl_->link->reorders_sums(); }
+
 int Worker::finish() {
   impl_->expect(Impl::Usage::training, "finish");
   impl_->read_deferred_loss();

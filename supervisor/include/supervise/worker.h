@@ -258,6 +258,9 @@ class Worker {
   /// For an adapter which finds that the trainer derives its batch or its rate from the number of ranks. The run is
   /// started again without SUPERVISE_PLANNED_RANKS, which would make up for other ranks a second time.
   void follows_ranks();
+  /// For an adapter which finds that the first step after each start sums the gradients in another order, as DDP's does
+  /// on three or more ranks. A restart then does not say "exact". Unlike inexact(), it rules out no restart.
+  void reorders_sums();
 
  private:
   friend class Sampler;

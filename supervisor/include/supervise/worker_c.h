@@ -245,6 +245,7 @@ supervise_status supervise_stopping(supervise_worker* worker, bool* stopping);
 supervise_status supervise_finish(supervise_worker* worker, int* exit_code);
 supervise_status supervise_detach(supervise_worker* worker, const char* reason, bool restart);
 supervise_status supervise_follows_ranks(supervise_worker* worker);
+supervise_status supervise_reorders_sums(supervise_worker* worker);
 bool supervise_restarts(const supervise_worker* worker);
 supervise_status supervise_save_after_failure(supervise_worker* worker);
 /// `count` calls supervise_add_collectives() for each process group.

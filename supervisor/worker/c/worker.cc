@@ -164,6 +164,10 @@ supervise_status supervise_finish(supervise_worker* worker, int* exit_code) {
   return guarded([&] { *exit_code = worker->finish(); });
 }
 
+supervise_status supervise_reorders_sums(supervise_worker* worker) {
+  return guarded([&] { worker->reorders_sums(); });
+}
+
 supervise_status supervise_follows_ranks(supervise_worker* worker) {
   return guarded([&] { worker->follows_ranks(); });
 }

@@ -149,3 +149,31 @@ def test_a_deferred_loss_is_read_a_step_late_unless_a_snapshot_is_due(tmp_path):
     with pytest.raises(supervise.Error) as refusal:
         supervise.load(tmp_path, step=6)
     assert refusal.value.hint == "it has steps 3"
+
+
+DDP = """
+import os, sys, torch, supervise
+torch.distributed.init_process_group("gloo")
+model = torch.nn.Linear(2, 2)
+parallel = torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters={finds_unused})
+worker = supervise.Worker()
+worker.track("model", model, supervise.Layout.DATA_PARALLEL)
+first = worker.restore()
+for step in range(first, 4):
+    parallel(torch.ones(2)).sum().backward()
+    if (first, step, worker.rank) == (0, 3, 0):
+        os.kill(os.getpid(), 9)
+    worker.step()
+code = worker.finish()
+torch.distributed.barrier()
+os._exit(code)
+"""
+
+
+@pytest.mark.parametrize("finds_unused", [False, True])
+def test_a_restart_of_ddp_on_three_ranks_is_exact_only_if_its_sums_keep_their_order(box, finds_unused):
+    pytest.importorskip("torch")
+    program = python(DDP.format(finds_unused=finds_unused))
+    job = box.supervise("-n", 3, "--no-adapt", "--checkpoint-every", 1, "--", *program).ends()
+    assert (", exact)" in job.err, "same samples; DDP" in job.err) == (finds_unused, not finds_unused)
+    assert box.events("linked")[-1]["inexact"] == ""

@@ -81,6 +81,7 @@ _metric = function("metric", c_void_p, c_char_p, c_double, waits=True)
 _stopping = function("stopping", c_void_p, POINTER(c_bool), waits=True)
 _finish = function("finish", c_void_p, POINTER(c_int), waits=True)
 _follows_ranks = function("follows_ranks", c_void_p, waits=True)
+_reorders_sums = function("reorders_sums", c_void_p, waits=True)
 _detach = function("detach", c_void_p, c_char_p, c_bool, waits=True)
 _restarts = function("restarts", c_void_p, result=c_bool)
 _save_after_failure = function("save_after_failure", c_void_p, waits=True)
@@ -242,6 +243,9 @@ class Worker:
 
     def follows_ranks(self) -> None:
         _follows_ranks(self.handle)
+
+    def reorders_sums(self) -> None:
+        _reorders_sums(self.handle)
 
     def detach(self, reason: str, restart: bool) -> None:
         _detach(self.handle, to_c(reason), restart)

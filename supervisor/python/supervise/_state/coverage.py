@@ -42,6 +42,22 @@ def _has_loader_iterator() -> bool:
     return bool(base and instances_of(set(base.__subclasses__())))
 
 
+def _ddp_reorders_sums() -> bool:
+    """DDP regroups its gradients after its first step. The order of a sum of two does not matter, but of three does."""
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+        return False
+    if distributed.get_world_size() < 3:
+        return False
+    # The trainer may track the model inside the wrapper, so the wrapper has to be looked for.
+    base = sys.modules["torch.nn.parallel"].DistributedDataParallel
+    return any(
+        ddp.process_group.size() >= 3 and (ddp.static_graph or not ddp.find_unused_parameters)
+        for ddp in instances_of({base, *base.__subclasses__()})
+        if hasattr(ddp, "reducer")
+    )
+
+
 class CoverageChecker:
     """Reports BatchNorm to Worker.couples_samples(), and an untracked scheduler or loader to Worker.inexact()."""
 
@@ -83,6 +99,8 @@ class CoverageChecker:
             self._worker.inexact("the schedule may start over: the optimizer has a scheduler that is not tracked")
         if self._steps == 1 and not self.data_is_covered and _has_loader_iterator():
             self._worker.inexact("the data may start over: the position of its DataLoader is not tracked")
+        if self._steps == 1 and _ddp_reorders_sums():
+            self._worker.reorders_sums()
 
     def clear(self) -> None:
         self._models.clear()
