@@ -18,7 +18,8 @@ constexpr std::size_t max_evidence_lines = 8;
 constexpr std::uint64_t max_steps_after_end = 20;
 
 bool tells_of_missing_node(std::string_view message) {
-  static const Pattern missing(R"(^(stopping: )?node \d+ \(|did not join within |^could not join node 0 )");
+  static const Pattern missing(
+      R"(^(stopping: )?(node|task) \d+ \(|did not join within |^could not join (node|task) 0 )");
   return missing.found_in(message);
 }
 
@@ -73,7 +74,7 @@ void SupervisorLogReader::read_message(std::string_view message) {
   static const Pattern ends("^(giving up|stopping): ");
   static const Pattern saved(R"(^stopped with step (\d+) saved)");
   constexpr std::string_view relay = "from node 0: ";
-  const bool relayed = message.starts_with(relay);
+  const bool relayed = message.starts_with(relay) || message.starts_with("from task 0: ");
   if (relayed && diagnosis_) return;
   if (relayed) message.remove_prefix(relay.size());
 

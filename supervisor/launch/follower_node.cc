@@ -78,7 +78,9 @@ void FollowerNode::on_message(const ToFollower& message) {
   if (const auto* last = std::get_if<to_follower::Leave>(&message)) {
     outcome_ = {last->exit_code, last->signal, last->text};
     run_goes_on_ = last->run_goes_on;
-    if (!last->text.empty()) agent_.say(Tone::note, "from node 0: " + last->text.substr(0, last->text.find('\n')));
+    if (!last->text.empty())
+      agent_.say(Tone::note, (program_.options.cluster.task ? "from task 0: " : "from node 0: ") +
+                                 last->text.substr(0, last->text.find('\n')));
     return leave(last->exit_code);
   }
   if (!std::holds_alternative<to_follower::Begin>(message)) return;

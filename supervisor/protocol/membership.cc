@@ -20,7 +20,9 @@ const Member& Membership::member(int node) const {
   return members_.at(static_cast<std::size_t>(assignment(node).index));
 }
 
-std::string Membership::name(int node) const { return fmt::format("node {} ({})", node, member(node).host); }
+std::string Membership::name(int node) const {
+  return fmt::format("{} {} ({})", member_noun(member(node).is_task), node, member(node).host);
+}
 
 std::string Membership::mention(const std::string& prefix, int node) const {
   return size() == 1 ? "" : prefix + name(node);

@@ -11,12 +11,16 @@ namespace supervise::supervisor {
 /// The node that owns the run directory and runs the coordinator.
 constexpr int head_node = 0;
 
+/// What the user calls a member of the run.
+constexpr const char* member_noun(bool is_task) { return is_task ? "task" : "node"; }
+
 /// One node of an attempt. It is journalled.
 struct Member {
   int node = 0;  ///< Stays the same for as long as the node's supervisor lives.
   std::string host;
   int processes = 1;         ///< Its -n, or 1 without it.
   std::string address = {};  ///< Where other nodes reach it. It is not journalled.
+  bool is_task = false;      ///< It is one of several Slurm tasks on a machine, and is called so. Not journalled.
 
   void fields(auto& field) {
     field("node", node);
@@ -47,7 +51,7 @@ class Membership {
   [[nodiscard]] const NodeAssignment& assignment(int node) const { return assignments_.at(node); }
   [[nodiscard]] bool contains(int node) const { return assignments_.contains(node); }
   [[nodiscard]] const Member& member(int node) const;
-  /// As in "node 2 (gpu-17)".
+  /// As in "node 2 (gpu-17)", or "task 2 (gpu-17)".
   [[nodiscard]] std::string name(int node) const;
   /// A phrase such as " on node 2 (gpu-17)", to add to a message. It is empty where there is only one node.
   [[nodiscard]] std::string mention(const std::string& prefix, int node) const;

@@ -367,6 +367,22 @@ def test_the_tasks_restart_together_and_one_of_them_requeues(box, slurm):
     assert slurm.calls("requeue") == [f"requeue Incomplete {os.getpid()}"]
 
 
+def test_a_lost_task_is_called_a_task_and_explain_understands_that(box, slurm):
+    tasks = srun_tasks(box, slurm, "--", *ENDLESS)
+    tasks[0].until_printed("^step")
+    tasks[3].send(signal.SIGKILL)
+    for task in tasks:
+        task.ends(None)
+    assert "task 3 (" in tasks[0].err
+    assert "from task 0: " in tasks[1].err
+    assert not re.search(r"node \d", tasks[0].err + tasks[1].err)
+    for task in tasks[:2]:
+        assert "cause: peer-lost" in box.tool("explain", task.files[1]).out
+    state = box.tool("status", "run").out.splitlines()[0]
+    assert "stopped: task 3 (" in state
+    wait_for(lambda: not box.processes())
+
+
 def test_the_first_node_alone_watches_the_time_limit_of_an_elastic_step(box, slurm):
     nodes = srun(box, slurm, "--run-dir=run", "--nnodes=1:2", "-n", 1, "--", TOY, "steps=10", "at=step:5:0:wait")
     nodes[0].until(lambda: slurm.calls("show"))

@@ -20,7 +20,11 @@ std::optional<Seconds> RunStatus::time_left() const {
 }
 
 std::string RunStatus::reason() const {
-  if (history().ended) return history().ended->reason;
+  if (const auto& ended = history().ended) {
+    // The journal has the message as it was printed, but here it follows the run's state.
+    constexpr std::string_view verb = "stopping: ";
+    return ended->reason.substr(ended->reason.starts_with(verb) ? verb.size() : 0);
+  }
   return state == RunState::stopped && history().started ? "its supervisor was killed" : "";
 }
 

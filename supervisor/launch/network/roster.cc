@@ -113,7 +113,8 @@ void Roster::complete() {
   members_.sort([](const Peer& a, const Peer& b) {
     return std::pair(!a.joined->node, a.joined->host) < std::pair(!b.joined->node, b.joined->host);
   });
-  std::vector<Member> nodes{{head_node, host_name(), options_.ranks.value_or(1)}};
+  std::vector<Member> nodes{
+      {head_node, host_name(), options_.ranks.value_or(1), "", options_.cluster.task.has_value()}};
   for (Peer& member : members_) nodes.push_back(enrol(member));
   handlers_.on_gathered(Membership(std::move(nodes)));
 }
@@ -127,7 +128,8 @@ Member Roster::enrol(Peer& peer) {
   peer.link->send(encode(ToFollower(to_follower::Begin{host_name()})));
   // A node that calls from a loopback address is on this machine, so the others reach it where they reach us.
   const std::string seen = is_loopback(peer.address) ? options_.cluster.master_addr : peer.address;
-  return {*join.node, join.host, join.ranks.value_or(1), join.address.empty() ? seen : join.address};
+  return {*join.node, join.host, join.ranks.value_or(1), join.address.empty() ? seen : join.address,
+          options_.cluster.task.has_value()};
 }
 
 void Roster::remove(int node, int exit_code) {
@@ -165,7 +167,8 @@ std::string Roster::missing() const {
   for (int node = 0; node < nodes_; ++node) {
     if (!present.contains(node)) absent.push_back(node);
   }
-  return fmt::format("node{} {}", absent.size() == 1 ? "" : "s", first_few(absent));
+  return fmt::format("{}{} {}", member_noun(options_.cluster.task.has_value()), absent.size() == 1 ? "" : "s",
+                     first_few(absent));
 }
 
 void Roster::check_deadline() {
@@ -178,9 +181,9 @@ void Roster::check_deadline() {
     gathering_.reset();
     handlers_.on_timeout(Error(
         fmt::format("{} did not join within {}", missing(), time_in_words(options_.cluster.join_timeout)),
-        fmt::format("read the missing node's log; it must reach {} and see the same run directory, or be given longer "
+        fmt::format("read the missing {}'s log; it must reach {} and see the same run directory, or be given longer "
                     "with --join-timeout",
-                    master_endpoint(options_.cluster))));
+                    member_noun(options_.cluster.task.has_value()), master_endpoint(options_.cluster))));
   } else if (waited > slow_gathering && !std::exchange(said_slow_, true)) {
     handlers_.on_slow(fmt::format("waiting for {} to join", missing()));
   }

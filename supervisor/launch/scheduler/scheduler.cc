@@ -63,8 +63,7 @@ Scheduler::Scheduler(const Options& options, std::filesystem::path run_dir, Agen
                           step ? "`exec supervise`" : "`srun supervise` or `exec supervise`"));
   }
   if (options.cluster.task && step->task == 0) {
-    agent.say(Tone::note,
-              fmt::format("srun's {} tasks are one pool; in these messages, node N is task N", step->tasks));
+    agent.say(Tone::note, fmt::format("srun's {} tasks train together, with one rank in each", step->tasks));
   }
   submitit_ = SubmititJob::find(*slurm_, agent.command());
   if (step && another_watches_time_limit(*step, options.cluster)) return;
