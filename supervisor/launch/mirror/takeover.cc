@@ -27,6 +27,7 @@ struct Decision {
   Action action = Action::go_on;
   bool fresh = false;
   std::string note = {};
+  std::string warning = {};
 };
 
 /// The run in the run directory.
@@ -69,10 +70,18 @@ bool is_further_than(const Index& index, const History& history, const Setup& se
 }
 
 /// On an empty disk only the command and the run directory's name can tell whether the mirror's run is this job's. As
-/// with a run directory alone, a changed command goes on with the run if the user names its directory.
-void require_same_job(const Index& index, const Setup& setup) {
-  if (index.command == Redactor(setup.command).command(setup.command) || index.run_dir == setup.run_dir.filename())
-    return;
+/// with a run directory alone, a changed command goes on with the run if the user names its directory. That may also be
+/// a second job with the same habits, so it gets the warning that is returned.
+std::string check_same_job(const Index& index, const Setup& setup) {
+  if (index.command == Redactor(setup.command).command(setup.command)) return "";
+  if (index.run_dir == setup.run_dir.filename()) {
+    return fmt::format(
+        "taking over the run in the mirror {}, which another command started: {}\n"
+        "  both run directories are named '{}', so this job goes on from that run's checkpoint, and that run can no "
+        "longer upload\n"
+        "  if this is a different job, stop it now, and start it with --fresh and a --mirror of its own",
+        setup.location.shown, fmt::join(index.command, " "), index.run_dir.string());
+  }
   throw Conflict(
       fmt::format("it holds the run of another command: {}", fmt::join(index.command, " ")),
       fmt::format("give each job a mirror of its own; to carry that run on with this command, add --run-dir {}",
@@ -110,8 +119,7 @@ Decision decide(const Setup& setup, const Survey& survey, bool fresh, When when)
     throw Conflict(fmt::format("it holds another run than {} does", setup.run_dir.string()),
                    "give each run a mirror of its own; to go on with the mirror's run, choose an empty --run-dir");
   }
-  require_same_job(index, setup);
-  return {Action::restore, false, note};
+  return {Action::restore, false, note, check_same_job(index, setup)};
 }
 
 }  // namespace
@@ -137,6 +145,7 @@ Takeover take_over(const Setup& setup, const std::shared_ptr<ObjectStore>& store
     takeover.repository->adopt(claimed);
 
     if (!decision.note.empty()) say(Tone::note, decision.note);
+    if (!decision.warning.empty()) say(Tone::warning, decision.warning);
     if (begins_new_run) {
       say(Tone::note, fmt::format("the mirror keeps its earlier run, in the files whose names begin with {:06}-",
                                   survey.owner->run));

@@ -61,6 +61,15 @@ def test_another_job_is_refused_and_does_not_disturb_the_owner(machine, mirror):
     assert "step 100 is safe" in job.ends().err
 
 
+def test_another_command_with_the_same_name_for_its_directory_is_warned_that_it_takes_over(machine, mirror):
+    command = "--mirror", mirror, "--", TOY, "pace=0"
+    machine().supervise(*command, "steps=20").ends()
+    assert "taking over" not in machine().supervise(*command, "steps=20").ends().err
+    said = machine().supervise(*command, "steps=40").ends().err
+    assert "warning: taking over the run in the mirror" in said
+    assert "a --mirror of its own" in said
+
+
 def test_fresh_starts_over_and_keeps_the_earlier_run(machine, mirror):
     machine().supervise("--mirror", mirror, "--", TOY, "pace=0").ends()
     before = contents(mirror)
