@@ -57,6 +57,16 @@ TEST_F(Resuming, NeverTakesAnEarlierRunsCheckpoint) {
   EXPECT_EQ(restart(), "t --from o/ckpt-10.pt");
 }
 
+TEST_F(Resuming, DoesNotWarnOfAnotherJobsFolder) {
+  write("t.py", R"(torch.save(state, "saves/ckpt.pt"))");
+  write("other-job/ckpt-500.pt", zip);
+  start("python t.py", {.knobs = {"resume=--from"}});
+  EXPECT_EQ(warnings(), "");
+  write("saves/ckpt-10.pt", zip);
+  start("python t.py", {.knobs = {"resume=--from"}});
+  EXPECT_HAS(warnings(), "saves/ckpt-10.pt is from before this run");
+}
+
 TEST_F(Resuming, ARejectedCheckpointIsFitAgainOnceItIsWrittenAnew) {
   start("t", {.knobs = {"resume=env:FROM"}});
   write("saves/epoch1.pth", zip);

@@ -117,6 +117,15 @@ bool move_earlier_run(const Inventory& earlier, const std::string& run_id, std::
   return !emptied.empty();
 }
 
+/// Whether the command or the script names each part of this folder, which is relative to a place that was searched.
+bool may_write_in(const Trainer& trainer, const fs::path& folder) {
+  return std::ranges::all_of(folder, [&](const fs::path& part) {
+    const std::string name = part.string();
+    const auto names_it = [&](const std::string& word) { return word.find(name) != std::string::npos; };
+    return name == "." || trainer.source_has(name) || std::ranges::any_of(trainer.line().arguments(), names_it);
+  });
+}
+
 }  // namespace
 
 void hide_for_attempt(const Inventory& inventory, const LaunchRequest& request, std::vector<std::string>& warnings) {
@@ -177,9 +186,17 @@ void start_over(const Inventory& inventory, const LaunchRequest& request, bool f
   const bool may_resume = resume.resumes_by_default() || (fresh && resume.way() == Resume::Way::unknown);
   if (may_resume && its && !its->choice().ambiguous_with && move_earlier_run(*its, before->run_id, warnings)) return;
 
-  const std::vector<Candidate> present = resume.way() != Resume::Way::unknown ? inventory.found().candidates
-                                         : its                                ? its->own_anywhere()
-                                                                              : std::vector<Candidate>{};
+  std::vector<Candidate> present = resume.way() != Resume::Way::unknown ? inventory.found().candidates
+                                   : its                                ? its->own_anywhere()
+                                                                        : std::vector<Candidate>{};
+  if (resume.way() != Resume::Way::unknown && resume.places_are_guessed() && !resume.resumes_by_default()) {
+    // A search of the working directory also finds the folders of other jobs, which this trainer will not touch.
+    const std::vector<Candidate> earlier = its ? its->own_anywhere() : std::vector<Candidate>{};
+    std::erase_if(present, [&](const Candidate& each) {
+      return std::ranges::count(earlier, each.path, &Candidate::path) == 0 &&
+             !may_write_in(inventory.criteria().trainer, each.subfolder);
+    });
+  }
   if (present.empty() || present.front().likeness == Likeness::part || resume.given()) return;
   const std::string path = present.front().path.string();
   if (resume.resumes_by_default() || resume.way() == Resume::Way::unknown) {
