@@ -34,7 +34,10 @@ inline bool keeps_recipe(const std::vector<Knob>& before, const std::vector<Knob
 }
 
 /// What the trainer's user calls the knob.
-inline const std::string& label_of(const Knob& knob) { return knob.label.empty() ? knob.name : knob.label; }
+inline const std::string& label_of(const Knob& knob) {
+  static const std::string slots = "snapshots in memory";
+  return knob.role == Role::slots ? slots : knob.label.empty() ? knob.name : knob.label;
+}
 
 /// Such as "--batch-size: 32 -> 16".
 std::string describe_change(const Knob& before, const Knob& after);

@@ -40,12 +40,11 @@ int execute(const Reset& request) {
     fmt::print(stderr, "supervise: no knob is adapted, so nothing has changed\n");
   } else if (has_owner(request.run_dir) && ask_supervisor(request.run_dir)) {
     fmt::print(
-        stderr, "supervise: dropping {}; the run will go on with your own settings {}\n", describe(history.adapted),
+        stderr, "supervise: dropping {}; the run will go on with your own settings {}\n", describe_knobs(history),
         history.linked ? "as soon as that loses no step" : "from its next restart, since one now would lose work");
   } else {
     RunDirectory(request.run_dir, {}).reset_knobs();
-    fmt::print(stderr, "supervise: dropped {}; the run will resume with your own settings\n",
-               describe(history.adapted));
+    fmt::print(stderr, "supervise: dropped {}; the run will resume with your own settings\n", describe_knobs(history));
   }
   return 0;
 }

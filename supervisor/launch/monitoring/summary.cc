@@ -56,6 +56,13 @@ class Settings {
       add_option(named->name, value);
     } else if (alike != given_.end()) {
       add(*alike, value);
+    } else if (knob.role == Role::cap && knob.label.ends_with("max_length") && knob.label == knob.name) {
+      // The adapters cut the batches themselves, and a stock Trainer has no such setting.
+      words_.push_back(fmt::format("cut {} samples to {} tokens (max_length in a TRL config, or when you tokenize)",
+                                   knob.name.starts_with("eval") ? "evaluation" : "training", value));
+    } else if (knob.role == Role::eval_offload && knob.label.empty()) {
+      words_.emplace_back(
+          "keep evaluation's outputs off the GPU (eval_accumulation_steps=1 for a Hugging Face Trainer)");
     } else {
       words_.push_back(policies::is_switch(knob.role) ? fmt::format("turn on the trainer's {}", label)
                                                       : fmt::format("set the trainer's {} to {}", label, value));

@@ -61,6 +61,7 @@ def test_a_sample_that_never_fits_is_named_and_gets_checkpointing_and_then_a_max
     ]
     assert box.status()["changes_results"] is True
     assert "0 steps lost" in job.err
+    assert "cut training samples to " in job.err
     assert "--skip-batches" in failures[0]["diagnosis"]["advice"]
 
 

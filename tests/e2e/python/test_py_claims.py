@@ -37,6 +37,19 @@ def test_a_sampler_that_changes_results_is_named_and_can_be_forbidden(box):
     assert box.status()["changes_results"] is True
 
 
+def test_reset_calls_a_setting_what_the_trainer_calls_it(box):
+    source = """
+import sys, supervise
+worker = supervise.Worker()
+batch = worker.micro_batch(8, label="per_device_train_batch_size")
+worker.restore()
+worker.step()
+sys.exit("torch.OutOfMemoryError: CUDA out of memory." if batch > 4 else worker.finish())
+"""
+    box.supervise("--", *python(source)).ends()
+    assert "dropped per_device_train_batch_size=4" in box.tool("reset", "run").err
+
+
 def test_a_trainer_describes_its_knobs_and_its_resume(box):
     source = """
 import os, sys, supervise
