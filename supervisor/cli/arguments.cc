@@ -39,17 +39,18 @@ Error usage_error(const std::string& problem, const CLI::App& app) {
 
 /// A drill takes all the options of a run. Its help shows those that matter, and words some of them differently.
 Help drill_help(Help run) {
-  run.option("-n").text = "ranks, with torchrun's environment: N, gpu, cpu or auto";
+  run.option("-n").text = "start so many ranks, as torchrun does: a number, gpu, cpu or auto";
   run.option("--run-dir").text = "put its runs in a new folder here, which is removed if they agree (.supervise)";
-  run.option("--checkpoint-every").text = "steps, or a time such as 2s (about 14 times in the job)";
-  run.option("--knob").text = "for a trainer with no Worker, its resume flag: resume=FLAG";
+  run.option("--checkpoint-every").text = "how often to save: steps, or a time such as 2s (about 14 times in the job)";
+  run.option("--knob").text = "name the trainer's resume flag, if it is not found: resume=FLAG";
   run.option("--no-adapt").text = "rehearse no remedy";
   run.option("--keep-recipe").text = "rehearse only the remedies that are meant to keep the recipe";
-  run.option("--config").text = "read options and knobs from a TOML file";
   Help help{
-      .description = "Runs a short job undisturbed, with kills, and under each remedy, and tells what is kept.",
+      .description =
+          "Checks that a short job recovers: runs it undisturbed, with kills, and under each remedy, and compares.",
       .usage = {"supervise drill [OPTIONS] -- COMMAND..."},
       .note = "It runs on one node. It also takes the other options of `supervise --help`.",
+      .examples = {{"supervise drill -n 2 -- python train.py", "Before a long run, try a few dozen steps of it."}},
       .exit_codes = {
           {"0", "it resumes exactly, and no remedy was seen to change the results unannounced"},
           {"1", "it does not, or a remedy that is meant to keep the recipe changes it"},
@@ -58,6 +59,9 @@ Help drill_help(Help run) {
   for (const char* name : {"-h", "-n", "--run-dir", "--checkpoint-every", "--knob", "--no-adapt", "--keep-recipe",
                            "--no-attach", "--config"})
     help.options.push_back(run.option(name));
+  help.group("Running the job", {"-n", "--run-dir", "--config", "-h"});
+  help.group("Saving and resuming", {"--checkpoint-every", "--knob", "--no-attach"});
+  help.group("Which remedies to rehearse", {"--keep-recipe", "--no-adapt"});
   return help;
 }
 
@@ -96,9 +100,12 @@ Request parse_explain(const Words& words) {
   Options configured;
   app.add_option_function<std::string>(
          "--config", [&](const std::string& file) { supervisor::read_config(file, configured); },
-         "take signatures from a TOML file")
+         "also recognise the error messages that this TOML file lists")
       ->type_name("FILE");
-  if (auto help = parse(app, words)) return *help;
+  if (auto help = parse(app, words)) {
+    help->examples = {{"supervise explain slurm-123.out", "Say why that job died, and what to try."}};
+    return *help;
+  }
   request.signatures = configured.signatures;
   return request;
 }
@@ -131,19 +138,26 @@ Request parse_inspection(const std::string& name, const char* purpose, const Wor
                "write safetensors in parts of this size, with an index (default 5 GB)")
         ->type_name("SIZE");
   }
-  if (auto help = parse(app, words)) return *help;
-  return request;
+  auto help = parse(app, words);
+  if (!help) return request;
+  help->usage.text = "DIR is a run directory";
+  if constexpr (requires { request.step; }) {
+    help->examples = {
+        {"supervise export run model --format pretrained", "Write a folder that from_pretrained() loads."},
+        {"supervise export run state.safetensors --step 500", "Write that step as one file."}};
+  }
+  return *help;
 }
 
 std::vector<Help::Subcommand> subcommands() {
-  return {{"drill", "-- COMMAND", "rehearse kills and remedies on a short job"},
-          {"explain", "LOG", "why a job died, from its saved output"},
-          {"status", "[DIR]", "where a run stands, or which runs there are"},
-          {"report", "DIR OUT", "its story, as one HTML page"},
-          {"ls", "DIR", "its checkpoints"},
-          {"verify", "DIR", "check them for damage"},
-          {"export", "DIR OUT", "write one as .h5, .safetensors, or a from_pretrained or DCP folder"},
-          {"reset", "DIR", "undo a stopped run's adapted knobs, and keep its checkpoints"}};
+  return {{"drill", "-- COMMAND", "check that a short job recovers from kills and from running out of memory"},
+          {"explain", "LOG", "say why a job died, from its saved output"},
+          {"status", "[DIR]", "show where a run stands, or list the runs in a folder"},
+          {"report", "DIR OUT", "write one HTML page about a run"},
+          {"ls", "DIR", "list a run's checkpoints"},
+          {"verify", "DIR", "check a run's checkpoints for damage"},
+          {"export", "DIR OUT", "write a checkpoint as .safetensors, .h5, or a from_pretrained or DCP folder"},
+          {"reset", "DIR", "go back to your own settings, and keep the checkpoints"}};
 }
 
 /// Throws with a hint if the command does not exist and looks like one of our subcommands, mistyped or misplaced.
@@ -205,18 +219,20 @@ Request parse_arguments(const Words& words) {
   const Words rest(words.begin() + (words.empty() ? 0 : 1), words.end());
   if (first == "drill") return parse_drill(rest);
   if (first == "explain") return parse_explain(rest);
-  if (first == "status") return parse_inspection<Status>(first, "Shows where a run stands.", rest);
+  if (first == "status")
+    return parse_inspection<Status>(first, "Shows where a run stands. Given a folder of runs, lists them.", rest);
   if (first == "ls") return parse_inspection<List>(first, "Lists a run's checkpoints, oldest first.", rest);
   if (first == "verify")
     return parse_inspection<Verify>(first, "Reads every checkpoint, and exits with 1 on any damage.", rest);
   if (first == "export")
-    return parse_inspection<Export>(first,
-                                    "Writes a checkpoint, with whole tensors, in a format that needs none of our code.",
-                                    rest, "OUT.h5|OUT.safetensors|FOLDER");
+    return parse_inspection<Export>(
+        first, "Writes a checkpoint, with whole tensors, in a format that loads without supervise.", rest,
+        "OUT.h5|OUT.safetensors|FOLDER");
   if (first == "report")
     return parse_inspection<Report>(first, "Writes one page about a run, to attach to a bug report.", rest, "OUT.html");
   if (first == "reset")
-    return parse_inspection<Reset>(first, "Undoes a stopped run's adapted knobs, and keeps its checkpoints.", rest);
+    return parse_inspection<Reset>(
+        first, "Undoes the settings that supervise has changed in a run, and keeps its checkpoints.", rest);
   Request request = parse_supervise(words);
   if (auto* help = std::get_if<Help>(&request)) help->subcommands = subcommands();
   if (const auto* job = std::get_if<Supervise>(&request)) reject_mistyped_subcommand(words, job->command);

@@ -21,10 +21,13 @@ struct Help {
     std::string value;               ///< As in "DIR". Empty if the option takes none.
     std::string text;
     std::vector<std::string> choices;  ///< The values that a shell may offer.
+    std::string group;                 ///< The heading that it stands under. The options of a group are adjacent.
   };
 
   /// Throws std::logic_error if no option has that name.
   Option& option(const std::string& name);
+  /// Moves these options to the end, in this order, under a heading.
+  void group(const std::string& heading, const std::vector<std::string>& names);
   /// Renders the output of `--help`.
   [[nodiscard]] std::string text() const;
 
@@ -32,6 +35,7 @@ struct Help {
   Row usage;
   std::string note;
   std::vector<Subcommand> subcommands;
+  std::vector<Row> examples;  ///< A command, and what it does.
   std::vector<Option> options;
   std::vector<Row> exit_codes;
 };

@@ -107,17 +107,20 @@ void TorchrunFlags::add_placement() {
     supervisor::read_nodes(text, sized);
     return sized;
   };
-  add_parsed(app_, "--nnodes", cluster, with_nodes, "the number of nodes, or an elastic MIN:MAX (1, or as srun says)")
+  add_parsed(app_, "--nnodes", cluster, with_nodes,
+             "the number of nodes, or MIN:MAX to go on when some are lost (1, or as srun says)")
       ->type_name("N");
   add_parsed(app_, "--node-rank", cluster.node_rank, parse_integer<int>, "this node's number, from 0")->type_name("N");
   add_parsed(app_, "--master-addr", cluster.master_addr, parse_host, "node 0's address")->type_name("HOST");
   add_parsed(app_, "--master-port", cluster.master_port, parse_integer<int>, "the port on which node 0 listens")
       ->type_name("PORT");
-  add_parsed(app_, "--local-addr", cluster.local_addr, parse_host, "where the other nodes reach this one")
+  add_parsed(app_, "--local-addr", cluster.local_addr, parse_host,
+             "the address at which the other nodes reach this one")
       ->type_name("HOST");
-  app_.add_option("--rdzv-endpoint", endpoint_, "both of these at once")->type_name("HOST:PORT");
-  app_.add_option("--rdzv-id", cluster.id, "nodes join only those with the same")->type_name("NAME");
-  add_parsed(app_, "--rdzv-backend", dynamic_, is_dynamic, "static, or c10d to pass over --node-rank")
+  app_.add_option("--rdzv-endpoint", endpoint_, "--master-addr and --master-port in one")->type_name("HOST:PORT");
+  app_.add_option("--rdzv-id", cluster.id, "the job's name: only nodes with the same name join each other")
+      ->type_name("NAME");
+  add_parsed(app_, "--rdzv-backend", dynamic_, is_dynamic, "static, or c10d to number the nodes without --node-rank")
       ->type_name("NAME");
   app_.add_flag("--standalone", standalone_, "use this node alone");
 }
@@ -125,16 +128,18 @@ void TorchrunFlags::add_placement() {
 void TorchrunFlags::add_logs() {
   Logs& logs = options_.logs;
   const auto as_is = [](const std::string& text) { return text; };
-  add_parsed(app_, "--log-dir", logs.dir, as_is, "also write redirected streams here, as torchrun does")
+  add_parsed(app_, "--log-dir", logs.dir, as_is, "also write redirected output here, as torchrun does")
       ->type_name("DIR");
   add_parsed(app_, "-r,--redirects", logs.redirects, as_is,
-             "keep off the console: 1 stdout, 2 stderr, 3 both, or 0:1,1:3")
+             "keep output off the console: 1 stdout, 2 stderr, 3 both; by rank, 0:1,1:3")
       ->type_name("STREAMS");
-  add_parsed(app_, "-t,--tee", logs.tee, as_is, "redirect these, and also show them with a prefix")
+  add_parsed(app_, "-t,--tee", logs.tee, as_is, "like --redirects, but also show the output, with a prefix")
       ->type_name("STREAMS");
-  add_parsed(app_, "--local-ranks-filter", logs.local_ranks_filter, as_is, "show only these local ranks, as in 0,1")
+  add_parsed(app_, "--local-ranks-filter", logs.local_ranks_filter, as_is,
+             "show the output of only these local ranks, as in 0,1")
       ->type_name("RANKS");
-  add_parsed(app_, "--log-line-prefix-template", logs.line_prefix_template, as_is, "the prefix of --tee")
+  add_parsed(app_, "--log-line-prefix-template", logs.line_prefix_template, as_is,
+             "the prefix that --tee puts before each line")
       ->type_name("TEXT");
   add_parsed(app_, "--role", options_.role, as_is, "the ranks' ROLE_NAME (default)")->type_name("NAME");
 }

@@ -24,6 +24,16 @@ def test_help_and_version(box):
     assert "--step N" in box.tool("export", "--help").out
 
 
+def test_the_help_and_the_manual_put_each_option_in_the_same_group(box):
+    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    sections = dict(re.findall(r"^### ([^\n]+)\n(.*?)(?=^#)", page, re.MULTILINE | re.DOTALL))
+    groups = re.findall(r"^(\w[^\n(]*?)(?: \(.*\))?:\n((?:  -.*\n)+)", box.tool("--help").out, re.MULTILINE)
+    assert len(groups) > 1
+    for heading, rows in groups:
+        for flag in re.findall(r"^  (?:-\w,)?(-[\w-]+)", rows, re.MULTILINE):
+            assert f"`{flag}" in sections[heading]
+
+
 def test_every_command_and_flag_in_the_help_is_documented(box):
     documented = (Path(__file__).parents[2] / "docs/cli.md").read_text()
     helps = [box.tool("--help").out]

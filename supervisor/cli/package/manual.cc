@@ -44,9 +44,14 @@ std::string man_section(const Help::Subcommand& command, const Help& help) {
   row(help.usage.term, help.usage.text);
   for (const auto& [name, operands, summary] : help.subcommands) row("supervise " + name + ' ' + operands, summary);
   if (!help.note.empty()) page += ".PP\n" + roff(help.note) + '\n';
+  if (!help.examples.empty()) page += is_run ? ".SH EXAMPLES\n" : ".PP\nExamples:\n";
+  for (const auto& [example, purpose] : help.examples) row(example, purpose);
   if (is_run) page += ".SH OPTIONS\n";
-  for (const Help::Option& option : help.options)
+  for (std::string group; const Help::Option& option : help.options) {
+    if (option.group != group) page += (is_run ? ".SS " : ".PP\n") + roff(option.group) + '\n';
+    group = option.group;
     row(fmt::format("{} {}", fmt::join(option.names, ", "), option.value), option.text);
+  }
   if (!help.exit_codes.empty()) page += is_run ? ".SH EXIT CODES\n" : ".PP\nExit codes:\n";
   for (const auto& [code, meaning] : help.exit_codes) row(code, meaning);
   return page;
