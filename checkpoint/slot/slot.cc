@@ -21,7 +21,7 @@
 namespace supervise::checkpoint {
 namespace {
 
-constexpr std::string_view thing = "a snapshot slot";
+constexpr std::string_view thing = "the memory of a snapshot";
 // From Linux 5.1 and 5.14, and so missing from older C libraries.
 constexpr int seal_future_write = 0x10;
 constexpr int populate_write = 23;
@@ -212,8 +212,9 @@ void Slot::queue_fill(const Capture& capture, const SnapshotInfo& info) {
 void Slot::start_copies(const Capture& capture, const SnapshotInfo& info, AsyncCopy* async,
                         cuda::Copies& from_devices) {
   std::byte* const slot = mapping_->data();
-  if (slot == nullptr) throw std::logic_error("a forked child cannot fill its parent's slot");
-  if (capture.slot_bytes() > capacity()) throw std::length_error("the snapshot does not fit its slot");
+  if (slot == nullptr) throw std::logic_error("a forked child cannot take its parent's snapshot");
+  if (capture.slot_bytes() > capacity())
+    throw std::length_error("the snapshot does not fit the memory that was set aside for it");
   if (capture.cuda_device()) pin(*capture.cuda_device());
   WireWriter out(slot_layout::magic, capture.rank_catalog().has_shards());
   write_info(out, info);

@@ -12,9 +12,9 @@ class LocalSlot final : public SlotBytes {
  public:
   explicit LocalSlot(Descriptor fd) : fd_(std::move(fd)) {}
 
-  [[nodiscard]] std::uint64_t size() const override { return size_of_file(fd_.get(), "a slot"); }
+  [[nodiscard]] std::uint64_t size() const override { return size_of_file(fd_.get(), "a snapshot in memory"); }
   [[nodiscard]] std::size_t read(std::uint64_t offset, std::span<std::byte> into) const override {
-    return read_at(fd_.get(), offset, into, "a slot");
+    return read_at(fd_.get(), offset, into, "a snapshot in memory");
   }
 
  private:
@@ -80,8 +80,8 @@ class SlotReader {
 class SlotPayload final : public RankPayload {
  public:
   SlotPayload(Descriptor fd, const SnapshotInfo& info)
-      : slot_(local_slot(std::move(fd)), "a slot"), table_(slot_.read_table()) {
-    slot_.require(table_.info == info, "holds another snapshot");
+      : slot_(local_slot(std::move(fd)), "a snapshot in memory"), table_(slot_.read_table()) {
+    slot_.require(table_.info == info, "has been replaced by another");
   }
 
   [[nodiscard]] const RankCatalog& rank_catalog() const override { return table_.rank_catalog; }
@@ -98,11 +98,11 @@ class SlotPayload final : public RankPayload {
 class SlotSnapshot final : public Snapshot {
  public:
   SlotSnapshot(std::vector<std::unique_ptr<SlotBytes>> slots, SnapshotId id) {
-    if (slots.empty()) throw Damaged("the snapshot has no slots");
+    if (slots.empty()) throw Damaged("the snapshot has no ranks");
     info_ = {id, 0, static_cast<int>(slots.size())};
     CatalogMerger merger;
     for (std::unique_ptr<SlotBytes>& bytes : slots) {
-      slots_.emplace_back(std::move(bytes), fmt::format("the slot of rank {}", slots_.size()));
+      slots_.emplace_back(std::move(bytes), fmt::format("the snapshot of rank {}", slots_.size()));
       add_rank(merger);
     }
     catalog_ = std::move(merger.catalog());
@@ -127,7 +127,7 @@ class SlotSnapshot final : public Snapshot {
     const int rank = static_cast<int>(slots_.size()) - 1;
     SlotReader::Table table = slot.read_table();
     if (rank == 0) info_.step = table.info.step;
-    slot.require(table.info == info_, "holds another snapshot");
+    slot.require(table.info == info_, "has been replaced by another");
     slot.require(table.rank_catalog.rank == rank, "holds another rank's share");
 
     const auto places = merger.add(std::move(table.rank_catalog));

@@ -25,7 +25,7 @@ Entry files_of(const Listing& listing, const SnapshotInfo& info) {
     throw std::invalid_argument("a snapshot needs a rank, and an id and a step that are not negative");
   }
   Entry entry = listing.contains(info.id) ? listing.at(info.id) : Entry();
-  if (entry.retired) throw std::logic_error(names::shown(names::manifest(info.id)) + " has been committed before");
+  if (entry.retired) throw std::logic_error(names::shown(names::manifest(info.id)) + " has been written before");
   return entry;
 }
 

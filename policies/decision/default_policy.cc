@@ -118,7 +118,7 @@ class DefaultPolicy {
     };
     if (situation_.lifted.empty() || std::ranges::none_of(situation_.history, is_alike)) return std::nullopt;
     return Decision{.changes = situation_.lifted,
-                    .reason = "it came back after the remedy was lifted, so that returns"};
+                    .reason = "the failure came back once the remedy was lifted, so the remedy is applied again"};
   }
 
   /// The user has allowed it, and it changes less than a cap would. But it is no cure for batches that are too large.
@@ -177,10 +177,10 @@ class DefaultPolicy {
     if (auto decision = try_next_remedy(failed, repeated ? "still out of memory: " : "")) return *decision;
     const auto why = why_no_remedy(failed);
     if (!repeated && !policies::repeats_last_failure(situation_))
-      return restart(why.value_or("no knob can lower its memory") + "; trying once more");
+      return restart(why.value_or("no setting is known that lowers its memory") + "; trying once more");
     const bool adapted = failed.front().knobs != situation_.knobs;
-    return give_up(why.value_or(adapted ? "it runs out of memory with every knob at its floor"
-                                        : "no knob is left that could lower its memory; --knob can name one"));
+    return give_up(why.value_or(adapted ? "it runs out of memory with every setting as low as it may go"
+                                        : "no setting is left that could lower its memory; --knob can name one"));
   }
 
   /// Takes one step of the memory search for a death that may have been for lack of memory, or may have been somebody's
@@ -245,7 +245,7 @@ class DefaultPolicy {
     }
     if (policies::repeats_last_failure(situation_)) return give_up("it failed in the same way again");
     if (situation_.made_progress) return restart("it had made progress, so the error may pass; trying once more");
-    return give_up("it failed with an error before making any progress");
+    return give_up("this attempt failed with an error before it had saved any new progress");
   }
 
   [[nodiscard]] std::optional<Knobs> allowed_step(Role role) const {

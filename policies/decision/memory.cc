@@ -191,7 +191,7 @@ std::string describe_remedy(Role role) {
     case Role::ranks:
       return "fewer ranks";
     case Role::slots:
-      return "no snapshot slots";
+      return "to keep no snapshots in memory";
     case Role::gradient_checkpointing:
       return "gradient checkpointing";
     case Role::eval_offload:

@@ -25,7 +25,8 @@ namespace {
 namespace fs = std::filesystem;
 namespace json = supervisor::json;
 
-constexpr const char* only_with_a_worker = "only a trainer that links a Worker keeps its checkpoints here";
+constexpr const char* only_with_a_worker =
+    "only an attached or linked trainer has checkpoints here; look in the trainer's own output folder";
 
 void explain_absence(const fs::path& run_dir) {
   if (!supervisor::read_journal(run_dir).history.linked)

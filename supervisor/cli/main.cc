@@ -44,8 +44,8 @@ std::string describe_kept_knobs(const std::vector<std::string>& command, const O
   const KnobSet knobs({.command = WrappedCommand(command, options).knobs(), .ranks = options.ranks});
   history.apply(event::Started{.knobs = knobs.given()});
   if (history.adapted.empty()) return "";
-  return fmt::format("note: without --fresh, this resumes the run in {}, and keeps its adapted {}\n", run_dir.string(),
-                     describe_knobs(history));
+  return fmt::format("note: without --fresh, this resumes the run in {}, and keeps what remedies have changed: {}\n",
+                     run_dir.string(), describe_knobs(history));
 }
 
 int execute(const Supervise& request) {

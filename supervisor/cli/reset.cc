@@ -37,7 +37,7 @@ int execute(const Reset& request) {
   require_run(request.run_dir);
   const History history = read_journal(request.run_dir).history;
   if (history.adapted.empty()) {
-    fmt::print(stderr, "supervise: no knob is adapted, so nothing has changed\n");
+    fmt::print(stderr, "supervise: the run has your own settings, so there is nothing to undo\n");
   } else if (has_owner(request.run_dir) && ask_supervisor(request.run_dir)) {
     fmt::print(
         stderr, "supervise: dropping {}; the run will go on with your own settings {}\n", describe_knobs(history),

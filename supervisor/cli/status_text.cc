@@ -121,7 +121,7 @@ std::string status_table(const RunStatus& status, const Painter& paint) {
     row("mirror", mirrored(*mirror), mirror->problem.empty() ? Colour::none : Colour::yellow);
   row("restarts", std::to_string(history.restarts));
   row("rescues", describe_rescues(history));
-  row("knobs", describe_knobs(history));
+  row("changed", describe_knobs(history));
   if (status.adaptation_cost) row("cost", describe_adaptation_cost(*status.adaptation_cost));
   for (const std::string& change : history.result_changes())
     row("caution", "can change results: " + change, Colour::yellow);

@@ -67,18 +67,17 @@ void Announcer::tell_linked_outlook(bool by_epoch) {
   const bool attached = run_.history.linked->attached;
   const auto* steps = std::get_if<Steps>(&run_.options.checkpoint_every);
   const auto* time = std::get_if<std::chrono::milliseconds>(&run_.options.checkpoint_every);
-  const std::string interval = steps != nullptr  ? "every " + counted(steps->count, "step")
-                               : time != nullptr ? "every " + time_in_words(*time)
-                                                 : "as often as costs about 0.25% of the time";
-  run_.say(Tone::note,
-           fmt::format("{} failure would cost the steps since the {}last snapshot, taken {}, unless a live rank can "
-                       "still save the last step{}{}{}",
-                       before != Told::wrapped ? "a"
-                       : attached              ? "the trainer has now been attached, so a"
-                                               : "the trainer has now linked a Worker, so a",
-                       attached ? "" : "Worker's ", interval,
-                       steps != nullptr && steps->count == 1 ? "" : "; a shorter --checkpoint-every would lower that",
-                       describe_no_restarts(run_.options), describe_mode(run_.history)));
+  std::string how_often =
+      "snapshots are timed to take about 0.25% of training time; --checkpoint-every sets an interval";
+  if (steps != nullptr || time != nullptr) {
+    how_often = "one is taken every " + (steps != nullptr ? counted(steps->count, "step") : time_in_words(*time));
+    if (steps == nullptr || steps->count > 1) how_often += "; to lose less, shorten --checkpoint-every";
+  }
+  run_.say(Tone::note, fmt::format("{} failure would cost the steps since the last snapshot{}{}\n  {}",
+                                   before != Told::wrapped ? "a"
+                                   : attached              ? "supervise now takes snapshots of the trainer, so a"
+                                                           : "the trainer has now linked a Worker, so a",
+                                   describe_no_restarts(run_.options), describe_mode(run_.history), how_often));
 }
 
 void Announcer::on_wrapped_success() {
@@ -88,7 +87,8 @@ void Announcer::on_wrapped_success() {
       keep.every == usual.every && keep.lowest.empty() && keep.highest.empty())
     return;
   run_.say(Tone::warning,
-           "--checkpoint-every and --keep-* did nothing: the trainer links no Worker, so it saves in its own way");
+           "--checkpoint-every and --keep-* did nothing: supervise took no snapshots of this trainer, so its own "
+           "settings say when it saves");
 }
 
 }  // namespace supervise::supervisor

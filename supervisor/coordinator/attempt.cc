@@ -259,7 +259,8 @@ void Attempt::dismiss(const Dismissal& dismissal) {
   // Otherwise a restart still goes on from the last snapshot.
   if (lasting || !has_saved) run_.record(event::Detached{dismissal.reason, lasting});
   if (lasting) committer_.table.keep_only(std::nullopt);
-  if (restart) return restart_if(Reconfiguration{.reason = dismissal.reason + ", so nothing is attached from now on"});
+  if (restart)
+    return restart_if(Reconfiguration{.reason = dismissal.reason + ", so supervise takes no snapshots from now on"});
   run_.say(Tone::warning, "observing the trainer instead of taking snapshots: " + dismissal.reason);
   if (state_ == State::stopping) mode().stop(SIGTERM);
 }

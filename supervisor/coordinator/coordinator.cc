@@ -52,15 +52,16 @@ std::vector<AddressedOrder> Coordinator::start() {
     return run_.outbox.take();
   }
   if (!history.adapted.empty()) {
-    run_.say(Tone::note, fmt::format("keeping the adapted {}{}\n  to undo that, stop the run and call {}",
-                                     describe_knobs(history), taken.empty() ? "" : " (can change results)", reset));
+    run_.say(Tone::note,
+             fmt::format("keeping what remedies have changed: {}{}\n  to undo that, stop the run and call {}",
+                         describe_knobs(history), taken.empty() ? "" : " (can change results)", reset));
   }
   const bool may_attach = run_.options.attach && run_.options.observe;
   if (!may_attach && history.linked && history.linked->attached) {
     run_.record(event::Detached{"it was once started with --no-attach", history.newest.has_value()});
-    run_.say(Tone::warning, "with nothing attached, the run goes on from the trainer's own checkpoints");
+    run_.say(Tone::warning, "supervise takes no more snapshots, so the run goes on from the trainer's own checkpoints");
   } else if (may_attach && history.detached) {
-    run_.say(Tone::note, "nothing is attached to this run: " + history.detached->reason);
+    run_.say(Tone::note, "supervise takes no snapshots in this run: " + history.detached->reason);
   }
   if (const auto move = knobs_.describe_move(history); move && !elasticity_.obstacle()) run_.say(Tone::note, *move);
   if (history.attempt_open) {

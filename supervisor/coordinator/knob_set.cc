@@ -176,8 +176,10 @@ std::optional<std::string> KnobSet::describe_move(const History& history) const 
   const std::vector<Knob> before = for_planned_nodes(history);
   const auto changes = policies::changes_between(before, for_launch(history));
   // The command has changed, so its Worker has yet to say what it offers.
-  if (changes.empty() && history.newest && !history.linked) return move + "; a Sampler or an adapter keeps its batch";
-  if (changes.empty()) return move + ": THE GLOBAL BATCH CHANGES, since no batch or accumulation knob can keep it";
+  if (changes.empty() && history.newest && !history.linked)
+    return move + "; the global batch is kept if the trainer is attached or uses a Sampler";
+  if (changes.empty())
+    return move + ": THE GLOBAL BATCH CHANGES, since no batch size or accumulation is known that could keep it";
   for (const Change& change : changes) {
     text += fmt::format("\n  {}: {} -> {}", change.knob, policies::find_knob(before, change.knob)->value.value_or(1),
                         change.value.value_or(1));

@@ -59,8 +59,9 @@ std::optional<Error> LinkedMode::objection(const from_rank::Hello& hello) const 
                  same_release_hint);
   }
   if (hello.ranks == workers_.ranks && hello.rank >= 0 && hello.rank < workers_.ranks) return std::nullopt;
-  return Error(fmt::format("a Worker is rank {} of {}, but the pool has {}", hello.rank, hello.ranks, workers_.ranks),
-               "leave -n out for a trainer that spawns its own ranks");
+  return Error(
+      fmt::format("a Worker is rank {} of {}, but supervise started {}", hello.rank, hello.ranks, workers_.ranks),
+      "leave -n out for a trainer that spawns its own ranks");
 }
 
 Error LinkedMode::second_worker(int rank) const {
@@ -301,9 +302,9 @@ std::optional<Alarm> LinkedMode::advance(const Vitals& vitals) {
         true});
   }
   if (last_step_to_fit_ && has_unsaved_steps() && snapshots().last_staged_step() >= last_step_to_fit_) {
-    workers_.raise(
-        policies::Finding{.cause = Cause::host_memory,
-                          .evidence = "memory was climbing to its limit, so the pool was saved and ended in time"});
+    workers_.raise(policies::Finding{
+        .cause = Cause::host_memory,
+        .evidence = "memory was climbing to its limit, so supervise saved the trainer's state and ended it in time"});
   }
   return std::exchange(workers_.alarm, std::nullopt);
 }

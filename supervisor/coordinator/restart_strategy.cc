@@ -74,7 +74,7 @@ class WrappedRestart final : public RestartStrategy {
     const bool was_told_to_resume = history_.resume && history_.resume->from == ResumePoint::From::checkpoint;
     const bool is_bug = situation.diagnosis.cause == Cause::program_error && !situation.diagnosis.transient;
     if (!was_told_to_resume || !is_bug || situation.made_progress) return "";
-    return "It failed after it was told to resume, so first check the resume knob with --dry-run: an option that takes "
+    return "It failed after it was told to resume, so first check with --dry-run how it is told: an option that takes "
            "a word rather than a path needs on=WORD. ";
   }
 

@@ -41,9 +41,9 @@ void Snapshots::choose_slot_count() {
   const auto [node, count] = *std::ranges::min_element(affordable_by_node_, {}, &std::pair<const int, int>::second);
   slot_count_ = count;
   if (count == max_slots_) return;
-  run_.say(Tone::note,
-           fmt::format("memory is short for snapshots of {}{}: {}", policies::size_in_words(bytes_by_node_.at(node)),
-                       run_.nodes.mention(" on ", node), count == 1 ? "keeping one slot" : "ranks write them to disk"));
+  run_.say(Tone::note, fmt::format("memory is short for snapshots of {}{}: {}",
+                                   policies::size_in_words(bytes_by_node_.at(node)), run_.nodes.mention(" on ", node),
+                                   count == 1 ? "keeping only one in memory" : "ranks write them to disk"));
 }
 
 void Snapshots::on_want(int rank, const from_rank::Want& want) {
@@ -68,7 +68,7 @@ void Snapshots::on_steps(std::vector<std::int64_t> steps) {
 
 void Snapshots::give_up_slots(const std::string& why) {
   if (closed_ || slot_count_.value_or(0) == 0) return;
-  run_.say(Tone::note, why + ": giving up the snapshot slots; ranks now write checkpoints to disk");
+  run_.say(Tone::note, why + ": keeping no more snapshots in memory; ranks now write checkpoints straight to disk");
   if (request_) cancel();
   slot_count_ = 0;
   mapped_ = {};
@@ -274,7 +274,8 @@ void Snapshots::on_taken(int rank, const from_rank::Taken& taken, bool has_slot)
   if (!request_ || taken.sequence != request_->take.snapshot.id.sequence) return;
   if (request_->is_answered_by(rank, taken)) request_->unanswered.erase(rank);
   if (taken.problem) return on_failed(rank, *taken.problem);
-  if (request_->take.slot && !has_slot) return on_failed(rank, {Trouble::no_slot, "its slot did not arrive"});
+  if (request_->take.slot && !has_slot)
+    return on_failed(rank, {Trouble::no_slot, "its snapshot's memory did not reach the supervisor"});
   request_->delivered.insert(rank);
   Schedule::Cost& cost = request_->cost;
   cost = {std::max(cost.blocked, taken.blocked), std::max(cost.busy, taken.busy), workers_.ranks};

@@ -81,7 +81,8 @@ void Writers::on_died(int node, const report::WriterDied& died) {
 }
 
 void Writers::replace_writer(int node, const std::string& how) {
-  const std::string event = fmt::format("the checkpoint writer{} {}", run_.nodes.mention(" of ", node), how);
+  const std::string event =
+      fmt::format("the process that writes checkpoints{} {}", run_.nodes.mention(" on ", node), how);
   if (tasks_.at(node).tries == max_tries)
     return end_task(node, {.problem = Problem{.text = fmt::format("{}, {} times", event, max_tries)}});
   run_.say(Tone::warning, event + "; starting another");

@@ -168,7 +168,7 @@ void StepRecorder::with_payload(std::int64_t step, checkpoint::Place place,
                                 const std::optional<std::vector<int>>& theirs,
                                 const std::function<void(const checkpoint::Capture&)>& use) const {
   const std::shared_ptr<Kept> kept = find(step);
-  if (!kept) throw checkpoint::Damaged("the step has no record");
+  if (!kept) throw checkpoint::Damaged("the state after that step was not kept");
   std::unique_lock lock(mutex_);
   const checkpoint::StepRecord::Owners owners = kept->owners;
   lock.unlock();

@@ -118,7 +118,7 @@ TEST_F(Slots, MustAllHoldTheSnapshotAskedForInRankOrder) {
   fill(*slot, 2, {0, 2});
   fill(second, 1, {1, 2});
   EXPECT_THAT([&] { open({slot->fd(), second.fd()}, {1, 2}); },
-              ThrowsMessage<Damaged>(HasSubstr("the slot of rank 1 holds another snapshot")));
+              ThrowsMessage<Damaged>(HasSubstr("the snapshot of rank 1 has been replaced by another")));
   fill(second, 2, {1, 2});
   EXPECT_THROW(open({second.fd(), slot->fd()}, {1, 2}), Damaged);
   EXPECT_THROW(open({slot->fd()}, {1, 2}), Damaged);

@@ -124,7 +124,7 @@ def test_a_reset_run_resumes_from_its_checkpoint_with_the_trainers_own_settings(
     assert before["knobs"] == {"micro_batch": 4}
 
     assert "dropped micro_batch=4" in box.tool("reset", "run").err
-    assert "no knob is adapted" in box.tool("reset", "run").err
+    assert "nothing to undo" in box.tool("reset", "run").err
     assert box.status() == before | {"knobs": {}}
     assert box.checkpoints() == checkpoints
     resumed = box.supervise(*command).ends()
@@ -139,7 +139,7 @@ def test_a_dry_run_tells_which_adapted_knobs_a_resume_would_keep(box):
     job.until_printed("fault hang")
     job.send(signal.SIGTERM)
     job.ends(75)
-    assert "keeps its adapted micro_batch=4\n" in box.supervise("--dry-run", "--", *trainer).ends().out
+    assert "have changed: micro_batch=4\n" in box.supervise("--dry-run", "--", *trainer).ends().out
     assert "adapted" not in box.supervise("--dry-run", "--fresh", "--", *trainer).ends().out
 
 
@@ -196,7 +196,7 @@ def test_a_checkpoint_of_another_model_is_refused_and_kept(box):
     before = box.checkpoints()
     job = box.supervise("-n", 2, "--", TOY, "steps=20", "weights=100").ends(125)
     assert re.search(r"does not match this model: .*weights.*\n  hint: .*--fresh", job.err)
-    assert len([line for line in job.err.splitlines() if "a failure would cost" not in line]) == 3
+    assert len([line for line in job.err.splitlines() if not re.search("would cost|--checkpoint-every", line)]) == 3
     assert box.checkpoints() == before
     assert "begins at 20 " in box.supervise("-n", 2, "--", TOY, "steps=20").ends().out
 

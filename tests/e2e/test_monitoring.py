@@ -235,4 +235,4 @@ def test_a_wrapped_trainers_step_is_that_of_its_checkpoint_or_none(box):
     box.supervise("--fresh", *watchers, "--", "true").ends()
     assert "supervise_step" not in (box.path / "run.prom").read_text()
     for verb in "ls", "verify":
-        assert "only a trainer that links a Worker" in box.tool(verb, "run").err
+        assert "only an attached or linked trainer" in box.tool(verb, "run").err

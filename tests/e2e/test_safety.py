@@ -62,7 +62,7 @@ def test_a_limit_on_file_size_only_costs_the_slots(box):
         resource.setrlimit(resource.RLIMIT_FSIZE, (4 * MIB, 4 * MIB))
 
     job = box.supervise("-n", 2, "--", TOY, LARGE, "steps=30", preexec_fn=limit).ends()
-    assert "giving up the snapshot slots" in job.err
+    assert "keeping no more snapshots in memory" in job.err
     assert box.checkpoints()[-1]["step"] == 30
 
 

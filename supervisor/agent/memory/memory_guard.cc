@@ -33,7 +33,7 @@ std::string describe_kill(const Room& room) {
   const char* limit = room.throttles    ? "under the cgroup's memory.high"
                       : room.of_machine ? "on the machine"
                                         : "under the cgroup's limit";
-  return fmt::format("supervise ended the pool before the kernel {}: memory was still climbing, with {} left {}",
+  return fmt::format("supervise ended the trainer before the kernel {}: memory was still climbing, with {} left {}",
                      room.throttles ? "would have stalled it" : "could", policies::size_in_words(room.left), limit);
 }
 
@@ -90,7 +90,7 @@ void MemoryGuard::explain(policies::Evidence& evidence, const SlotUsage& slots) 
   const std::scoped_lock lock(mutex_);
   if (killed_at_) evidence.finding = {Cause::host_memory, std::nullopt, describe_kill(*killed_at_)};
   if (killed_over_limit_)
-    evidence.finding = {Cause::host_memory, killed_over_limit_, "the pool went over --memory-limit"};
+    evidence.finding = {Cause::host_memory, killed_over_limit_, "the job went over --memory-limit"};
   // The kernel counts slots against the pool, but --memory-limit does not.
   if (!killed_over_limit_) evidence.memory.slots = slots.total();
 }

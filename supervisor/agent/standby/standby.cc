@@ -81,7 +81,7 @@ std::optional<pid_t> Standby::start_warm(int number, Spawn& how, Relay& relay) {
     sessions_.erase(standby->pid());
     return standby->pid();
   }
-  if (restarting_) say_once("this restart is cold: " + *refusal);
+  if (restarting_) say_once("this restart cannot use the standby: " + *refusal);
   rank.link = std::make_unique<HookLink>(events_, std::move(handler));
   rank.hooked = false;
   how = rank.link->added_to(rank.how, HookLink::Role::rank, command_.own_package);
@@ -100,7 +100,7 @@ bool Standby::sets_aside(pid_t session) const {
 void Standby::on_message(Rank& rank, const Fields& message) {
   const std::string& verb = message.front();
   if (verb == "hello") rank.hooked = message.back() == std::to_string(command_.arguments);
-  if (verb == "cold") say_once("this restart is cold: " + message.back());
+  if (verb == "cold") say_once("this restart cannot use the standby: " + message.back());
   if (verb == "cold") rank.standby.reset();  // The successor has the same stale imports.
   if (verb == "unfit") leave_out(rank, message);
   if (verb == "import") rank.imports.add(message);

@@ -107,7 +107,7 @@ void StandbyProcess::refresh_successor() {
                     duplicate((ends.err ? ends.err : ends.out).get())};
   if (!link_->send({"fork"})) return;
   // The standby now expects the files, and would misread any other message.
-  if (!link_->send({"files"}, files)) throw Error("its successor's streams could not be sent");
+  if (!link_->send({"files"}, files)) throw Error("the next standby could not be given its input and output");
   successor_ = std::move(successor);
   busy_since_ = Clock::now();
   shows_ready_ = false;

@@ -48,22 +48,23 @@ class DryRun {
     std::string text = fmt::format("command: {}\n", command_of(first));
     if (const auto presets = wrapped_.presets(); !presets.empty())
       text += fmt::format("preset: {}\n", fmt::join(presets, ", "));
-    text += knobs_.empty()
-                ? "knobs: none found; --knob or --preset can name some, and a linked Worker declares its own\n"
-                : "knobs:\n";
+    text += knobs_.empty() ? "settings that may be changed: none found; --knob or --preset can name some, and a linked "
+                             "Worker declares its own\n"
+                           : "settings that may be changed:\n";
     for (const auto& knob : knobs_) text += describe_knob(knob);
     const std::string resume = wrapped_.describe_resume();
-    text += fmt::format(
-        "resume: {}\n",
-        resume.empty()
-            ? "no resume knob, so a restart begins from zero unless the trainer resumes by itself or links a Worker"
-            : resume);
+    text +=
+        fmt::format("resume: {}\n", resume.empty() ? "no flag for it is known, so a restart begins from zero unless "
+                                                     "the trainer resumes by itself, is attached or links a Worker"
+                                                   : resume);
     text += options_.adapt ? remedies() : "remedies: none, because of --no-adapt\n";
     for (const auto& warning : first.warnings) text += fmt::format("warning: {}\n", warning);
     if (options_.observe) {
       text += fmt::format(
-          "note: this is what the command shows. Once a PyTorch trainer runs, the hook finds its real options{}\n",
-          options_.attach ? ", and a Hugging Face or Lightning Trainer gets snapshots and knobs of ours instead" : "");
+          "note: this is what the command shows. Once a PyTorch trainer runs, supervise sees its real options{}\n",
+          options_.attach
+              ? ", and a Hugging Face or Lightning Trainer gets snapshots, and has its settings changed from inside"
+              : "");
     }
     return redact_(text);
   }

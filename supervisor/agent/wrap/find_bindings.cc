@@ -80,7 +80,8 @@ class Finder {
       if (binding.spec.target.kind == Target::Kind::file || trainer_.sole_file()) validate_edits(trainer_, bindings);
       return true;
     } catch (const Error& error) {
-      warnings_.push_back(fmt::format("{} is no knob: {}; {}", binding.knob.name, error.what(), error.hint()));
+      warnings_.push_back(
+          fmt::format("{} cannot be changed by a remedy: {}; {}", binding.knob.name, error.what(), error.hint()));
       bindings.pop_back();
       return false;
     }
@@ -159,9 +160,9 @@ class Finder {
     if (std::ranges::all_of(values, [&](const auto& value) { return value == values.front(); })) return;
     std::erase_if(recognised, [&](const Binding& binding) { return binding.knob.role == role; });
     if (has_role(of_presets, role)) return;
-    unclear_.emplace_back(role,
-                          fmt::format("any of {0} may be the {1}, so none is a knob; name it with --knob {1}=OPTION",
-                                      fmt::join(names, ", "), to_string(role)));
+    unclear_.emplace_back(
+        role, fmt::format("any of {0} may be the {1}, so none of them will be changed; name it with --knob {1}=OPTION",
+                          fmt::join(names, ", "), to_string(role)));
   }
 
   Bindings detect_knobs() {

@@ -165,7 +165,8 @@ struct WrappedCommand::Parts {
                         .warnings = plan.warnings,
                         .resume_warnings = plan.resume_warnings};
     if (!trainer.line().editable()) {
-      plan.warnings.emplace_back("the shell string is too involved to edit safely, so no option in it is a knob");
+      plan.warnings.emplace_back(
+          "the shell string is too involved to edit safely, so no remedy will change an option in it");
       plan.knob_warnings.push_back(plan.warnings.back());
     }
     if (auto doubt = doubt_about_resuming(trainer, bindings)) plan.warnings.push_back(std::move(*doubt));

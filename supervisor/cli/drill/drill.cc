@@ -98,7 +98,8 @@ Verdict with_remedies(Verdict verdict) {
   verdict.details.emplace_back(worst->finished
                                    ? "hint: train on every micro-batch of an update, weigh each by its share, and step "
                                      "the schedule once in an update; or run with --no-adapt"
-                                   : "hint: give the knob a floor that the trainer accepts, or run with --no-adapt");
+                                   : "hint: give the setting a lowest value that the trainer accepts (floor=N in "
+                                     "--knob), or run with --no-adapt");
   return verdict;
 }
 
@@ -248,7 +249,7 @@ class Drill {
     const WrappedCommand wrapped(command_, options_);
     if (wrapped.describe_resume().empty()) {
       return {Result::unknown,
-              "the trainer links no Worker, and has no resume knob",
+              "supervise takes no snapshots of this trainer, and knows no flag that makes it resume",
               {"no checkpoint of its own is known, so a restart begins from zero unless it resumes by itself",
                "hint: name its resume flag with --knob resume=FLAG, or link a Worker"}};
     }
@@ -307,7 +308,8 @@ class Drill {
     for (const std::string& what : same) lines.push_back("compared: " + what);
     if (!same.empty()) return {Result::exact, "after a kill, what could be compared is as it is undisturbed", lines};
     lines.emplace_back("hint: seed every generator, and print a final loss or a hash of the weights as the last line");
-    return {Result::unknown, "the trainer links no Worker, and leaves nothing that can be compared", lines};
+    return {Result::unknown, "supervise takes no snapshots of this trainer, and it leaves nothing that can be compared",
+            lines};
   }
 
   const std::vector<std::string>& command_;

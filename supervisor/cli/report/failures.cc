@@ -99,7 +99,7 @@ std::string list_rescues(const RunData& run) {
     html += row(fmt::format("Step {}", lift.step),
                 {fmt::format("lifted {}, {}", lifted.empty() ? "a remedy" : describe(lifted),
                              lift.in_place ? "in place" : "by a restart"),
-                 lift.adapted.empty() ? "" : "still adapted: " + describe(lift.adapted)});
+                 lift.adapted.empty() ? "" : "still changed: " + describe(lift.adapted)});
   }
   if (html.empty()) return "";
   const std::string earlier =

@@ -112,7 +112,7 @@ std::string heading(const RunData& run) {
   // If the run failed, its adapted knobs did not help, so they are not recommended for next time.
   const std::string next_time = failed ? "" : describe_next_time(history);
   callout("running",
-          next_time.empty() ? "Adapted:" : "Next time:", next_time.empty() ? describe_knobs(history) : next_time);
+          next_time.empty() ? "Changed:" : "Next time:", next_time.empty() ? describe_knobs(history) : next_time);
   if (const auto cost = run.status.adaptation_cost) callout("running", "Speed:", describe_adaptation_cost(*cost));
   for (const std::string& change : history.result_changes()) callout("stopped", "Can change results:", change);
   return html;
@@ -132,7 +132,7 @@ std::string make_report(const std::filesystem::path& run_dir) {
                      fmt::arg("checkpoints", section("checkpoints", "Checkpoints", draw_checkpoints(run))),
                      fmt::arg("time", section("time", "Where the time went", draw_time_spent(run))),
                      fmt::arg("failures", section("failures", "Failures", list_failures(run))),
-                     fmt::arg("rescues", section("rescues", "Rescues and lifts", list_rescues(run))),
+                     fmt::arg("rescues", section("rescues", "Rescued steps and lifted remedies", list_rescues(run))),
                      fmt::arg("output", section("output", "Last output", quote_last_output(run))),
                      fmt::arg("version", SUPERVISE_VERSION), fmt::arg("now", to_the_second(WallClock::now())));
 }

@@ -126,7 +126,8 @@ std::string draw_time_spent(const RunData& run) {
   if (rows.empty()) return "";
   std::string html = "<table>\n" + rows + "</table>\n";
   if (spent.untimed_restarts > 0) html += note(fmt::format("Running includes {}.", describe_untimed(spent)));
-  if (spent.presumed_from_start) html += note("With no resume knob, a restart is taken to begin from the start.");
+  if (spent.presumed_from_start)
+    html += note("No flag is known that makes the trainer resume, so a restart is taken to begin from the start.");
   return html;
 }
 

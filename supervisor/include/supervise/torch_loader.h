@@ -72,7 +72,7 @@ class TorchLoader {
   TorchLoader(Worker& worker, Sampler& sampler, Dataset dataset, torch::data::DataLoaderOptions options = {})
       : sampler_(&sampler) {
     if (const auto size = dataset.size(); size && std::cmp_less(*size, sampler.samples())) {
-      throw std::invalid_argument("the Sampler deals " + std::to_string(sampler.samples()) +
+      throw std::invalid_argument("the Sampler was made for " + std::to_string(sampler.samples()) +
                                   " samples, but the data set has only " + std::to_string(*size));
     }
     options.workers(static_cast<std::size_t>(worker.loader_workers(static_cast<std::int64_t>(options.workers()))));

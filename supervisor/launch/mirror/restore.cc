@@ -99,7 +99,7 @@ class Restore {
       return placement_of(entry, one, setup_.wrapped);
     });
     if (stray == one.entries.end()) return false;
-    const Error error = out_of_bounds(*stray, "if it is, name its folder with from= in the resume knob");
+    const Error error = out_of_bounds(*stray, "if it is, name its folder with --knob resume=FLAG,from=FOLDER");
     if (!index_.linked || index_.checkpoints.empty()) throw Error(error);
     say_(Tone::warning, "one of the trainer's own checkpoints stays in the mirror: " + describe(error));
     return true;

@@ -196,7 +196,7 @@ class Service {
     if (!has_warned_of_place_) return;
     say_(Tone::warning,
          fmt::format("{} is mirrored, but the command does not show that checkpoints belong there\n  hint: "
-                     "to bring it back on another machine, name it with from= in the resume knob",
+                     "to bring it back on another machine, name it with --knob resume=FLAG,from=FOLDER",
                      best->saved.path.string()));
   }
 

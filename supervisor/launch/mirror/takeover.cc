@@ -102,7 +102,7 @@ Decision decide(const Setup& setup, const Survey& survey, bool fresh, When when)
   if (!survey.index) return {Action::go_on, fresh};
   const Index& index = *survey.index;
   if (fresh && !has_used_up_fresh(index, setup.options)) return {Action::begin_new_run, true};
-  const std::string note = fresh ? "passing over --fresh, since this job has already started its run" : "";
+  const std::string note = fresh ? "ignoring --fresh, since this job has already started its run" : "";
 
   // The same command after a finished run begins a new one, if it has the default run directory.
   const auto& ended = local.history.ended;
@@ -150,7 +150,7 @@ Takeover take_over(const Setup& setup, const std::shared_ptr<ObjectStore>& store
       say(Tone::note, fmt::format("the mirror keeps its earlier run, in the files whose names begin with {:06}-",
                                   survey.owner->run));
     } else if (!claimed.damage.empty()) {
-      say(Tone::warning, fmt::format("going by the mirror's last index but one, since {}", claimed.damage));
+      say(Tone::warning, fmt::format("using the mirror's previous list of files, since {}", claimed.damage));
     }
     takeover.fresh = decision.fresh;
     takeover.restored = decision.action == Action::restore;

@@ -33,7 +33,7 @@ struct Observers::Parts {
       try {
         work();
       } catch (const std::exception& error) {
-        agent.say(Tone::warning, std::string("the run's record is incomplete: ") + error.what());
+        agent.say(Tone::warning, std::string("`supervise report` will lack some of this run: ") + error.what());
       }
     });
   }

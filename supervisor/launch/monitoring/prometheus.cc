@@ -71,15 +71,15 @@ std::string prometheus_text(const std::string& run_dir, const History& history, 
   auto failures = failures_by_cause(history);
   for (int cause = 0; cause <= static_cast<int>(Cause::disk_full); ++cause) failures[static_cast<Cause>(cause)] += 0;
   for (const auto& [cause, count] : failures) out.value(count, label("cause", to_string(cause)));
-  out.metric("knob", "The value of each adapted knob.");
+  out.metric("knob", "The value of each setting that a remedy has changed.");
   for (const auto& [name, value] : history.adapted) out.value(value, label("knob", name));
   if (!live) return out.text();
 
   out.metric("planned_steps", "The step at which training will end.").value(live->total_steps);
   out.metric("staged_step", "The newest step that a restart would find in memory.").value(live->staged_step);
   if (live->loss && std::isfinite(*live->loss)) out.metric("loss", "Rank 0's last loss.").value(live->loss);
-  out.metric("memory_bytes", "Host memory that the pool holds.").value(live->memory);
-  out.metric("memory_limit_bytes", "Host memory that the pool may hold.").value(live->memory_limit);
+  out.metric("memory_bytes", "Host memory that the job holds.").value(live->memory);
+  out.metric("memory_limit_bytes", "Host memory that the job may hold.").value(live->memory_limit);
   out.metric("rank_memory_bytes", "Host memory that a rank and its descendants hold.");
   for (std::size_t rank = 0; rank < live->rank_memory.size(); ++rank)
     out.value(live->rank_memory[rank], label("rank", std::to_string(rank)));

@@ -122,7 +122,7 @@ std::string describe_adaptation_cost(double share) {
 
 std::string describe_untimed(const TimeSpent& spent) {
   if (spent.untimed_restarts == 0) return "";
-  return fmt::format("{} of the trainer and its work since it had saved, which cannot be timed without a Worker",
+  return fmt::format("{} of the trainer and the work since its last checkpoint, which supervise could not time",
                      counted(spent.untimed_restarts, "start-up"));
 }
 

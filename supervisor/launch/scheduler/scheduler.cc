@@ -77,7 +77,7 @@ bool Scheduler::starts_fresh() const {
   if (!options_.fresh || job.empty()) return options_.fresh;
   const JobNotes notes(run_dir_, job);
   if ((!slurm_ || slurm_->restarts > 0) && notes.has_started_fresh()) {
-    agent_.say(Tone::note, "passing over --fresh, since this job has already started its run");
+    agent_.say(Tone::note, "ignoring --fresh, since this job has already started its run");
     return false;
   }
   notes.note_fresh();

@@ -55,13 +55,14 @@ SlotConnection::Request SlotConnection::next_request() {
 }
 
 void SlotConnection::answer(const Request& request, const Descriptor& slot) {
-  const std::uint64_t slot_size = checkpoint::size_of_file(slot.get(), "a slot");
+  const std::uint64_t slot_size = checkpoint::size_of_file(slot.get(), "a snapshot in memory");
   const bool aegis = request.has_aegis && Cipher::has_aegis();
   cipher_.write(as_message({slot_size, aegis ? 1U : 0U}));
   const std::uint64_t size = request.bytes_in(slot_size);
   for (std::uint64_t done = 0; done < size; done += piece_size) {
     const std::span piece = std::span(buffer_).first(std::min<std::uint64_t>(piece_size, size - done));
-    if (checkpoint::read_at(slot.get(), request.offset + done, std::as_writable_bytes(piece), "a slot") < piece.size())
+    if (checkpoint::read_at(slot.get(), request.offset + done, std::as_writable_bytes(piece), "a snapshot in memory") <
+        piece.size())
       fail(EIO);
     cipher_.write({piece.data(), piece.size()}, algorithm_for(aegis));
     flush();

@@ -76,7 +76,9 @@ class Sampler:
         from supervise._data import loading
 
         if hasattr(dataset, "__len__") and len(dataset) < self._samples:
-            raise ValueError(f"the Sampler deals {self._samples} samples, but the data set has only {len(dataset)}")
+            raise ValueError(
+                f"the Sampler was made for {self._samples} samples, but the data set has only {len(dataset)}"
+            )
         model = loading.model_loader(dataset, options)
         loading.limit_workers(model, self._worker.loader_workers(model.num_workers))
 

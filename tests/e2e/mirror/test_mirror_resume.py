@@ -108,7 +108,7 @@ def test_a_damaged_index_falls_back_and_a_mirror_with_none_is_not_taken_for_empt
     job.ends()
     flip_a_bit(max(mirror.glob("*.index")))
     new = machine(go=True)
-    assert "last index but one" in new.supervise("--mirror", mirror, *WAITS_AT_35).ends().err
+    assert "previous list of files" in new.supervise("--mirror", mirror, *WAITS_AT_35).ends().err
     assert new.resumed_from() >= 10
 
     for path in mirror.glob("*.index"):

@@ -93,7 +93,7 @@ def test_a_restart_is_cold_when_an_import_has_read_what_changed(box, scene):
     (cold,) = scene.attempt(ranks=1)
     (warm,) = scene.restart()
     assert [(facts["early"], facts["world"]) for facts in (cold, warm)] == [([], "1"), (["heavy"], "1")]
-    assert scene.finish().err.count("this restart is cold: WORLD_SIZE has changed, and heavy reads it on import") == 1
+    assert scene.finish().err.count("cannot use the standby: WORLD_SIZE has changed, and heavy reads it on import") == 1
 
 
 def test_a_restart_is_cold_after_a_library_was_upgraded(scene):
@@ -135,7 +135,7 @@ def test_losing_a_standby_is_no_failure(box, scene, number):
     wait_for(lambda: ") T " in stat.read_text() if number == signal.SIGSTOP else not stat.exists())
     scene.kill()
     assert scene.attempt()[0]["early"] == []
-    assert "this restart is cold: the standby was killed" in scene.finish().err
+    assert "cannot use the standby: the standby was killed" in scene.finish().err
     assert box.causes() == ["killed"]
 
 
@@ -173,7 +173,7 @@ def test_the_standby_goes_when_the_machine_runs_short_and_is_back_with_the_next_
     scene.kill()
     assert scene.attempt()[0]["early"] == []
     assert scene.restart()[0]["early"] == ["heavy"]
-    assert "this restart is cold: memory was too short" in scene.finish().err
+    assert "cannot use the standby: memory was too short" in scene.finish().err
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

@@ -73,7 +73,7 @@ def test_a_warm_rank_sees_what_a_cold_one_sees(box, scene, form):
         assert warm["environment"]["MASTER_PORT"] != hooked["environment"]["MASTER_PORT"]
         assert environment_of(forked["pid"])["RANK"] == str(forked["rank"])
     assert len({facts["random"] for facts in first + second + third}) == 6
-    assert "restart is cold" not in scene.finish().err
+    assert "cannot use the standby" not in scene.finish().err
 
 
 def test_adapted_arguments_variables_and_ranks_stay_warm(box, scene):

@@ -180,7 +180,7 @@ def test_a_run_directory_with_a_list_of_passed_over_checkpoints_resumes_its_own(
 
 def test_each_run_says_once_what_a_failure_would_cost(box):
     def outlook(*arguments):
-        [line] = re.findall("a failure would cost (.*)", box.supervise("--fresh", *arguments).ends().err)
+        [line] = re.findall("a failure would cost (.*\n.*)", box.supervise("--fresh", *arguments).ends().err)
         return line
 
     assert "from zero" in outlook(*script(box, ""))
@@ -195,14 +195,14 @@ def test_what_a_failure_would_cost_waits_for_the_worker_of_a_script_that_imports
     (box.path / "train.py").write_text(f"import os\nos.execl({str(TOY)!r}, 'toy', 'steps=20', 'pace=0')\n{statement}")
     job = box.supervise(*KNOB, "--", sys.executable, "train.py").ends()
     [line] = re.findall("a failure would cost (.*)", job.err)
-    assert "the Worker's last snapshot" in line
+    assert "the last snapshot (mode: linked)" in line
 
 
 def test_an_error_right_after_a_resume_points_to_the_resume_knob(box):
     refusal = 'echo "ValueError: --resume takes a word" >&2; exit 1'
     command = script(box, f'case "$*" in *--resume*) {refusal};; esac; save out/ckpt_1.json 1; kill -9 $$')
     job = box.supervise(*KNOB, *command).ends(1)
-    assert "check the resume knob with --dry-run" in job.err
+    assert "check with --dry-run" in job.err
 
 
 def test_a_stop_does_not_promise_that_a_wrapped_trainer_saves(box):

@@ -25,14 +25,15 @@ constexpr std::uint64_t max_script_size = 256 << 10;
 std::string describe_outlook(const Trainer& trainer, const Resume& resume) {
   if (resume.way() == Resume::Way::unknown) {
     return fmt::format(
-        "a failure would cost all the work so far: with no resume knob and no Worker, a restart begins from zero "
+        "a failure would cost all the work so far: no flag is known that makes the trainer resume, so a restart begins "
+        "from zero "
         "unless the trainer resumes by itself\n  to lower that, add --knob resume={}, or link a Worker",
         unused_resume_option(trainer).value_or("FLAG"));
   }
   std::string where = fmt::format(" in {}", fmt::join(resume.places(), " or "));
   // The hook sees where the trainer saves.
   if (resume.places_are_guessed())
-    where = trainer.seen() ? "" : where + " (a guess: from= in the resume knob names the folder)";
+    where = trainer.seen() ? "" : where + " (a guess: --knob resume=FLAG,from=FOLDER names the folder)";
   return fmt::format(
       "a failure would cost the work since the trainer's last checkpoint{}\n  to lower that, save more often, or link "
       "a Worker",

@@ -96,7 +96,7 @@ void choose_checkpoint(const Inventory& inventory, Preparation& attempt) {
   if (inventory.found().timed_out && request.attempt > 1) {
     attempt.warnings.push_back(
         fmt::format("{} holds too many files to search in full, so a checkpoint may be missed; name its folder with "
-                    "from= in the resume knob",
+                    "--knob resume=FLAG,from=FOLDER",
                     fmt::join(resume.places(), " or ")));
   }
   for (const auto& flaw : choice.passed_over) {

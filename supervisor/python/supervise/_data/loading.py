@@ -80,7 +80,7 @@ def _start_worker(then: Callable[[int], None] | None, parent: int, number: int) 
 def model_loader(dataset: Any, options: dict[str, Any]) -> DataLoader[Any]:
     """Checks a user's options, and fills in the defaults."""
     if isinstance(dataset, IterableDataset):
-        raise TypeError("a Sampler deals indices, which an IterableDataset does not take")
+        raise TypeError("a Sampler gives indices, which an IterableDataset does not take")
     for name in options.keys() & {"batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "in_order"}:
         raise TypeError(f"Sampler.loader() takes no {name}: the Sampler chooses the samples and their order")
     return DataLoader(dataset, **options)

@@ -26,7 +26,7 @@ def warn_if_not_as_planned(worker: Worker) -> None:
     if (planned := planned_ranks(worker.ranks)) != worker.ranks and worker.rank == 0:
         warnings.warn(
             f"the global batch CHANGES to {worker.ranks}/{planned} of its size: the batch settings are meant for "
-            f"{planned} rank(s), and this data loader cannot be dealt out to {worker.ranks}",
+            f"{planned} rank(s), and this data loader cannot be divided among {worker.ranks}",
             stacklevel=2,
         )
 

@@ -55,7 +55,7 @@ class Writer(StorageWriter):
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
-            raise Error("supervise.dcp.Writer needs use_collectives, since one rank commits for all")
+            raise Error("supervise.dcp.Writer needs use_collectives, since one rank completes the checkpoint for all")
         self._open()
 
     def _open(self) -> None:
