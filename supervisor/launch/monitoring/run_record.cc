@@ -85,7 +85,8 @@ void RecordReader::on(const event::Failure& event) {
   adapted_ = event.adapted;
   if (open_) attempt.end = std::min<Seconds>(attempt.end, attempt.begin + event.lasted);
   const Diagnosis& diagnosis = event.failure.diagnosis;
-  if (attempt.ready) attempt.last_step = std::max(attempt.last_step, diagnosis.step);
+  // An observed trainer may have trained and failed between two samples.
+  if (attempt.ready || record_.is_observed) attempt.last_step = std::max(attempt.last_step, diagnosis.step);
   open_ = false;
 }
 

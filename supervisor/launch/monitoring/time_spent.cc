@@ -64,7 +64,8 @@ TimeSpent account_for(const RunRecord& record) {
         spent.presumed_from_start |= !next->has_resume_knob;
       }
     }
-    if (attempt.ready && attempt.knows_first_step()) kept_step = std::min(kept_step, attempt.first_step());
+    if (attempt.resumed_step || (attempt.ready && attempt.knows_first_step()))
+      kept_step = std::min(kept_step, attempt.first_step());
 
     const bool is_restart = i > 0 && attempts[i - 1].failure;
     const Seconds idle_since = i > 0 ? attempts[i - 1].end : Seconds{};
