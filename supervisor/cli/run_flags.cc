@@ -20,7 +20,8 @@ Help completed(Help help) {
       "A Hugging Face, TRL or Lightning trainer needs no change: it is attached, which means that supervise takes\n"
       "snapshots of it in memory and writes them to disk as checkpoints. A loop of your own gets the same by linking "
       "a\n"
-      "Worker. Any other trainer is restarted from its own newest checkpoint. Defaults are in parentheses.";
+      "Worker. Any other trainer is restarted from its own newest checkpoint, if it has a flag for that.\n"
+      "Defaults are in parentheses.";
   help.examples = {{"supervise -- trl sft --config sft.yaml",
                     "Fine-tune, and recover from crashes. The same command resumes after a stop."},
                    {"supervise -n 8 --run-dir run -- python train.py", "Start eight ranks, in place of torchrun."},
