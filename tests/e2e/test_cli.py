@@ -128,7 +128,7 @@ def test_a_reset_run_resumes_from_its_checkpoint_with_the_trainers_own_settings(
     assert box.status() == before | {"knobs": {}}
     assert box.checkpoints() == checkpoints
     resumed = box.supervise(*command).ends()
-    assert "adapted" not in resumed.err
+    assert "remedies have changed" not in resumed.err
     assert f"begins at {checkpoints[-1]['step']} with micro-batch 8" in resumed.out
     assert weights(resumed.out) == box.undisturbed()
 
@@ -140,7 +140,7 @@ def test_a_dry_run_tells_which_adapted_knobs_a_resume_would_keep(box):
     job.send(signal.SIGTERM)
     job.ends(75)
     assert "have changed: micro_batch=4\n" in box.supervise("--dry-run", "--", *trainer).ends().out
-    assert "adapted" not in box.supervise("--dry-run", "--fresh", "--", *trainer).ends().out
+    assert "remedies have changed" not in box.supervise("--dry-run", "--fresh", "--", *trainer).ends().out
 
 
 def test_the_run_directory_is_private(box):

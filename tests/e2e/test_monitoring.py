@@ -93,7 +93,7 @@ def test_status_shows_speed_time_left_memory_and_what_is_saved(box):
     assert re.fullmatch(r"[\d.]+ steps/s, about .* left", rows["speed"])
     assert "of 1.0 GiB" in rows["memory"]
     assert re.fullmatch(r"step \d+0 in memory, step \d+0 on disk", rows["saved"])
-    assert rows["knobs"] == "micro_batch=4"
+    assert rows["changed"] == "micro_batch=4"
     assert rows["failure"].startswith("killed: the trainer was killed")
     job.send(signal.SIGTERM)
     job.ends(75)
@@ -212,7 +212,7 @@ RESUME_KNOB = ["--knob", "resume=--resume,from=out/checkpoint-*"]
 def test_no_figure_is_given_for_a_restart_that_cannot_be_timed(box):
     (box.path / "t.py").write_text(SAVES_AND_DIES_ONCE)
     job = box.supervise(*RESUME_KNOB, "--", sys.executable, "t.py").ends()
-    assert re.search(r"cost: (at least [\d.]+ s .*, plus )?1 start-up of the trainer and its work since", job.err)
+    assert re.search(r"cost: (at least [\d.]+ s .*, plus )?1 start-up of the trainer and the work since", job.err)
     box.tool("report", "run", "run.html")
     assert "Running includes 1 start-up" in (box.path / "run.html").read_text()
 
