@@ -178,7 +178,7 @@ def test_the_writer_of_another_node_is_replaced(cluster, box):
     box.watched_for(jobs[0], 0.2)  # By then node 1's writer has its job too.
     os.kill(writer, signal.SIGKILL)
     all_end(jobs)
-    assert "writer of node 1 (host1) was killed" in jobs[0].err
+    assert "writes checkpoints on node 1 (host1) was killed" in jobs[0].err
     assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [20, 40, 60]
 
 
