@@ -37,15 +37,14 @@ int execute(const Reset& request) {
   require_run(request.run_dir);
   const History history = read_journal(request.run_dir).history;
   if (history.adapted.empty()) {
-    fmt::print(stderr, "supervise: no knob is adapted, so nothing has changed\n");
+    fmt::print(stderr, "supervise: the run has your own settings, so there is nothing to undo\n");
   } else if (has_owner(request.run_dir) && ask_supervisor(request.run_dir)) {
     fmt::print(
-        stderr, "supervise: dropping {}; the run will go on with your own settings {}\n", describe(history.adapted),
+        stderr, "supervise: dropping {}; the run will go on with your own settings {}\n", describe_knobs(history),
         history.linked ? "as soon as that loses no step" : "from its next restart, since one now would lose work");
   } else {
     RunDirectory(request.run_dir, {}).reset_knobs();
-    fmt::print(stderr, "supervise: dropped {}; the run will resume with your own settings\n",
-               describe(history.adapted));
+    fmt::print(stderr, "supervise: dropped {}; the run will resume with your own settings\n", describe_knobs(history));
   }
   return 0;
 }

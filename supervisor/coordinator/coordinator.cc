@@ -52,15 +52,16 @@ std::vector<AddressedOrder> Coordinator::start() {
     return run_.outbox.take();
   }
   if (!history.adapted.empty()) {
-    run_.say(Tone::note, fmt::format("keeping the adapted {}{}\n  to undo that, stop the run and call {}",
-                                     describe_knobs(history), taken.empty() ? "" : " (can change results)", reset));
+    run_.say(Tone::note,
+             fmt::format("keeping what remedies have changed: {}{}\n  to undo that, stop the run and call {}",
+                         describe_knobs(history), taken.empty() ? "" : " (can change results)", reset));
   }
   const bool may_attach = run_.options.attach && run_.options.observe;
   if (!may_attach && history.linked && history.linked->attached) {
     run_.record(event::Detached{"it was once started with --no-attach", history.newest.has_value()});
-    run_.say(Tone::warning, "with nothing attached, the run goes on from the trainer's own checkpoints");
+    run_.say(Tone::warning, "supervise takes no more snapshots, so the run goes on from the trainer's own checkpoints");
   } else if (may_attach && history.detached) {
-    run_.say(Tone::note, "nothing is attached to this run: " + history.detached->reason);
+    run_.say(Tone::note, "supervise takes no snapshots in this run: " + history.detached->reason);
   }
   if (const auto move = knobs_.describe_move(history); move && !elasticity_.obstacle()) run_.say(Tone::note, *move);
   if (history.attempt_open) {
@@ -257,7 +258,8 @@ void Coordinator::on(int node, const report::Observed& observed) {
 void Coordinator::on(int node, const report::Described& described) {
   if (state_ != State::running) return;
   attempt_->on(node, described);
-  if (run_.history.has_description()) announcer_.on_described(described);
+  // An edited command shows our own edits, such as the checkpoint to resume from, as if they were the user's.
+  if (run_.history.has_description() && !described.edited) announcer_.on_described(described);
 }
 
 void Coordinator::on(int node, const report::Said& said) {
@@ -454,7 +456,9 @@ void Coordinator::on_reconfigured() {
   if (!restart) {
     const Staged* const staged = committer_.table.newest();
     const std::string from = staged != nullptr ? fmt::format(" from step {}", staged->info.step) : "";
-    run_.say(Tone::note, fmt::format("restarting{}: {}", from, request.reason));
+    const auto& own = result_.wrapped.newest;
+    const std::string loss = describe_own_loss(history, attempt_->observed_step(), own ? own->step : std::nullopt);
+    run_.say(Tone::note, fmt::format("restarting{}: {}{}", from, request.reason, loss));
   }
   if (restart && !lift)
     run_.say(Tone::note,

@@ -59,8 +59,9 @@ std::optional<Error> LinkedMode::objection(const from_rank::Hello& hello) const 
                  same_release_hint);
   }
   if (hello.ranks == workers_.ranks && hello.rank >= 0 && hello.rank < workers_.ranks) return std::nullopt;
-  return Error(fmt::format("a Worker is rank {} of {}, but the pool has {}", hello.rank, hello.ranks, workers_.ranks),
-               "leave -n out for a trainer that spawns its own ranks");
+  return Error(
+      fmt::format("a Worker is rank {} of {}, but supervise started {}", hello.rank, hello.ranks, workers_.ranks),
+      "leave -n out for a trainer that spawns its own ranks");
 }
 
 Error LinkedMode::second_worker(int rank) const {
@@ -190,6 +191,7 @@ void LinkedMode::on_declared(int rank, const Knob& knob) {
 void LinkedMode::on_capability(int rank, const std::string& name) {
   if (name == capability::stop && !snapshots().only_on_request()) stage_->ranks_that_stop.insert(rank);
   stage_->can_skip |= name == capability::skip;
+  stage_->reorders_sums |= name == capability::reorder_sums;
   stage_->sharded |= name == capability::shards;
   if (stage_->sharded) stage_->failure_snapshot.require_all_ranks();
   if (stage_->restoring) record_link();
@@ -204,7 +206,8 @@ void LinkedMode::record_link(std::optional<bool> resizable) {
                      fmt::format("{}", fmt::join(stage_->inexact_reasons, "; ")),
                      attached(),
                      stage_->can_skip || (before.can_skip && !stage_->stepped),
-                     stage_->sharded || (before.sharded && !stage_->stepped)};
+                     stage_->sharded || (before.sharded && !stage_->stepped),
+                     stage_->reorders_sums || (before.reorders_sums && !stage_->stepped)};
   for (const auto& [index, stage] : run_.history.stages)
     link.resizable &= index == choice_.stage.index || stage.resizable;
   // Some reasons show only in a step, so until there has been one, those of the last attempt stand.
@@ -299,9 +302,9 @@ std::optional<Alarm> LinkedMode::advance(const Vitals& vitals) {
         true});
   }
   if (last_step_to_fit_ && has_unsaved_steps() && snapshots().last_staged_step() >= last_step_to_fit_) {
-    workers_.raise(
-        policies::Finding{.cause = Cause::host_memory,
-                          .evidence = "memory was climbing to its limit, so the pool was saved and ended in time"});
+    workers_.raise(policies::Finding{
+        .cause = Cause::host_memory,
+        .evidence = "memory was climbing to its limit, so supervise saved the trainer's state and ended it in time"});
   }
   return std::exchange(workers_.alarm, std::nullopt);
 }

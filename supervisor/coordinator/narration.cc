@@ -48,7 +48,9 @@ std::string fidelity(const History& history, const PastFailure& failure) {
   if (std::ranges::any_of(policies::result_changes(failure.knobs, after), bears_on_training))
     return "with a remedy that can change results";
   if (history.linked && !history.linked->inexact.empty()) return history.linked->inexact;
-  return regrouped || changed(Role::cap) || changed(Role::loader_workers) ? "same samples" : "exact";
+  if (regrouped || changed(Role::cap) || changed(Role::loader_workers)) return "same samples";
+  const bool reorders_sums = history.linked && history.linked->reorders_sums;
+  return reorders_sums ? "same samples; DDP on 3 or more ranks may round the first step differently" : "exact";
 }
 
 }  // namespace
@@ -72,6 +74,16 @@ std::string describe_resume(const History& history, const PastFailure& failure, 
   if (failure.diagnosis.step >= step)
     text += fmt::format(", {} lost", counted(*failure.diagnosis.step - *step, "step"));
   return text;
+}
+
+std::string describe_own_loss(const History& history, std::optional<std::int64_t> reached,
+                              std::optional<std::int64_t> saved) {
+  if (history.linked) return "";
+  if (std::ranges::count(history.command_knobs(), Role::resume, &Knob::role) == 0)
+    return "\n  all the work so far is lost, unless the trainer resumes by itself";
+  if (!saved || reached < saved) return "\n  the work since the trainer's last checkpoint is lost";
+  return fmt::format("\n  {} lost: the trainer was at step {}, and its last checkpoint is of step {}",
+                     counted(reached.value() - *saved, "step"), reached.value(), *saved);
 }
 
 std::string describe_restart(const std::string& resume, const PastFailure& failure) {

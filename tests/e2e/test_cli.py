@@ -24,6 +24,16 @@ def test_help_and_version(box):
     assert "--step N" in box.tool("export", "--help").out
 
 
+def test_the_help_and_the_manual_put_each_option_in_the_same_group(box):
+    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    sections = dict(re.findall(r"^### ([^\n]+)\n(.*?)(?=^#)", page, re.MULTILINE | re.DOTALL))
+    groups = re.findall(r"^(\w[^\n(]*?)(?: \(.*\))?:\n((?:  -.*\n)+)", box.tool("--help").out, re.MULTILINE)
+    assert len(groups) > 1
+    for heading, rows in groups:
+        for flag in re.findall(r"^  (?:-\w,)?(-[\w-]+)", rows, re.MULTILINE):
+            assert f"`{flag}" in sections[heading]
+
+
 def test_every_command_and_flag_in_the_help_is_documented(box):
     documented = (Path(__file__).parents[2] / "docs/cli.md").read_text()
     helps = [box.tool("--help").out]
@@ -114,11 +124,11 @@ def test_a_reset_run_resumes_from_its_checkpoint_with_the_trainers_own_settings(
     assert before["knobs"] == {"micro_batch": 4}
 
     assert "dropped micro_batch=4" in box.tool("reset", "run").err
-    assert "no knob is adapted" in box.tool("reset", "run").err
+    assert "nothing to undo" in box.tool("reset", "run").err
     assert box.status() == before | {"knobs": {}}
     assert box.checkpoints() == checkpoints
     resumed = box.supervise(*command).ends()
-    assert "adapted" not in resumed.err
+    assert "remedies have changed" not in resumed.err
     assert f"begins at {checkpoints[-1]['step']} with micro-batch 8" in resumed.out
     assert weights(resumed.out) == box.undisturbed()
 
@@ -129,8 +139,8 @@ def test_a_dry_run_tells_which_adapted_knobs_a_resume_would_keep(box):
     job.until_printed("fault hang")
     job.send(signal.SIGTERM)
     job.ends(75)
-    assert "keeps its adapted micro_batch=4\n" in box.supervise("--dry-run", "--", *trainer).ends().out
-    assert "adapted" not in box.supervise("--dry-run", "--fresh", "--", *trainer).ends().out
+    assert "have changed: micro_batch=4\n" in box.supervise("--dry-run", "--", *trainer).ends().out
+    assert "remedies have changed" not in box.supervise("--dry-run", "--fresh", "--", *trainer).ends().out
 
 
 def test_the_run_directory_is_private(box):
@@ -186,7 +196,7 @@ def test_a_checkpoint_of_another_model_is_refused_and_kept(box):
     before = box.checkpoints()
     job = box.supervise("-n", 2, "--", TOY, "steps=20", "weights=100").ends(125)
     assert re.search(r"does not match this model: .*weights.*\n  hint: .*--fresh", job.err)
-    assert len([line for line in job.err.splitlines() if "a failure would cost" not in line]) == 3
+    assert len([line for line in job.err.splitlines() if not re.search("would cost|--checkpoint-every", line)]) == 3
     assert box.checkpoints() == before
     assert "begins at 20 " in box.supervise("-n", 2, "--", TOY, "steps=20").ends().out
 
