@@ -1,6 +1,6 @@
 // A LibTorch trainer that links the Worker through its C interface, so that any compiler and any LibTorch will do:
 //
-//   g++ -std=c++17 c_interface.cc -lsupervise_c -ltorch_cpu -lc10 -o train    (with -I and -L for both libraries)
+//   g++ -std=c++20 c_interface.cc -lsupervise_c -ltorch_cpu -lc10 -o train    (with -I and -L for both libraries)
 //   supervise -- ./train 2000
 #include <ATen/ATen.h>
 #include <supervise/worker_c.h>
