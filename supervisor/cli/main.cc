@@ -4,6 +4,7 @@
 
 #include "supervisor/agent/wrap/dry_run.h"
 #include "supervisor/agent/wrap/wrapped_command.h"
+#include "supervisor/base/redactor.h"
 #include "supervisor/base/system.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/cli/drill/drill.h"
@@ -42,7 +43,7 @@ std::string describe_kept_knobs(const std::vector<std::string>& command, const O
   History history = read_journal(run_dir).history;
   if (options.run_dir.empty() && history.ended && history.ended->state == RunState::finished) return "";
   const KnobSet knobs({.command = WrappedCommand(command, options).knobs(), .ranks = options.ranks});
-  history.apply(event::Started{.knobs = knobs.given()});
+  history.apply(event::Started{.command = Redactor(command).command(command), .knobs = knobs.given()});
   if (history.adapted.empty()) return "";
   return fmt::format("note: without --fresh, this resumes the run in {}, and keeps what remedies have changed: {}\n",
                      run_dir.string(), describe_knobs(history));

@@ -45,6 +45,12 @@ def test_they_are_applied_behind_a_script_whose_command_has_a_secret_and_the_tim
     assert "hunter2" not in (box.run_dir / "events.jsonl").read_text()
 
 
+def test_a_dry_run_tells_of_kept_remedies_on_knobs_that_only_the_hook_has_seen(box):
+    command = script(box, LOOP)
+    box.supervise("--", *command, env={"FAULT": "memory"}).ends()
+    assert "--batch-size=8, --grad-accum=2" in box.supervise("--dry-run", "--", *command).ends().out
+
+
 def test_an_edited_script_is_not_trained_from_zero(box):
     box.supervise("--max-restarts", 0, "--", *script(box, LOOP), env={"FAULT": "kill"}).ends(137)
     job = box.supervise("--", *script(box, f"{LOOP} --name new")).ends()
