@@ -39,10 +39,9 @@ struct Run {
     history.apply(event);
     send(head_node, order::Record{std::move(event)});
   }
-  /// Returns whether it was recorded. Every rank and attempt may give the same reason, or a new one in each step.
+  /// Returns whether it was recorded.
   bool record_changed_results(const std::string& reason) {
-    constexpr std::size_t max_reasons = 8;
-    if (history.other_changes.contains(reason) || history.other_changes.size() >= max_reasons) return false;
+    if (!history.accepts_change(reason)) return false;
     record(event::ChangedResults{reason});
     return true;
   }

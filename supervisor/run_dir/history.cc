@@ -167,6 +167,11 @@ std::vector<std::string> History::result_changes() const {
   return lines;
 }
 
+bool History::accepts_change(const std::string& reason) const {
+  constexpr std::size_t max_reasons = 8;
+  return !other_changes.contains(reason) && other_changes.size() < max_reasons;
+}
+
 const std::vector<Knob>& History::command_knobs() const {
   // A damaged journal may lack its first line.
   static const std::vector<Knob> none;

@@ -26,6 +26,9 @@ struct History {
   [[nodiscard]] checkpoint::Retention retention(const Keep& keep) const;
   /// What can change the run's results: the remedies in force, those that it has trained under, and `other_changes`.
   [[nodiscard]] std::vector<std::string> result_changes() const;
+  /// Whether `other_changes` lacks this reason and has room for it. Every rank and attempt may give the same reason, or
+  /// a new one in each step.
+  [[nodiscard]] bool accepts_change(const std::string& reason) const;
   /// The trainer's knobs other than a Worker's, with the user's own values: as the hook has seen them, if it has.
   [[nodiscard]] const std::vector<Knob>& command_knobs() const;
   [[nodiscard]] bool has_description() const { return described && described->invocation && !is_description_stale; }

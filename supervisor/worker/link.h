@@ -56,7 +56,7 @@ class Link {
   virtual void report(const from_rank::Metric& metric) = 0;
   virtual void diverged(const std::string& evidence) = 0;
   virtual void inexact(const std::string& /*reason*/) {}
-  virtual void changed_results(const std::string& /*reason*/) {}
+  virtual void changed_results(const std::string& reason) = 0;
   virtual void detach(const from_rank::Detach& /*detach*/) {}
   virtual void rescued(const from_rank::Rescued& rescue) = 0;
   virtual void can_skip() {}

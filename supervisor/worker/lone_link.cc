@@ -92,10 +92,13 @@ class LoneLink final : public Link {
 
   void report(const from_rank::Metric& metric) override { record(metric); }
 
+  void changed_results(const std::string& reason) override {
+    if (history_.accepts_change(reason)) record(event::ChangedResults{reason});
+  }
+
   void rescued(const from_rank::Rescued& rescue) override {
     record(rescue);
-    if (!rescue.changes_results.empty() && !history_.other_changes.contains(rescue.changes_results))
-      record(event::ChangedResults{rescue.changes_results});
+    if (!rescue.changes_results.empty()) changed_results(rescue.changes_results);
     if (const auto text = describe_rescue(history_)) say(*text);
   }
 

@@ -72,6 +72,22 @@ def test_a_second_ctrl_c_is_a_keyboard_interrupt(box):
     assert box.saved_step() == 0
 
 
+def test_changed_results_are_recorded_with_no_supervisor_once_each_and_at_most_eight(box):
+    source = """
+import supervise
+worker = supervise.Worker(run_dir="run")
+worker.restore()
+for step in range(20):
+    worker.changed_results(f"reason {step // 2}")
+    worker.step()
+worker.finish()
+"""
+    box.start(*python(source)).ends()
+    reasons = [f"reason {number}" for number in range(8)]
+    assert [event["reason"] for event in box.events("changed_results")] == reasons
+    assert box.status()["result_changes"] == reasons
+
+
 def test_the_programs_own_handler_is_left_alone(box):
     job = box.start(*counter("signal.signal(signal.SIGTERM, lambda *_: print('mine', flush=True))"))
     job.until_printed("waiting")
