@@ -36,17 +36,6 @@ void Copies::wait() {
   }
 }
 
-bool is_busy(CudaMemory where) {
-  constexpr Result not_ready = 600;
-  bool busy = false;
-  on_device(where.device, [&](Driver& driver) {
-    const Result result = driver.query(where.stream);
-    busy = result == not_ready;
-    return busy ? 0 : result;
-  });
-  return busy;
-}
-
 void when_reached(CudaMemory where, std::function<void()> action) {
   using Action = std::function<void()>;
   const auto run = [](void* given) { (*std::unique_ptr<Action>(static_cast<Action*>(given)))(); };

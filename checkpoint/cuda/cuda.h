@@ -39,8 +39,6 @@ class Copies {
   std::vector<CudaMemory> streams_;
 };
 
-/// Whether the stream has work left.
-bool is_busy(CudaMemory where);
 /// Has a thread of the driver run `action` once the stream's present work is done, and before any later work begins.
 /// The action must be quick, and must not call the driver.
 void when_reached(CudaMemory where, std::function<void()> action);

@@ -25,7 +25,6 @@ Driver::Driver() {
   library.bind("cuMemcpyDtoHAsync_v2", copy_to_host);
   library.bind("cuMemcpyHtoDAsync_v2", copy_to_device);
   library.bind("cuStreamSynchronize", synchronize);
-  library.bind("cuStreamQuery", query);
   library.bind("cuLaunchHostFunc", launch_on_host);
   library.bind("cuMemHostRegister_v2", register_host);
   library.bind("cuMemHostUnregister", unregister_host);

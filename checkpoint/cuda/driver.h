@@ -29,7 +29,6 @@ class Driver {
   Result (*copy_to_host)(void*, DeviceAddress, std::size_t, Handle) = nullptr;
   Result (*copy_to_device)(DeviceAddress, const void*, std::size_t, Handle) = nullptr;
   Result (*synchronize)(Handle) = nullptr;
-  Result (*query)(Handle) = nullptr;
   Result (*launch_on_host)(Handle, void (*)(void*), void*) = nullptr;
   Result (*register_host)(void*, std::size_t, unsigned) = nullptr;
   Result (*unregister_host)(void*) = nullptr;

@@ -73,8 +73,6 @@ void StepRecorder::record(std::int64_t step, bool fenced) try {
       worker_.tracked, step, {memory_to_spare_ ? max_copied_bytes : max_copied_bytes_when_short, fenced, changing});
   if (!made) return budget_.on_refusal();
 
-  // A GPU that is still busy with the update has not been held up.
-  const bool is_free = made->cuda() && checkpoint::cuda::is_busy(*made->cuda());
   const bool points = made->points_to_host() || made->points_to_device();
   const Time before_trial = Clock::now();
   auto kept = std::make_shared<Kept>(std::move(made));
@@ -83,7 +81,7 @@ void StepRecorder::record(std::int64_t step, bool fenced) try {
   const Duration trial = Clock::now() - before_trial;
   keep(std::move(kept));
   const Time end = Clock::now();
-  budget_.on_record(step, is_free ? Duration{} : end - start - trial, end);
+  budget_.on_record(step, end - start - trial, end);
 } catch (const std::system_error&) {
   budget_.on_refusal();
 } catch (const std::bad_alloc&) {

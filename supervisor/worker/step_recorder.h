@@ -18,7 +18,7 @@ namespace supervise::supervisor {
 class RecordBudget {
  public:
   [[nodiscard]] bool allows(std::int64_t step) const { return (step & (stride_ - 1)) == 0; }
-  /// `cost` is how long the record of this step has held training up.
+  /// `cost` is how long the training thread took to make the record of this step.
   void on_record(std::int64_t step, Duration cost, Time now);
   /// The state does not lend itself to records at present.
   void on_refusal();

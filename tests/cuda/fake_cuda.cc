@@ -17,7 +17,6 @@ namespace {
 constexpr std::uint64_t device_bit = std::uint64_t{1} << 62;
 constexpr int invalid_value = 1;
 constexpr int invalid_context = 201;
-constexpr int not_ready = 600;
 constexpr int relaxed_capture = 2;
 
 std::mutex mutex;
@@ -143,12 +142,6 @@ int cuStreamSynchronize(void* stream) {
   ++fake_cuda::counts().waits;
   drain(stream);
   return waiting_result;
-}
-
-int cuStreamQuery(void* stream) {
-  const std::scoped_lock lock(mutex);
-  if (!in_context()) return invalid_context;
-  return queued[stream].empty() ? 0 : not_ready;
 }
 
 int cuLaunchHostFunc(void* stream, void (*action)(void*), void* context) {
