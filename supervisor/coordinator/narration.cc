@@ -100,20 +100,18 @@ std::string describe_ending(const PastFailure& failure, const std::string& logs)
                       {advice.empty() ? "" : "hint: " + advice, "each rank's output is in " + logs});
 }
 
-std::string describe(const Adapted& adapted) {
+std::string describe(const Adapted& adapted, const std::vector<Knob>& knobs) {
+  Adapted labelled;
+  for (const auto& [name, value] : adapted) {
+    const Knob* const knob = policies::find_knob(knobs, name);
+    labelled[knob != nullptr ? policies::label_of(*knob) : name] = value;
+  }
   std::vector<std::string> settings;
-  for (const auto& [name, value] : adapted) settings.push_back(name + '=' + (value ? std::to_string(*value) : "none"));
+  for (const auto& [name, value] : labelled) settings.push_back(name + '=' + (value ? std::to_string(*value) : "none"));
   return fmt::format("{}", fmt::join(settings, ", "));
 }
 
-std::string describe_knobs(const History& history) {
-  Adapted labelled;
-  for (const auto& [name, value] : history.adapted) {
-    const Knob* const knob = policies::find_knob(history.remedies.own_knobs(), name);
-    labelled[knob != nullptr ? policies::label_of(*knob) : name] = value;
-  }
-  return describe(labelled);
-}
+std::string describe_knobs(const History& history) { return describe(history.adapted, history.remedies.own_knobs()); }
 
 std::string describe_reconfiguration(const std::string& action, const std::string& reason,
                                      const std::vector<Knob>& knobs, const std::vector<Change>& changes) {

@@ -27,9 +27,9 @@ std::string describe_restart(const std::string& resume, const PastFailure& failu
 /// Why there is no restart, and what the user can do.
 std::string describe_ending(const PastFailure& failure, const std::string& logs);
 
-/// Such as "micro_batch=8, ranks=2".
-std::string describe(const Adapted& adapted);
-/// The same for the run's adapted knobs, under the names that the trainer has for them.
+/// Such as "--batch-size=8, ranks=2". Those that are among `knobs` get the names that the trainer has for them.
+std::string describe(const Adapted& adapted, const std::vector<Knob>& knobs);
+/// The same for the run's adapted knobs.
 std::string describe_knobs(const History& history);
 
 std::string describe_reconfiguration(const std::string& action, const std::string& reason,

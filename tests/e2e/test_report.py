@@ -186,3 +186,18 @@ def test_a_report_overwrites_nothing_but_a_page(box):
     os.mkfifo(box.path / "fifo.html")
     assert "not a regular file" in box.tool("report", "run", "fifo.html", code=125).err
     assert box.status()["state"] == "finished"
+
+
+def test_lifted_remedies_have_the_names_that_the_trainer_gives_them(box):
+    box.supervise("--", TOY, "steps=3").ends()
+    knobs = [{"name": "micro_batch", "label": "--batch-size"}, {"name": "loader_workers", "label": "--workers"}]
+    events = [
+        {"event": "reconfigured", "adapted": {"micro_batch": 2, "loader_workers": 1}},
+        {"event": "lifted", "step": 3, "knobs": knobs, "adapted": {"loader_workers": 1}},
+    ]
+    with (box.run_dir / "events.jsonl").open("a") as journal:
+        journal.writelines(json.dumps(event) + "\n" for event in events)
+    box.tool("report", "run", "report.html")
+    page = (box.path / "report.html").read_text()
+    assert "lifted --batch-size=2, by a restart" in page
+    assert "still changed: --workers=1" in page

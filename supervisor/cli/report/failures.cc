@@ -97,9 +97,9 @@ std::string list_rescues(const RunData& run) {
   const auto& lifts = run.record.lifts;
   for (const auto& [lift, lifted] : std::span(lifts).last(std::min(lifts.size(), last_shown))) {
     html += row(fmt::format("Step {}", lift.step),
-                {fmt::format("lifted {}, {}", lifted.empty() ? "a remedy" : describe(lifted),
+                {fmt::format("lifted {}, {}", lifted.empty() ? "a remedy" : describe(lifted, lift.knobs),
                              lift.in_place ? "in place" : "by a restart"),
-                 lift.adapted.empty() ? "" : "still changed: " + describe(lift.adapted)});
+                 lift.adapted.empty() ? "" : "still changed: " + describe(lift.adapted, lift.knobs)});
   }
   if (html.empty()) return "";
   const std::string earlier =
