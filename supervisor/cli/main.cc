@@ -41,7 +41,7 @@ std::string describe_kept_knobs(const std::vector<std::string>& command, const O
   const auto run_dir = options.run_dir.empty() ? default_run_dir(command) : options.run_dir;
   if (std::error_code absent; options.fresh || !std::filesystem::exists(run_dir / journal_name, absent)) return "";
   History history = read_journal(run_dir).history;
-  if (options.run_dir.empty() && history.ended && history.ended->state == RunState::finished) return "";
+  if (starts_over(history, options.run_dir.empty())) return "";
   const KnobSet knobs({.command = WrappedCommand(command, options).knobs(), .ranks = options.ranks});
   history.apply(event::Started{.command = Redactor(command).command(command), .knobs = knobs.given()});
   if (history.adapted.empty()) return "";

@@ -61,6 +61,10 @@ fs::path default_run_dir(const std::vector<std::string>& command) {
   return fs::path(".supervise") / fmt::format("{}-{:012x}", label(command), stable_hash(words) >> 16);
 }
 
+bool starts_over(const History& history, bool is_default_dir) {
+  return is_default_dir && history.ended && history.ended->state == RunState::finished;
+}
+
 bool has_owner(const fs::path& run_dir) { return RunLock::is_held(run_dir); }
 
 bool make_private_folder(const fs::path& folder) {
@@ -142,17 +146,15 @@ void RunDirectory::record(const Event& event) {
   journal_->append(event);
 }
 
-bool RunDirectory::has_finished() const {
-  const auto ended = read_journal(path_).history.ended;
-  return ended && ended->state == RunState::finished;
-}
-
 void RunDirectory::open(bool fresh, std::vector<Knob> knobs, const Keep& keep, int nodes) try {
-  if (fresh || is_partly_set_aside(path_) || (is_default_ && !keeps_finished_run_ && has_finished())) {
+  // The journal of a run that must be set aside may be one that cannot be read.
+  const bool must_set_aside = fresh || is_partly_set_aside(path_);
+  Replay past = must_set_aside ? Replay() : read_journal(path_);
+  if (must_set_aside || (!keeps_finished_run_ && starts_over(past.history, is_default_))) {
     if (const auto folder = set_aside(path_))
       notes_.push_back(fmt::format("the earlier run is now in {}", (name_ / *folder).string()));
+    past = read_journal(path_);
   }
-  Replay past = read_journal(path_);
   history_ = std::move(past.history);
   if (!past.damaged_lines.empty()) {
     notes_.push_back(fmt::format("line {} of {} is damaged, and was passed over", past.damaged_lines[0], journal_name));

@@ -17,6 +17,10 @@ namespace supervise::supervisor {
 /// The same for the same working directory, command and Slurm job.
 std::filesystem::path default_run_dir(const std::vector<std::string>& command);
 
+/// Whether the same command begins a new run rather than resume this one, as it does after a run that has finished in
+/// the default directory.
+bool starts_over(const History& history, bool is_default_dir);
+
 /// Whether a live process owns the run. It must not be called by the owner: closing the lock file would unlock it.
 bool has_owner(const std::filesystem::path& run_dir);
 
@@ -62,7 +66,6 @@ class RunDirectory {
  private:
   void create();
   void renew_journal();
-  [[nodiscard]] bool has_finished() const;
   [[nodiscard]] Error unusable(const std::system_error& error) const;
 
   std::vector<std::string> command_;

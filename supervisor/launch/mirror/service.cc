@@ -16,6 +16,7 @@
 #include "supervisor/launch/mirror/uploader.h"
 #include "supervisor/run_dir/journal.h"
 #include "supervisor/run_dir/mirror_status.h"
+#include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor::mirror {
 namespace {
@@ -109,7 +110,7 @@ class Service {
     // If this disk has the run, and this very mirror has worked for it before, an outage is no reason not to train.
     const History history = read_journal(setup_.run_dir).history;
     const auto before = read_mirror_status(setup_.run_dir, history);
-    const bool is_over = history.ended && history.ended->state == RunState::finished && setup_.options.run_dir.empty();
+    const bool is_over = starts_over(history, setup_.options.run_dir.empty());
     const bool is_optional = before && before->location == location.shown && !fresh && !is_over;
     status_ = is_optional ? *before : MirrorStatus{.location = location.shown};
     std::optional<Survey> survey;

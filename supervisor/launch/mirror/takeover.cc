@@ -12,6 +12,7 @@
 #include "supervisor/launch/scheduler/slurm_job.h"
 #include "supervisor/run_dir/journal.h"
 #include "supervisor/run_dir/own_files.h"
+#include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor::mirror {
 namespace {
@@ -104,10 +105,7 @@ Decision decide(const Setup& setup, const Survey& survey, bool fresh, When when)
   if (fresh && !has_used_up_fresh(index, setup.options)) return {Action::begin_new_run, true};
   const std::string note = fresh ? "ignoring --fresh, since this job has already started its run" : "";
 
-  // The same command after a finished run begins a new one, if it has the default run directory.
-  const auto& ended = local.history.ended;
-  const bool is_over =
-      when == When::before_opening && setup.options.run_dir.empty() && ended && ended->state == RunState::finished;
+  const bool is_over = when == When::before_opening && starts_over(local.history, setup.options.run_dir.empty());
   if (local.is(index)) {
     if (is_over) return {Action::begin_new_run, false, note};
     if (local.continues(index)) return {Action::go_on, false, note};
