@@ -34,17 +34,14 @@ void redact(Event& event, const Redactor& redactor) {
                         [&](event::ChangedResults& changed) { clean(changed.reason); },
                         [&](event::Detached& detached) { clean(detached.reason); },
                         [&](event::Reconfigured& reconfigured) { clean(reconfigured.reason); },
+                        [&](event::Skipped& skipped) { clean(skipped.reason); },
                         [&](event::Described& described) {
                           // A shell script may give the trainer secrets that our own command does not hold.
                           if (auto& seen = described.invocation)
                             seen->command = Redactor(seen->command).command(redactor.command(seen->command));
                         },
                         [&](event::Failure& failed) {
-                          Diagnosis& diagnosis = failed.failure.diagnosis;
-                          std::ranges::for_each(diagnosis.evidence, clean);
-                          clean(diagnosis.summary);
-                          clean(diagnosis.advice);
-                          clean(diagnosis.location);
+                          failed.failure.diagnosis = redactor.diagnosis(std::move(failed.failure.diagnosis));
                           clean(failed.failure.decision.reason);
                         },
                         [](auto&) {}},
