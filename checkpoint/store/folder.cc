@@ -9,8 +9,6 @@
 namespace supervise::checkpoint {
 namespace {
 
-constexpr std::string_view folder_name = "checkpoints";
-
 std::string stem(SnapshotId id) { return fmt::format("{:06}-{:06}", id.attempt, id.sequence); }
 
 std::optional<SnapshotId> owner_of(std::string_view name) {
@@ -54,10 +52,10 @@ int names::writer_of_data(std::string_view name) {
   return std::max(rank, 0);
 }
 
-std::string names::shown(std::string_view name) { return fmt::format("{}/{}", folder_name, name); }
+std::string names::shown(std::string_view name) { return fmt::format("{}/{}", names::folder, name); }
 
 Folder::Folder(const std::filesystem::path& run_dir, FileSystem& file_system)
-    : run_dir_(run_dir.empty() ? "." : run_dir), path_(run_dir_ / folder_name), file_system_(&file_system) {}
+    : run_dir_(run_dir.empty() ? "." : run_dir), path_(run_dir_ / names::folder), file_system_(&file_system) {}
 
 Listing Folder::list_once() const {
   Listing listing;

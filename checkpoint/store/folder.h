@@ -21,6 +21,8 @@ namespace supervise::checkpoint {
 
 namespace names {
 
+constexpr const char* folder = "checkpoints";
+
 std::string manifest(SnapshotId id);
 /// Marks a commit that is under way, and is renamed to become its manifest.
 std::string pending(SnapshotId id);

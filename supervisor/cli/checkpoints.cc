@@ -118,7 +118,7 @@ int execute(const Verify& request) {
     damage.push_back({supervisor::journal_name, fmt::format("line {} is damaged", line)});
   if (const auto& newest = journal.history.newest;
       newest && (ids.empty() || ids.back() < newest->id) && !journal.history.rejected.contains(newest->id)) {
-    damage.push_back({"checkpoints", fmt::format("the checkpoint of step {} is missing", newest->step)});
+    damage.push_back({supervisor::checkpoints_name, fmt::format("the checkpoint of step {} is missing", newest->step)});
   }
   for (const auto& [file, problem] : damage) fmt::print("{}: {}\n", file, problem);
   if (damage.empty()) fmt::print("ok: {}, no damage\n", supervisor::counted(std::ssize(ids), "checkpoint"));

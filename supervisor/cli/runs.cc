@@ -8,6 +8,7 @@
 #include "policies/knobs/shell.h"
 #include "supervise/error.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::cli {
 namespace {
@@ -38,7 +39,7 @@ void require_run(const fs::path& run_dir) {
   if (fs::exists(run_dir / supervisor::journal_name)) return;
   std::vector<fs::path> runs = runs_under(run_dir);
   // A folder with checkpoints/ may be a run that has lost its journal. If it holds other runs, it is rather a project.
-  if (runs.empty() && fs::exists(run_dir / "checkpoints")) return;
+  if (runs.empty() && fs::exists(run_dir / supervisor::checkpoints_name)) return;
   if (runs.empty()) runs = runs_under(".");
   const std::string problem = run_dir.string() + (fs::exists(run_dir) ? " is not a run directory" : " does not exist");
   if (runs.empty()) throw Error(problem, "name the --run-dir of a run, or one of the folders in .supervise/");

@@ -8,6 +8,7 @@
 #include "supervisor/base/redactor.h"
 #include "supervisor/coordinator/narration.h"
 #include "supervisor/launch/network/secret.h"
+#include "supervisor/run_dir/layout.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
@@ -30,10 +31,10 @@ std::string marker_prefix_of(const fs::path& run_dir, std::optional<int> node) {
 
 /// A setting may name a copy in the run directory, which may be mounted elsewhere on this node.
 void relocate(order::Start& start, const fs::path& run_dir) {
-  const std::string theirs = start.run_dir / "wrap/";
+  const std::string theirs = start.run_dir / wrap_name / "";
   for (Setting& setting : start.settings) {
     if (setting.value && setting.value->starts_with(theirs))
-      setting.value->replace(0, theirs.size(), run_dir / "wrap/");
+      setting.value->replace(0, theirs.size(), run_dir / wrap_name / "");
   }
 }
 

@@ -13,11 +13,9 @@
 #include "supervisor/base/wall_time.h"
 #include "supervisor/protocol/events.h"
 #include "supervisor/run_dir/history.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
-
-constexpr const char* journal_name = "events.jsonl";
-constexpr const char* live_name = "live.json";
 
 /// What a journal holds. A last line that was torn by a crash was never acted on, and is passed over.
 struct Replay {

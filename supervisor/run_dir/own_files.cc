@@ -10,6 +10,7 @@
 #include "checkpoint/store/folder.h"
 #include "supervisor/base/numbers.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/layout.h"
 #include "supervisor/run_dir/mirror_status.h"
 
 namespace supervise::supervisor {
@@ -17,8 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* previous_name = "previous";
-constexpr const char* checkpoints_name = "checkpoints";
 /// Marks a folder in previous/ while a run is being moved into it.
 constexpr const char* moving_marker = ".supervise-moving";
 
@@ -55,8 +54,7 @@ void add_attempt_files(const fs::path& run_dir, std::vector<fs::path>& files) {
     if (!parse_integer<std::int64_t>(attempt) || attempt.starts_with('0')) continue;
     const fs::path folder = fs::path(attempts_name) / attempt;
     for (const std::string& name : names_in(run_dir / folder)) {
-      // kept/ holds our copy of a trainer's checkpoint.
-      if (name == "samples.jsonl" || name == "tail.json" || name == "kept" || rank_of(name))
+      if (name == samples_name || name == log_tail_name || name == kept_name || rank_of(name))
         files.push_back(folder / name);
     }
   }
@@ -137,8 +135,8 @@ std::optional<fs::path> foreign_file(const fs::path& run_dir) {
     return !file.has_parent_path() || rank_of(file.filename().native()).value_or(0) > 0;
   });
   // The edited copies of a trainer's files.
-  for (const std::string& name : names_in(run_dir / "wrap")) {
-    if (name.starts_with("attempt-")) files.push_back(fs::path("wrap") / name);
+  for (const std::string& name : names_in(run_dir / wrap_name)) {
+    if (name.starts_with(wrap_attempt_prefix)) files.push_back(fs::path(wrap_name) / name);
   }
   return files.empty() ? std::nullopt : std::optional(files.front());
 }

@@ -8,6 +8,7 @@
 #include "checkpoint/io/posix.h"
 #include "supervisor/base/system.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -55,7 +56,7 @@ void tear_down(const fs::path& owner_folder) {
 }  // namespace
 
 OwnerFolder::OwnerFolder(const fs::path& run_dir)
-    : folder_(run_dir / "owners" / random_hex(owner_folder_digits)), creator_(::getpid()) {
+    : folder_(run_dir / owners_name / random_hex(owner_folder_digits)), creator_(::getpid()) {
   // Ours comes first, so that of two who do this at once, at least one finds the other.
   rebuild();
   for (const std::string& name : checkpoint::real_file_system().list(folder_.parent_path())) {

@@ -10,6 +10,7 @@
 #include "supervise/error.h"
 #include "supervisor/base/system.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -17,7 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr const char* lock_name = "lock";
 constexpr std::string_view signature = "supervise on ";
 
 // A record lock, unlike flock(), is not inherited by forked children, and names its holder.

@@ -20,6 +20,7 @@
 #include "supervisor/agent/wrap/resume/restart.h"
 #include "supervisor/agent/wrap/resume/saved_files.h"
 #include "supervisor/agent/wrap/resume/set_aside.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -78,8 +79,9 @@ fs::path folder_for_copies(const fs::path& run_dir, std::int64_t attempt, const 
   const bool is_full = fs::space(run_dir, error).available < room_needed && !error;
   const fs::path temporary = fs::temp_directory_path(error) / ("supervise-" + random_hex(16));
   // Nodes may have different files under one name.
-  return (is_full && !error && node.nodes == 1 ? temporary : run_dir) / "wrap" /
-         fmt::format("attempt-{}{}", attempt, node.index == 0 ? "" : fmt::format("-node-{}", node.index));
+  return (is_full && !error && node.nodes == 1 ? temporary : run_dir) / wrap_name /
+         fmt::format("{}{}{}", wrap_attempt_prefix, attempt,
+                     node.index == 0 ? "" : fmt::format("-node-{}", node.index));
 }
 
 bool edits_arguments(const Setting& setting) { return setting.target.kind != policies::Target::Kind::environment; }

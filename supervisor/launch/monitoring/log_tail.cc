@@ -9,11 +9,11 @@
 #include "supervisor/base/json_fields.h"
 #include "supervisor/base/replace_file.h"
 #include "supervisor/base/system.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
 
-constexpr const char* file_name = "tail.json";
 constexpr std::size_t window = std::size_t{64} << 10;
 constexpr std::size_t max_secret = std::size_t{8} << 10;
 constexpr std::size_t max_lines = 60;
@@ -57,7 +57,7 @@ std::vector<std::string> last_lines(std::string text, Output output, const Redac
 void save_log_tail(const std::filesystem::path& attempt_folder, int rank, Output output, const Redactor& redactor) try {
   if (auto text = read_tail(log_file(attempt_folder, rank), window); text && (rank == 0 || !text->empty())) {
     const LogTail tail{.rank = rank, .lines = last_lines(std::move(*text), output, redactor)};
-    replace_file(attempt_folder / file_name, json::dump(json::encode(tail)) + '\n', 0600);
+    replace_file(attempt_folder / log_tail_name, json::dump(json::encode(tail)) + '\n', 0600);
   } else if (rank != 0) {
     save_log_tail(attempt_folder, 0, output, redactor);
   }
@@ -67,7 +67,7 @@ void save_log_tail(const std::filesystem::path& attempt_folder, int rank, Output
 
 std::optional<LogTail> read_log_tail(const std::filesystem::path& attempt_folder) try {
   LogTail tail;
-  json::decode(json::parse(read_tail(attempt_folder / file_name, 2 * window).value_or("")), tail);
+  json::decode(json::parse(read_tail(attempt_folder / log_tail_name, 2 * window).value_or("")), tail);
   return tail.version == LogTail{}.version ? std::optional(tail) : std::nullopt;
 } catch (const json::Json::exception&) {
   return std::nullopt;

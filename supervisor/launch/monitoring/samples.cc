@@ -16,7 +16,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr const char* samples_name = "samples.jsonl";
 constexpr int version = 1;
 
 /// Fewer for many ranks, whose lines are long.

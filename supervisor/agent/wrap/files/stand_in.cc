@@ -10,6 +10,7 @@
 #include "supervisor/agent/wrap/files/document.h"
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/base/replace_file.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -162,8 +163,8 @@ fs::path write_stand_in(const fs::path& original, const std::string& text, const
 void remove_stand_in_links(const fs::path& run_dir) {
   std::error_code ignored;
   std::vector<fs::path> links;
-  for (const auto& mirror : visible_entries(run_dir / "wrap")) {
-    if (!mirror.filename().string().starts_with("attempt-") || is_link(mirror)) continue;
+  for (const auto& mirror : visible_entries(run_dir / wrap_name)) {
+    if (!mirror.filename().string().starts_with(wrap_attempt_prefix) || is_link(mirror)) continue;
     for (fs::recursive_directory_iterator entry(mirror, ignored), end; entry != end; entry.increment(ignored)) {
       // One of ours stands at its target's own path under the mirror. Any other is the trainer's.
       const fs::path original = "/" / entry->path().lexically_relative(mirror);

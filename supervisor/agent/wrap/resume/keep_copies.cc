@@ -16,6 +16,7 @@
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/agent/wrap/resume/integrity.h"
 #include "supervisor/base/system.h"
+#include "supervisor/run_dir/layout.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
@@ -149,7 +150,7 @@ std::vector<KeptCopy> keep_copies(const Inventory& inventory, const fs::path& ru
           fmt::format("no copy of {} is kept, since there are {} already", saved.path.string(), max_copies));
       continue;
     }
-    const fs::path folder = attempt_folder({}, saved.attempt) / "kept" / saved.digest;
+    const fs::path folder = attempt_folder({}, saved.attempt) / kept_name / saved.digest;
     copy_checkpoint(checkpoint, run_dir / folder);
     std::erase_if(kept, [&](const KeptCopy& copy) { return copy.path == plan.outdated; });
     kept.push_back({folder / checkpoint.path.filename(), saved});
@@ -159,7 +160,7 @@ std::vector<KeptCopy> keep_copies(const Inventory& inventory, const fs::path& ru
   for (const fs::path& copy : outdated) {
     // The path comes from the journal, which anyone may have edited, or which a mirror has supplied.
     const bool is_inside = is_within(copy, attempts_name) && copy == copy.lexically_normal();
-    if (is_inside && copy.parent_path().parent_path().filename() == "kept")
+    if (is_inside && copy.parent_path().parent_path().filename() == kept_name)
       fs::remove_all(run_dir / copy.parent_path(), ignored);
   }
   for (const KeptCopy& copy : kept) {

@@ -8,6 +8,7 @@
 #include "supervisor/agent/wrap/resume/ownership.h"
 #include "supervisor/base/config/text_file.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -33,7 +34,7 @@ Times times_in_journal(const fs::path& run_dir) {
 
 std::optional<std::vector<SavedCheckpoint>> adopt_from_old_run(const fs::path& run_dir,
                                                                std::vector<Candidate> candidates, SaveRecord record) {
-  const fs::path list = run_dir / "wrap" / "passed-over";
+  const fs::path list = run_dir / wrap_name / "passed-over";
   const auto list_file = inspect(list);
   if (!list_file) return std::nullopt;
   const Times times = times_in_journal(run_dir);

@@ -9,6 +9,7 @@
 
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -115,7 +116,7 @@ Window window_of(const SaveRecord& record, const fs::path& run_dir) {
   return {.after = baseline.newest,
           .until = last_alive + (boot_time() > last_alive ? time_to_write_back : time_to_die),
           // The lock file was written before the attempt began. If it seems newer, a copy has reset the files' times.
-          .times_lost = modified(run_dir / "lock") > baseline.began};
+          .times_lost = modified(run_dir / lock_name) > baseline.began};
 }
 
 Window without_baseline(Window window, const SaveRecord& record) {

@@ -10,6 +10,7 @@
 
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/agent/wrap/resume/integrity.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -22,13 +23,13 @@ constexpr int min_entries_searched = 2'000;
 constexpr std::size_t max_entries_sampled = 200;
 
 bool is_run_directory(const fs::path& folder) {
-  return path_exists(folder / "events.jsonl") && is_folder(folder / "owners");
+  return path_exists(folder / journal_name) && is_folder(folder / owners_name);
 }
 
 bool is_skipped(const fs::path& folder, const fs::path& skipped) {
   static const std::set<std::string> names{"wandb", "site-packages", "node_modules", "venv", "__pycache__"};
   // The trainer may save into the run directory itself, beside these.
-  static const std::set<std::string> ours{"attempts", "previous", "wrap"};
+  static const std::set<std::string> ours{attempts_name, previous_name, wrap_name};
   return names.contains(folder.filename()) || is_same_file(folder, skipped) || is_run_directory(folder) ||
          (ours.contains(folder.filename()) && is_run_directory(folder.parent_path()));
 }

@@ -11,6 +11,7 @@
 #include "supervise/error.h"
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/run_dir/journal.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -52,7 +53,7 @@ std::optional<LaunchRequest> earlier_run(const fs::path& run_dir) {
   // By time first, since a number is used again once the user has deleted its folder.
   std::map<std::pair<FileTime, std::int64_t>, fs::path, std::greater<>> folders;
   std::error_code error;
-  for (fs::directory_iterator entry(run_dir / "previous", error), end; entry != end; entry.increment(error)) {
+  for (fs::directory_iterator entry(run_dir / previous_name, error), end; entry != end; entry.increment(error)) {
     const auto number = policies::parse_integer(entry->path().filename().string());
     const auto journal = inspect(entry->path() / journal_name);
     if (number && journal) folders[{journal->modified, *number}] = *entry;
