@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <numeric>
 #include <utility>
 
@@ -56,13 +55,6 @@ std::string plain_name(std::string_view name) {
   std::string plain = lower_case(name.substr(std::min(name.find_first_not_of("-+"), name.size())));
   std::ranges::replace(plain, '-', '_');
   return plain;
-}
-
-std::optional<std::int64_t> parse_integer(std::string_view text) {
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
 }
 
 const std::string* closest_match(std::string_view word, const std::vector<std::string>& choices) {

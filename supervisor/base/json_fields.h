@@ -220,7 +220,7 @@ void decode(const Json& source, T& value) {
   } else if constexpr (is_a<T, std::map>) {
     for (const auto& item : source.items()) {
       if constexpr (std::is_integral_v<typename T::key_type>) {
-        json::decode(item.value(), value[parse_integer(item.key()).value_or(0)]);
+        json::decode(item.value(), value[parse_integer<int>(item.key()).value_or(0)]);
       } else {
         json::decode(item.value(), value[item.key()]);
       }

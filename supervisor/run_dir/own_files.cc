@@ -37,7 +37,7 @@ std::optional<int> rank_of(std::string_view name) {
   if (!name.starts_with(prefix) || dot == name.npos) return std::nullopt;
   const std::string_view ending = name.substr(dot);
   if (ending != ".log" && ending != ".log.1" && ending != ".error.json") return std::nullopt;
-  return parse_integer(name.substr(prefix.size(), dot - prefix.size()));
+  return parse_integer<int>(name.substr(prefix.size(), dot - prefix.size()));
 }
 
 void add_checkpoint_files(const fs::path& run_dir, std::vector<fs::path>& files) {

@@ -38,7 +38,7 @@ double usable_cores() {
 }  // namespace
 
 int local_ranks(int ranks) {
-  return std::clamp(parse_integer(environment("LOCAL_WORLD_SIZE").value_or("")).value_or(ranks), 1, ranks);
+  return std::clamp(parse_integer<int>(environment("LOCAL_WORLD_SIZE").value_or("")).value_or(ranks), 1, ranks);
 }
 
 void CoreUse::restart() {

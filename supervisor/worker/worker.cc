@@ -34,7 +34,7 @@ std::atomic<pid_t> process_with_worker{0};
 int from_environment(const char* name, int otherwise) {
   const auto text = supervisor::environment(name);
   if (!text) return otherwise;
-  if (const auto value = supervisor::parse_integer(*text)) return *value;
+  if (const auto value = supervisor::parse_integer<int>(*text)) return *value;
   throw Error(fmt::format("{} is '{}', which is not a number", name, *text), fmt::format("unset {}", name));
 }
 

@@ -24,7 +24,7 @@ constexpr const char* default_prefix = "[${role_name}${local_rank}]:";
 constexpr const char* no_logs = "/dev/null";
 
 std::optional<int> whole_number(std::string_view text) {
-  const auto number = parse_integer(policies::trimmed(text));
+  const auto number = parse_integer<int>(policies::trimmed(text));
   return number >= 0 ? number : std::nullopt;
 }
 

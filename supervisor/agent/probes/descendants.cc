@@ -32,7 +32,7 @@ std::optional<policies::Ending> ending_of(const Descriptor& handle) {
 
 std::optional<int> own_rank(pid_t pid) {
   for (const char* name : {"RANK", "LOCAL_RANK"}) {
-    if (const auto rank = parse_integer(variable_of(pid, name).value_or(""))) return rank;
+    if (const auto rank = parse_integer<int>(variable_of(pid, name).value_or(""))) return rank;
   }
   return std::nullopt;
 }

@@ -25,7 +25,7 @@ std::optional<std::int64_t> number(std::initializer_list<const char*> names, std
   for (const char* name : names) {
     const auto text = environment(name);
     if (!text) continue;
-    const auto value = policies::parse_integer(policies::trimmed(*text));
+    const auto value = parse_integer(policies::trimmed(*text));
     if (value && *value >= least && *value <= most) return value;
     throw Error(fmt::format("{} is '{}', which Slurm would not set", name, *text), "unset it, or leave it to Slurm");
   }
@@ -67,8 +67,9 @@ int count_local_tasks(const SlurmStep& step) {
   std::int64_t nodes = 0;
   for (const std::string& entry : policies::split(*list, ',')) {
     const std::size_t times = entry.ends_with(')') ? entry.find("(x") : entry.npos;
-    const auto tasks = parse_integer(entry.substr(0, times));
-    const auto repeats = times == entry.npos ? 1 : parse_integer(entry.substr(times + 2, entry.size() - times - 3));
+    const auto tasks = parse_integer<int>(entry.substr(0, times));
+    const auto repeats =
+        times == entry.npos ? 1 : parse_integer<int>(entry.substr(times + 2, entry.size() - times - 3));
     if (tasks < 1 || repeats < 1) break;
     nodes += *repeats;
     if (nodes > step.node) return *tasks;
@@ -120,7 +121,7 @@ bool sees_only_own_gpus() {
     const auto visible = std::ranges::count(*devices, ',') + 1;
     // The number may follow a type, as in "a100:2".
     const std::string bound = environment("SLURM_GPUS_PER_TASK").value_or("");
-    return visible == 1 || visible == parse_integer(bound.substr(bound.rfind(':') + 1));
+    return visible == 1 || visible == parse_integer<int>(bound.substr(bound.rfind(':') + 1));
   }
   return false;
 }
