@@ -66,7 +66,7 @@ class Selection {
       while (begin > 0 && step_of(begin - 1) == step) --begin;
       const std::int64_t before = begin > 0 ? step_of(begin - 1) : 0;
       if (newer_steps < retention.last || retention.steps.contains(step) ||
-          (retention.every > 0 && step / retention.every > before / retention.every)) {
+          crosses_multiple(before, step, retention.every)) {
         // Of several with one step, the newest that is sound supersedes the others.
         std::size_t i = end - 1;
         while (i > begin && !sound(i)) --i;

@@ -43,6 +43,11 @@ struct Retention {
   std::set<SnapshotId> ids;      ///< Keeps these, even if a newer checkpoint has the same step.
 };
 
+/// Whether Retention::every keeps the checkpoint of `step`, given the step of the checkpoint before it.
+inline bool crosses_multiple(std::int64_t before, std::int64_t step, std::int64_t every) {
+  return every > 0 && step / every > before / every;
+}
+
 struct Damage {
   std::string file;
   std::string problem;

@@ -218,10 +218,10 @@ void History::prove_knobs() {
 }
 
 void History::pin_kept_steps(const Keep& before, const Keep& now) {
-  if (before.every > 0 && before.every != now.every) {
+  if (before.every != now.every) {
     std::int64_t previous = 0;
     for (const std::int64_t step : committed_steps_) {
-      if (step / before.every > std::exchange(previous, step) / before.every) pinned_steps_.insert(step);
+      if (checkpoint::crosses_multiple(std::exchange(previous, step), step, before.every)) pinned_steps_.insert(step);
     }
   }
   const auto lowest = before.lowest == now.lowest ? std::nullopt : best_step(before.lowest, 1);

@@ -51,7 +51,7 @@ const Checkpoint& RunCheckpoints::describe(SnapshotId id, const IsUploaded& is_u
 bool RunCheckpoints::is_pinned(const Checkpoint& one, std::int64_t step_before, const History& history) const {
   const checkpoint::Retention retention = history.retention(keep_);
   return retention.ids.contains(one.info.id) || retention.steps.contains(one.info.step) ||
-         (retention.every > 0 && one.info.step / retention.every > step_before / retention.every);
+         checkpoint::crosses_multiple(step_before, one.info.step, retention.every);
 }
 
 std::vector<Offer<Checkpoint>> RunCheckpoints::offer(const JournalFollower& journal, const IsUploaded& is_uploaded) {
