@@ -68,4 +68,13 @@ std::string describe_change(const Knob& before, const Knob& after) {
   return fmt::format("{}: {} -> {}", label_of(after), show(before), show(after));
 }
 
+std::vector<FirstRemedy> first_remedies(const Knobs& knobs) {
+  std::vector<FirstRemedy> remedies;
+  for (const Role role :
+       {Role::batch, Role::cap, Role::eval_batch, Role::local_eval, Role::loader_workers, Role::ranks}) {
+    if (const auto after = step(knobs, role)) remedies.push_back({role, *after, result_changes(knobs, *after)});
+  }
+  return remedies;
+}
+
 }  // namespace supervise::policies

@@ -47,4 +47,14 @@ bool is_factor_of_global_batch(Role role);
 /// stands for all.
 long double global_batch(const std::vector<Knob>& knobs);
 
+/// One step on the knobs of one role.
+struct FirstRemedy {
+  Role role;
+  std::vector<Knob> knobs;  ///< After the step.
+  std::vector<ResultChange> risks;
+};
+
+/// The first step of each remedy that a dry run shows and a drill rehearses, as far as these knobs allow one.
+std::vector<FirstRemedy> first_remedies(const std::vector<Knob>& knobs);
+
 }  // namespace supervise::policies

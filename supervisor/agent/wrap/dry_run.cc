@@ -88,22 +88,18 @@ class DryRun {
 
   [[nodiscard]] std::string remedies() const {
     std::string text;
-    for (const Role role :
-         {Role::batch, Role::cap, Role::eval_batch, Role::local_eval, Role::loader_workers, Role::ranks}) {
-      const auto knobs = policies::step(knobs_, role);
-      if (!knobs) continue;
-      const auto risks = policies::result_changes(knobs_, *knobs);
+    for (const auto& [role, knobs, risks] : policies::first_remedies(knobs_)) {
       if (options_.keep_recipe && !risks.empty()) {
         text += fmt::format("  not {}, because of --keep-recipe\n", policies::describe_remedy(role));
         for (const auto& risk : risks) text += fmt::format("    {}\n", risk.text());
         continue;
       }
       // As the first attempt, so that the line shows this remedy and nothing that a restart would add.
-      const Launch adapted = launch(*knobs, 1);
+      const Launch adapted = launch(knobs, 1);
       text +=
           fmt::format("  {}{}\n", policies::describe_remedy(role), risks.empty() ? "" : ", which can change results");
-      for (const auto& change : policies::describe_changes(knobs_, *knobs)) text += fmt::format("    {}\n", change);
-      if (const Knob* ranks = policies::find_knob(*knobs, "ranks"); ranks != nullptr && role == Role::ranks) {
+      for (const auto& change : policies::describe_changes(knobs_, knobs)) text += fmt::format("    {}\n", change);
+      if (const Knob* ranks = policies::find_knob(knobs, "ranks"); ranks != nullptr && role == Role::ranks) {
         text += fmt::format("    started as with -n {}\n", *ranks->value);
       }
       for (const auto& edit : adapted.edits) text += fmt::format("    {}\n", edit);

@@ -186,17 +186,13 @@ SavedOutput::SavedOutput(const fs::path& checkpoint, fs::path copy)
 std::vector<Remedy> remedies_for(const std::vector<Knob>& knobs, const Options& options) {
   std::vector<Remedy> remedies;
   if (!options.adapt) return remedies;
-  for (const Role role :
-       {Role::batch, Role::eval_batch, Role::local_eval, Role::cap, Role::loader_workers, Role::ranks}) {
-    const auto after = policies::step(knobs, role);
-    if (!after) continue;
-    const auto caveats = policies::result_changes(knobs, *after);
+  for (const auto& [role, after, caveats] : policies::first_remedies(knobs)) {
     if (options.keep_recipe && !caveats.empty()) continue;
-    const std::vector<Change> changes = policies::changes_between(knobs, *after);
+    const std::vector<Change> changes = policies::changes_between(knobs, after);
     Lines settings;
     for (const Change& change : changes) {
       settings.push_back(policies::describe_change(*policies::find_knob(knobs, change.knob),
-                                                   *policies::find_knob(*after, change.knob)));
+                                                   *policies::find_knob(after, change.knob)));
     }
     remedies.push_back({std::string(to_string(role)), changes, fmt::format("{}", fmt::join(settings, ", ")),
                         caveats.empty() ? "" : caveats.front().why});
