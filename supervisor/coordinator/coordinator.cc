@@ -63,7 +63,8 @@ std::vector<AddressedOrder> Coordinator::start() {
   } else if (may_attach && history.detached) {
     run_.say(Tone::note, "supervise takes no snapshots in this run: " + history.detached->reason);
   }
-  if (const auto move = knobs_.describe_move(history); move && !elasticity_.obstacle()) run_.say(Tone::note, *move);
+  const auto move = describe_move(history, knobs_.judge_move(history, history.nodes));
+  if (move && !elasticity_.obstacle()) run_.say(Tone::note, *move);
   if (history.attempt_open) {
     state_ = State::recovering;
     run_.send(head_node, order::Recover{launch_request(history.attempt), history.ranks.value_or(1)});

@@ -6,6 +6,7 @@
 
 #include "supervisor/base/exit_codes.h"
 #include "supervisor/base/units.h"
+#include "supervisor/coordinator/narration.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -98,10 +99,10 @@ void Elasticity::renew() {
   has_trained_ = false;
   if (size == run_.history.nodes) return;
   run_.record(event::Resized{size});
-  const bool keeps_recipe = knobs_.judge_move(run_.history, size).effect == Move::Effect::keeps_recipe;
-  const auto move = knobs_.describe_move(run_.history);
-  run_.say(keeps_recipe ? Tone::note : Tone::warning,
-           move.value_or(fmt::format("the run is on {} again, as it began", counted(size, "node"))));
+  const Move move = knobs_.judge_move(run_.history, size);
+  run_.say(move.effect == Move::Effect::keeps_recipe ? Tone::note : Tone::warning,
+           describe_move(run_.history, move)
+               .value_or(fmt::format("the run is on {} again, as it began", counted(size, "node"))));
 }
 
 std::optional<std::string> Elasticity::why_no_restart(const LinkedMode* linked) const {

@@ -1,7 +1,5 @@
 #include "supervisor/coordinator/knob_set.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -35,6 +33,14 @@ std::optional<std::string> caveat_for_ranks(const History& history) {
   const auto risky = std::ranges::find_if(
       history.linked->knobs, [](const Knob& knob) { return knob.role == Role::batch && knob.changes_results; });
   return risky == history.linked->knobs.end() ? std::nullopt : std::optional(risky->caveat);
+}
+
+Move::GlobalBatch global_batch_after_move(const History& history, bool knobs_can_keep_it) {
+  using enum Move::GlobalBatch;
+  if (history.follows_ranks) return follows_ranks;
+  if (keeps_own_global_batch(history)) return kept_by_worker;
+  if (knobs_can_keep_it) return kept_by_knobs;
+  return history.newest && !history.linked ? not_yet_known : changes;
 }
 
 /// Says that another batch can change results. A reason that was given earlier stays.
@@ -148,43 +154,24 @@ std::optional<std::vector<Knob>> KnobSet::for_nodes(const History& history, int 
 }
 
 Move KnobSet::judge_move(const History& history, int nodes) const {
-  if (history.linked && history.fixed_nodes.value_or(nodes) != nodes)
-    return {Move::Effect::cannot_resume, "the trainer's state can be loaded only by as many ranks as saved it, on " +
-                                             counted(*history.fixed_nodes, "node")};
-  if (nodes == history.planned_nodes) return {};
-  if (!history.linked && !can_resume_on_other_ranks(history))
-    return {Move::Effect::cannot_resume, "the trainer's checkpoints or its command need the same number of ranks"};
-  const auto has_value = [](const Knob& knob) { return knob.role == Role::batch && knob.value; };
-  if (!for_nodes(history, nodes)) {
-    if (std::ranges::any_of(for_planned_nodes(history), has_value))
-      return {Move::Effect::changes_batch, "no batch and accumulation keep the global batch"};
-    return {Move::Effect::may_change_results, "no batch or accumulation knob can keep the global batch"};
-  }
-  const auto caveat = caveat_for_ranks(history);
-  return caveat ? Move{Move::Effect::may_change_results, *caveat} : Move{};
-}
-
-std::optional<std::string> KnobSet::describe_move(const History& history) const {
-  if (history.nodes == history.planned_nodes) return std::nullopt;
-  const std::string move =
-      fmt::format("the run began on {} and is now on {}", counted(history.planned_nodes, "node"), history.nodes);
-  const auto caveat = caveat_for_ranks(history);
-  const std::string risk = caveat ? " (can change results: " + *caveat + ")" : "";
-  if (history.follows_ranks) return move + risk;
-  if (keeps_own_global_batch(history)) return move + ", with the same global batch" + risk;
-  std::string text = move + ", with the same global batch if its batch flag is for one rank" + risk;
+  using enum Move::Effect;
   const std::vector<Knob> before = for_planned_nodes(history);
-  const auto changes = policies::changes_between(before, for_launch(history));
-  // The command has changed, so its Worker has yet to say what it offers.
-  if (changes.empty() && history.newest && !history.linked)
-    return move + "; the global batch is kept if the trainer is attached or uses a Sampler";
-  if (changes.empty())
-    return move + ": THE GLOBAL BATCH CHANGES, since no batch size or accumulation is known that could keep it";
-  for (const Change& change : changes) {
-    text += fmt::format("\n  {}: {} -> {}", change.knob, policies::find_knob(before, change.knob)->value.value_or(1),
-                        change.value.value_or(1));
-  }
-  return text;
+  const auto after = for_nodes(history, nodes);
+  const auto caveat = caveat_for_ranks(history);
+  const auto verdict = [&](Move::Effect effect, std::string why) {
+    return Move{effect, std::move(why), global_batch_after_move(history, after.has_value()),
+                caveat, before,         after.value_or(before)};
+  };
+  if (history.linked && history.fixed_nodes.value_or(nodes) != nodes)
+    return verdict(cannot_resume, "the trainer's state can be loaded only by as many ranks as saved it, on " +
+                                      counted(*history.fixed_nodes, "node"));
+  if (nodes == history.planned_nodes) return verdict(keeps_recipe, "");
+  if (!history.linked && !can_resume_on_other_ranks(history))
+    return verdict(cannot_resume, "the trainer's checkpoints or its command need the same number of ranks");
+  if (after) return verdict(caveat ? may_change_results : keeps_recipe, caveat.value_or(""));
+  if (std::ranges::any_of(before, [](const Knob& knob) { return knob.role == Role::batch && knob.value; }))
+    return verdict(changes_batch, "no batch and accumulation keep the global batch");
+  return verdict(may_change_results, "no batch or accumulation knob can keep the global batch");
 }
 
 bool KnobSet::can_resume_on_other_ranks(const History& history) const {

@@ -16,9 +16,21 @@ constexpr const char* follows_ranks_caveat =
 struct Move {
   /// From the best to the worst.
   enum class Effect { keeps_recipe, may_change_results, changes_batch, cannot_resume };
+  enum class GlobalBatch {
+    follows_ranks,   ///< The trainer derives it from the number of ranks.
+    kept_by_worker,  ///< The trainer keeps it on any number of ranks.
+    kept_by_knobs,   ///< The knobs in `after` keep it.
+    not_yet_known,   ///< The command has changed, so its Worker has yet to say what it offers.
+    changes,
+  };
 
   Effect effect = Effect::keeps_recipe;
   std::string why = {};
+  GlobalBatch global_batch = GlobalBatch::changes;
+  std::optional<std::string> caveat = {};  ///< Why other ranks can change results even with the same global batch.
+  /// The command's knobs on the nodes that the run began with, and on these.
+  std::vector<Knob> before = {};
+  std::vector<Knob> after = {};
 };
 
 /// Every knob of a run: those of the command, those that a Worker declares, and the supervisor's own.
@@ -50,8 +62,6 @@ class KnobSet {
   [[nodiscard]] std::optional<int> ranks(const History& history) const;
   [[nodiscard]] bool has_other_ranks(const History& history) const;
   [[nodiscard]] Move judge_move(const History& history, int nodes) const;
-  /// What the user should know if the run has moved to another number of nodes.
-  [[nodiscard]] std::optional<std::string> describe_move(const History& history) const;
   /// If it is not the number of ranks on all nodes: how many the batch settings of the launched command are meant for.
   [[nodiscard]] std::optional<std::int64_t> planned_ranks(const History& history) const;
   /// Whether a checkpoint of this run may have been saved under another accumulation than the next attempt's.

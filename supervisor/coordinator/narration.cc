@@ -8,6 +8,7 @@
 
 #include "policies/decision/decide.h"
 #include "policies/decision/recipe.h"
+#include "policies/decision/remedies.h"
 #include "policies/diagnosis/wording.h"
 #include "supervisor/base/units.h"
 
@@ -122,6 +123,31 @@ std::string describe_reconfiguration(const std::string& action, const std::strin
       details.push_back(policies::describe_change(*knob, policies::with_changes({*knob}, {change})[0]));
   }
   return with_details(action + ": " + reason, details);
+}
+
+std::optional<std::string> describe_move(const History& history, const Move& move) {
+  if (history.nodes == history.planned_nodes) return std::nullopt;
+  std::string text =
+      fmt::format("the run began on {} and is now on {}", counted(history.planned_nodes, "node"), history.nodes);
+  const std::string risk = move.caveat ? " (can change results: " + *move.caveat + ")" : "";
+  switch (move.global_batch) {
+    case Move::GlobalBatch::follows_ranks:
+      return text + risk;
+    case Move::GlobalBatch::kept_by_worker:
+      return text + ", with the same global batch" + risk;
+    case Move::GlobalBatch::not_yet_known:
+      return text + "; the global batch is kept if the trainer is attached or uses a Sampler";
+    case Move::GlobalBatch::changes:
+      return text + ": THE GLOBAL BATCH CHANGES, since no batch size or accumulation is known that could keep it";
+    case Move::GlobalBatch::kept_by_knobs:
+      break;
+  }
+  text += ", with the same global batch if its batch flag is for one rank" + risk;
+  for (const Change& change : policies::changes_between(move.before, move.after)) {
+    text += fmt::format("\n  {}: {} -> {}", change.knob,
+                        policies::find_knob(move.before, change.knob)->value.value_or(1), change.value.value_or(1));
+  }
+  return text;
 }
 
 std::string describe_finish(const History& history) {

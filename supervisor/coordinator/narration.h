@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "supervisor/base/errors.h"
+#include "supervisor/coordinator/knob_set.h"
 #include "supervisor/run_dir/history.h"
 
 namespace supervise::supervisor {
@@ -34,6 +35,8 @@ std::string describe_knobs(const History& history);
 
 std::string describe_reconfiguration(const std::string& action, const std::string& reason,
                                      const std::vector<Knob>& knobs, const std::vector<Change>& changes);
+/// What the user should know of the run's present number of nodes. Empty if it began with as many.
+std::optional<std::string> describe_move(const History& history, const Move& move);
 /// What a finished run survived. Empty if nothing happened to it.
 std::string describe_finish(const History& history);
 
