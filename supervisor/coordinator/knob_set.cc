@@ -6,14 +6,11 @@
 #include "policies/decision/recipe.h"
 #include "policies/decision/remedies.h"
 #include "supervisor/base/units.h"
+#include "supervisor/protocol/own_knobs.h"
 
 namespace supervise::supervisor {
 namespace {
 
-constexpr const char* ranks_name = "ranks";
-constexpr const char* slots_name = "slots";
-constexpr const char* open_files_name = "open_files";
-constexpr const char* segments_name = "expandable_segments";
 constexpr int all_slots = 2;
 
 std::optional<std::int64_t> adapted_value(const History& history, const std::string& name) {
@@ -77,7 +74,7 @@ std::vector<Knob> adapt(std::vector<Knob> knobs, const History& history) {
 
 std::vector<Knob> KnobSet::given() const {
   std::vector<Knob> knobs = sources_.command;
-  if (sources_.ranks) knobs.push_back({.name = ranks_name, .role = Role::ranks, .value = sources_.ranks});
+  if (sources_.ranks) knobs.push_back({.name = own_knob::ranks, .role = Role::ranks, .value = sources_.ranks});
   return knobs;
 }
 
@@ -130,11 +127,11 @@ std::vector<Knob> KnobSet::own(const History& history) const {
                  "the adapter cannot cut this trainer's batches, so nothing checks that an update keeps its samples");
     knobs.insert(knobs.end(), of_worker.begin(), of_worker.end());
     if (history.linked->attached) add_lesser_caveats(knobs);
-    knobs.push_back({.name = slots_name, .role = Role::slots, .value = all_slots, .floor = 0});
+    knobs.push_back({.name = own_knob::slots, .role = Role::slots, .value = all_slots, .floor = 0});
   }
   if (sources_.may_expand_segments)
-    knobs.push_back({.name = segments_name, .role = Role::expandable_segments, .value = 0, .floor = 0});
-  knobs.push_back({.name = open_files_name,
+    knobs.push_back({.name = own_knob::expandable_segments, .role = Role::expandable_segments, .value = 0, .floor = 0});
+  knobs.push_back({.name = own_knob::open_files,
                    .role = Role::open_files,
                    .value = sources_.open_files,
                    .first = sources_.max_open_files});
@@ -201,7 +198,7 @@ Adapted KnobSet::after(const History& history, const std::vector<Change>& change
 }
 
 std::optional<int> KnobSet::ranks(const History& history) const {
-  const auto adapted = adapted_value(history, ranks_name);
+  const auto adapted = adapted_value(history, own_knob::ranks);
   return sources_.ranks && adapted ? static_cast<int>(*adapted) : sources_.ranks;
 }
 
@@ -239,13 +236,15 @@ bool KnobSet::has_changed_accumulation(const History& history) const {
 
 int KnobSet::max_slots(const History& history) {
   return static_cast<int>(
-      std::clamp<std::int64_t>(adapted_value(history, slots_name).value_or(all_slots), 0, all_slots));
+      std::clamp<std::int64_t>(adapted_value(history, own_knob::slots).value_or(all_slots), 0, all_slots));
 }
 
 std::optional<std::int64_t> KnobSet::open_files(const History& history) {
-  return adapted_value(history, open_files_name);
+  return adapted_value(history, own_knob::open_files);
 }
 
-bool KnobSet::expandable_segments(const History& history) { return adapted_value(history, segments_name) == 1; }
+bool KnobSet::expandable_segments(const History& history) {
+  return adapted_value(history, own_knob::expandable_segments) == 1;
+}
 
 }  // namespace supervise::supervisor

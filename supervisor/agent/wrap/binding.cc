@@ -9,6 +9,7 @@
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
 #include "supervisor/agent/wrap/caveats.h"
+#include "supervisor/protocol/own_knobs.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -151,8 +152,8 @@ Binding bind(const Trainer& trainer, KnobSpec spec, std::optional<std::int64_t> 
   auto given = read_target(trainer, spec);
   std::string name = spec.target.kind == Target::Kind::automatic ? fmt::format("its own {}", to_string(spec.role))
                                                                  : to_string(spec.target);
-  // The supervisor has knobs of these names itself.
-  if (name == "ranks" || name == "slots" || name == "open_files") name += "=";
+  // It must not be taken for one of the supervisor's own knobs.
+  if (std::ranges::count(own_knob::all, name) > 0) name += "=";
   const bool may_be_zero =
       spec.role == Role::local_eval || (spec.role == Role::loader_workers && !needs_a_loader_worker(trainer));
   Knob knob{.name = std::move(name),

@@ -11,6 +11,7 @@
 #include "policies/knobs/shell.h"
 #include "supervisor/agent/wrap/wrapped_command.h"
 #include "supervisor/base/redactor.h"
+#include "supervisor/protocol/own_knobs.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -35,7 +36,8 @@ class DryRun {
   DryRun(const std::vector<std::string>& command, const Options& options)
       : wrapped_(command, options), options_(options), redact_(command), knobs_(wrapped_.knobs()) {
     std::erase_if(knobs_, [](const Knob& knob) { return knob.role == Role::resume; });
-    if (options.ranks > 1 && wrapped_.allows_fewer_ranks()) knobs_.push_back({"ranks", Role::ranks, *options.ranks});
+    if (options.ranks > 1 && wrapped_.allows_fewer_ranks())
+      knobs_.push_back({own_knob::ranks, Role::ranks, *options.ranks});
     for (Knob& knob : knobs_) {
       if (knob.role != Role::ranks || knob.changes_results) continue;
       knob.changes_results = true;
@@ -71,7 +73,7 @@ class DryRun {
 
  private:
   [[nodiscard]] Launch launch(const Knobs& knobs, std::int64_t attempt) const {
-    const Knob* const ranks = policies::find_knob(knobs, "ranks");
+    const Knob* const ranks = policies::find_knob(knobs, own_knob::ranks);
     return wrapped_.preview({.attempt = attempt,
                              .ranks = ranks != nullptr ? static_cast<int>(*ranks->value) : options_.ranks,
                              .knobs = knobs,
@@ -99,7 +101,7 @@ class DryRun {
       text +=
           fmt::format("  {}{}\n", policies::describe_remedy(role), risks.empty() ? "" : ", which can change results");
       for (const auto& change : policies::describe_changes(knobs_, knobs)) text += fmt::format("    {}\n", change);
-      if (const Knob* ranks = policies::find_knob(knobs, "ranks"); ranks != nullptr && role == Role::ranks) {
+      if (const Knob* ranks = policies::find_knob(knobs, own_knob::ranks); ranks != nullptr && role == Role::ranks) {
         text += fmt::format("    started as with -n {}\n", *ranks->value);
       }
       for (const auto& edit : adapted.edits) text += fmt::format("    {}\n", edit);

@@ -11,6 +11,7 @@
 #include "policies/decision/remedies.h"
 #include "policies/knobs/command_line.h"
 #include "policies/knobs/spelling.h"
+#include "supervisor/protocol/own_knobs.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -30,7 +31,7 @@ class Settings {
       words_.push_back(fmt::format("run `ulimit -n {}` first", value));
     } else if (knob.role == Role::expandable_segments) {
       words_.emplace_back("export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True");
-    } else if (name == "ranks") {
+    } else if (name == own_knob::ranks) {
       words_.push_back(fmt::format("give supervise -n {}", value));
     } else if (name.starts_with("env:")) {
       words_.push_back(fmt::format("export {}={}", name.substr(colon + 1), value));
