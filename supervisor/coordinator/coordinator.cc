@@ -314,7 +314,7 @@ void Coordinator::on_stop_request(int node, int signal) {
     return begin_stop(signal);
   }
   run_.say(Tone::note, describe_departure(run_.nodes.name(node), signal, is_member));
-  elasticity_.let_leave(node, signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
+  elasticity_.let_leave(node, exit_code::for_stop(signal));
 }
 
 void Coordinator::begin_stop(int signal) {
@@ -518,9 +518,7 @@ void Coordinator::fail(const Error& error, int exit_code) {
   conclude({.state = RunState::failed, .exit_code = exit_code, .reason = error.what()});
 }
 
-void Coordinator::conclude_stopped() {
-  conclude({.exit_code = stop_signal_ == SIGINT ? exit_code::interrupted : exit_code::stopped});
-}
+void Coordinator::conclude_stopped() { conclude({.exit_code = exit_code::for_stop(stop_signal_.value_or(SIGTERM))}); }
 
 void Coordinator::conclude_short_of_node() {
   if (stop_signal_) return conclude_stopped();

@@ -111,7 +111,7 @@ void FollowerNode::on_report(const Report& report) {
 
   if (!leaving_ && failed != nullptr) return abandon(Error(failed->problem, failed->hint), failed->exit_code);
   if (!leaving_ && signalled != nullptr) {
-    return leave(signalled->signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
+    return leave(exit_code::for_stop(signalled->signal));
   }
   if (leaving_ && signalled != nullptr && signalled->signal == SIGINT) agent_.obey(order::End{});
   if (leaving_ && !agent_.pool_lives()) agent_.quit(outcome_.exit_code);

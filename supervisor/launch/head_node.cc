@@ -130,7 +130,7 @@ void HeadNode::on_report(int node, Report report) {
   const bool stops_all = signalled != nullptr && (node == head_node || !program_.options.cluster.min_nodes);
   if ((state_ == State::gathering || state_ == State::consulting_mirror) && stops_all) {
     state_ = State::abandoned;
-    return agent_.quit(signalled->signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
+    return agent_.quit(exit_code::for_stop(signalled->signal));
   }
   if (mirror_ && node == head_node && signalled != nullptr) mirror_->on_signal(signalled->signal);
   if (state_ != State::coordinating && std::holds_alternative<report::Heartbeat>(report)) return;

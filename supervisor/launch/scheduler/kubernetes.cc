@@ -25,7 +25,7 @@ constexpr const char* termination_log = "/dev/termination-log";
 /// It would keep the end of a longer message, but the cause stands first.
 constexpr std::size_t max_message = 4096;
 
-void leave(int signal) { ::_exit(signal == SIGINT ? exit_code::interrupted : exit_code::stopped); }
+void leave(int signal) { ::_exit(exit_code::for_stop(signal)); }
 
 std::optional<int> pod_number(const char* name, const char* meaning, int least, int most) {
   const auto text = environment(name);
