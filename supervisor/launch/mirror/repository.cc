@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "supervisor/base/system.h"
+#include "supervisor/launch/mirror/transfer.h"
 
 namespace supervise::supervisor::mirror {
 namespace {
@@ -149,7 +150,7 @@ void Repository::publish(Index index) {
   put_text(*store_, name, encode_index(index));
   const Listing listing = check();
   for (const File* file : index.files()) {
-    if (const auto found = listing.find(file->object); found == listing.end() || found->second != file->size) {
+    if (!is_listed(listing, *file)) {
       store_->remove({name});
       throw Error(fmt::format("it has lost {}", file->path.string()));
     }

@@ -88,8 +88,7 @@ bool has_contents(const fs::path& path, const File& file, const OnProgress& on_p
 
 bool download(ObjectStore& store, const Listing& listing, const File& file, const fs::path& path) {
   if (has_contents(path, file, store.on_progress())) return true;
-  if (const auto listed = listing.find(file.object); listed == listing.end() || listed->second != file.size)
-    return false;
+  if (!is_listed(listing, file)) return false;
   checkpoint::FileSystem& disk = checkpoint::real_file_system();
   disk.remove(path);
   const auto copy = disk.open(path, checkpoint::Access::create);
@@ -123,6 +122,11 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
   std::vector<std::future<void>> lanes;
   while (lanes.size() < std::min(count, max_transfers)) lanes.push_back(std::async(std::launch::async, lane));
   for (std::future<void>& each : lanes) each.get();
+}
+
+bool is_listed(const Listing& listing, const File& file) {
+  const auto found = listing.find(file.object);
+  return found != listing.end() && found->second == file.size;
 }
 
 }  // namespace supervise::supervisor::mirror

@@ -55,4 +55,7 @@ class Source {
 /// Calls `work` with each number below `count`, a few at a time. The first exception ends it, and is thrown on.
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work);
 
+/// Whether the mirror has the file's object, at the file's size.
+bool is_listed(const Listing& listing, const File& file);
+
 }  // namespace supervise::supervisor::mirror

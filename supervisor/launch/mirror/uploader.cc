@@ -125,10 +125,7 @@ std::vector<File> Uploader::other_files() const {
 
 /// A bucket's lifecycle rule, or a person, may have deleted objects. They are then uploaded again.
 void Uploader::forget_lost(const Listing& listing) {
-  const auto is_lost = [&](const File& file) {
-    const auto found = listing.find(file.object);
-    return found == listing.end() || found->second != file.size;
-  };
+  const auto is_lost = [&](const File& file) { return !is_listed(listing, file); };
   const auto lacks_file = [&](const auto& one) { return std::ranges::any_of(one.files, is_lost); };
   std::erase_if(uploaded_, [&](const auto& entry) { return is_lost(entry.second); });
   std::erase_if(mirrored_.checkpoints, lacks_file);
