@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,8 +13,6 @@
 #include <random>
 #include <sstream>
 #include <system_error>
-
-#include "checkpoint/io/descriptor.h"
 
 namespace supervise::supervisor {
 
@@ -59,6 +58,20 @@ bool write_all(int fd, std::string_view data) {
   }
   return true;
 }
+
+std::pair<Descriptor, Descriptor> make_pipe() {
+  std::array<int, 2> ends{};
+  checked(::pipe2(ends.data(), O_CLOEXEC), "create a pipe");
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+std::pair<Descriptor, Descriptor> make_socket_pair() {
+  std::array<int, 2> ends{};
+  checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "create a socket");
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+Descriptor open_null() { return Descriptor(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null")); }
 
 std::string random_hex(std::size_t digits) {
   std::random_device source;

@@ -10,7 +10,10 @@
 #include <string>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
+
+#include "checkpoint/io/descriptor.h"
 
 namespace supervise::supervisor {
 
@@ -32,6 +35,14 @@ std::optional<std::string> read_tail(const std::filesystem::path& path, std::siz
 
 /// Waits while the descriptor is full. Returns false on an error.
 bool write_all(int fd, std::string_view data);
+
+// The descriptors that these three return are closed on exec. All throw std::system_error.
+/// Returns the reading end, then the writing end.
+std::pair<Descriptor, Descriptor> make_pipe();
+/// Returns two connected sockets that keep the boundaries of messages.
+std::pair<Descriptor, Descriptor> make_socket_pair();
+/// Opens /dev/null for reading.
+Descriptor open_null();
 
 std::string random_hex(std::size_t digits);
 std::string host_name();

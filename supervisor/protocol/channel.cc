@@ -104,9 +104,8 @@ bool Channel::peer_has_exited() const {
 }
 
 std::pair<Channel, Channel> Channel::pair() {
-  std::array<int, 2> ends{};
-  checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "create a socket pair");
-  return {Channel(Descriptor(ends[0])), Channel(Descriptor(ends[1]))};
+  auto [one, other] = make_socket_pair();
+  return {Channel(std::move(one)), Channel(std::move(other))};
 }
 
 Channel Channel::connect(const std::string& address) {

@@ -28,12 +28,6 @@ constexpr std::uint64_t finishing_key = UINT64_MAX;  // A stream's key is its in
 /// The reading end, then the writing end.
 using Ends = std::pair<Descriptor, Descriptor>;
 
-Ends open_pipe() {
-  std::array<int, 2> ends{};
-  checked(::pipe2(ends.data(), O_CLOEXEC), "create a pipe");
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
 std::optional<Ends> open_terminal() {
   Descriptor master(::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
   std::array<char, 64> name{};
@@ -76,7 +70,7 @@ Relay::RankStreams Relay::open_streams(Console& console, bool line_buffered) {
   const auto open = [](const Outlet& outlet, bool captured, bool as_terminal) {
     auto terminal = as_terminal || (!captured && ::isatty(outlet.fd()) != 0) ? open_terminal() : std::nullopt;
     if (terminal) copy_terminal_size(outlet.fd(), terminal->first.get());
-    return terminal ? std::move(*terminal) : open_pipe();
+    return terminal ? std::move(*terminal) : make_pipe();
   };
   RankStreams streams;
   std::tie(streams.sources.out, streams.ends.out) = open(console.out(), console.captured().out, line_buffered);

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -39,10 +38,7 @@ void close_others(const std::vector<int>& kept, int last) {
 }  // namespace
 
 pid_t fork_helper(const std::string& title, const std::vector<int>& kept, const std::function<void()>& body) {
-  std::array<int, 2> ends{};
-  checked(::pipe2(ends.data(), O_CLOEXEC), "create a pipe");
-  const Descriptor all_closed(ends[0]);
-  Descriptor open(ends[1]);
+  auto [all_closed, open] = make_pipe();
   const SignalsBlocked blocked;
   const pid_t pid = checked(::fork(), "start " + title);
   if (pid == 0) {

@@ -5,10 +5,10 @@
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <set>
+#include <tuple>
 
 #include "supervise/error.h"
 #include "supervisor/agent/probes/process_table.h"
@@ -76,10 +76,8 @@ void clear_leftovers(const std::string& prefix) {
 }
 
 OrphanKiller::OrphanKiller(const std::string& marker) {
-  std::array<int, 2> ends{};
-  checked(::pipe2(ends.data(), O_CLOEXEC), "create a pipe");
-  const Descriptor far_end(ends[0]);
-  pipe_.reset(ends[1]);
+  Descriptor far_end;
+  std::tie(far_end, pipe_) = make_pipe();
   ::fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
   pid_ = fork_helper("supervise-keeper", {far_end.get()}, [&] { kill_orphans_after_supervisor(far_end, marker); });
 }

@@ -16,7 +16,7 @@ Pool::Pool(Setup setup, Console& console, const OrphanKiller& orphan_killer, Ran
       orphan_killer_(orphan_killer),
       starter_(starter),
       relay_(console, setup_.folder, setup_.assignment.first_rank, setup_.routes),
-      dev_null_(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null")) {
+      dev_null_(open_null()) {
   for (int rank = 0; rank < setup_.assignment.processes; ++rank) {
     Spawn how{
         .program = setup_.program,

@@ -132,7 +132,7 @@ void Standby::on_tick() try {
 }
 
 void Standby::start_standby(Rank& rank) {
-  if (!dev_null_) dev_null_.reset(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
+  if (!dev_null_) dev_null_ = open_null();
   Spawn like = rank.how;
   if (like.streams[0] != STDIN_FILENO) like.streams[0] = dev_null_.get();
   const auto on_unfit = [this, &rank](const Fields& message) {

@@ -45,7 +45,7 @@ Trial::~Trial() {
 }
 
 void Trial::start() {
-  const Descriptor input(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
+  const Descriptor input = open_null();
   const Descriptor output(
       checked(::open(log().c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600), "write " + log().string()));
   std::fflush(nullptr);

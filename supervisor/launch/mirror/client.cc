@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include <csignal>
+#include <tuple>
 
 #include "supervisor/agent/processes/helper.h"
 #include "supervisor/launch/mirror/service.h"
@@ -60,10 +61,8 @@ Process::Process(const Agent::Program& program, const RunDirectory& directory)
                     directory.path(),
                     marker_};
   name_ = setup.location.shown;
-  std::array<int, 2> ends{};
-  checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "create a socket");
-  socket_.reset(ends[0]);
-  const Descriptor theirs(ends[1]);
+  Descriptor theirs;
+  std::tie(socket_, theirs) = make_socket_pair();
   pid_ = fork_helper("supervise-mirror", {theirs.get()}, [&, supervisor = ::getpid()] {
     prepare_process(supervisor, theirs.get());
     serve(setup, theirs.get());

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <boost/scope_exit.hpp>
+#include <tuple>
 
 #include "checkpoint/io/buffer.h"
 #include "checkpoint/io/descriptor.h"
@@ -22,11 +23,8 @@ constexpr int pipe_bytes = 1 << 20;
 
 struct Pipe {
   Pipe() {
-    std::array<int, 2> ends{};
-    checked(::pipe2(ends.data(), O_CLOEXEC), "create a pipe");
-    read_end.reset(ends[0]);
-    write_end.reset(ends[1]);
-    ::fcntl(ends[0], F_SETPIPE_SZ, pipe_bytes);
+    std::tie(read_end, write_end) = make_pipe();
+    ::fcntl(read_end.get(), F_SETPIPE_SZ, pipe_bytes);
   }
 
   Descriptor read_end;

@@ -9,8 +9,8 @@
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
 #include <deque>
+#include <tuple>
 
 #include "supervisor/agent/probes/process_table.h"
 #include "supervisor/agent/processes/ending.h"
@@ -142,10 +142,9 @@ class Runner {
 
 Descriptor start(const std::string& command) {
   if (command.empty()) return {};
-  std::array<int, 2> ends{};
-  checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "create a socket");
-  Descriptor ours(ends[0]);
-  const Descriptor theirs(ends[1]);
+  Descriptor ours;
+  Descriptor theirs;
+  std::tie(ours, theirs) = make_socket_pair();
   fork_helper("supervise-event", {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, theirs.get()}, [&] {
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     Runner(command, theirs.get()).serve();

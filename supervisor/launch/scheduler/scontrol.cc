@@ -65,7 +65,7 @@ bool Answer::misses_job(std::int64_t id) const {
 
 Scontrol::Scontrol(const std::vector<std::string>& arguments)
     : output_(checked(::memfd_create("scontrol", MFD_CLOEXEC), "create a memfd")) {
-  const Descriptor nothing(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"));
+  const Descriptor nothing = open_null();
   Spawn call{.program = find_program("scontrol")};
   call.arguments = {"scontrol"};
   call.arguments.insert(call.arguments.end(), arguments.begin(), arguments.end());
