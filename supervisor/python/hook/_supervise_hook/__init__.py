@@ -32,6 +32,15 @@ def load(name: str) -> "Any":
     return __import__(f"{__name__}.{name}", fromlist=["*"])
 
 
+def is_linked() -> bool:
+    return bool(getattr(getattr(sys.modules.get("supervise"), "Worker", None), "_has_been_linked", False))
+
+
+def is_attached() -> bool:
+    attached = sys.modules.get("supervise._adapters.attached")
+    return attached is not None and attached.AttachedWorker.current is not None
+
+
 def watch_parser(kind: "Any") -> None:
     parse = kind.parse_known_args
 

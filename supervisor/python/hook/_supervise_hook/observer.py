@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from . import invocation, saves
+from . import invocation, is_attached, is_linked, saves
 from .link import TRAIN, Link
 from .passes import Passes, after, is_compiling
 
@@ -42,15 +42,6 @@ def _is_accountable() -> bool:
         parent = name.read().strip(), os.path.basename(command.read().partition("\0")[0])
     is_spawned = any(one.f_globals.get("__name__") == SPAWN for one, _ in traceback.walk_stack(None))
     return not set(parent).isdisjoint(SHELLS) or is_spawned or "TORCHELASTIC_RUN_ID" in os.environ
-
-
-def _is_linked() -> bool:
-    return bool(getattr(getattr(sys.modules.get("supervise"), "Worker", None), "_has_been_linked", False))
-
-
-def _is_attached() -> bool:
-    attached = sys.modules.get("supervise._adapters.attached")
-    return attached is not None and attached.AttachedWorker.current is not None
 
 
 def _steps_in(optimizer: Any) -> int | None:
@@ -104,7 +95,7 @@ class Observer:
             kind.step = step
 
     def _measure(self) -> None:
-        if self._rank == 0 and not _is_linked() and not _is_attached():
+        if self._rank == 0 and not is_linked() and not is_attached():
             if self._to_measure == 0:
                 self._passes.count(True)
             self._to_measure = MEASURED_UPDATES
@@ -153,7 +144,7 @@ class Observer:
             self._end_update(optimizer)
 
     def _end_update(self, optimizer: Any) -> None:
-        if _is_linked() or _is_attached():  # The script made its optimizer first.
+        if is_linked() or is_attached():  # The script made its optimizer first.
             self._to_measure = 0
         if self._to_measure:
             self._to_measure -= 1
@@ -201,5 +192,5 @@ def _observer() -> Observer | None:
 
 
 def on_optimizer(optimizer: Any) -> None:
-    if not _is_linked() and (observer := _observer()):
+    if not is_linked() and (observer := _observer()):
         observer.watch(optimizer)

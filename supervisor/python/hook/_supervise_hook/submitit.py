@@ -15,12 +15,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-
-def _has_worker() -> bool:
-    attached = sys.modules.get("supervise._adapters.attached")
-    if attached and attached.AttachedWorker.current:
-        return True
-    return bool(getattr(getattr(sys.modules.get("supervise"), "Worker", None), "_has_been_linked", False))
+from . import is_attached, is_linked
 
 
 def _shares_its_task(job: Any) -> bool:
@@ -32,7 +27,7 @@ def _take_signals(job: Any, handler: Any, speaks_for_task: bool) -> None:
     """The supervisor gets Slurm's signals too. It has a Worker save by itself, and sends SIGTERM to any other rank."""
 
     def save_and_exit(number: int, _: object) -> None:
-        if speaks_for_task and not _has_worker():
+        if speaks_for_task and not is_linked() and not is_attached():
             handler.checkpoint_and_exit(number)
 
     signal.signal(job._usr_sig(), handler.bypass)
