@@ -7,6 +7,13 @@
 
 namespace supervise::supervisor {
 
+std::vector<Knob> with_adapted(std::vector<Knob> knobs, const Adapted& adapted) {
+  for (Knob& knob : knobs) {
+    if (const auto found = adapted.find(knob.name); found != adapted.end()) knob.value = found->second;
+  }
+  return knobs;
+}
+
 void RemedyRecord::on_change(const std::vector<Knob>& knobs, const Adapted& adapted) {
   std::vector<Knob> own = knobs;
   for (Knob& knob : own) {
@@ -36,13 +43,7 @@ std::vector<policies::ResultChange> RemedyRecord::in_force(const Adapted& adapte
   return policies::result_changes(own_, knobs);
 }
 
-std::vector<Knob> RemedyRecord::knobs_with(const Adapted& adapted) const {
-  std::vector<Knob> knobs = own_;
-  for (Knob& knob : knobs) {
-    if (const auto found = adapted.find(knob.name); found != adapted.end()) knob.value = found->second;
-  }
-  return knobs;
-}
+std::vector<Knob> RemedyRecord::knobs_with(const Adapted& adapted) const { return with_adapted(own_, adapted); }
 
 std::vector<std::string> RemedyRecord::result_changes(const Adapted& adapted) const {
   std::vector<std::string> lines = trained_under_;

@@ -9,6 +9,9 @@
 
 namespace supervise::supervisor {
 
+/// Gives each knob its adapted value, if it has one.
+std::vector<Knob> with_adapted(std::vector<Knob> knobs, const Adapted& adapted);
+
 /// What a run's remedies have done to its knobs, compared with the user's own values. It is a part of the History, so
 /// it follows from the journal alone.
 class RemedyRecord {

@@ -72,15 +72,10 @@ void retain_unlisted(std::vector<Offer<TrainerCheckpoint>>& offers, const std::v
 }  // namespace
 
 LaunchRequest request_for(const History& history, const std::filesystem::path& run_dir) {
-  std::vector<Knob> knobs = history.command_knobs();
-  for (Knob& knob : knobs) {
-    if (const auto adapted = history.adapted.find(knob.name); adapted != history.adapted.end())
-      knob.value = adapted->second;
-  }
   const int nodes = std::max(history.started->nodes, 1);
   return {.attempt = history.attempt,
           .ranks = history.ranks ? std::optional(std::max(*history.ranks / nodes, 1)) : std::nullopt,
-          .knobs = std::move(knobs),
+          .knobs = with_adapted(history.command_knobs(), history.adapted),
           .saves = history.saves,
           .run_dir = run_dir,
           .run_id = history.started->run_id,
