@@ -24,6 +24,7 @@
 #include "checkpoint/state/snapshot.h"
 #include "supervise/policy.h"
 #include "supervisor/base/numbers.h"
+#include "supervisor/base/system.h"
 
 namespace supervise::supervisor::json {
 
@@ -266,6 +267,16 @@ inline std::string dump(const Json& value) { return value.dump(-1, ' ', false, J
 /// Throws Json::exception. What is nested deeper than any of our structs is dropped, so that nothing recurses on it.
 inline Json parse(std::string_view text) {
   return Json::parse(text, [](int depth, Json::parse_event_t, Json&) { return depth < 16; });
+}
+
+/// Returns nothing if the file cannot be read, or its last `limit` bytes do not hold a T.
+template <typename T>
+std::optional<T> read_file(const std::filesystem::path& path, std::size_t limit = default_read_limit) try {
+  T value;
+  json::decode(json::parse(read_tail(path, limit).value_or("")), value);
+  return value;
+} catch (const Json::exception&) {
+  return std::nullopt;
 }
 
 }  // namespace supervise::supervisor::json

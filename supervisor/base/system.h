@@ -30,8 +30,10 @@ bool is_disk_full(int error);
 /// Empty for a variable that is unset or blank.
 std::optional<std::string> environment(const char* name);
 
+constexpr std::size_t default_read_limit = std::size_t{16} << 20;
+
 /// The last `limit` bytes of a file, or nothing if it cannot be read.
-std::optional<std::string> read_tail(const std::filesystem::path& path, std::size_t limit = std::size_t{16} << 20);
+std::optional<std::string> read_tail(const std::filesystem::path& path, std::size_t limit = default_read_limit);
 
 /// Waits while the descriptor is full. Returns false on an error.
 bool write_all(int fd, std::string_view data);

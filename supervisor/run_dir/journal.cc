@@ -150,13 +150,7 @@ bool has_our_live(const std::filesystem::path& run_dir) {
 }
 
 std::optional<Live> read_live(const std::filesystem::path& run_dir) {
-  try {
-    Live live;
-    json::decode(json::parse(read_tail(run_dir / live_name).value_or("")), live);
-    return live;
-  } catch (const json::Json::exception&) {
-    return std::nullopt;
-  }
+  return json::read_file<Live>(run_dir / live_name);
 }
 
 }  // namespace supervise::supervisor

@@ -3,7 +3,6 @@
 #include "supervise/error.h"
 #include "supervisor/base/json_fields.h"
 #include "supervisor/base/replace_file.h"
-#include "supervisor/base/system.h"
 
 namespace supervise::supervisor {
 
@@ -13,14 +12,9 @@ void write_mirror_status(const std::filesystem::path& run_dir, const MirrorStatu
   return;  // A full disk must not keep checkpoints from being uploaded.
 }
 
-std::optional<MirrorStatus> read_mirror_status(const std::filesystem::path& run_dir, const History& history) try {
-  const auto text = read_tail(run_dir / mirror_status_name);
-  if (!text || !history.started) return std::nullopt;
-  MirrorStatus status;
-  json::decode(json::parse(*text), status);
-  return status.run_id == history.started->run_id ? std::optional(status) : std::nullopt;
-} catch (const json::Json::exception&) {
-  return std::nullopt;
+std::optional<MirrorStatus> read_mirror_status(const std::filesystem::path& run_dir, const History& history) {
+  const auto status = json::read_file<MirrorStatus>(run_dir / mirror_status_name);
+  return status && history.started && status->run_id == history.started->run_id ? status : std::nullopt;
 }
 
 }  // namespace supervise::supervisor

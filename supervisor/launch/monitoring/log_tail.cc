@@ -65,12 +65,9 @@ void save_log_tail(const std::filesystem::path& attempt_folder, int rank, Output
   return;
 }
 
-std::optional<LogTail> read_log_tail(const std::filesystem::path& attempt_folder) try {
-  LogTail tail;
-  json::decode(json::parse(read_tail(attempt_folder / log_tail_name, 2 * window).value_or("")), tail);
-  return tail.version == LogTail{}.version ? std::optional(tail) : std::nullopt;
-} catch (const json::Json::exception&) {
-  return std::nullopt;
+std::optional<LogTail> read_log_tail(const std::filesystem::path& attempt_folder) {
+  const auto tail = json::read_file<LogTail>(attempt_folder / log_tail_name, 2 * window);
+  return tail && tail->version == LogTail{}.version ? tail : std::nullopt;
 }
 
 }  // namespace supervise::supervisor
