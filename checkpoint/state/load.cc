@@ -203,9 +203,7 @@ class Reader final : public StateReader {
       snapshot_.read(part, buffer);
       memory.scatter(part.offset, buffer);
     };
-    const std::uint64_t chunks = catalog_.values[index].chunks();
-    if (chunks > 1 && !memory.expanded()) return loading_.pool.run(chunks, read_chunk);
-    for (std::uint64_t chunk = 0; chunk < chunks; ++chunk) read_chunk(chunk, 0);
+    for_each_read(catalog_.values[index].chunks(), memory, read_chunk);
   }
 
   void fill_box(std::size_t i, const Box& box, const MutableTensorView& into) {
@@ -227,8 +225,13 @@ class Reader final : public StateReader {
     const auto read_chunk = [&](std::size_t read, std::size_t lane) {
       read_into(snapshot_, reads[read], destination, scratch_[lane]);
     };
-    if (reads.size() > 1 && !memory.expanded()) return loading_.pool.run(reads.size(), read_chunk);
-    for (std::size_t read = 0; read < reads.size(); ++read) read_chunk(read, 0);
+    for_each_read(reads.size(), memory, read_chunk);
+  }
+
+  /// Runs the reads in parallel, unless `memory` is expanded: its elements then share addresses.
+  void for_each_read(std::size_t count, const Strided& memory, const auto& read) {
+    if (count > 1 && !memory.expanded()) return loading_.pool.run(count, read);
+    for (std::size_t index = 0; index < count; ++index) read(index, 0);
   }
 
   Loading& loading_;
