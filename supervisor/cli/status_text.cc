@@ -129,8 +129,7 @@ std::string status_table(const RunStatus& status, const Painter& paint) {
   if (count > max_failures) row("in all", fmt::format("{}; the last {}:", describe_failures(history), max_failures));
   for (std::size_t i = count - std::min(count, max_failures); i < count; ++i) {
     const Diagnosis& diagnosis = history.failures[i].diagnosis;
-    const std::string text = describe(diagnosis);
-    row("failure", fmt::format("{}: {}", to_string(diagnosis.cause), text.substr(0, text.find('\n'))));
+    row("failure", fmt::format("{}: {}", to_string(diagnosis.cause), headline(diagnosis)));
   }
   if (const auto& damaged = status.journal.damaged_lines; !damaged.empty())
     row("damage", fmt::format("line {} of {} was passed over", damaged.front(), journal_name), Colour::yellow);

@@ -251,7 +251,7 @@ void Attempt::dismiss(const Dismissal& dismissal) {
   // Some ranks may have loaded a snapshot that the others have not.
   const bool restart = dismissal.restart || (linked_ && linked_->is_loading());
   const bool lasting = dismissal.lasting || restart;
-  const bool has_saved = run_.history.newest || committer_.table.newest() != nullptr;
+  const bool has_saved = committer_.has_saved();
   if (linked_) linked_->snapshots().abandon();
   linked_.reset();
   dismissed_ = true;

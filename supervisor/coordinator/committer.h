@@ -34,6 +34,8 @@ class Committer {
     return commit_ ? std::optional(commit_->info.id) : std::nullopt;
   }
   [[nodiscard]] bool idle() const { return writers.idle() && !commit_; }
+  /// Whether the run has a checkpoint, or a snapshot in memory.
+  [[nodiscard]] bool has_saved() const { return run_.history.newest || table.newest() != nullptr; }
   /// The snapshots in memory that are no older than what is on disk or on its way there, newest first.
   [[nodiscard]] std::vector<const Staged*> restorable() const;
 

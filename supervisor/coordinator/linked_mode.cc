@@ -294,8 +294,7 @@ std::optional<Alarm> LinkedMode::advance(const Vitals& vitals) {
   stage_->failure_snapshot.advance(workers_, snapshots(), vitals.pulses,
                                    begun ? std::max(begun, snapshots().last_staged_step()) : std::nullopt);
   snapshots().advance();
-  const bool has_saved = run_.history.newest || committer_.table.newest() != nullptr;
-  if (attached() && stage_->restoring && !all_joined() && !has_saved &&
+  if (attached() && stage_->restoring && !all_joined() && !committer_.has_saved() &&
       run_.now - stage_->restoring_since > time_for_last_hello) {
     workers_.raise(Dismissal{
         fmt::format("only {} of the {} ranks run under this supervisor", workers_.node_of_rank.size(), workers_.ranks),

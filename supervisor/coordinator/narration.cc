@@ -67,6 +67,11 @@ std::string describe(const Diagnosis& diagnosis) {
   return with_details(line + ": " + diagnosis.summary, evidence);
 }
 
+std::string headline(const Diagnosis& diagnosis) {
+  const std::string text = describe(diagnosis);
+  return text.substr(0, text.find('\n'));
+}
+
 std::string describe_resume(const History& history, const PastFailure& failure, std::optional<std::int64_t> step,
                             bool from_memory) {
   if (!step) return "from the start (no step had been saved yet)";

@@ -14,6 +14,8 @@ namespace supervise::supervisor {
 
 /// Who failed, when and why, with the evidence below.
 std::string describe(const Diagnosis& diagnosis);
+/// The first line of that.
+std::string headline(const Diagnosis& diagnosis);
 /// Where a trainer with a Worker will resume, how faithfully, and what it lost.
 std::string describe_resume(const History& history, const PastFailure& failure, std::optional<std::int64_t> step,
                             bool from_memory);

@@ -26,8 +26,7 @@ Lines TrialResult::why_unfinished() const {
   if (history.failures.empty() || exit_code == exit_code::own_error) {
     lines.push_back(reason.empty() ? fmt::format("it exited with code {}", exit_code) : reason);
   } else {
-    const std::string text = describe(history.failures.back().diagnosis);
-    lines.push_back(text.substr(0, text.find('\n')));
+    lines.push_back(headline(history.failures.back().diagnosis));
   }
   lines.push_back(fmt::format("its output is in {}.log", run_dir.string()));
   return lines;

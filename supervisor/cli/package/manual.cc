@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <fstream>
 #include <map>
 #include <sstream>
@@ -15,14 +16,11 @@ namespace {
 
 using policies::shell_quote;
 
-std::string replaced(std::string text, const std::string& from, const std::string& to) {
-  for (auto at = text.find(from); at != text.npos; at = text.find(from, at + to.size()))
-    text.replace(at, from.size(), to);
-  return text;
-}
-
-std::string roff(const std::string& text) {
-  return R"(\&)" + replaced(replaced(replaced(text, "\\", R"(\e)"), "-", R"(\-)"), "`", R"(\(ga)");
+std::string roff(std::string text) {
+  boost::replace_all(text, "\\", R"(\e)");
+  boost::replace_all(text, "-", R"(\-)");
+  boost::replace_all(text, "`", R"(\(ga)");
+  return R"(\&)" + text;
 }
 
 /// Picks how a shell completes an option's value.
@@ -73,10 +71,12 @@ std::string bash_case(const Help::Subcommand& command, const Help& help) {
 std::string zsh_case(const Help::Subcommand& command, const Help& help) {
   std::string specs;
   for (const Help::Option& option : help.options) {
-    const std::string text = replaced(replaced(replaced(option.text, "[", "\\["), "]", "\\]"), ":", "\\:");
-    const std::string value = option.value.empty() ? ""
-                                                   : fmt::format(":{}:{}", replaced(option.value, ":", "\\:"),
-                                                                 for_value(option, "_files -/", "_files", "({})", " "));
+    std::string text = option.text;
+    for (const std::string special : {"[", "]", ":"}) boost::replace_all(text, special, "\\" + special);
+    const std::string value = option.value.empty()
+                                  ? ""
+                                  : fmt::format(":{}:{}", boost::replace_all_copy(option.value, ":", "\\:"),
+                                                for_value(option, "_files -/", "_files", "({})", " "));
     for (const std::string& name : option.names) {
       const char* joiner = value.empty() ? "" : name.starts_with("--") ? "=" : "+";
       specs += fmt::format("      {} \\\n", shell_quote(fmt::format("*{}{}[{}]{}", name, joiner, text, value)));
@@ -120,7 +120,7 @@ void fill_in(const std::string& folder, const std::string& file, decltype(man_se
   source << std::ifstream(folder + '/' + file + ".in").rdbuf();
   std::string text = source.str();
   // Each value ends in a separator, which the template already has.
-  for (const auto& [field, value] : fields) text = replaced(text, field, value.substr(0, value.size() - 1));
+  for (const auto& [field, value] : fields) boost::replace_all(text, field, value.substr(0, value.size() - 1));
   if (!source || !(std::ofstream(file) << text << std::flush)) throw std::runtime_error("cannot make " + file);
 }
 

@@ -57,12 +57,11 @@ std::vector<std::string> response(const History& history, const PastFailure& fai
 std::string describe_failure(const RunData& run, const AttemptRecord& attempt, bool unfolded) {
   const PastFailure& failure = attempt.failure->failure;
   const Diagnosis& diagnosis = failure.diagnosis;
-  const std::string told = describe(diagnosis);
   const AttemptRecord* next = &attempt == &run.record.attempts.back() ? nullptr : &attempt + 1;
   return fmt::format(
       "<article id=\"attempt-{0}\"><h3><b class=\"badge failed\">{1}</b> {2} <em>attempt {0}, after {3}; exit code "
       "{4}</em></h3>\n<dl>{5}{6}{7}{8}</dl>\n{9}</article>\n",
-      attempt.started.attempt, to_string(diagnosis.cause), text(told.substr(0, told.find('\n'))),
+      attempt.started.attempt, to_string(diagnosis.cause), text(headline(diagnosis)),
       time_in_words(attempt.failure->lasted), diagnosis.exit_code, row("Evidence", diagnosis.evidence),
       row("Location", {diagnosis.location}), row("Response", response(run.status.history(), failure, next)),
       row("Advice", {diagnosis.advice}), quote_tail(run, attempt.started.attempt, unfolded));

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
 #include <filesystem>
 
 #include "supervise/error.h"
@@ -90,11 +91,7 @@ Location Location::parse(const std::string& given) {
 }
 
 std::string Location::mask(std::string text) const {
-  constexpr std::string_view masked = "[redacted]";
-  for (const std::string& secret : secrets) {
-    for (std::size_t at = text.find(secret); at != text.npos; at = text.find(secret, at + masked.size()))
-      text.replace(at, secret.size(), masked);
-  }
+  for (const std::string& secret : secrets) boost::replace_all(text, secret, "[redacted]");
   return text;
 }
 

@@ -37,8 +37,7 @@ std::string message_for(Occasion occasion, const History& history) {
         std::back_inserter(parts));
     return fmt::format("{}", fmt::join(parts, "; "));
   }
-  const std::string text = describe(failure.diagnosis);
-  return text.substr(0, text.find('\n'));
+  return headline(failure.diagnosis);
 }
 
 }  // namespace
