@@ -25,6 +25,8 @@ class Relay {
   struct RankEnds {
     Descriptor out;
     Descriptor err;
+
+    [[nodiscard]] int stderr_fd() const { return (err ? err : out).get(); }
   };
 
   /// A rank's pipes or terminals. They can be opened before its attempt begins.

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <thread>
 
+#include "supervisor/base/units.h"
+
 namespace supervise::supervisor {
 namespace {
 
 using namespace std::chrono_literals;
-using Seconds = std::chrono::duration<double>;
 
 // From one look to the kill that follows the next, on a machine whose cores are all busy.
 constexpr Duration reaction_time = 20ms;

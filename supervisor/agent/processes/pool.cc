@@ -40,7 +40,7 @@ Pool::Pool(Setup setup, Console& console, const OrphanKiller& orphan_killer, Ran
 void Pool::spawn_ranks() {
   for (auto& [rank, how, ends] : std::exchange(unspawned_, {})) {
     how.streams[1] = ends.out.get();
-    how.streams[2] = (ends.err ? ends.err : ends.out).get();
+    how.streams[2] = ends.stderr_fd();
     add(rank, spawn(how));
   }
 }

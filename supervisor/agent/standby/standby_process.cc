@@ -71,7 +71,7 @@ StandbyProcess::StandbyProcess(Spawn like, Setup setup)
   link_->send(begin);
   const Relay::RankEnds ends = std::move(streams_.ends);
   like.streams[1] = ends.out.get();
-  like.streams[2] = (ends.err ? ends.err : ends.out).get();
+  like.streams[2] = ends.stderr_fd();
   pid_ = spawn(link_->added_to(std::move(like), HookLink::Role::standby, setup_.command.own_package));
   link_->close_child_end();
   set_oom_score(pid_, max_oom_score);
@@ -103,8 +103,7 @@ void StandbyProcess::refresh_successor() {
   if (busy_since_ || std::exchange(forked_at_, position_) == position_) return;
   std::unique_ptr<StandbyProcess> successor(new StandbyProcess(this));
   const Relay::RankEnds ends = std::move(successor->streams_.ends);
-  const Files files{duplicate(successor->link_->child_end()), duplicate(ends.out.get()),
-                    duplicate((ends.err ? ends.err : ends.out).get())};
+  const Files files{duplicate(successor->link_->child_end()), duplicate(ends.out.get()), duplicate(ends.stderr_fd())};
   if (!link_->send({"fork"})) return;
   // The standby now expects the files, and would misread any other message.
   if (!link_->send({"files"}, files)) throw Error("the next standby could not be given its input and output");

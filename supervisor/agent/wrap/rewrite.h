@@ -46,9 +46,6 @@ class Rewrite {
 Command apply_settings(const Trainer& trainer, const std::vector<Setting>& settings,
                        const std::filesystem::path& folder, bool dry);
 
-/// What follows the name in `NAME=VALUE`, or else the whole word.
-inline std::string value_in(const std::string& word) { return word.substr(word.find('=') + 1); }
-
 /// How the command or the environment spells the path of a file, or nothing if neither names it.
 std::optional<std::string> spelling_of(const Trainer& trainer, const std::filesystem::path& file);
 

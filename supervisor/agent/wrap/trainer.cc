@@ -150,7 +150,7 @@ std::vector<std::string> Trainer::named_config_files() const {
   constexpr std::uintmax_t max_config_size = 256 << 10;  // A larger file is data.
   std::vector<std::string> files;
   for (const auto& argument : line_.arguments()) {
-    const std::string file = argument.substr(argument.find('=') + 1);
+    const std::string file = value_in(argument);
     std::error_code absent;
     const bool is_small = has_config_extension(file) && fs::file_size(locate(file), absent) <= max_config_size;
     if (is_small && std::ranges::count(files, file) == 0) files.push_back(file);

@@ -132,4 +132,7 @@ class Trainer {
 /// True for "true", "yes", "on" and "1", false for their opposites, "none" and "null", in any case.
 std::optional<bool> parse_truth(std::string_view text);
 
+/// What follows the name in `NAME=VALUE`, or else the whole word.
+inline std::string value_in(const std::string& word) { return word.substr(word.find('=') + 1); }
+
 }  // namespace supervise::supervisor

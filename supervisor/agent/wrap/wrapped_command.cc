@@ -208,7 +208,7 @@ struct WrappedCommand::Parts {
                                                                 const policies::Evidence& evidence) const {
     const auto& own = inventory.own();
     const auto newest = std::ranges::find_if(
-        own, [&](const Candidate& each) { return each.saved->doubt.empty() && !inventory.is_rejected(each); });
+        own, [&](const Candidate& each) { return each.is_ours() && !inventory.is_rejected(each); });
     for (const auto* preset : trainer.presets()) {
       const auto find = framework(*preset).find_hidden_failure;
       if (find == nullptr) continue;

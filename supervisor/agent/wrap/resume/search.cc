@@ -10,13 +10,13 @@
 
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/agent/wrap/resume/integrity.h"
+#include "supervisor/base/system.h"
 #include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
 
 namespace fs = std::filesystem;
-using Clock = std::chrono::steady_clock;
 
 /// On a busy machine, time may run out before any work has been done.
 constexpr int min_entries_searched = 2'000;

@@ -77,7 +77,7 @@ std::optional<LaunchRequest> earlier_run(const fs::path& run_dir) {
 bool is_named_by_command(const Candidate& candidate, const Trainer& trainer) {
   return std::ranges::any_of(trainer.line().arguments(), [&](const std::string& word) {
     std::error_code ignored;
-    return fs::equivalent(trainer.locate(word.substr(word.find('=') + 1)), candidate.path, ignored);
+    return fs::equivalent(trainer.locate(value_in(word)), candidate.path, ignored);
   });
 }
 

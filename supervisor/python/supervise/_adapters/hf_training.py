@@ -28,6 +28,7 @@ from supervise._adapters.hf_extras import load_extras, save_extras
 from supervise._adapters.hf_passes import TrainerPasses
 from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.link import Stateful, record_metrics, step_or_exit
+from supervise._adapters.max_length import IGNORED
 from supervise._adapters.model_changes import ModelChanges
 from supervise._adapters.optimizer_settings import OptimizerSettings
 from supervise._data.plan import planned_ranks
@@ -51,7 +52,7 @@ def _plain(value: Any) -> Any:
 
 def _without_labels(batch: Any) -> Any:
     labels = [name for name in ("labels", "shift_labels") if torch.is_tensor(batch.get(name))]
-    return {**batch, **{name: torch.full_like(batch[name], -100) for name in labels}}
+    return {**batch, **{name: torch.full_like(batch[name], IGNORED) for name in labels}}
 
 
 class Training(abc.ABC):
