@@ -13,7 +13,6 @@ namespace supervise::supervisor {
 /// A snapshot that every rank has copied into a slot, and where those slots are.
 struct Staged {
   checkpoint::SnapshotInfo info;
-  std::map<int, int> node_of_rank;
   std::map<int, std::uint64_t> bytes_by_node;
   bool known_finite = false;
   bool is_for_remote_reading = false;      ///< Its Workers can read the slots of other nodes, and are few enough.

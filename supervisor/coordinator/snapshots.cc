@@ -338,7 +338,6 @@ void Snapshots::on_all_delivered() {
   const bool to_disk = stopping_ || closing_ || info.step == kept_step_ ||
                        committer_.schedule.wants_durable(request.purpose == Purpose::periodic, run_.now);
   const Staged staged{.info = info,
-                      .node_of_rank = workers_.node_of_rank,
                       .bytes_by_node = bytes_by_node_,
                       .is_for_remote_reading = workers_.read_remote_slots && workers_.ranks <= max_remote_readers};
   committer_.table.put(*request.take.slot,

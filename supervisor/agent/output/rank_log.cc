@@ -12,7 +12,7 @@ std::filesystem::path log_file(const std::filesystem::path& attempt_folder, int 
   return attempt_folder / ("rank-" + std::to_string(rank) + ".log");
 }
 
-RankLog::RankLog(std::filesystem::path path, std::uint64_t limit) : path_(std::move(path)), limit_(limit) { open(); }
+RankLog::RankLog(std::filesystem::path path) : path_(std::move(path)) { open(); }
 
 void RankLog::open() {
   file_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
@@ -20,7 +20,8 @@ void RankLog::open() {
 }
 
 void RankLog::write(std::string_view data) {
-  if (size_ >= limit_) {
+  constexpr std::uint64_t max_size = std::uint64_t{64} << 20;
+  if (size_ >= max_size) {
     std::rename(path_.c_str(), (path_.string() + ".1").c_str());
     open();
   }

@@ -15,7 +15,7 @@ std::filesystem::path log_file(const std::filesystem::path& attempt_folder, int 
 /// Errors lose output and nothing else.
 class RankLog {
  public:
-  explicit RankLog(std::filesystem::path path, std::uint64_t limit = std::uint64_t{64} << 20);
+  explicit RankLog(std::filesystem::path path);
 
   void write(std::string_view data);
 
@@ -23,7 +23,6 @@ class RankLog {
   void open();
 
   std::filesystem::path path_;
-  std::uint64_t limit_;
   std::uint64_t size_ = 0;
   Descriptor file_;
 };

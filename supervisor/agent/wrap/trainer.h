@@ -73,8 +73,7 @@ class Trainer {
   [[nodiscard]] std::optional<std::int64_t> nodes() const;
   [[nodiscard]] bool has_word(std::string_view part) const;
 
-  [[nodiscard]] bool is_shell_script() const { return is_shell_script_; }
-  /// Also if we have looked behind it.
+  /// Whether the command runs a shell script, even one that only forwards to Python.
   [[nodiscard]] bool has_shell_script() const { return is_shell_script_ || !shell_source_.empty(); }
   /// Whether the command, or the shell script that it runs, sets PYTHONPATH.
   [[nodiscard]] bool sets_python_path() const;

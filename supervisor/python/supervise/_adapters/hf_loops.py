@@ -114,7 +114,6 @@ class SingleLoop(Training):
         hooks.wrap(trainer, "log", self.log)
 
     def run_loop(self, original: Method, *arguments: Any, **options: Any) -> Any:
-        self.ignored_keys = options.get("ignore_keys_for_eval")
         return original(*arguments, **{**options, "resume_from_checkpoint": self.folder})
 
     def load_state(self, original: Method, folder: str) -> Any:

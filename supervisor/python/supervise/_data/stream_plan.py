@@ -17,7 +17,7 @@ class StreamPlan(Plan):
 
     def __init__(self, worker: Worker, batch: int, length: int | None, accumulation: int, cuts: int) -> None:
         super().__init__(worker, [None] * worker.ranks, length or sys.maxsize // cuts, accumulation, cuts)
-        self.has_length, self._batch = bool(length), batch
+        self._batch = batch
         self._is_batch_first = False
         # An endless stream has endlessly many pieces, so equal ones are shared.
         self._pieces_of = functools.lru_cache(maxsize=None)(lambda rows: self._cut(list(range(rows))))
