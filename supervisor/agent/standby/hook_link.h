@@ -42,10 +42,10 @@ class HookLink {
   HookLink(const HookLink&) = delete;
   HookLink& operator=(const HookLink&) = delete;
 
-  /// The socket that the process inherits. It is valid until close_child_end(), which follows the process's start.
   enum class Role { rank, standby };
   /// Makes the process's hook talk to this link. `own_package` is never imported ahead of time.
   [[nodiscard]] Spawn added_to(Spawn how, Role role, const std::string& own_package) const;
+  /// The socket that the process inherits. It is valid until close_child_end(), which follows the process's start.
   [[nodiscard]] int child_end() const { return child_end_->fd(); }
   void close_child_end() { child_end_.reset(); }
 

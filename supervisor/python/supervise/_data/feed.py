@@ -153,7 +153,7 @@ class _Order:
 
 
 class Feed:
-    """`loader` takes the place of `given`. `on_doubt` is told why a resumed epoch may differ from the first."""
+    """`loader` takes the place of `given`. `on_inexact` is told why a resumed epoch may differ from the first."""
 
     def __init__(self, given: DataLoader[Any], plan: Plan, workers: int, on_inexact: Callable[[str], None]) -> None:
         self.plan, self._given, self._workers, self._on_inexact = plan, given, workers, on_inexact
