@@ -12,7 +12,7 @@ constexpr double bytes_per_second_to_memory = 200e6;
 constexpr double bytes_per_second_to_disk = 50e6;
 
 Duration patience_for(const Snapshots& snapshots) {
-  const double rate = snapshots.has_spare_slot() ? bytes_per_second_to_memory : bytes_per_second_to_disk;
+  const double rate = snapshots.has_two_slots() ? bytes_per_second_to_memory : bytes_per_second_to_disk;
   const std::chrono::duration<double> copying(static_cast<double>(snapshots.largest_node_bytes()) / rate);
   return min_patience + std::chrono::duration_cast<Duration>(copying);
 }

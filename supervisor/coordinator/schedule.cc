@@ -58,9 +58,10 @@ Duration Schedule::snapshot_interval(bool has_slots) const {
 }
 
 Duration Schedule::commit_interval() const {
-  const auto sparing_cores =
+  const auto interval_when_busy =
       std::chrono::duration_cast<Duration>(crowded_commit_spacing * last_cost_.busy * commit_cost_);
-  return std::max({min_commit_interval, commit_spacing * commit_cost_, std::min(sparing_cores, max_commit_interval)});
+  return std::max(
+      {min_commit_interval, commit_spacing * commit_cost_, std::min(interval_when_busy, max_commit_interval)});
 }
 
 bool Schedule::wants_durable(bool periodic, Time now) const {

@@ -222,7 +222,7 @@ std::optional<ToRank> Snapshots::reuse_periodic(int rank, std::int64_t step) {
 bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
   std::optional<int> slot;
   // A snapshot at a failure may itself fail, so it must not overwrite the only one.
-  if (purpose == Purpose::failure ? has_spare_slot() : slot_count_ > 0) {
+  if (purpose == Purpose::failure ? has_two_slots() : slot_count_ > 0) {
     slot = committer_.table.claim(*slot_count_, purpose != Purpose::periodic || hurried_);
     if (!slot) return false;
     mapped_.at(static_cast<std::size_t>(*slot)) = true;
@@ -231,7 +231,7 @@ bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
   }
   // With one slot, a crash in the next step would find it half written.
   const bool may_overlap =
-      purpose == Purpose::periodic && slot_count_ == 2 && !overlap_forbidden_ && committer_.schedule.may_overlap();
+      purpose == Purpose::periodic && has_two_slots() && !overlap_forbidden_ && committer_.schedule.may_overlap();
   request_ = Request{{.snapshot = {{run_.history.attempt, ++sequence_}, step, workers_.ranks},
                       .slot = slot,
                       .wanted = purpose == Purpose::evaluation || purpose == Purpose::last,

@@ -80,7 +80,7 @@ class Snapshots {
   [[nodiscard]] bool is_taking_at_failure() const;
   /// Whether any but that one has been completed.
   [[nodiscard]] bool has_taken_one() const { return has_taken_one_; }
-  [[nodiscard]] bool has_spare_slot() const { return slot_count_.value_or(max_slots_) == 2; }
+  [[nodiscard]] bool has_two_slots() const { return slot_count_.value_or(max_slots_) == 2; }
   [[nodiscard]] std::uint64_t largest_node_bytes() const;
   /// Whether stop_for_restart() or retune() is under way.
   [[nodiscard]] bool is_pausing() const { return restarts_ || retune_; }

@@ -23,7 +23,7 @@ constexpr std::array<std::pair<int, const char*>, 5> fatal_signals{
 
 std::array<char, PATH_MAX> program{};
 // A stack overflow leaves no room for the handler on the ordinary stack.
-std::array<char, std::size_t{128} << 10> spare_stack;
+std::array<char, std::size_t{128} << 10> signal_stack;
 
 /// Allocates nothing: the heap may be what broke.
 template <typename... Arguments>
@@ -63,7 +63,7 @@ void install() {
 
   stack_t stack{};
   if (::sigaltstack(nullptr, &stack) == 0 && (stack.ss_flags & SS_DISABLE) != 0) {
-    stack = {.ss_sp = spare_stack.data(), .ss_flags = 0, .ss_size = spare_stack.size()};
+    stack = {.ss_sp = signal_stack.data(), .ss_flags = 0, .ss_size = signal_stack.size()};
     ::sigaltstack(&stack, nullptr);
   }
   struct sigaction action{};

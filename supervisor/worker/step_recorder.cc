@@ -70,7 +70,7 @@ void StepRecorder::record(std::int64_t step, bool fenced) try {
   const bool passed_trial = passed_trial_;
   lock.unlock();
   auto made = checkpoint::StepRecord::make(
-      worker_.tracked, step, {memory_to_spare_ ? max_copied_bytes : max_copied_bytes_when_short, fenced, changing});
+      worker_.tracked, step, {has_slots_ ? max_copied_bytes : max_copied_bytes_when_short, fenced, changing});
   if (!made) return budget_.on_refusal();
 
   const bool points = made->points_to_host() || made->points_to_device();

@@ -58,7 +58,7 @@ class StepRecorder {
   // Any thread may call these.
   void on_fence();
   /// While snapshots have slots in memory, records may be larger too.
-  void set_memory_to_spare(bool to_spare) { memory_to_spare_ = to_spare; }
+  void set_has_slots(bool has_slots) { has_slots_ = has_slots; }
   /// Whether the step has no complete record yet, but may still get one.
   [[nodiscard]] bool is_coming(std::int64_t step) const;
   /// As StepRecord::with_payload(). It also throws Damaged if the next update has begun, before or after `use`.
@@ -96,7 +96,7 @@ class StepRecorder {
 
   std::atomic<bool> fenced_{false};
   std::atomic<bool> closed_{false};
-  std::atomic<bool> memory_to_spare_{false};
+  std::atomic<bool> has_slots_{false};
   std::atomic<bool> points_{false};  ///< `pointing_` is set.
   std::atomic<std::int64_t> last_step_{0};
 

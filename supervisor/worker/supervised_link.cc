@@ -226,12 +226,12 @@ class SupervisedLink final : public Link {
     return std::visit(
         Overloaded{[&](const to_rank::MapSlot& order) {
                      slots_.prepare(order.slot, payload_bytes_, cuda_device_);
-                     recorder_.set_memory_to_spare(true);
+                     recorder_.set_has_slots(true);
                      return true;
                    },
                    [&](const to_rank::Release&) {
                      slots_.release();
-                     recorder_.set_memory_to_spare(false);
+                     recorder_.set_has_slots(false);
                      return true;
                    },
                    [&](const to_rank::Take& order) {

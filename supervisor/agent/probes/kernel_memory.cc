@@ -64,19 +64,19 @@ std::uint64_t excess(std::uint64_t of, std::uint64_t over) { return of - std::mi
 
 bool lists_memory(const std::string& list) { return ("," + list + ",").find(",memory,") != std::string::npos; }
 
-struct Membership {
+struct OwnCgroup {
   fs::path cgroup;
   bool legacy = false;
 };
 
 /// Where both versions are mounted, the memory controller is on v1 if v1 lists it.
-std::optional<Membership> membership(const fs::path& proc) {
-  std::optional<Membership> found;
+std::optional<OwnCgroup> find_own_cgroup(const fs::path& proc) {
+  std::optional<OwnCgroup> found;
   std::ifstream in(proc / "self/cgroup");
   for (std::string id, controllers, path;
        std::getline(in, id, ':') && std::getline(in, controllers, ':') && std::getline(in, path);) {
-    if (lists_memory(controllers)) return Membership{path, true};
-    if (controllers.empty()) found = Membership{path, false};
+    if (lists_memory(controllers)) return OwnCgroup{path, true};
+    if (controllers.empty()) found = OwnCgroup{path, false};
   }
   return found;
 }
@@ -104,7 +104,7 @@ KernelMemory::KernelMemory(const fs::path& root)
     : proc_(root / "proc"),
       meminfo_(open_file(proc_ / "meminfo")),
       zfs_cache_(open_file(proc_ / "spl/kstat/zfs/arcstats")) {
-  const auto member = membership(proc_);
+  const auto member = find_own_cgroup(proc_);
   if (!member) return;
   legacy_ = member->legacy;
   const auto mount = mount_of(proc_, legacy_);

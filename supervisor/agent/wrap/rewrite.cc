@@ -129,10 +129,11 @@ Command Editor::finish() {
 }  // namespace
 
 Rewrite::Rewrite(const Trainer& trainer, const fs::path& folder, bool dry)
-    : mirror_{.root = folder, .run_dir = folder.parent_path().parent_path(), .script = trainer.source()}, dry_(dry) {}
+    : link_tree_{.root = folder, .run_dir = folder.parent_path().parent_path(), .script = trainer.source()},
+      dry_(dry) {}
 
 fs::path Rewrite::stand_in(const fs::path& original, const std::string& text) const {
-  return dry_ ? stand_in_path(original, mirror_) : write_stand_in(original, text, mirror_);
+  return dry_ ? stand_in_path(original, link_tree_) : write_stand_in(original, text, link_tree_);
 }
 
 Command apply_settings(const Trainer& trainer, const std::vector<Setting>& settings, const fs::path& folder, bool dry) {

@@ -36,7 +36,7 @@ class Rewrite {
   [[nodiscard]] const std::vector<Setting>& settings() const { return settings_; }
 
  private:
-  Mirror mirror_;
+  LinkTree link_tree_;
   bool dry_;
   std::vector<Setting> settings_;
 };

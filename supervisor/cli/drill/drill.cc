@@ -87,10 +87,10 @@ void note_ignored(const std::vector<Difference>& these, std::string_view why, Li
 Verdict with_remedies(Verdict verdict) {
   const Rehearsal* worst = nullptr;
   for (const Rehearsal& one : verdict.rehearsals) {
-    if (one.remedy.caveat.empty() && one.worst > (worst == nullptr ? Finding::unknown : worst->worst)) worst = &one;
+    if (one.remedy.caveat.empty() && one.worst > (worst == nullptr ? CheckResult::unknown : worst->worst)) worst = &one;
   }
-  if (worst == nullptr || (worst->worst == Finding::doubtful && verdict.result != Result::exact)) return verdict;
-  verdict.blames_remedy = worst->worst == Finding::changed;
+  if (worst == nullptr || (worst->worst == CheckResult::doubtful && verdict.result != Result::exact)) return verdict;
+  verdict.blames_remedy = worst->worst == CheckResult::changed;
   verdict.result = verdict.blames_remedy ? Result::wrong : Result::unknown;
   verdict.details.insert(verdict.details.begin(), "without a remedy: " + verdict.headline);
   verdict.headline = fmt::format("{} is meant to keep the recipe, {}", worst->remedy.description,
@@ -122,12 +122,13 @@ class Drill {
   Verdict run() {
     Verdict verdict = check_resume();
     // After a wrong resume, no difference could be put down to a remedy.
-    if (!baseline_ || verdict.result == Result::wrong) return verdict;
-    baseline_->exact = verdict.result == Result::exact;
-    const auto& failures = baseline_->resumed.history.failures;
+    if (!reference_runs_ || verdict.result == Result::wrong) return verdict;
+    reference_runs_->exact = verdict.result == Result::exact;
+    const auto& failures = reference_runs_->resumed.history.failures;
     for (const Remedy& remedy : remedies_for(failures.front().knobs, options_)) {
       print_progress(fmt::format("running it again, with a kill and then the remedy {}", remedy.description));
-      verdict.rehearsals.push_back(rehearse(command_, options_for("remedy-" + remedy.name, 2), *baseline_, remedy));
+      verdict.rehearsals.push_back(
+          rehearse(command_, options_for("remedy-" + remedy.name, 2), *reference_runs_, remedy));
     }
     return with_remedies(std::move(verdict));
   }
@@ -197,7 +198,7 @@ class Drill {
                   : "no kill was followed by a restore in the middle of training",
               {"hint: have every run of the job take the same number of steps"}};
     }
-    baseline_ = {first, killed};
+    reference_runs_ = {first, killed};
     return judge(
         first, killed,
         {fmt::format("it resumed at step{} {} of {}", places.size() > 1 ? "s" : "", fmt::join(places, ", "), steps)});
@@ -211,7 +212,7 @@ class Drill {
       if (second.exit_code != 0)
         return {Result::unknown, "a second undisturbed run did not finish", second.why_unfinished()};
       nondeterministic = differences(first, second);
-      for (const Difference& one : nondeterministic) baseline_->nondeterministic.insert(one.value);
+      for (const Difference& one : nondeterministic) reference_runs_->nondeterministic.insert(one.value);
       remove_all_of(nondeterministic, wrong);
     }
     // A generator that was never seeded, or a clock, does no harm if it has no effect on the results.
@@ -278,7 +279,7 @@ class Drill {
                "hint: have it save several times in a few seconds, and see that it does not resume by itself from " +
                    left->path.string() + ", which the first run left"}};
     }
-    baseline_ = {
+    reference_runs_ = {
         .undisturbed = first, .resumed = killed, .saved = {first_output, {last->path, folder_ / "killed.end"}}};
     return judge_wrapped(
         wrapped, expected, *last, killed,
@@ -315,7 +316,7 @@ class Drill {
   const std::vector<std::string>& command_;
   Options options_;
   fs::path folder_;
-  std::optional<Baseline> baseline_;  ///< Set once the job has resumed after a kill and finished.
+  std::optional<ReferenceRuns> reference_runs_;  ///< Set once the job has resumed after a kill and finished.
 };
 
 /// Makes a new folder, so that no run of the user's is ever touched.

@@ -38,14 +38,15 @@ Policy applying(const Remedy& remedy) {
 }
 
 Rehearsal unfinished(const Remedy& remedy, const TrialResult& run) {
-  Rehearsal rehearsal{remedy, Finding::doubtful, run.why_unfinished(), false};
+  Rehearsal rehearsal{remedy, CheckResult::doubtful, run.why_unfinished(), false};
   rehearsal.lines.insert(rehearsal.lines.begin(), "samples, learning rates and weights: not known (it did not finish)");
   return rehearsal;
 }
 
 Rehearsal too_late(const Remedy& remedy) {
-  return {
-      remedy, Finding::unknown, {"samples, learning rates and weights: not known (the job ended before the remedy)"}};
+  return {remedy,
+          CheckResult::unknown,
+          {"samples, learning rates and weights: not known (the job ended before the remedy)"}};
 }
 
 Rehearsal conclude(const Remedy& remedy, Records records, std::int64_t first_step,
@@ -54,9 +55,10 @@ Rehearsal conclude(const Remedy& remedy, Records records, std::int64_t first_ste
   std::erase_if(records.remedied.rates, [&](const auto& entry) { return entry.first <= first_step; });
   Check samples = check_samples(records);
   const Check rates = check_rates(records);
-  const Finding on_weights = weights ? weights->finding : Finding::unknown;
-  if (samples.finding == Finding::kept && rates.finding != Finding::changed && on_weights >= Finding::doubtful)
-    samples = {Finding::unknown, samples.detail + ", but the weights suggest that it did not use them alike"};
+  const CheckResult on_weights = weights ? weights->finding : CheckResult::unknown;
+  if (samples.finding == CheckResult::kept && rates.finding != CheckResult::changed &&
+      on_weights >= CheckResult::doubtful)
+    samples = {CheckResult::unknown, samples.detail + ", but the weights suggest that it did not use them alike"};
   return {remedy,
           std::max({samples.finding, rates.finding, on_weights}),
           {"samples: " + samples.text(), "learning rates: " + rates.text(),
@@ -103,9 +105,9 @@ Randomness randomness_of(const TrialResult& run) {
   return randomness;
 }
 
-Rehearsal rehearse_linked(const std::vector<std::string>& command, Options options, const Baseline& baseline,
+Rehearsal rehearse_linked(const std::vector<std::string>& command, Options options, const ReferenceRuns& reference,
                           const Remedy& remedy) {
-  const std::int64_t steps = baseline.undisturbed.history.durable_step();
+  const std::int64_t steps = reference.undisturbed.history.durable_step();
   const std::int64_t halt = std::max(steps / 2, steps - max_updates_under_remedy);
   options.keep.every = halt;
   Trial trial(command, options, halt);
@@ -115,13 +117,13 @@ Rehearsal rehearse_linked(const std::vector<std::string>& command, Options optio
   if (!start || run.history.adapted.empty() || start->step >= steps) return too_late(remedy);
 
   std::optional<Check> weights;
-  if (baseline.exact) {
+  if (reference.exact) {
     const auto drift =
         measure_drift(checkpoint::WholeTensors(checkpoint::Store(run.run_dir).open(start->id)),
-                      *baseline.undisturbed.final_state(), *run.final_state(), baseline.nondeterministic);
-    weights = check_weights(drift, randomness_of(baseline.resumed));
+                      *reference.undisturbed.final_state(), *run.final_state(), reference.nondeterministic);
+    weights = check_weights(drift, randomness_of(reference.resumed));
   }
-  return conclude(remedy, {record_of(baseline.undisturbed), record_of(baseline.resumed), record_of(run)}, start->step,
+  return conclude(remedy, {record_of(reference.undisturbed), record_of(reference.resumed), record_of(run)}, start->step,
                   weights);
 }
 
@@ -137,8 +139,8 @@ Randomness randomness_between(const SavedOutput& earlier, const SavedOutput& lat
   return Randomness::unknown;
 }
 
-Rehearsal rehearse_wrapped(const std::vector<std::string>& command, const Options& options, const Baseline& baseline,
-                           const Remedy& remedy) {
+Rehearsal rehearse_wrapped(const std::vector<std::string>& command, const Options& options,
+                           const ReferenceRuns& reference, const Remedy& remedy) {
   const WrappedCommand wrapped(command, options);
   Trial trial(command, options);
   const auto saved = kill_after_save(trial, wrapped, options.ranks);
@@ -149,21 +151,21 @@ Rehearsal rehearse_wrapped(const std::vector<std::string>& command, const Option
   const auto resumed = run.history.own_checkpoint;
   if (!saved || !last || !resumed || last->order <= *resumed) return too_late(remedy);
 
-  const SavedOutput& expected = baseline.saved.front();
+  const SavedOutput& expected = reference.saved.front();
   const SavedOutput found(last->path, options.run_dir.string() + ".end");
-  Check weights{Finding::unknown, "runs without a remedy were not seen to agree on them"};
-  if (baseline.exact) {
+  Check weights{CheckResult::unknown, "runs without a remedy were not seen to agree on them"};
+  if (reference.exact) {
     const Randomness randomness = randomness_between(start, found);
-    const std::string line = baseline.undisturbed.last_line();
+    const std::string line = reference.undisturbed.last_line();
     if (const auto drift = measure_drift(start.folder, expected.folder, found.folder)) {
       weights = check_weights(drift, randomness);
-    } else if (line == baseline.resumed.last_line()) {
+    } else if (line == reference.resumed.last_line()) {
       weights = check_last_line(line, run.last_line(), randomness);
     } else {
-      weights = {Finding::unknown, "they are not in a safetensors file"};
+      weights = {CheckResult::unknown, "they are not in a safetensors file"};
     }
   }
-  return conclude(remedy, {expected.record, baseline.saved.back().record, found.record},
+  return conclude(remedy, {expected.record, reference.saved.back().record, found.record},
                   start.record.updates.value_or(0), weights);
 }
 
@@ -200,12 +202,12 @@ std::vector<Remedy> remedies_for(const std::vector<Knob>& knobs, const Options& 
   return remedies;
 }
 
-Rehearsal rehearse(const std::vector<std::string>& command, Options options, const Baseline& baseline,
+Rehearsal rehearse(const std::vector<std::string>& command, Options options, const ReferenceRuns& reference,
                    const Remedy& remedy) {
   options.adapt = true;
   options.policy = applying(remedy);
-  return baseline.undisturbed.history.linked ? rehearse_linked(command, options, baseline, remedy)
-                                             : rehearse_wrapped(command, options, baseline, remedy);
+  return reference.undisturbed.history.linked ? rehearse_linked(command, options, reference, remedy)
+                                              : rehearse_wrapped(command, options, reference, remedy);
 }
 
 }  // namespace supervise::drill

@@ -24,7 +24,7 @@ std::vector<Remedy> remedies_for(const std::vector<Knob>& knobs, const Options& 
 
 struct Rehearsal {
   Remedy remedy;
-  Finding worst = Finding::unknown;
+  CheckResult worst = CheckResult::unknown;
   Lines lines;  ///< What was found.
   bool finished = true;
 };
@@ -39,7 +39,7 @@ struct SavedOutput {
 };
 
 /// The two runs without a remedy that the drill has made already.
-struct Baseline {
+struct ReferenceRuns {
   TrialResult undisturbed;
   TrialResult resumed;
   bool exact = false;  ///< Both end on the same weights, so the remedy causes any difference.
@@ -49,7 +49,7 @@ struct Baseline {
 };
 
 /// `options.run_dir` is a new folder for this run.
-Rehearsal rehearse(const std::vector<std::string>& command, Options options, const Baseline& baseline,
+Rehearsal rehearse(const std::vector<std::string>& command, Options options, const ReferenceRuns& reference,
                    const Remedy& remedy);
 
 }  // namespace supervise::drill

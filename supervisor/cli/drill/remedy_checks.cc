@@ -47,7 +47,7 @@ std::vector<double> extract_decimals(std::string& line) {
 }  // namespace
 
 std::string Check::text() const {
-  const char* word = finding == Finding::kept ? "kept" : finding == Finding::changed ? "CHANGED" : "not known";
+  const char* word = finding == CheckResult::kept ? "kept" : finding == CheckResult::changed ? "CHANGED" : "not known";
   return fmt::format("{} ({})", word, detail);
 }
 
@@ -55,12 +55,13 @@ Check check_samples(const Records& records) {
   const auto& [undisturbed, resumed, remedied] = records;
   if (undisturbed.updates && remedied.updates && undisturbed.updates == resumed.updates &&
       undisturbed.updates != remedied.updates) {
-    return {Finding::changed,
+    return {CheckResult::changed,
             fmt::format("the job makes {}, not {}", counted(*remedied.updates, "update"), *undisturbed.updates)};
   }
   if (undisturbed.samples.empty() || remedied.samples.empty())
-    return {Finding::unknown, "only a Sampler or an adapter reports them"};
-  if (undisturbed.samples != resumed.samples) return {Finding::unknown, "they differ between runs without a remedy"};
+    return {CheckResult::unknown, "only a Sampler or an adapter reports them"};
+  if (undisturbed.samples != resumed.samples)
+    return {CheckResult::unknown, "they differ between runs without a remedy"};
   // The remedied run's record begins at the restart. A Sampler numbers its batches by its own position, so a trainer
   // that takes more or fewer of them ends on another number.
   for (const auto& [step, found] : remedied.samples) {
@@ -69,13 +70,13 @@ Check check_samples(const Records& records) {
     if (found == expected) continue;
     std::vector<std::int64_t> common;
     std::ranges::set_intersection(expected, found, std::back_inserter(common));
-    return {Finding::changed, fmt::format("update {} has {} of its {}, and {}", step, common.size(),
-                                          counted(std::ssize(expected), "sample"),
-                                          counted(std::ssize(found) - std::ssize(common), "other"))};
+    return {CheckResult::changed, fmt::format("update {} has {} of its {}, and {}", step, common.size(),
+                                              counted(std::ssize(expected), "sample"),
+                                              counted(std::ssize(found) - std::ssize(common), "other"))};
   }
   if (const auto last = remedied.samples.rbegin()->first, right = undisturbed.samples.rbegin()->first; last != right)
-    return {Finding::changed, fmt::format("the data ends at batch {}, not {}", last, right)};
-  return {Finding::kept,
+    return {CheckResult::changed, fmt::format("the data ends at batch {}, not {}", last, right)};
+  return {CheckResult::kept,
           fmt::format("the trainer was given the same in {}", counted(std::ssize(remedied.samples), "update"))};
 }
 
@@ -85,48 +86,49 @@ Check check_rates(const Records& records) {
     const std::vector<double> found = at(records.remedied.rates, step);
     if (found.empty()) continue;
     if (!same_rates(expected, at(records.resumed.rates, step)))
-      return {Finding::unknown, "they differ between runs without a remedy"};
+      return {CheckResult::unknown, "they differ between runs without a remedy"};
     if (!same_rates(expected, found)) {
-      return {Finding::changed,
+      return {CheckResult::changed,
               fmt::format("update {} has {:g}, not {:g}", step, fmt::join(found, ", "), fmt::join(expected, ", "))};
     }
     compared.push_back(step);
   }
-  if (compared.empty()) return {Finding::unknown, "no optimizer or log that holds them was seen"};
-  if (compared.size() == 1) return {Finding::kept, fmt::format("at step {}; no other was seen", compared.front())};
-  return {Finding::kept, fmt::format("the same in {}", counted(std::ssize(compared), "update"))};
+  if (compared.empty()) return {CheckResult::unknown, "no optimizer or log that holds them was seen"};
+  if (compared.size() == 1) return {CheckResult::kept, fmt::format("at step {}; no other was seen", compared.front())};
+  return {CheckResult::kept, fmt::format("the same in {}", counted(std::ssize(compared), "update"))};
 }
 
 Check check_weights(const std::optional<Drift>& drift, Randomness randomness) {
-  if (!drift) return {Finding::unknown, "no numbers that training changes could be compared"};
-  if (drift->ratio == 0) return {Finding::kept, "bit for bit"};
+  if (!drift) return {CheckResult::unknown, "no numbers that training changes could be compared"};
+  if (drift->ratio == 0) return {CheckResult::kept, "bit for bit"};
   const std::string distance =
       std::isfinite(drift->ratio)
           ? fmt::format("{} is off by {:.3g}% of the way that training moved it", drift->where, drift->ratio * 100)
           : fmt::format("{} differs, though training does not move it", drift->where);
-  if (drift->ratio <= max_rounding) return {Finding::kept, "to within rounding: " + distance};
-  if (randomness == Randomness::some) return {Finding::unknown, distance + "; " + explained_by_randomness};
+  if (drift->ratio <= max_rounding) return {CheckResult::kept, "to within rounding: " + distance};
+  if (randomness == Randomness::some) return {CheckResult::unknown, distance + "; " + explained_by_randomness};
   const std::string rounding = distance + "; 16-bit arithmetic can explain that";
-  if (drift->ratio <= (drift->half_precision ? max_doubtful : max_mixed_precision)) return {Finding::unknown, rounding};
+  if (drift->ratio <= (drift->half_precision ? max_doubtful : max_mixed_precision))
+    return {CheckResult::unknown, rounding};
   // An update that is smaller than the spacing of 16-bit weights is rounded to a whole step or to none.
-  if (drift->ratio <= max_doubtful || drift->half_precision) return {Finding::doubtful, rounding};
+  if (drift->ratio <= max_doubtful || drift->half_precision) return {CheckResult::doubtful, rounding};
   if (randomness == Randomness::unknown)
-    return {Finding::doubtful, distance + "; dropout would explain that, and so would other samples"};
-  return {Finding::changed, distance};
+    return {CheckResult::doubtful, distance + "; dropout would explain that, and so would other samples"};
+  return {CheckResult::changed, distance};
 }
 
 Check check_last_line(const std::string& expected, const std::string& found, Randomness randomness) {
   const std::string unread = "they are not in a safetensors file";
-  if (expected == found) return {Finding::unknown, unread + "; the last line of output is the same"};
+  if (expected == found) return {CheckResult::unknown, unread + "; the last line of output is the same"};
   std::string right = expected;
   std::string other = found;
   const std::vector<double> right_numbers = extract_decimals(right);
   const std::vector<double> other_numbers = extract_decimals(other);
   const auto near = [](double x, double y) { return std::abs(x - y) <= 0.01 * std::abs(x); };
   const std::string detail = fmt::format("{}; the last line of output is '{}', not '{}'", unread, found, expected);
-  if (std::ranges::equal(right_numbers, other_numbers, near)) return {Finding::unknown, detail};
-  if (randomness == Randomness::some) return {Finding::unknown, detail + "; " + explained_by_randomness};
-  return {Finding::doubtful, detail};
+  if (std::ranges::equal(right_numbers, other_numbers, near)) return {CheckResult::unknown, detail};
+  if (randomness == Randomness::some) return {CheckResult::unknown, detail + "; " + explained_by_randomness};
+  return {CheckResult::doubtful, detail};
 }
 
 }  // namespace supervise::drill

@@ -10,7 +10,7 @@
 namespace supervise::drill {
 
 /// In rising order of concern.
-enum class Finding {
+enum class CheckResult {
   kept,
   unknown,   ///< It cannot be seen, or something harmless explains the difference.
   doubtful,  ///< It differs, and nothing that was seen says whether that is harmless.
@@ -18,7 +18,7 @@ enum class Finding {
 };
 
 struct Check {
-  Finding finding = Finding::unknown;
+  CheckResult finding = CheckResult::unknown;
   std::string detail;
 
   /// Such as "kept (bit for bit)".

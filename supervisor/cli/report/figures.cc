@@ -65,7 +65,7 @@ Plot reported_loss(const RunData& run) {
   Plot plot{.x_title = "by step"};
   for (std::size_t i = 0; const AttemptRecord& attempt : run.record.attempts) {
     if (i > 0 && attempt.ready) plot.restarts.push_back(static_cast<double>(attempt.first_step()));
-    const Seconds kept_until = run.spent.stages[i++].kept - attempt.begin;
+    const Seconds kept_until = run.spent.times[i++].kept - attempt.begin;
     for (Series* series : {&highest, &lost, &kept}) series->segments.emplace_back();
     bool merged = false;
     for (const Sample& sample : attempt.samples) {

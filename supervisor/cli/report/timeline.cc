@@ -80,7 +80,7 @@ std::string draw_timeline(const RunData& run) {
   TimelineBar bar(x);
   for (std::size_t i = 0; i < attempts.size(); ++i) {
     const AttemptRecord& attempt = attempts[i];
-    const auto [ready, kept] = run.spent.stages[i];
+    const auto [ready, kept] = run.spent.times[i];
     const std::string tip = describe(attempt);
     bar.extend(ready, i > 0 && attempts[i - 1].failure ? "restarting" : "starting", tip);
     bar.extend(kept, "training", tip);

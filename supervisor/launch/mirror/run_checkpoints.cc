@@ -75,7 +75,7 @@ std::vector<Offer<Checkpoint>> RunCheckpoints::offer(const JournalFollower& jour
       const std::int64_t step_before = offers.empty() ? 0 : offers.back().item.info.step;
       offers.push_back({one, stage_results.contains(id)             ? Urgency::required
                              : is_pinned(one, step_before, history) ? Urgency::pinned
-                                                                    : Urgency::spare});
+                                                                    : Urgency::fallback});
       problem_.clear();
     } catch (const checkpoint::Damaged& damage) {
       if (!is_among(store.ids(), id)) throw Changed("checkpoints are deleted faster than they can be read");

@@ -8,7 +8,7 @@
 namespace supervise::supervisor::mirror {
 
 enum class Urgency {
-  spare,     ///< Something to fall back to. It is uploaded when nothing else is waiting.
+  fallback,  ///< Something to fall back to. It is uploaded when nothing else is waiting.
   pinned,    ///< The user has asked to keep it, so it gets a turn even if the mirror never catches up.
   required,  ///< A resume needs it, so no index is published without it.
 };
@@ -16,7 +16,7 @@ enum class Urgency {
 template <typename Item>
 struct Offer {
   Item item;
-  Urgency urgency = Urgency::spare;
+  Urgency urgency = Urgency::fallback;
 };
 
 using IsUploaded = std::function<bool(const File&)>;

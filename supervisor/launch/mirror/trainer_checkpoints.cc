@@ -114,7 +114,7 @@ std::vector<Offer<TrainerCheckpoint>> TrainerCheckpoints::offer(const History& h
       problem_ = fmt::format("{} has {} files or more", found.saved.path.string(), max_checked_files);
     if (found.is_complete && found.files.size() < max_checked_files && !waits) {
       const bool is_needed = series.insert(found.series).second || found.counter == offers.front().item.counter;
-      offers.push_back({entry_for(found), is_needed ? Urgency::required : Urgency::spare});
+      offers.push_back({entry_for(found), is_needed ? Urgency::required : Urgency::fallback});
     } else if (const TrainerCheckpoint* const old = at_path(unlisted, found.saved.path)) {
       offers.push_back({*old});
     }

@@ -9,7 +9,7 @@
 namespace supervise::supervisor {
 
 /// An attempt is starting until `ready`. What it did until `kept` has lasted, and the rest was lost.
-struct Stages {
+struct AttemptTimes {
   Seconds ready{};
   Seconds kept{};
 };
@@ -25,7 +25,7 @@ struct TimeSpent {
   /// Restarts from a wrapped trainer's own checkpoint. Its start-up, and the work since it saved, pass for training.
   std::int64_t untimed_restarts = 0;
   bool presumed_from_start = false;  ///< An attempt counts as lost for want of a resume knob.
-  std::vector<Stages> stages;        ///< One for each attempt.
+  std::vector<AttemptTimes> times;   ///< One for each attempt.
 
   /// What failures cost.
   [[nodiscard]] Seconds cost() const { return lost + restarting; }

@@ -52,10 +52,10 @@ std::set<std::string> names_in(const fs::path& config) try {
 
 class Linker {
  public:
-  explicit Linker(const Mirror& mirror)
-      : root_(fs::absolute(mirror.root)),
-        run_dir_(fs::weakly_canonical(fs::absolute(mirror.run_dir))),
-        script_(mirror.script) {}
+  explicit Linker(const LinkTree& tree)
+      : root_(fs::absolute(tree.root)),
+        run_dir_(fs::weakly_canonical(fs::absolute(tree.run_dir))),
+        script_(tree.script) {}
 
   /// Turns links on the way to the folder into folders of links. Writing through one would change the user's own files.
   void make_real(const fs::path& folder) {
@@ -108,7 +108,7 @@ class Linker {
     for (const auto& path : visible_entries(folder)) link(path);
   }
 
-  /// Returns whether the path can now be reached in the mirror.
+  /// Returns whether the path can now be reached in the link tree.
   bool link(const fs::path& path) {
     std::error_code missing;
     const fs::path target = fs::canonical(path, missing);
@@ -137,15 +137,15 @@ class Linker {
 
 }  // namespace
 
-fs::path stand_in_path(const fs::path& original, const Mirror& mirror) {
-  return fs::absolute(mirror.root) / real_folder(original).relative_path() / original.filename();
+fs::path stand_in_path(const fs::path& original, const LinkTree& tree) {
+  return fs::absolute(tree.root) / real_folder(original).relative_path() / original.filename();
 }
 
-fs::path write_stand_in(const fs::path& original, const std::string& text, const Mirror& mirror) try {
+fs::path write_stand_in(const fs::path& original, const std::string& text, const LinkTree& tree) try {
   const fs::path folder = real_folder(original);
-  Linker linker(mirror);
+  Linker linker(tree);
   linker.make_real(folder);
-  fs::path copy = stand_in_path(original, mirror);
+  fs::path copy = stand_in_path(original, tree);
   try {
     replace_file(copy, text, 0600);
   } catch (const Error&) {
@@ -155,19 +155,18 @@ fs::path write_stand_in(const fs::path& original, const std::string& text, const
   linker.link_named(copy, folder);
   return copy;
 } catch (const fs::filesystem_error& error) {
-  throw Error(
-      fmt::format("cannot copy {} into {}: {}", original.string(), mirror.root.string(), error.code().message()),
-      "the run directory must be writable, and able to hold symbolic links");
+  throw Error(fmt::format("cannot copy {} into {}: {}", original.string(), tree.root.string(), error.code().message()),
+              "the run directory must be writable, and able to hold symbolic links");
 }
 
 void remove_stand_in_links(const fs::path& run_dir) {
   std::error_code ignored;
   std::vector<fs::path> links;
-  for (const auto& mirror : visible_entries(run_dir / wrap_name)) {
-    if (!mirror.filename().string().starts_with(wrap_attempt_prefix) || is_link(mirror)) continue;
-    for (fs::recursive_directory_iterator entry(mirror, ignored), end; entry != end; entry.increment(ignored)) {
-      // One of ours stands at its target's own path under the mirror. Any other is the trainer's.
-      const fs::path original = "/" / entry->path().lexically_relative(mirror);
+  for (const auto& tree : visible_entries(run_dir / wrap_name)) {
+    if (!tree.filename().string().starts_with(wrap_attempt_prefix) || is_link(tree)) continue;
+    for (fs::recursive_directory_iterator entry(tree, ignored), end; entry != end; entry.increment(ignored)) {
+      // One of ours stands at its target's own path under the tree. Any other is the trainer's.
+      const fs::path original = "/" / entry->path().lexically_relative(tree);
       if (entry->is_symlink(ignored) && fs::read_symlink(entry->path(), ignored) == original) links.push_back(*entry);
     }
   }
