@@ -62,7 +62,7 @@ bool is_noise(Bytes block) {
 
 /// Huffman codes cannot go below a bit a byte, so long runs of one byte become matches at distance 1.
 void find_runs(Bytes block, std::vector<ZSTD_Sequence>& sequences) {
-  constexpr std::size_t shortest = 12;
+  constexpr std::size_t min_run_length = 12;
   sequences.clear();
   std::size_t done = 0;
   for (std::size_t at = 0; (at += find_flat_word(block.subspan(at))) + 8 <= block.size();) {
@@ -72,7 +72,7 @@ void find_runs(Bytes block, std::vector<ZSTD_Sequence>& sequences) {
     while (begin > done && block[begin - 1] == byte) --begin;
     while (at + 8 <= block.size() && word_at(block, at) == word) at += 8;
     while (at < block.size() && block[at] == byte) ++at;
-    if (at - begin < shortest) continue;
+    if (at - begin < min_run_length) continue;
     sequences.push_back({1, static_cast<unsigned>(begin + 1 - done), static_cast<unsigned>(at - begin - 1), 0});
     done = at;
   }

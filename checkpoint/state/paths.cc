@@ -51,8 +51,8 @@ std::string path_of(const Catalog& catalog, const Value& value) {
 }
 
 std::string quote(std::string_view name) {
-  constexpr std::size_t longest = 200;
-  return "'" + escape(name.substr(0, longest), "") + (name.size() > longest ? "...'" : "'");
+  constexpr std::size_t max_length = 200;
+  return "'" + escape(name.substr(0, max_length), "") + (name.size() > max_length ? "...'" : "'");
 }
 
 }  // namespace supervise::checkpoint

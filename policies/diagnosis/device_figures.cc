@@ -9,7 +9,7 @@ namespace supervise::policies {
 namespace {
 
 /// What a process may hold outside PyTorch's allocator: its CUDA context, and the buffers of NCCL and cuDNN.
-constexpr std::uint64_t largest_overhead = std::uint64_t{3} << 29;
+constexpr std::uint64_t max_overhead = std::uint64_t{3} << 29;
 
 std::uint64_t excess(std::uint64_t bytes, std::uint64_t over) { return bytes - std::min(bytes, over); }
 
@@ -44,7 +44,7 @@ std::optional<DeviceFigures> DeviceFigures::read(std::string_view message) {
   figures.unused = unused.value_or(0);
   // In a container, PyTorch cannot tell which of the processes that it lists is itself.
   auto own = process_phrase.find(text);
-  if (!own && allocated && unused) own = *allocated + *unused + largest_overhead;
+  if (!own && allocated && unused) own = *allocated + *unused + max_overhead;
   // Under set_per_process_memory_fraction(), a request is refused while the device has room, whoever else is on it.
   if (text.find("allowed;") != std::string::npos && *free >= *requested) return figures;
   if (own) figures.held_by_others = excess(*capacity, *free + *own);

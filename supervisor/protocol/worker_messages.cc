@@ -39,11 +39,11 @@ std::string_view to_string(Trouble trouble) { return trouble_names.of(trouble); 
 void parse(std::string_view name, Trouble& trouble) { trouble_names.parse(name, trouble); }
 
 Problem current_problem() {
-  constexpr std::size_t longest = 2000;
+  constexpr std::size_t max_length = 2000;
   try {
     throw;
   } catch (const std::exception& error) {
-    return {trouble_of_current_exception(), std::string(std::string_view(error.what()).substr(0, longest))};
+    return {trouble_of_current_exception(), std::string(std::string_view(error.what()).substr(0, max_length))};
   }
 }
 

@@ -8,9 +8,9 @@ namespace {
 
 // A trainer's first few steps fill its caches, so fewer are no trend.
 constexpr std::size_t highs_of_a_trend = 6;
-// These two are fractions of the limit.
-constexpr std::int64_t smallest_rise = 200;
-constexpr std::int64_t nearly_full = 16;
+// The memory limit is divided by these two.
+constexpr std::int64_t min_rise_divisor = 200;
+constexpr std::int64_t nearly_full_divisor = 16;
 constexpr std::int64_t rises_of_warning = 8;
 constexpr std::int64_t rises_to_save_in = 2;
 constexpr std::uint64_t slot_bytes_a_second = 200 << 20;
@@ -32,7 +32,7 @@ GrowthWatch::Outlook GrowthWatch::on_sample(const PoolSample& sample, std::uint6
   least_ = step_ ? std::min(least_, held) : held;
   if (std::exchange(step_, step) == step) return Outlook::calm;
   const std::int64_t kept = std::exchange(least_, held);
-  if (!highs_.empty() && kept < highs_.back() + limit / smallest_rise) return Outlook::calm;
+  if (!highs_.empty() && kept < highs_.back() + limit / min_rise_divisor) return Outlook::calm;
   highs_.push_back(kept);
   if (highs_.size() > highs_of_a_trend) highs_.pop_front();
   if (highs_.size() < highs_of_a_trend) return Outlook::calm;
@@ -40,7 +40,7 @@ GrowthWatch::Outlook GrowthWatch::on_sample(const PoolSample& sample, std::uint6
   std::int64_t rise = limit;
   for (std::size_t i = 1; i < highs_.size(); ++i) rise = std::min(rise, highs_[i] - highs_[i - 1]);
   const std::int64_t room = *sample.headroom + static_cast<std::int64_t>(slots);
-  if (room < std::min(rises_to_save_in * rise, limit / nearly_full)) return Outlook::last_chance;
+  if (room < std::min(rises_to_save_in * rise, limit / nearly_full_divisor)) return Outlook::last_chance;
   return room / rises_of_warning < rise ? Outlook::nearing : Outlook::calm;
 }
 

@@ -14,9 +14,9 @@ using namespace std::chrono_literals;
 constexpr Duration reaction_time = 20ms;
 constexpr Duration time_to_count_as_survived = 100ms;
 constexpr Duration time_to_count_as_steady = 10s;
-constexpr double largest_reserve = 0.03;  // Of the limit.
+constexpr double max_reserve = 0.03;  // Of the limit.
 constexpr double brink_share = 0.02;
-constexpr double widest_brink = 16 << 20;
+constexpr double max_brink_bytes = 16 << 20;
 
 /// Bytes a second that this machine's cores can touch.
 double fastest_growth() {
@@ -51,18 +51,18 @@ Duration Climb::pause() const {
   const Look& last = looks_.back();
   const double rate = std::max(fastest_growth(), 4 * latest_drop() / Seconds(reaction_time).count());
   const bool steady = last.time - record_.time > time_to_count_as_steady && latest_drop() <= last.left / 4;
-  const Seconds shortest = steady ? 5ms : 1ms;
-  return std::chrono::duration_cast<Duration>(std::clamp(Seconds(last.left / rate), shortest, Seconds(1)));
+  const Seconds min_interval = steady ? 5ms : 1ms;
+  return std::chrono::duration_cast<Duration>(std::clamp(Seconds(last.left / rate), min_interval, Seconds(1)));
 }
 
 bool Climb::doomed(std::uint64_t limit) {
   const double left = looks_.back().left;
   const auto share = [&](double part) { return part * static_cast<double>(limit); };
-  if (!first_at_brink_ && left < std::min(share(brink_share), widest_brink)) first_at_brink_ = left;
+  if (!first_at_brink_ && left < std::min(share(brink_share), max_brink_bytes)) first_at_brink_ = left;
   if (looks_.size() < 2 || left >= looks_.end()[-2].left) return false;
   // A slow leak shows no speed. A job may settle at the brink, but not go on to use up half of what it found there.
   const bool creeping = first_at_brink_ && left < *first_at_brink_ / 2;
-  const bool rushing = left < std::min({latest_drop(), share(largest_reserve), 0.75 * survived_});
+  const bool rushing = left < std::min({latest_drop(), share(max_reserve), 0.75 * survived_});
   return creeping || rushing;
 }
 

@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t window = std::size_t{64} << 10;
 constexpr std::size_t max_secret = std::size_t{8} << 10;
 constexpr std::size_t max_lines = 60;
-constexpr std::size_t widest_line = 400;
+constexpr std::size_t max_line_width = 400;
 
 /// What a terminal would leave of the line: no colours, and a progress bar's last state.
 std::string as_seen(std::string_view raw) {
@@ -45,8 +45,8 @@ std::vector<std::string> last_lines(std::string text, Output output, const Redac
     // Once more, since a colour may have stood between a name and its value.
     const std::string line = redactor(as_seen(raw.back()));
     if (line.empty()) continue;
-    const std::size_t indent = std::min(line.find_first_not_of(' '), widest_line);
-    lines.push_back(line.substr(0, indent) + policies::printable(line, widest_line));
+    const std::size_t indent = std::min(line.find_first_not_of(' '), max_line_width);
+    lines.push_back(line.substr(0, indent) + policies::printable(line, max_line_width));
   }
   std::ranges::reverse(lines);
   return lines;

@@ -16,12 +16,12 @@ namespace fs = std::filesystem;
 
 constexpr const char* variable = "SUPERVISE_SECRET";
 constexpr const char* file_name = "secret";
-constexpr std::size_t shortest = 16;
-constexpr std::size_t longest = 4096;
+constexpr std::size_t min_secret_size = 16;
+constexpr std::size_t max_secret_size = 4096;
 
 std::optional<std::string> secret_in_file(const fs::path& run_dir) {
-  std::string secret(policies::trimmed(read_tail(run_dir / file_name, longest).value_or("")));
-  return secret.size() >= shortest ? std::optional(std::move(secret)) : std::nullopt;
+  std::string secret(policies::trimmed(read_tail(run_dir / file_name, max_secret_size).value_or("")));
+  return secret.size() >= min_secret_size ? std::optional(std::move(secret)) : std::nullopt;
 }
 
 }  // namespace
@@ -30,8 +30,8 @@ std::optional<std::string> secret_in_environment() {
   const auto given = environment(variable);
   if (!given) return std::nullopt;
   // One that came from a file or a Kubernetes Secret often ends in a line break.
-  if (const auto secret = policies::trimmed(*given); secret.size() >= shortest) return std::string(secret);
-  throw Error(fmt::format("{} must have at least {} characters", variable, shortest),
+  if (const auto secret = policies::trimmed(*given); secret.size() >= min_secret_size) return std::string(secret);
+  throw Error(fmt::format("{} must have at least {} characters", variable, min_secret_size),
               "make one with `openssl rand -hex 16`");
 }
 
@@ -40,7 +40,7 @@ std::string establish_secret(const fs::path& run_dir) {
   if (auto stored = secret_in_file(run_dir)) return *stored;
   if (fs::exists(fs::symlink_status(run_dir / file_name))) {
     throw Error(fmt::format("{} cannot be the nodes' secret, which has at least {} characters",
-                            (run_dir / file_name).string(), shortest),
+                            (run_dir / file_name).string(), min_secret_size),
                 fmt::format("move it, or set {}", variable));
   }
   const std::string secret = random_hex(64);

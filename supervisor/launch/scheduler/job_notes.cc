@@ -25,11 +25,11 @@ Descriptor open_note(const std::filesystem::path& file, int how) {
 
 /// The name may be the user's own.
 std::string as_file_name(const std::string& name) {
-  constexpr std::size_t longest = 200;
+  constexpr std::size_t max_length = 200;
   std::string safe;
   for (const unsigned char c : name)
     safe += std::isalnum(c) != 0 || c == '-' ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02x}", c);
-  return safe.substr(0, longest);
+  return safe.substr(0, max_length);
 }
 
 }  // namespace

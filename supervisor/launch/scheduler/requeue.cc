@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 
 constexpr int max_tries = 3;
 /// Even --max-restarts 0 allows these: a stop is no failure, and a wrapped trainer's progress shows one start late.
-constexpr int least_stalls = 3;
+constexpr int min_stalls_allowed = 3;
 
 /// A batch script that can requeue the job, as examples/cluster/train.sbatch can, names a file in this variable. It
 /// reads our answer there once srun has ended: "yes" if it should requeue the job, and "no" if that is settled.
@@ -143,7 +143,7 @@ bool requeue(const SlurmJob& job, const JobNotes& notes, const Options& options,
   if (!turn.ours && another_node_has_asked(notes, restart)) return true;
 
   std::optional<std::string> objection;
-  if (const auto stalls = turn.stalls.value_or(restart); stalls >= std::max(options.max_restarts, least_stalls)) {
+  if (const auto stalls = turn.stalls.value_or(restart); stalls >= std::max(options.max_restarts, min_stalls_allowed)) {
     objection = fmt::format("it has been requeued {} times {}", stalls,
                             turn.stalls ? "with no new checkpoint\n  hint: give it more time, name the trainer's "
                                           "checkpoints with --knob resume, or raise --max-restarts"

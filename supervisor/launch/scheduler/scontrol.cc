@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 
 /// [DAYS-]HOURS:MINUTES:SECONDS
 std::optional<Duration> parse_span(std::string text) {
-  constexpr std::int64_t largest_part = 100'000;
+  constexpr std::int64_t max_part = 100'000;
   if (text.find('-') == std::string::npos) text.insert(0, "0-");
   std::ranges::replace(text, '-', ':');
   const std::vector<std::string> parts = policies::split(text, ':');
@@ -28,7 +28,7 @@ std::optional<Duration> parse_span(std::string text) {
   Duration span{};
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const auto number = policies::parse_integer(parts[i]);
-    if (!number || *number > largest_part) return std::nullopt;
+    if (!number || *number > max_part) return std::nullopt;
     span += *number * units[i];
   }
   return span;
