@@ -89,7 +89,7 @@ ToRank LinkedMode::admit(int node, const from_rank::Hello& hello) {
     if (!workers_.node_of_rank.emplace(hello.rank, node).second) error = second_worker(hello.rank);
   }
   if (error) {
-    workers_.object(*error);
+    workers_.raise_or_dismiss(*error);
     return attached() ? to_rank::Refused{} : to_rank::Refused{error->what(), error->hint()};
   }
   stage_->present.insert(hello.rank);

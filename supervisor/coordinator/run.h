@@ -80,7 +80,7 @@ struct WorkerGroup {
     if (!alarm) alarm = std::move(reason);
   }
   /// For an error that would not have come up without the Workers. It ends the run only if the trainer asked for them.
-  void object(const Error& error) { attached ? raise(Dismissal{error.what(), true}) : raise(error); }
+  void raise_or_dismiss(const Error& error) { attached ? raise(Dismissal{error.what(), true}) : raise(error); }
 };
 
 }  // namespace supervise::supervisor

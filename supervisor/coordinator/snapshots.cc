@@ -360,9 +360,10 @@ void Snapshots::on_commit_ended(const Committer::Outcome& outcome) {
 void Snapshots::raise(const Problem& problem, std::optional<int> rank) {
   if (problem.trouble == Trouble::not_finite)
     return workers_.raise(policies::Finding{Cause::diverged, rank, problem.text});
-  workers_.object(Error("the ranks disagree: " + problem.text,
-                        "average the gradients over the ranks before each update, and build the model from the same "
-                        "seed on all; only state that is meant to differ should be tracked as per-rank"));
+  workers_.raise_or_dismiss(
+      Error("the ranks disagree: " + problem.text,
+            "average the gradients over the ranks before each update, and build the model from the same "
+            "seed on all; only state that is meant to differ should be tracked as per-rank"));
 }
 
 void Snapshots::refuse(const Problem& problem) {

@@ -93,7 +93,7 @@ void StepRecorder::keep(std::shared_ptr<Kept> kept) {
   kept->owners = kept->record->copy_into([&](std::uint64_t bytes) -> checkpoint::Slot& {
     if (!kept->slot || kept->slot->capacity() < bytes) {
       kept->slot = std::make_shared<checkpoint::Slot>(bytes + bytes / 8, "supervise-record");
-      share_(static_cast<int>(next_), *kept->slot);
+      on_new_slot_(static_cast<int>(next_), *kept->slot);
     }
     return *kept->slot;
   });

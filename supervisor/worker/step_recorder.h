@@ -43,9 +43,9 @@ class RecordBudget {
 class StepRecorder {
  public:
   /// Is given each new slot, by its index.
-  using Share = std::function<void(int, const checkpoint::Slot&)>;
+  using OnNewSlot = std::function<void(int, const checkpoint::Slot&)>;
 
-  StepRecorder(WorkerState& worker, Share share) : worker_(worker), share_(std::move(share)) {}
+  StepRecorder(WorkerState& worker, OnNewSlot on_new_slot) : worker_(worker), on_new_slot_(std::move(on_new_slot)) {}
   StepRecorder(const StepRecorder&) = delete;
   StepRecorder& operator=(const StepRecorder&) = delete;
   ~StepRecorder();
@@ -88,7 +88,7 @@ class StepRecorder {
   [[nodiscard]] std::shared_ptr<Kept> find(std::int64_t step) const;
 
   WorkerState& worker_;
-  Share share_;
+  OnNewSlot on_new_slot_;
   RecordBudget budget_;
   std::shared_ptr<HeartbeatPage> page_;  ///< A mapping that the driver's thread may outlive us with.
   std::int64_t records_with_pointers_ = 0;

@@ -115,7 +115,7 @@ class SupervisedLink final : public Link {
     std::optional<to_rank::Take> order;
     {
       const std::scoped_lock lock(mutex_);
-      if (named_ && worker_.step() >= named_->snapshot.step) order = withdraw();
+      if (scheduled_ && worker_.step() >= scheduled_->snapshot.step) order = withdraw();
     }
     if (!order) return;
     if (order->snapshot.step != worker_.step() || !sound()) return miss(*order);
@@ -236,7 +236,7 @@ class SupervisedLink final : public Link {
                    },
                    [&](const to_rank::Take& order) {
                      awaited_ = order.wanted || order.then_stop || order.then_retune ? order.snapshot.id.sequence : 0;
-                     if (!order.wanted) name(order);
+                     if (!order.wanted) schedule(order);
                      return !order.wanted;
                    },
                    [&](const to_rank::TakeAtFailure& order) {
@@ -250,7 +250,7 @@ class SupervisedLink final : public Link {
                    },
                    [&](const to_rank::Cancel& cancel) {
                      failure_snapshots_.cancel_until(cancel.sequence);
-                     if (named_ && named_->snapshot.id.sequence == cancel.sequence) withdraw();
+                     if (scheduled_ && scheduled_->snapshot.id.sequence == cancel.sequence) withdraw();
                      return cancel.sequence != awaited_;
                    },
                    [](const auto&) { return false; }},
@@ -269,27 +269,27 @@ class SupervisedLink final : public Link {
     mailbox_.send(report);
   }
 
-  void name(const to_rank::Take& order) {
-    named_ = order;
+  void schedule(const to_rank::Take& order) {
+    scheduled_ = order;
     // The training thread raises the step and then reads due_. We do the opposite, so one of us sees the other.
     due_ = order.snapshot.step;
     if (worker_.step() >= order.snapshot.step) miss(*withdraw());
-    on_named_.notify_one();
+    on_scheduled_.notify_one();
   }
 
-  /// A drill strikes once a step is on disk. A quick job would be over by then.
+  /// In a drill, save this step and wait for the kill, so that a fast job cannot finish first.
   void await_kill() {
     want({.durable = true});
     std::unique_lock lock(mutex_);
-    for (const Time end = Clock::now() + max_halt; Clock::now() < end && !(named_ && named_->then_stop);) {
+    for (const Time end = Clock::now() + max_halt; Clock::now() < end && !(scheduled_ && scheduled_->then_stop);) {
       worker_.pulse().beat();
-      on_named_.wait_for(lock, std::chrono::milliseconds(50));
+      on_scheduled_.wait_for(lock, std::chrono::milliseconds(50));
     }
   }
 
   std::optional<to_rank::Take> withdraw() {
     due_ = never;
-    return std::exchange(named_, std::nullopt);
+    return std::exchange(scheduled_, std::nullopt);
   }
 
   void miss(const to_rank::Take& order) {
@@ -403,9 +403,9 @@ class SupervisedLink final : public Link {
   std::mutex mutex_;
   std::uint64_t payload_bytes_ = 0;  ///< Only the training thread changes these two.
   std::optional<int> cuda_device_;
-  std::optional<to_rank::Take> named_;
-  std::condition_variable on_named_;
-  std::atomic<std::int64_t> due_{never};  ///< The step of named_, which is all that step() reads.
+  std::optional<to_rank::Take> scheduled_;
+  std::condition_variable on_scheduled_;
+  std::atomic<std::int64_t> due_{never};  ///< The step of scheduled_, which is all that step() reads.
   std::int64_t awaited_ = 0;              ///< The training thread may wait for this snapshot to be cancelled.
   std::function<std::vector<CollectiveCount>()> count_collectives_;
 

@@ -45,7 +45,7 @@ def decline(reason: str) -> None:
         print(f"supervise: observing the trainer instead of attaching: {reason}", file=sys.stderr, flush=True)
 
 
-def passes(check: Callable[[], object]) -> bool:
+def passes_check(check: Callable[[], object]) -> bool:
     """Runs the checks that come before training. They must change nothing."""
     try:
         for frame, _ in traceback.walk_stack(None):

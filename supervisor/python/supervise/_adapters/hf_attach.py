@@ -80,7 +80,7 @@ def train_attached(
     train = partial(original, trainer)
     # `model_path` is an old name for the checkpoint, which Trainer would load by itself.
     wanted = trial is None and "model_path" not in options and attached.is_wanted()
-    is_safe = wanted and attached.passes(partial(_check_unasked, trainer))
+    is_safe = wanted and attached.passes_check(partial(_check_unasked, trainer))
     if is_safe and (worker := attached.join_attached(attached.AttachedWorker, *_place(trainer))):
         return _train(trainer, worker, train, resume_from_checkpoint, *rest, **options)
     return train(resume_from_checkpoint, trial, *rest, **options)

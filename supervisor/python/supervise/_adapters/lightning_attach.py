@@ -122,7 +122,7 @@ def run_attached(original: Method, trainer: Any, model: Any, *arguments: Any, **
     run = partial(original, trainer, model, *arguments, **options)
     wanted = "_run" not in vars(trainer) and _is_training(trainer) and attached.is_wanted()
     checks = partial(_check, trainer), partial(_check_model, model), partial(_check_callbacks, trainer)
-    if wanted and all(map(attached.passes, checks)):
+    if wanted and all(map(attached.passes_check, checks)):
         return _fit(trainer, partial(attached.join_attached, attached.AttachedWorker), run)
     return run()
 
@@ -141,7 +141,7 @@ def train_attached_by_epoch(original: Method, trainer: Any) -> Any:
     is_tuning = any(one.filename.endswith("tuning.py") for one in inspect.stack(0))
     wanted = attached.is_wanted() and not is_tuning
     checks = partial(lightning_epochs.check, trainer, hooks), partial(_check_callbacks, trainer)
-    is_safe = wanted and all(map(attached.passes, checks))
+    is_safe = wanted and all(map(attached.passes_check, checks))
     if is_safe and (worker := attached.join_attached(attached.EpochWorker, *_place(trainer))):
         with worker, hooks:
             return lightning_epochs.EpochFit(trainer, worker, hooks).run(partial(original, trainer))
