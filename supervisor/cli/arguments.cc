@@ -169,10 +169,8 @@ void reject_mistyped_subcommand(const Words& words, const Words& command) try {
   if (after_dashes || name.find_first_of("./") != name.npos || std::filesystem::is_regular_file(name)) return;
   Words choices{"help", "version"};
   for (const Help::Subcommand& subcommand : subcommands()) choices.push_back(subcommand.name);
-  const std::string suggestion = policies::suggest(name, choices);
-  const auto ours =
-      std::ranges::find_if(choices, [&](const std::string& one) { return suggestion.ends_with(one + "'?"); });
-  if (ours == choices.end()) return;
+  const std::string* const ours = policies::closest_match(name, choices);
+  if (ours == nullptr) return;
   const bool is_flag = *ours == "help" || *ours == "version";
   const std::string hint =
       name == *ours && !is_flag

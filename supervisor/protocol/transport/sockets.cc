@@ -70,6 +70,12 @@ std::pair<std::string, int> numeric(const Address& address) {
   return {host.data(), parse_integer<int>(port.data()).value_or(0)};
 }
 
+Address own_address(const Descriptor& socket) {
+  Address own{.size = sizeof own.storage};
+  ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&own.storage), &own.size);
+  return own;
+}
+
 /// Returns an errno value.
 int connect(const Descriptor& socket, const Address& address) {
   if (!socket || (::connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS)) return errno;
@@ -79,8 +85,7 @@ int connect(const Descriptor& socket, const Address& address) {
   socklen_t size = sizeof error;
   ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
   // Calling a free port of one's own machine can connect a socket to itself, which would keep node 0 from the port.
-  Address own{.size = sizeof own.storage};
-  ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&own.storage), &own.size);
+  const Address own = own_address(socket);
   if (error != 0 || std::memcmp(&own.storage, &address.storage, address.size) != 0) return error;
   const linger at_once{.l_onoff = 1};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
@@ -135,11 +140,7 @@ Descriptor connect_to(const std::string& host, int port) {
   throw std::runtime_error(std::generic_category().message(error));
 }
 
-int own_port(const Descriptor& socket) {
-  Address own{.size = sizeof own.storage};
-  ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&own.storage), &own.size);
-  return numeric(own).second;
-}
+int own_port(const Descriptor& socket) { return numeric(own_address(socket)).second; }
 
 std::string peer_address(const Descriptor& socket) {
   constexpr std::string_view mapped_ipv4 = "::ffff:";

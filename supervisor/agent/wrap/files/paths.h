@@ -39,6 +39,11 @@ inline std::filesystem::path normal_path(const std::filesystem::path& path) {
   return normal.has_filename() ? normal : normal.parent_path();
 }
 
+/// The folder that holds the path, which is "." for a bare name.
+inline std::filesystem::path parent_of(const std::filesystem::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
 inline bool has_config_extension(const std::filesystem::path& path) {
   const std::string extension = policies::lower_case(path.extension().string());
   return extension == ".yaml" || extension == ".yml" || extension == ".json" || extension == ".toml";

@@ -56,7 +56,7 @@ std::optional<std::string> find_extra_step(const Trainer& trainer, const fs::pat
     if (!key.starts_with("log_history.")) state[key] = std::strtod(value.c_str(), nullptr);
   }
   // The user may have raised it since.
-  const auto given = policies::parse_integer(trainer.setting("--max_steps").value_or("")).value_or(0);
+  const auto given = trainer.number("--max_steps").value_or(0);
   const double max_steps = given > 0 ? static_cast<double>(given) : state["max_steps"];
   if (state["global_step"] < max_steps || state["epoch"] >= state["num_train_epochs"]) return std::nullopt;
   return "Trainer would make one update more than max_steps from it";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/agent/wrap/resume/old_run.h"
 #include "supervisor/agent/wrap/resume/ownership.h"
 
@@ -81,8 +82,7 @@ std::vector<Candidate> Inventory::own_anywhere() const {
   for (const Candidate& candidate : all) paths.insert(candidate.path);
   std::set<std::string> folders;
   for (const SavedCheckpoint& saved : record_.own) {
-    if (!paths.contains(saved.path) && inspect(saved.path))
-      folders.insert(saved.path.has_parent_path() ? saved.path.parent_path() : ".");
+    if (!paths.contains(saved.path) && inspect(saved.path)) folders.insert(parent_of(saved.path));
   }
   // With a time limit of zero, the search goes little further than the folders that it already knows.
   Found more =
@@ -100,8 +100,7 @@ std::optional<OwnCheckpoint> Inventory::newest() const {
   if (!choice_.checkpoint) return std::nullopt;
   const Candidate& chosen = *choice_.checkpoint;
   return OwnCheckpoint{.path = chosen.path,
-                       .step = chosen.counter && chosen.counter->is_step ? std::optional(chosen.counter->value)
-                                                                         : chosen.saved->known_step(),
+                       .step = chosen.step(),
                        .order = order_of(chosen, record_.progress, criteria_.resume.way() == Resume::Way::unknown)};
 }
 

@@ -20,8 +20,6 @@ fs::path as_found(const fs::path& path) {
   return is_within(path, fs::current_path()) ? normal_path(path.lexically_relative(fs::current_path())) : path;
 }
 
-fs::path folder_of(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
-
 /// By its size and time, so that it is also known after it has been renamed, copied, or written from a buffer.
 const Saved* save_of(const FileInfo& file, const ObservedSaves& saves) {
   const auto found = std::ranges::find_if(saves.rbegin(), saves.rend(), [&](const Saved& save) {
@@ -37,10 +35,10 @@ std::vector<std::string> observed_places(const ObservedSaves& saves, const std::
   std::set<fs::path> files;
   const auto add = [&](const fs::path& path) {
     // A file in a folder such as `step_40` is a part of that checkpoint, which is found from the folder above.
-    const fs::path folder = folder_of(path);
+    const fs::path folder = parent_of(path);
     const bool is_part =
         counter_in(folder.filename().string()) && may_name_checkpoint_folder(folder.filename().string());
-    if (is_part || is_folder(folder)) folders.insert(is_part ? folder_of(folder) : folder);
+    if (is_part || is_folder(folder)) folders.insert(is_part ? parent_of(folder) : folder);
     return !is_part;
   };
   for (const Saved& save : saves) {
@@ -63,7 +61,7 @@ void apply_observed(const ObservedSaves& saves, std::vector<SavedCheckpoint>& wr
   std::erase_if(written, [&](const SavedCheckpoint& saved) {
     const auto file = inspect(saved.path);
     const auto accounts_for_it = [&](const Saved& save) {
-      return is_same_file(folder_of(save.path), folder_of(saved.path)) ||
+      return is_same_file(parent_of(save.path), parent_of(saved.path)) ||
              (save.size == file->size && save.modified == file->modified);
     };
     return knows_folders && file && file->is_regular && std::ranges::none_of(saves, accounts_for_it);

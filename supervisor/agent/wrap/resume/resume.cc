@@ -149,7 +149,7 @@ void Resume::find_places(const Trainer& trainer) {
   // New checkpoints are looked for beside the given one only if the command names no output folder. If it does, that
   // one's neighbours belong to another run, which may still be saving.
   if (given_ && places_.empty()) {
-    places_.push_back((given_->has_parent_path() ? given_->parent_path() : ".").string());
+    places_.push_back(parent_of(*given_).string());
     guessed_ = true;
   }
   places_.insert(places_.end(), log_folders.begin(), log_folders.end());

@@ -19,7 +19,7 @@ SavedFiles files_of(const Candidate& candidate, const std::vector<Candidate>& ow
                    .files = candidate.files(),
                    .series = candidate.series,
                    .counter = counter ? std::optional(counter->value) : std::nullopt,
-                   .step = counter && counter->is_step ? std::optional(counter->value) : candidate.saved->known_step(),
+                   .step = candidate.step(),
                    .is_part = candidate.likeness == Likeness::part};
   // The trainer is still running, so the files must not have changed since the search described them.
   const auto is_newer = [&](const FileInfo& file) { return file.modified > candidate.modified; };

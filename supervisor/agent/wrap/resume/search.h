@@ -30,6 +30,10 @@ struct Candidate {
   [[nodiscard]] FileTime written() const { return saved ? saved->modified : modified; }
   /// Whether the journal shows beyond doubt that this run wrote it.
   [[nodiscard]] bool is_ours() const { return saved && saved->doubt.empty(); }
+  /// The step in its name, or else the one that the journal has for it. It must be `saved`.
+  [[nodiscard]] std::optional<std::int64_t> step() const {
+    return counter && counter->is_step ? std::optional(counter->value) : saved->known_step();
+  }
   /// `path` and `shards`.
   [[nodiscard]] std::vector<std::filesystem::path> entries() const;
   [[nodiscard]] std::vector<FileInfo> files() const;
