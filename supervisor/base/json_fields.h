@@ -24,6 +24,7 @@
 #include "checkpoint/state/snapshot.h"
 #include "supervise/policy.h"
 #include "supervisor/base/numbers.h"
+#include "supervisor/base/system.h"
 
 namespace supervise::supervisor::json {
 
@@ -220,7 +221,7 @@ void decode(const Json& source, T& value) {
   } else if constexpr (is_a<T, std::map>) {
     for (const auto& item : source.items()) {
       if constexpr (std::is_integral_v<typename T::key_type>) {
-        json::decode(item.value(), value[parse_integer(item.key()).value_or(0)]);
+        json::decode(item.value(), value[parse_integer<int>(item.key()).value_or(0)]);
       } else {
         json::decode(item.value(), value[item.key()]);
       }
@@ -266,6 +267,16 @@ inline std::string dump(const Json& value) { return value.dump(-1, ' ', false, J
 /// Throws Json::exception. What is nested deeper than any of our structs is dropped, so that nothing recurses on it.
 inline Json parse(std::string_view text) {
   return Json::parse(text, [](int depth, Json::parse_event_t, Json&) { return depth < 16; });
+}
+
+/// Returns nothing if the file cannot be read, or its last `limit` bytes do not hold a T.
+template <typename T>
+std::optional<T> read_file(const std::filesystem::path& path, std::size_t limit = default_read_limit) try {
+  T value;
+  json::decode(json::parse(read_tail(path, limit).value_or("")), value);
+  return value;
+} catch (const Json::exception&) {
+  return std::nullopt;
 }
 
 }  // namespace supervise::supervisor::json

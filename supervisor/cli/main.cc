@@ -4,6 +4,7 @@
 
 #include "supervisor/agent/wrap/dry_run.h"
 #include "supervisor/agent/wrap/wrapped_command.h"
+#include "supervisor/base/redactor.h"
 #include "supervisor/base/system.h"
 #include "supervisor/cli/commands.h"
 #include "supervisor/cli/drill/drill.h"
@@ -40,9 +41,9 @@ std::string describe_kept_knobs(const std::vector<std::string>& command, const O
   const auto run_dir = options.run_dir.empty() ? default_run_dir(command) : options.run_dir;
   if (std::error_code absent; options.fresh || !std::filesystem::exists(run_dir / journal_name, absent)) return "";
   History history = read_journal(run_dir).history;
-  if (options.run_dir.empty() && history.ended && history.ended->state == RunState::finished) return "";
+  if (starts_over(history, options.run_dir.empty())) return "";
   const KnobSet knobs({.command = WrappedCommand(command, options).knobs(), .ranks = options.ranks});
-  history.apply(event::Started{.knobs = knobs.given()});
+  history.apply(event::Started{.command = Redactor(command).command(command), .knobs = knobs.given()});
   if (history.adapted.empty()) return "";
   return fmt::format("note: without --fresh, this resumes the run in {}, and keeps what remedies have changed: {}\n",
                      run_dir.string(), describe_knobs(history));

@@ -63,7 +63,8 @@ std::vector<AddressedOrder> Coordinator::start() {
   } else if (may_attach && history.detached) {
     run_.say(Tone::note, "supervise takes no snapshots in this run: " + history.detached->reason);
   }
-  if (const auto move = knobs_.describe_move(history); move && !elasticity_.obstacle()) run_.say(Tone::note, *move);
+  const auto move = describe_move(history, knobs_.judge_move(history, history.nodes));
+  if (move && !elasticity_.obstacle()) run_.say(Tone::note, *move);
   if (history.attempt_open) {
     state_ = State::recovering;
     run_.send(head_node, order::Recover{launch_request(history.attempt), history.ranks.value_or(1)});
@@ -313,7 +314,7 @@ void Coordinator::on_stop_request(int node, int signal) {
     return begin_stop(signal);
   }
   run_.say(Tone::note, describe_departure(run_.nodes.name(node), signal, is_member));
-  elasticity_.let_leave(node, signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
+  elasticity_.let_leave(node, exit_code::for_stop(signal));
 }
 
 void Coordinator::begin_stop(int signal) {
@@ -517,9 +518,7 @@ void Coordinator::fail(const Error& error, int exit_code) {
   conclude({.state = RunState::failed, .exit_code = exit_code, .reason = error.what()});
 }
 
-void Coordinator::conclude_stopped() {
-  conclude({.exit_code = stop_signal_ == SIGINT ? exit_code::interrupted : exit_code::stopped});
-}
+void Coordinator::conclude_stopped() { conclude({.exit_code = exit_code::for_stop(stop_signal_.value_or(SIGTERM))}); }
 
 void Coordinator::conclude_short_of_node() {
   if (stop_signal_) return conclude_stopped();

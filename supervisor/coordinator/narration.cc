@@ -8,6 +8,7 @@
 
 #include "policies/decision/decide.h"
 #include "policies/decision/recipe.h"
+#include "policies/decision/remedies.h"
 #include "policies/diagnosis/wording.h"
 #include "supervisor/base/units.h"
 
@@ -66,6 +67,11 @@ std::string describe(const Diagnosis& diagnosis) {
   return with_details(line + ": " + diagnosis.summary, evidence);
 }
 
+std::string headline(const Diagnosis& diagnosis) {
+  const std::string text = describe(diagnosis);
+  return text.substr(0, text.find('\n'));
+}
+
 std::string describe_resume(const History& history, const PastFailure& failure, std::optional<std::int64_t> step,
                             bool from_memory) {
   if (!step) return "from the start (no step had been saved yet)";
@@ -100,20 +106,18 @@ std::string describe_ending(const PastFailure& failure, const std::string& logs)
                       {advice.empty() ? "" : "hint: " + advice, "each rank's output is in " + logs});
 }
 
-std::string describe(const Adapted& adapted) {
+std::string describe(const Adapted& adapted, const std::vector<Knob>& knobs) {
+  Adapted labelled;
+  for (const auto& [name, value] : adapted) {
+    const Knob* const knob = policies::find_knob(knobs, name);
+    labelled[knob != nullptr ? policies::label_of(*knob) : name] = value;
+  }
   std::vector<std::string> settings;
-  for (const auto& [name, value] : adapted) settings.push_back(name + '=' + (value ? std::to_string(*value) : "none"));
+  for (const auto& [name, value] : labelled) settings.push_back(name + '=' + (value ? std::to_string(*value) : "none"));
   return fmt::format("{}", fmt::join(settings, ", "));
 }
 
-std::string describe_knobs(const History& history) {
-  Adapted labelled;
-  for (const auto& [name, value] : history.adapted) {
-    const Knob* const knob = policies::find_knob(history.remedies.own_knobs(), name);
-    labelled[knob != nullptr ? policies::label_of(*knob) : name] = value;
-  }
-  return describe(labelled);
-}
+std::string describe_knobs(const History& history) { return describe(history.adapted, history.remedies.own_knobs()); }
 
 std::string describe_reconfiguration(const std::string& action, const std::string& reason,
                                      const std::vector<Knob>& knobs, const std::vector<Change>& changes) {
@@ -124,6 +128,31 @@ std::string describe_reconfiguration(const std::string& action, const std::strin
       details.push_back(policies::describe_change(*knob, policies::with_changes({*knob}, {change})[0]));
   }
   return with_details(action + ": " + reason, details);
+}
+
+std::optional<std::string> describe_move(const History& history, const Move& move) {
+  if (history.nodes == history.planned_nodes) return std::nullopt;
+  std::string text =
+      fmt::format("the run began on {} and is now on {}", counted(history.planned_nodes, "node"), history.nodes);
+  const std::string risk = move.caveat ? " (can change results: " + *move.caveat + ")" : "";
+  switch (move.global_batch) {
+    case Move::GlobalBatch::follows_ranks:
+      return text + risk;
+    case Move::GlobalBatch::kept_by_worker:
+      return text + ", with the same global batch" + risk;
+    case Move::GlobalBatch::not_yet_known:
+      return text + "; the global batch is kept if the trainer is attached or uses a Sampler";
+    case Move::GlobalBatch::changes:
+      return text + ": THE GLOBAL BATCH CHANGES, since no batch size or accumulation is known that could keep it";
+    case Move::GlobalBatch::kept_by_knobs:
+      break;
+  }
+  text += ", with the same global batch if its batch flag is for one rank" + risk;
+  for (const Change& change : policies::changes_between(move.before, move.after)) {
+    text += fmt::format("\n  {}: {} -> {}", change.knob,
+                        policies::find_knob(move.before, change.knob)->value.value_or(1), change.value.value_or(1));
+  }
+  return text;
 }
 
 std::string describe_finish(const History& history) {

@@ -222,7 +222,7 @@ std::optional<ToRank> Snapshots::reuse_periodic(int rank, std::int64_t step) {
 bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
   std::optional<int> slot;
   // A snapshot at a failure may itself fail, so it must not overwrite the only one.
-  if (purpose == Purpose::failure ? has_spare_slot() : slot_count_ > 0) {
+  if (purpose == Purpose::failure ? has_two_slots() : slot_count_ > 0) {
     slot = committer_.table.claim(*slot_count_, purpose != Purpose::periodic || hurried_);
     if (!slot) return false;
     mapped_.at(static_cast<std::size_t>(*slot)) = true;
@@ -231,7 +231,7 @@ bool Snapshots::open_request(std::int64_t step, Purpose purpose) {
   }
   // With one slot, a crash in the next step would find it half written.
   const bool may_overlap =
-      purpose == Purpose::periodic && slot_count_ == 2 && !overlap_forbidden_ && committer_.schedule.may_overlap();
+      purpose == Purpose::periodic && has_two_slots() && !overlap_forbidden_ && committer_.schedule.may_overlap();
   request_ = Request{{.snapshot = {{run_.history.attempt, ++sequence_}, step, workers_.ranks},
                       .slot = slot,
                       .wanted = purpose == Purpose::evaluation || purpose == Purpose::last,
@@ -338,7 +338,6 @@ void Snapshots::on_all_delivered() {
   const bool to_disk = stopping_ || closing_ || info.step == kept_step_ ||
                        committer_.schedule.wants_durable(request.purpose == Purpose::periodic, run_.now);
   const Staged staged{.info = info,
-                      .node_of_rank = workers_.node_of_rank,
                       .bytes_by_node = bytes_by_node_,
                       .is_for_remote_reading = workers_.read_remote_slots && workers_.ranks <= max_remote_readers};
   committer_.table.put(*request.take.slot,
@@ -361,9 +360,10 @@ void Snapshots::on_commit_ended(const Committer::Outcome& outcome) {
 void Snapshots::raise(const Problem& problem, std::optional<int> rank) {
   if (problem.trouble == Trouble::not_finite)
     return workers_.raise(policies::Finding{Cause::diverged, rank, problem.text});
-  workers_.object(Error("the ranks disagree: " + problem.text,
-                        "average the gradients over the ranks before each update, and build the model from the same "
-                        "seed on all; only state that is meant to differ should be tracked as per-rank"));
+  workers_.raise_or_dismiss(
+      Error("the ranks disagree: " + problem.text,
+            "average the gradients over the ranks before each update, and build the model from the same "
+            "seed on all; only state that is meant to differ should be tracked as per-rank"));
 }
 
 void Snapshots::refuse(const Problem& problem) {

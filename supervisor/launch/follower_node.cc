@@ -8,6 +8,7 @@
 #include "supervisor/base/redactor.h"
 #include "supervisor/coordinator/narration.h"
 #include "supervisor/launch/network/secret.h"
+#include "supervisor/run_dir/layout.h"
 #include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
@@ -30,10 +31,10 @@ std::string marker_prefix_of(const fs::path& run_dir, std::optional<int> node) {
 
 /// A setting may name a copy in the run directory, which may be mounted elsewhere on this node.
 void relocate(order::Start& start, const fs::path& run_dir) {
-  const std::string theirs = start.run_dir / "wrap/";
+  const std::string theirs = start.run_dir / wrap_name / "";
   for (Setting& setting : start.settings) {
     if (setting.value && setting.value->starts_with(theirs))
-      setting.value->replace(0, theirs.size(), run_dir / "wrap/");
+      setting.value->replace(0, theirs.size(), run_dir / wrap_name / "");
   }
 }
 
@@ -110,7 +111,7 @@ void FollowerNode::on_report(const Report& report) {
 
   if (!leaving_ && failed != nullptr) return abandon(Error(failed->problem, failed->hint), failed->exit_code);
   if (!leaving_ && signalled != nullptr) {
-    return leave(signalled->signal == SIGINT ? exit_code::interrupted : exit_code::stopped);
+    return leave(exit_code::for_stop(signalled->signal));
   }
   if (leaving_ && signalled != nullptr && signalled->signal == SIGINT) agent_.obey(order::End{});
   if (leaving_ && !agent_.pool_lives()) agent_.quit(outcome_.exit_code);

@@ -167,6 +167,11 @@ std::vector<std::string> History::result_changes() const {
   return lines;
 }
 
+bool History::accepts_change(const std::string& reason) const {
+  constexpr std::size_t max_reasons = 8;
+  return !other_changes.contains(reason) && other_changes.size() < max_reasons;
+}
+
 const std::vector<Knob>& History::command_knobs() const {
   // A damaged journal may lack its first line.
   static const std::vector<Knob> none;
@@ -213,10 +218,10 @@ void History::prove_knobs() {
 }
 
 void History::pin_kept_steps(const Keep& before, const Keep& now) {
-  if (before.every > 0 && before.every != now.every) {
+  if (before.every != now.every) {
     std::int64_t previous = 0;
     for (const std::int64_t step : committed_steps_) {
-      if (step / before.every > std::exchange(previous, step) / before.every) pinned_steps_.insert(step);
+      if (checkpoint::crosses_multiple(std::exchange(previous, step), step, before.every)) pinned_steps_.insert(step);
     }
   }
   const auto lowest = before.lowest == now.lowest ? std::nullopt : best_step(before.lowest, 1);

@@ -18,7 +18,7 @@ namespace supervise::supervisor {
 class RecordBudget {
  public:
   [[nodiscard]] bool allows(std::int64_t step) const { return (step & (stride_ - 1)) == 0; }
-  /// `cost` is how long the record of this step has held training up.
+  /// `cost` is how long the training thread took to make the record of this step.
   void on_record(std::int64_t step, Duration cost, Time now);
   /// The state does not lend itself to records at present.
   void on_refusal();
@@ -43,9 +43,9 @@ class RecordBudget {
 class StepRecorder {
  public:
   /// Is given each new slot, by its index.
-  using Share = std::function<void(int, const checkpoint::Slot&)>;
+  using OnNewSlot = std::function<void(int, const checkpoint::Slot&)>;
 
-  StepRecorder(WorkerState& worker, Share share) : worker_(worker), share_(std::move(share)) {}
+  StepRecorder(WorkerState& worker, OnNewSlot on_new_slot) : worker_(worker), on_new_slot_(std::move(on_new_slot)) {}
   StepRecorder(const StepRecorder&) = delete;
   StepRecorder& operator=(const StepRecorder&) = delete;
   ~StepRecorder();
@@ -58,7 +58,7 @@ class StepRecorder {
   // Any thread may call these.
   void on_fence();
   /// While snapshots have slots in memory, records may be larger too.
-  void set_memory_to_spare(bool to_spare) { memory_to_spare_ = to_spare; }
+  void set_has_slots(bool has_slots) { has_slots_ = has_slots; }
   /// Whether the step has no complete record yet, but may still get one.
   [[nodiscard]] bool is_coming(std::int64_t step) const;
   /// As StepRecord::with_payload(). It also throws Damaged if the next update has begun, before or after `use`.
@@ -88,7 +88,7 @@ class StepRecorder {
   [[nodiscard]] std::shared_ptr<Kept> find(std::int64_t step) const;
 
   WorkerState& worker_;
-  Share share_;
+  OnNewSlot on_new_slot_;
   RecordBudget budget_;
   std::shared_ptr<HeartbeatPage> page_;  ///< A mapping that the driver's thread may outlive us with.
   std::int64_t records_with_pointers_ = 0;
@@ -96,7 +96,7 @@ class StepRecorder {
 
   std::atomic<bool> fenced_{false};
   std::atomic<bool> closed_{false};
-  std::atomic<bool> memory_to_spare_{false};
+  std::atomic<bool> has_slots_{false};
   std::atomic<bool> points_{false};  ///< `pointing_` is set.
   std::atomic<std::int64_t> last_step_{0};
 

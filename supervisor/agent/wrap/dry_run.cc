@@ -11,6 +11,7 @@
 #include "policies/knobs/shell.h"
 #include "supervisor/agent/wrap/wrapped_command.h"
 #include "supervisor/base/redactor.h"
+#include "supervisor/protocol/own_knobs.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -35,7 +36,8 @@ class DryRun {
   DryRun(const std::vector<std::string>& command, const Options& options)
       : wrapped_(command, options), options_(options), redact_(command), knobs_(wrapped_.knobs()) {
     std::erase_if(knobs_, [](const Knob& knob) { return knob.role == Role::resume; });
-    if (options.ranks > 1 && wrapped_.allows_fewer_ranks()) knobs_.push_back({"ranks", Role::ranks, *options.ranks});
+    if (options.ranks > 1 && wrapped_.allows_fewer_ranks())
+      knobs_.push_back({own_knob::ranks, Role::ranks, *options.ranks});
     for (Knob& knob : knobs_) {
       if (knob.role != Role::ranks || knob.changes_results) continue;
       knob.changes_results = true;
@@ -71,7 +73,7 @@ class DryRun {
 
  private:
   [[nodiscard]] Launch launch(const Knobs& knobs, std::int64_t attempt) const {
-    const Knob* const ranks = policies::find_knob(knobs, "ranks");
+    const Knob* const ranks = policies::find_knob(knobs, own_knob::ranks);
     return wrapped_.preview({.attempt = attempt,
                              .ranks = ranks != nullptr ? static_cast<int>(*ranks->value) : options_.ranks,
                              .knobs = knobs,
@@ -88,22 +90,18 @@ class DryRun {
 
   [[nodiscard]] std::string remedies() const {
     std::string text;
-    for (const Role role :
-         {Role::batch, Role::cap, Role::eval_batch, Role::local_eval, Role::loader_workers, Role::ranks}) {
-      const auto knobs = policies::step(knobs_, role);
-      if (!knobs) continue;
-      const auto risks = policies::result_changes(knobs_, *knobs);
+    for (const auto& [role, knobs, risks] : policies::first_remedies(knobs_)) {
       if (options_.keep_recipe && !risks.empty()) {
         text += fmt::format("  not {}, because of --keep-recipe\n", policies::describe_remedy(role));
         for (const auto& risk : risks) text += fmt::format("    {}\n", risk.text());
         continue;
       }
       // As the first attempt, so that the line shows this remedy and nothing that a restart would add.
-      const Launch adapted = launch(*knobs, 1);
+      const Launch adapted = launch(knobs, 1);
       text +=
           fmt::format("  {}{}\n", policies::describe_remedy(role), risks.empty() ? "" : ", which can change results");
-      for (const auto& change : policies::describe_changes(knobs_, *knobs)) text += fmt::format("    {}\n", change);
-      if (const Knob* ranks = policies::find_knob(*knobs, "ranks"); ranks != nullptr && role == Role::ranks) {
+      for (const auto& change : policies::describe_changes(knobs_, knobs)) text += fmt::format("    {}\n", change);
+      if (const Knob* ranks = policies::find_knob(knobs, own_knob::ranks); ranks != nullptr && role == Role::ranks) {
         text += fmt::format("    started as with -n {}\n", *ranks->value);
       }
       for (const auto& edit : adapted.edits) text += fmt::format("    {}\n", edit);

@@ -51,7 +51,7 @@ const Checkpoint& RunCheckpoints::describe(SnapshotId id, const IsUploaded& is_u
 bool RunCheckpoints::is_pinned(const Checkpoint& one, std::int64_t step_before, const History& history) const {
   const checkpoint::Retention retention = history.retention(keep_);
   return retention.ids.contains(one.info.id) || retention.steps.contains(one.info.step) ||
-         (retention.every > 0 && one.info.step / retention.every > step_before / retention.every);
+         checkpoint::crosses_multiple(step_before, one.info.step, retention.every);
 }
 
 std::vector<Offer<Checkpoint>> RunCheckpoints::offer(const JournalFollower& journal, const IsUploaded& is_uploaded) {
@@ -75,7 +75,7 @@ std::vector<Offer<Checkpoint>> RunCheckpoints::offer(const JournalFollower& jour
       const std::int64_t step_before = offers.empty() ? 0 : offers.back().item.info.step;
       offers.push_back({one, stage_results.contains(id)             ? Urgency::required
                              : is_pinned(one, step_before, history) ? Urgency::pinned
-                                                                    : Urgency::spare});
+                                                                    : Urgency::fallback});
       problem_.clear();
     } catch (const checkpoint::Damaged& damage) {
       if (!is_among(store.ids(), id)) throw Changed("checkpoints are deleted faster than they can be read");

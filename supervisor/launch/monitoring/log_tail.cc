@@ -9,15 +9,15 @@
 #include "supervisor/base/json_fields.h"
 #include "supervisor/base/replace_file.h"
 #include "supervisor/base/system.h"
+#include "supervisor/run_dir/layout.h"
 
 namespace supervise::supervisor {
 namespace {
 
-constexpr const char* file_name = "tail.json";
 constexpr std::size_t window = std::size_t{64} << 10;
 constexpr std::size_t max_secret = std::size_t{8} << 10;
 constexpr std::size_t max_lines = 60;
-constexpr std::size_t widest_line = 400;
+constexpr std::size_t max_line_width = 400;
 
 /// What a terminal would leave of the line: no colours, and a progress bar's last state.
 std::string as_seen(std::string_view raw) {
@@ -45,8 +45,8 @@ std::vector<std::string> last_lines(std::string text, Output output, const Redac
     // Once more, since a colour may have stood between a name and its value.
     const std::string line = redactor(as_seen(raw.back()));
     if (line.empty()) continue;
-    const std::size_t indent = std::min(line.find_first_not_of(' '), widest_line);
-    lines.push_back(line.substr(0, indent) + policies::printable(line, widest_line));
+    const std::size_t indent = std::min(line.find_first_not_of(' '), max_line_width);
+    lines.push_back(line.substr(0, indent) + policies::printable(line, max_line_width));
   }
   std::ranges::reverse(lines);
   return lines;
@@ -57,7 +57,7 @@ std::vector<std::string> last_lines(std::string text, Output output, const Redac
 void save_log_tail(const std::filesystem::path& attempt_folder, int rank, Output output, const Redactor& redactor) try {
   if (auto text = read_tail(log_file(attempt_folder, rank), window); text && (rank == 0 || !text->empty())) {
     const LogTail tail{.rank = rank, .lines = last_lines(std::move(*text), output, redactor)};
-    replace_file(attempt_folder / file_name, json::dump(json::encode(tail)) + '\n', 0600);
+    replace_file(attempt_folder / log_tail_name, json::dump(json::encode(tail)) + '\n', 0600);
   } else if (rank != 0) {
     save_log_tail(attempt_folder, 0, output, redactor);
   }
@@ -65,12 +65,9 @@ void save_log_tail(const std::filesystem::path& attempt_folder, int rank, Output
   return;
 }
 
-std::optional<LogTail> read_log_tail(const std::filesystem::path& attempt_folder) try {
-  LogTail tail;
-  json::decode(json::parse(read_tail(attempt_folder / file_name, 2 * window).value_or("")), tail);
-  return tail.version == LogTail{}.version ? std::optional(tail) : std::nullopt;
-} catch (const json::Json::exception&) {
-  return std::nullopt;
+std::optional<LogTail> read_log_tail(const std::filesystem::path& attempt_folder) {
+  const auto tail = json::read_file<LogTail>(attempt_folder / log_tail_name, 2 * window);
+  return tail && tail->version == LogTail{}.version ? tail : std::nullopt;
 }
 
 }  // namespace supervise::supervisor
