@@ -86,7 +86,7 @@ const Frame* Stack::innermost() const {
 
 const Frame* Stack::innermost_own() const {
   static const Pattern installed(
-      R"((site|dist)-packages|[/\\]lib(64)?[/\\]python\d|^<|\.so\b|^$|(^|/)python[\d.]*($|\+))");
+      R"((site|dist)-packages|/_supervise_hook/|[/\\]lib(64)?[/\\]python\d|^<|\.so\b|^$|(^|/)python[\d.]*($|\+))");
   for (const auto& frame : std::views::reverse(frames.empty() ? main_thread : frames)) {
     if (!installed.found_in(frame.file)) return &frame;
   }

@@ -118,6 +118,13 @@ void Attempt::on(int node, const report::Hello& hello) {
     if (!attached && is_alive()) dismiss({"the program makes a Worker of its own", true, true});
     return run_.send(node, order::Answer{hello.connection, to_rank::Refused{}});
   }
+  // A script has gone on to another training, which may depend on the result of the one that died.
+  const auto departure =
+      attached && linked_ && observed_.has_lost_process() ? linked_->first_departure() : std::nullopt;
+  if (departure) {
+    if (state_ == State::running) fail_unsaved(departure->rank, {});
+    return run_.send(node, order::Answer{hello.connection, to_rank::Refused{}});
+  }
   if (!linked_) {
     linked_.emplace(run_, committer_,
                     own_ranks() ? std::clamp(hello.hello.ranks, 1, max_ranks) : members().world_size(), attached);

@@ -229,10 +229,11 @@ void LinkedMode::fit_to_disk() {
   }
   const int kept = static_cast<int>(std::min<std::int64_t>(fitting, run_.options.keep.last));
   if (std::exchange(committer_.max_keep_last, kept) == kept) return;
-  run_.say(Tone::note,
-           fmt::format("a checkpoint takes up to {}; keeping the last {} takes up to {}, of {} free", each, kept,
-                       policies::size_in_words(*bytes * static_cast<std::uint64_t>(kept + other_checkpoints)),
-                       policies::size_in_words(free + used)));
+  run_.say(
+      Tone::note,
+      fmt::format("a checkpoint takes up to {}; with the last {} and two more for safety, that is up to {}, of {} free",
+                  each, kept, policies::size_in_words(*bytes * static_cast<std::uint64_t>(kept + other_checkpoints)),
+                  policies::size_in_words(free + used)));
 }
 
 void LinkedMode::on_left(int rank) {

@@ -14,6 +14,8 @@ constexpr const char* loaded_again =
     "the script seems to have loaded the restart's checkpoint into a later training too; if it trains several models "
     "in turn, its resume option must know which of them a checkpoint belongs to";
 
+constexpr const char* went_on = "a training died before its end, and the command went on to another one";
+
 }  // namespace
 
 ObservedMode::ObservedMode(Run& run, const KnobSet& knobs, bool edits_inside)
@@ -25,6 +27,7 @@ std::optional<Reconfiguration> ObservedMode::on(int node, const report::Observed
   if (observed.kind == Kind::raised && !death_) death_ = {observed.rank, {.code = 1}};
   // With the code that a shell would have passed on. If it was another signal, Python has printed that.
   if (observed.kind == Kind::vanished && !death_) death_ = {observed.rank, {.code = 128 + SIGKILL}};
+  has_lost_process_ |= death_.has_value();
   if (observed.kind == Kind::loaded_again && run_.record_changed_results(loaded_again))
     run_.say(Tone::warning, loaded_again);
   if (observed.kind != Kind::updated) return std::nullopt;
@@ -43,7 +46,11 @@ std::optional<Reconfiguration> ObservedMode::on(int node, const report::Observed
 std::optional<Reconfiguration> ObservedMode::on(int node, const report::Described& described) {
   const History& history = run_.history;
   const bool is_linked = history.linked && !history.linked->attached;
+  // The same command again is a retry, as by torchrun's own --max-restarts.
+  if (described.invocation.command == last_command_ && !history.linked) has_lost_process_ = false;
+  last_command_ = described.invocation.command;
   if (++trainings_ > 1) {
+    if (has_lost_process_ && !history.linked && run_.record_changed_results(went_on)) run_.say(Tone::warning, went_on);
     on_another_training(described.invocation);
   } else if (edits_inside_ && !described.edited) {
     // The script has been edited, or its command differs in each start. It is about to train without its remedies or

@@ -25,6 +25,8 @@ class ObservedMode final : public TrainerMode {
 
   /// The first death in the latest training, for when whatever launched that exits with 0 all the same.
   [[nodiscard]] const std::optional<report::Exited>& death() const { return death_; }
+  /// Whether a process of any training of this attempt has died.
+  [[nodiscard]] bool has_lost_process() const { return has_lost_process_; }
   /// The last step that the hook has counted.
   [[nodiscard]] std::optional<std::int64_t> step() const;
   /// Journals the updates that a remedy will be compared with.
@@ -47,6 +49,8 @@ class ObservedMode final : public TrainerMode {
   std::vector<std::uint64_t> output_;
   std::map<int, RankPulse> pulses_;  ///< Each rank's last, also after it has left.
   std::optional<report::Exited> death_;
+  bool has_lost_process_ = false;
+  std::vector<std::string> last_command_;
   int trainings_ = 0;
   bool has_trained_ = false;
 };

@@ -73,7 +73,8 @@ class WrappedRestart final : public RestartStrategy {
   [[nodiscard]] std::string advice(const Situation& situation) const override {
     const bool was_told_to_resume = history_.resume && history_.resume->from == ResumePoint::From::checkpoint;
     const bool is_bug = situation.diagnosis.cause == Cause::program_error && !situation.diagnosis.transient;
-    if (!was_told_to_resume || !is_bug || situation.made_progress) return "";
+    const bool has_trained = situation.made_progress || situation.diagnosis.step.value_or(0) > 0;
+    if (!was_told_to_resume || !is_bug || has_trained) return "";
     return "It failed after it was told to resume, so first check with --dry-run how it is told: an option that takes "
            "a word rather than a path needs on=WORD. ";
   }
@@ -89,7 +90,10 @@ class WrappedRestart final : public RestartStrategy {
 
   void announce(const AttemptPlan& plan, const std::optional<PastFailure>& failure) const override {
     const Tone tone = plan.resumes_from ? Tone::note : Tone::warning;
-    if (failure) {
+    if (failure && plan.resume.empty() && history_.newest) {
+      // A Worker has saved it with no supervisor, and has yet to join this one.
+      run_.say(Tone::note, describe_restart(fmt::format("from step {}", history_.newest->step), *failure));
+    } else if (failure) {
       const char* unknown =
           "FROM THE START, unless the trainer resumes by itself: no checkpoint of its own is known (add --knob "
           "resume=FLAG)";

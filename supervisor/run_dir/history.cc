@@ -37,7 +37,11 @@ void History::on(const event::Started& event) {
       return before.value && (now == event.knobs.end() || now->value != before.value);
     });
   }
-  if (started && started->command != event.command && !attempt_open) linked.reset();
+  if (started && started->command != event.command && !attempt_open && linked) {
+    linked.reset();
+    // Nobody looked for the files of its last attempt, and what has been written since is not this run's.
+    saves.open = saves.orphaned = false;
+  }
   if (started && started->command != event.command && described) {
     if (!same_settings(command_knobs(), event.knobs)) forget_remedies(command_knobs());
     is_description_stale = true;

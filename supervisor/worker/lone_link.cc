@@ -129,6 +129,7 @@ class LoneLink final : public Link {
       record(choice_.stage);
       visit().finished = true;
     }
+    if (stopped_) say(fmt::format("stopped with step {} saved in {}", worker_.step(), directory_.name()));
     const int code = stopped_ ? exit_code::stopped : exit_code::finished;
     record(event::Ended{.state = stopped_ ? RunState::stopped : RunState::finished, .exit_code = code});
     return code;

@@ -64,6 +64,7 @@ Batch Sampler::peek(std::int64_t updates_ahead) const {
 }
 
 void Sampler::save(StateWriter& out) const {
+  worker_->on_sampler_saved();
   out.integer("position", position_, Scope::replicated);
   out.integer("samples", options_.samples, Scope::replicated);
   out.integer("seed", static_cast<std::int64_t>(options_.seed), Scope::replicated);

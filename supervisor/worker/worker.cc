@@ -257,12 +257,16 @@ class Worker::Impl {
     ++pulse.step;
     pulse.beat();
     batch_names.end_step();
+    is_updating.store(false, std::memory_order_relaxed);
     deferred_loss_ = std::move(read_loss);
     if (!deferred_loss_) record_loss(loss);
     inexact(gaps_->scheduler());
     // Layers may be unfrozen later, but walking the model in every step would slow a small one down.
     if (std::has_single_bit(++steps_taken_)) ask_for_coupling();
     link->stepped([this] { return loss_is_finite(); });
+    // All tracked state is saved once in the first step, to measure it.
+    if (steps_taken_ == 1 && has_sampler && !has_saved_sampler && !derived.data)
+      inexact("the data may start over: its position is not tracked");
   }
 
   bool loss_is_finite() {
@@ -338,6 +342,9 @@ class Worker::Impl {
   Usage usage = Usage::setting_up;
   std::int64_t restored_step = 0;
   bool has_sampler = false;
+  bool has_saved_sampler = false;
+  /// An update has begun since the last step, so the state is not one to resume from. fence() may be on any thread.
+  std::atomic<bool> is_updating{false};
 };
 
 Worker::Worker(const WorkerOptions& options) : impl_(std::make_unique<Impl>(options)) {}
@@ -390,6 +397,8 @@ std::int64_t Worker::join_sampler(std::int64_t wanted, const SizeOptions& option
       {.name = micro_batch_name, .role = Role::batch, .value = wanted, .keeps_global_batch = true, .in_place = true},
       options);
 }
+
+void Worker::on_sampler_saved() { impl_->has_saved_sampler = true; }
 
 std::int64_t Worker::micro_batch_now(std::int64_t wanted, std::int64_t floor) {
   return std::clamp(impl_->micro_batch_now().value_or(wanted), floor, wanted);
@@ -492,6 +501,7 @@ bool Worker::skips_batch() {
 }
 
 void Worker::describe_batch(std::span<const std::int64_t> samples, std::string_view shapes, std::int64_t count) {
+  if (impl_->usage == Impl::Usage::training) impl_->is_updating.store(true, std::memory_order_relaxed);
   impl_->batch_names.describe(samples, shapes, count);
 }
 
@@ -513,13 +523,16 @@ void Worker::step(double loss) { impl_->step(loss); }
 
 void Worker::step_deferred(std::function<double()> read_loss) { impl_->step(std::nullopt, std::move(read_loss)); }
 
-void Worker::fence() { impl_->link->fence(); }
+void Worker::fence() {
+  impl_->is_updating.store(true, std::memory_order_relaxed);
+  impl_->link->fence();
+}
 
 void Worker::heartbeat() { impl_->shared.pulse().beat(); }
 
 void Worker::evaluate(const std::function<void()>& body) {
   impl_->expect(Impl::Usage::training, "evaluate");
-  if (!superseded() && impl_->loss_is_finite()) impl_->link->before_evaluation();
+  if (!superseded() && !impl_->is_updating && impl_->loss_is_finite()) impl_->link->before_evaluation();
   evaluate_without_snapshot(body);
 }
 

@@ -18,9 +18,12 @@ def test_a_threaded_loader_and_a_scheduler_resume_to_the_bit(box):
     assert knobs == {"micro_batch": (4, "the model has BatchNorm layers"), "loader_workers": (3, "")}
 
 
-@pytest.mark.parametrize(("flag", "reason"), [("own-loader", "position"), ("untracked-scheduler", "scheduler")])
+@pytest.mark.parametrize(
+    ("flag", "reason"),
+    [("own-loader", "position"), ("own-loader own-state", "position"), ("untracked-scheduler", "scheduler")],
+)
 def test_what_is_evidently_untracked_is_not_called_exact(box, flag, reason):
-    job = box.supervise("--no-adapt", "--", TRAINER, 2, 7, flag).ends()
+    job = box.supervise("--no-adapt", "--", TRAINER, 2, 7, *flag.split()).ends()
     inexact = box.events("linked")[-1]["inexact"]
     assert reason in inexact
     assert inexact in job.err

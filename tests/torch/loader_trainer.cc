@@ -1,6 +1,6 @@
 // A trainer as LibTorch's own examples write it, with a threaded loader and StepLR. tests/e2e/test_libtorch.py runs it.
 //
-//   loader_trainer WORKERS STEP_TO_DIE_IN [own-loader] [untracked-scheduler] [derived]
+//   loader_trainer WORKERS STEP_TO_DIE_IN [own-loader] [own-state] [untracked-scheduler] [derived]
 #include "supervise/torch_loader.h"
 
 #include <torch/torch.h>
@@ -37,7 +37,10 @@ int main(int argc, char** argv) {
   torch::manual_seed(0);
   torch::nn::Sequential model(torch::nn::Linear(4, 8), torch::nn::BatchNorm1d(8), torch::nn::Dropout(0.2),
                               torch::nn::Linear(8, 1));
-  torch::optim::Adam optimizer(model->parameters(), 0.01);
+  const torch::Tensor temperature = torch::ones({1}, torch::requires_grad());  // A weight that the model lacks.
+  std::vector<torch::Tensor> weights = model->parameters();
+  weights.push_back(temperature);
+  torch::optim::Adam optimizer(weights, 0.01);
   torch::optim::StepLR scheduler(optimizer, 4, 0.5);
 
   supervise::Worker worker;
@@ -47,6 +50,8 @@ int main(int argc, char** argv) {
   worker.track("model", supervise::torch_state(model, optimizer, supervise::Layout::data_parallel));
   if (!flags.contains("own-loader")) worker.track("data", sampler);
   if (!flags.contains("untracked-scheduler")) worker.track("scheduler", supervise::torch_state(scheduler));
+  if (flags.contains("own-state"))
+    worker.track("own", {[](supervise::StateWriter&) {}, [](supervise::StateReader&) {}});
   if (flags.contains("derived")) worker.derived_from_step({.data = true, .learning_rate = true});
 
   for (std::int64_t done = worker.restore(); done < steps; ++done) {
@@ -58,7 +63,7 @@ int main(int argc, char** argv) {
     }
     optimizer.zero_grad();
     for (auto& [batch, weight] : loader.next())
-      (torch::mse_loss(model->forward(batch.data), batch.target) * weight).backward();
+      (torch::mse_loss(model->forward(batch.data) * temperature, batch.target) * weight).backward();
     optimizer.step();
     scheduler.step();
     worker.step();

@@ -47,6 +47,7 @@ CannotRun cannot_run(const std::filesystem::path& program, int error) {
 
 std::string not_found_hint(const std::string& name) {
   if (name.find(' ') != name.npos) return "leave the quotes off the command, or put `sh -c` before it";
+  if (name.starts_with('-')) return "the options of supervise go before the `--`";
   if (name.find('=') != name.npos) return fmt::format("to set a variable, write `env {} COMMAND`", name);
   if (::access(name.c_str(), F_OK) != 0)
     return name.ends_with(".py") ? fmt::format("check its path, and write `python {}`", name)

@@ -58,7 +58,7 @@ Verdict resumes_wrongly(const std::vector<Difference>& wrong, Lines lines) {
   list_first(wrong, lines);
   lines.emplace_back(
       "hint: track all that a step depends on, and load all that is saved: the optimizer, the schedule, random "
-      "generators and the place in the data");
+      "generators and the place in the data. A restart goes on from step(), so do an epoch's closing work before it");
   return {Result::wrong, "two undisturbed runs agree, but after kills the job ends in another state", lines};
 }
 

@@ -269,6 +269,7 @@ class Worker {
   [[nodiscard]] std::int64_t join_sampler(std::int64_t wanted, const SizeOptions& options);
   [[nodiscard]] std::int64_t micro_batch_now(std::int64_t wanted, std::int64_t floor);
   void pin_micro_batch();
+  void on_sampler_saved();
   [[nodiscard]] int data_rank() const;
   [[nodiscard]] int data_ranks() const;
   // These count the steps of the whole run.

@@ -29,6 +29,11 @@ from supervise._trace import Trace
 T = TypeVar("T")
 Self = TypeVar("Self", bound="Worker")
 
+NOTHING_TRAINED = (
+    "supervise: warning: this run had finished, so NOTHING WAS TRAINED with the new settings\n"
+    "  to train with them, give --fresh or another run directory"
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Keep:
@@ -140,6 +145,9 @@ class Worker:
         self._coverage, self._trace = CoverageChecker(self._native), Trace(self._rank)
         self._interrupt = _Interrupt()
         self._restored = False
+        self._has_new_settings = (
+            False  # An adapter has found them changed since the snapshot, and no step has used them.
+        )
         self._unhook: list[Callable[[], None]] = []
         self._modules: list[Any] = []
         self._optimizers: list[Any] = []
@@ -364,6 +372,7 @@ class Worker:
         """
         for engine in self._engines:
             deepspeed.require_finished_update(engine)
+        self._has_new_settings = False
         self._trace.end_step()
         self._coverage.on_step()
         if is_tensor(loss) and getattr(loss, "is_cuda", False):
@@ -386,7 +395,8 @@ class Worker:
     def evaluate(self, body: Callable[[], T], *, snapshot: bool = True) -> T:
         """Takes a snapshot, then returns `body()`, run as the eval phase. A crash in it loses no training.
 
-        In the middle of an update, when the state is not one to resume from, pass `snapshot=False`.
+        In the middle of an update, the state is not one to resume from. If a Sampler, accumulate() or a tracked
+        optimizer has shown that, it takes no snapshot. Otherwise pass `snapshot=False`.
         """
         results = []
         self._native.evaluate(lambda: results.append(body()), snapshot)
@@ -411,6 +421,8 @@ class Worker:
     def finish(self) -> int:
         """Makes the last step durable, closes the Worker, and returns the exit code: 0, or 75 after a stop."""
         code = self._native.finish()
+        if code == 0 and self._has_new_settings and self._rank == 0:
+            print(NOTHING_TRAINED, file=sys.stderr, flush=True)
         self.close()
         return code
 

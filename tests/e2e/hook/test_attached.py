@@ -124,6 +124,14 @@ def test_two_trainings_at_once_go_on_with_no_snapshots(box, alone):
     assert [event["lasting"] for event in box.events("detached")] == [True]
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_script_that_goes_on_from_a_killed_training_to_another_is_restarted(box, alone, framework):
+    first, second = trainer(framework, kill_at=10), trainer("huggingface", output_dir="second")
+    job = box.supervise(*EVERY_STEP, "--", *script(box, f"{first}\n{second}")).ends()
+    assert f"weights {alone(trainer(framework))}" in job.out
+    assert (box.status()["mode"], box.causes()) == ("attached", ["killed"])
+
+
 def test_a_run_that_attach_began_goes_on_with_that_line_taken_out(box, alone):
     options = json.dumps({"noisy": "from every generator", "held_at": 9})
     linked = box.supervise(*EVERY_STEP, "-n", 1, "--", sys.executable, TRAINERS / "trainers.py", "lightning", options)
@@ -153,7 +161,8 @@ def killed_fine_tuning(box, style):
 
 
 @pytest.mark.parametrize(
-    ("style", "mode"), [("freezes", "attached"), ("unfreezes", "attached"), ("averages", "observed")]
+    ("style", "mode"),
+    [("freezes", "attached"), ("schedules", "attached"), ("unfreezes", "attached"), ("averages", "observed")],
 )
 def test_what_callbacks_do_to_the_model_outlasts_a_kill(box, alone, style, mode):
     assert weights(killed_fine_tuning(box, style).ends().out) == alone(command_for("fine_tune.py", style))

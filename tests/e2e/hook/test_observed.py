@@ -106,6 +106,12 @@ def test_a_death_that_the_script_hides_is_a_failure(box, fault, cause):
     assert box.status()["step"] == 12  # SGD keeps no count, so it comes from the checkpoint.
 
 
+@pytest.mark.parametrize(("options", "is_marked"), [("--name second", True), ("", False)])
+def test_going_on_from_a_killed_training_is_named_unless_it_is_a_retry(box, options, is_marked):
+    box.supervise("--", *script(box, f"{LOOP}\n{LOOP} {options}"), env={"FAULT": "kill"}).ends()
+    assert box.status()["changes_results"] is is_marked
+
+
 def test_steps_are_signs_of_life_and_output_without_them_is_not(box):
     box.supervise("--hang-timeout", "2s", "--", *script(box, LOOP), env={"QUIRK": "silent"}).ends()
     assert box.causes() == []

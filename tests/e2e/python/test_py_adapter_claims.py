@@ -58,6 +58,8 @@ LOSSES = {
     "ignored targets": (lambda out: functional.cross_entropy(out, TARGETS, ignore_index=0), loss_graph.UNEVEN_MEAN),
     "contrastive": (lambda out: functional.cross_entropy(out @ out.tanh().T, torch.arange(6)), loss_graph.COUPLED),
     "pairwise": (lambda out: (out[:, None] - out[None]).square().mean(), loss_graph.COUPLED),
+    "centred on one number": (lambda out: (out - out.mean()).square().mean(), loss_graph.COUPLED),
+    "scaled by its spread": (lambda out: (out / (out.std() + 1)).square().mean(), loss_graph.COUPLED),
     "centred": (lambda out: (out - out.mean(0)).square().mean(), loss_graph.COUPLED),
     "batch norm": (lambda out: functional.batch_norm(out, None, None, training=True).mean(), loss_graph.BATCH_NORM),
 }

@@ -84,11 +84,15 @@ CASES = """
 import torch, supervise
 from torch import nn
 
-for case in ["plain", "norm", "frozen norm", "unfrozen later", "scheduler", "tracked scheduler", "loader", "derived"]:
+for case in ["plain", "norm", "frozen norm", "unfrozen later", "scheduler", "tracked scheduler", "loader", "derived",
+             "loose weight", "weight in a dict"]:
     model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2) if "norm" in case or "later" in case else nn.Identity())
     model[1].train("frozen" not in case)
-    optimizer = torch.optim.SGD(model.parameters())
+    loose = [nn.Parameter(torch.ones(1))] if "weight" in case else []
+    optimizer = torch.optim.SGD([*model.parameters(), *loose])
     worker = supervise.Worker(stage=case)
+    if case == "weight in a dict":
+        worker.track("others", {"temperature": loose[0]}, supervise.Layout.DATA_PARALLEL)
     worker.micro_batch(4)
     worker.track("model", model, supervise.Layout.DATA_PARALLEL)
     worker.track("optimizer", optimizer, supervise.Layout.DATA_PARALLEL)
@@ -118,9 +122,40 @@ def test_batch_norm_and_untracked_state_are_noticed(box):
             links[stage] = event
     assert {case for case, link in links.items() if link["knobs"][0]["changes_results"]} == {"norm", "unfrozen later"}
     inexact = {case: link["inexact"] for case, link in links.items() if link["inexact"]}
-    assert inexact.keys() == {"scheduler", "loader"}
+    assert inexact.keys() == {"scheduler", "loader", "loose weight"}
     assert "scheduler" in inexact["scheduler"]
     assert "DataLoader" in inexact["loader"]
+
+
+@pytest.mark.parametrize("begin", ["sampler.next()", "worker.fence()"])
+def test_an_evaluation_in_the_middle_of_an_update_is_not_saved_as_the_step_before(box, begin):
+    source = f"""
+import os, sys, supervise
+worker, state = supervise.Worker(), dict(updates=0)
+sampler = supervise.Sampler(worker, samples=8, global_batch=2)
+worker.track("state", state, supervise.Layout.DATA_PARALLEL)
+def crash():
+    if not os.path.exists("died"):
+        os.mkdir("died")
+        os.kill(os.getpid(), 9)
+for step in range(worker.restore(), 4):
+    {begin}
+    state["updates"] += 1
+    if step == 2:
+        worker.evaluate(crash)
+    worker.step()
+print(state["updates"])
+sys.exit(worker.finish())
+"""
+    assert box.supervise("--", *python(source)).ends().out == "4\n"
+
+
+def test_another_command_takes_nothing_for_its_own_that_was_written_after_a_workers_run(box):
+    program = python(OUT_OF_MEMORY.format(options="", fits=16))
+    box.supervise("--", *program).ends()
+    (box.path / "ckpt_1.json").write_text("{}")
+    box.supervise("--", *program, "more").ends()
+    assert box.events("attempt")[-1]["kept"] == []
 
 
 def test_a_state_dict_that_communicates_is_refused_before_training(box):

@@ -123,3 +123,56 @@ def test_the_best_checkpoints_follow_a_run_into_a_new_folder(tmp_path, monkeypat
     assert (Path(best.best_model_path), best.best_model_score) == (tmp_path / "second/out/epoch=1.ckpt", 9)
     assert kept("second") == {"epoch=1.ckpt": 1, "epoch=5.ckpt": 5, "last.ckpt": 5}
     assert kept("first") == before
+
+
+def small_fit(run_dir, rate=0.1, refuses=False, **settings):
+    pl = importlib.import_module("lightning.pytorch")
+
+    class Model(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch):
+            return self.layer(batch).square().mean()
+
+        def validation_step(self, batch):
+            if refuses and len(batch) > 2:
+                raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+            self.log("rmse", self.layer(batch).square().mean().sqrt())
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), rate)
+
+    loader = torch.utils.data.DataLoader(torch.arange(16.0).reshape(-1, 1).sin(), 4)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "num_sanity_val_steps": 0}
+    trainer = pl.Trainer(accelerator="cpu", **quiet, **settings)
+    supervise.lightning.attach(trainer, supervise.Worker(run_dir=run_dir))
+    trainer.fit(Model(), loader, loader)
+    return trainer
+
+
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_an_evaluation_in_pieces_marks_the_run_if_its_metric_steers_the_training(box, stops_early):
+    callbacks = [importlib.import_module("lightning.pytorch").callbacks.EarlyStopping("rmse")] * stops_early
+    small_fit(box.run_dir, refuses=True, max_epochs=1, callbacks=callbacks)
+    assert box.events("rescued")
+    assert box.status()["changes_results"] is stops_early
+
+
+def test_edits_that_a_finished_run_cannot_follow_are_named(tmp_path, capfd):
+    small_fit(tmp_path, max_steps=2)
+    small_fit(tmp_path, max_steps=6)
+    said = capfd.readouterr().err
+    assert "cut an epoch short" in said
+    assert "NOTHING WAS TRAINED" not in said
+    small_fit(tmp_path, max_steps=6, rate=0.2)
+    assert "NOTHING WAS TRAINED" in capfd.readouterr().err
+
+
+def test_a_second_attach_does_not_keep_its_worker_open(tmp_path):
+    trainer = small_fit(tmp_path / "a", max_steps=1)
+    with pytest.raises(RuntimeError, match="attached already"):
+        supervise.lightning.attach(trainer, refused := supervise.Worker(run_dir=tmp_path / "b"))
+    assert small_fit(tmp_path / "b", max_steps=1).global_step == 1
+    refused.close()

@@ -212,3 +212,24 @@ def test_a_stop_does_not_promise_that_a_wrapped_trainer_saves(box):
     job.ends(75)
     assert "got SIGTERM: stopping the trainer" in job.err
     assert "if it can resume" in job.err
+
+
+def test_a_checkpoint_in_a_guessed_place_may_be_that_of_another_run_in_the_same_folder(box):
+    (box.path / "t.sh").write_text(
+        SAVE + 'echo "START $*"; [ $1 = 2 ] && save seeds/2/ckpt_6.json 6 && touch saved\n'
+        "until [ -e saved ]; do sleep 0.01; done; [ $1 = 1 ] && kill -9 $$\n"
+        "until [ -e go ]; do sleep 0.01; done"
+    )
+    first = box.start(SUPERVISE, *KNOB, "--", "sh", "t.sh", 1)
+    first.until_printed("START")
+    second = box.start(SUPERVISE, *KNOB, "--", "sh", "t.sh", 2)
+    assert first.ends(125).out == "START 1\n"
+    assert "from=FOLDER" in first.err
+    box.go()
+    second.ends()
+
+
+def test_a_lightning_cli_with_no_subcommands_is_not_given_a_checkpoint(box):
+    for arguments, has_option in (("Model", True), ("Model, run=False", False)):
+        (box.path / "t.py").write_text(f"from lightning.pytorch.cli import LightningCLI\nLightningCLI({arguments})\n")
+        assert ("--ckpt_path" in box.tool("--dry-run", "--", "python", "t.py").out) is has_option

@@ -54,6 +54,7 @@ class OptimizerState {
       out.real(rate_name(i++), group.options().get_lr(), scope_);
     const auto& states = optimizer_->state();
     for (const auto& [prefix, parameter] : parameters()) {
+      if (is_outside_model(prefix)) save_tensor(out, prefix + "value", parameter, scope_, Values::any);
       const auto found = states.find(state_key(states, parameter));
       if (found == states.end()) continue;
       visit_fields(static_cast<ParameterState&>(*found->second),
@@ -75,6 +76,8 @@ class OptimizerState {
     for (std::size_t i = 0; auto& group : optimizer_->param_groups()) group.options().set_lr(in.real(rate_name(i++)));
     auto& states = optimizer_->state();
     for (const auto& [prefix, parameter] : parameters()) {
+      // Older checkpoints lack it.
+      if (is_outside_model(prefix) && in.has(prefix + "value")) load_tensor(in, prefix + "value", parameter);
       const auto key = state_key(states, parameter);
       auto& state = states[key];
       if (!state) state = std::make_unique<ParameterState>();
@@ -83,6 +86,9 @@ class OptimizerState {
   }
 
  private:
+  /// Such as a second module's weight, or a learned temperature. The model's own state does not hold its value.
+  static bool is_outside_model(const std::string& prefix) { return prefix.starts_with("optimizer:#"); }
+
   static std::string rate_name(std::size_t group) { return "optimizer:lr:" + std::to_string(group); }
 
   /// Fills the tensors that exist in place, since a captured CUDA graph goes on updating the memory that it saw.

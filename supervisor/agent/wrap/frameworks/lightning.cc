@@ -43,6 +43,9 @@ void amend_lightning_knobs(const Trainer& trainer, std::vector<std::string>& spe
   if (trainer.source_has("automatic_optimization = False") || trainer.source_has("GradientAccumulationScheduler")) {
     std::erase_if(specs, [](const std::string& spec) { return spec.starts_with("accumulation="); });
   }
+  // Such a LightningCLI has no subcommands, and it is only they that take --ckpt_path.
+  if (trainer.source_matches(R"(\brun\s*=\s*False)") && !trainer.source_has("ckpt_path"))
+    std::erase_if(specs, [](const std::string& spec) { return spec.starts_with("resume=--ckpt_path"); });
   auto folders = settings_ending(trainer, "dirpath");
   if (folders.empty()) {
     folders = log_folders(trainer);

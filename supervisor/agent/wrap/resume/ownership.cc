@@ -119,6 +119,17 @@ Window window_of(const SaveRecord& record, const fs::path& run_dir) {
           .times_lost = modified(run_dir / lock_name) > baseline.began};
 }
 
+std::optional<fs::path> other_run_alive_at(FileTime time, const fs::path& run_dir) {
+  if (!is_within(fs::absolute(run_dir), fs::current_path())) return std::nullopt;
+  std::error_code ignored;
+  for (const fs::path& other : fs::directory_iterator(parent_of(run_dir), ignored)) {
+    const auto journal = inspect(other / journal_name);
+    if (!journal || is_same_file(other, run_dir) || journal->created.value_or(0) > time) continue;
+    if (std::max(journal->modified, modified(other / live_name)) + time_to_die > time) return other;
+  }
+  return std::nullopt;
+}
+
 Window without_baseline(Window window, const SaveRecord& record) {
   window.after = std::max(window.after, record.baseline->began - clock_tick);
   return window;

@@ -33,4 +33,8 @@ std::vector<SavedCheckpoint> written_in(const Window& window, std::vector<Candid
 /// Sets `saved` on the candidates that the journal has evidence for.
 void mark_own(std::vector<Candidate>& candidates, const std::vector<SavedCheckpoint>& own);
 
+/// Another run that was alive at that time, and whose directory lies beside ours in the working directory, as those of
+/// a job array do.
+std::optional<std::filesystem::path> other_run_alive_at(FileTime time, const std::filesystem::path& run_dir);
+
 }  // namespace supervise::supervisor

@@ -9,6 +9,7 @@
 #include "policies/knobs/spelling.h"
 #include "supervise/error.h"
 #include "supervisor/agent/wrap/resume/keep_copies.h"
+#include "supervisor/agent/wrap/resume/ownership.h"
 #include "supervisor/agent/wrap/resume/set_aside.h"
 
 namespace supervise::supervisor {
@@ -26,6 +27,21 @@ Error ambiguity(const Choice& choice, const Resume& resume) {
                            one.path.string(), other.path.string()),
                fmt::format("run the command again with {} or with {}", resume.knob_for(place_of(one, other)),
                            resume.knob_for(place_of(other, one))));
+}
+
+/// A file's time does not show who wrote it. If we only guess where the trainer saves, and nothing else ties the
+/// checkpoint to this run, it may as well be that of another run in the same folder.
+void refuse_neighbours_checkpoint(const Candidate& chosen, const Resume& resume, const LaunchRequest& request) {
+  const auto is_named = [&](const fs::path& name) { return std::ranges::count(chosen.subfolder, name) > 0; };
+  const bool was_seen_saved = chosen.saved->step.has_value();
+  if (!resume.places_are_guessed() || was_seen_saved || std::ranges::any_of(resume.run_names(), is_named)) return;
+  if (const auto other = other_run_alive_at(chosen.modified, request.run_dir)) {
+    throw Error(fmt::format("stopping: cannot tell whether {} is this run's checkpoint, since the run in {} was "
+                            "training here too",
+                            chosen.path.string(), fs::proximate(*other).string()),
+                fmt::format("run the command again with {}, where FOLDER is the one that this run saves in",
+                            resume.knob_for("FOLDER")));
+  }
 }
 
 /// Such an option lets the first start empty the output folder. On a resume it would delete the checkpoint.
@@ -93,6 +109,8 @@ void choose_checkpoint(const Inventory& inventory, Preparation& attempt) {
 
   const bool by_path = resume.way() == Way::by_path;
   if (by_path && choice.ambiguous_with && !request.linked) throw ambiguity(choice, resume);
+  if (by_path && choice.checkpoint && !request.linked)
+    refuse_neighbours_checkpoint(*choice.checkpoint, resume, request);
   if (inventory.found().timed_out && request.attempt > 1) {
     attempt.warnings.push_back(
         fmt::format("{} holds too many files to search in full, so a checkpoint may be missed; name its folder with "

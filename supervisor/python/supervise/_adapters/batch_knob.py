@@ -47,7 +47,9 @@ class BatchKnob:
     does not. The Worker adds the caveat for BatchNorm by itself.
     """
 
-    def __init__(self, worker: Worker, label: str, eval_label: str) -> None:
+    def __init__(self, worker: Worker, label: str, eval_label: str, steering: Callable[[], str] = str) -> None:
+        """`steering` says why an evaluation's metrics bear on the training, if they do."""
+        self._steering = steering
         self._worker, self._limit, self._reader = worker, SharedKnob(worker, "micro_batch", label), LossReader()
         self.eval_batch = SharedKnob(worker, "eval_batch", eval_label)
         self._losses_to_read = LOSSES_TO_READ
@@ -69,7 +71,7 @@ class BatchKnob:
         return self._caveat
 
     def eval_caveat(self) -> str:
-        return self.flaw if self.flaw in FLAWS_IN_EVALUATION else ""
+        return self.flaw if self.flaw in FLAWS_IN_EVALUATION else self._steering()
 
     def state_dict(self) -> dict[str, Any]:
         """What is known of the loss. A resumed run may evaluate, or fail, before it has seen one itself."""
@@ -93,6 +95,8 @@ class BatchKnob:
     def close(self) -> None:
         self._limit.close()
         self.eval_batch.close()
+        if self._steering():
+            self.eval_batch.describe(self.eval_caveat())
 
     def watch_counters(self, read: Callable[[], dict[str, int]]) -> None:
         """Call it before a pass. An integer of the script's that the first one changes may count passes."""
@@ -128,7 +132,7 @@ class BatchKnob:
         self.flaw = flaw
         if self._depends_on_loss and flaw != self._caveat:
             self._describe(flaw)
-        if self.eval_caveat():
+        if flaw in FLAWS_IN_EVALUATION:
             self.eval_batch.describe(flaw)
 
     def _describe(self, caveat: str) -> None:

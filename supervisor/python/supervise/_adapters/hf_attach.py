@@ -10,7 +10,7 @@ import transformers
 from supervise._adapters import attached, hf_sharding
 from supervise._adapters.hf_loops import SingleLoop, SplitLoop
 from supervise._adapters.hooks import Hooks, Method, release_of
-from supervise._adapters.link import join, stage_name
+from supervise._adapters.link import join, refuse_second_attach, stage_name
 from supervise._errors import Error
 from supervise._worker import Worker
 
@@ -62,7 +62,7 @@ def attach(trainer: Any, worker: Worker | None) -> None:
         raise TypeError(f"attach() takes a transformers.Trainer, not a {type(trainer).__name__}")
     _check(trainer)
     if "train" in vars(trainer):
-        raise RuntimeError("this Trainer is attached already")
+        refuse_second_attach(worker)
     train = trainer.train
 
     def supervised_train(resume_from_checkpoint: Any = None, trial: Any = None, *arguments: Any, **options: Any) -> Any:

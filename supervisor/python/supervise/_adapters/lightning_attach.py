@@ -10,7 +10,7 @@ from typing import Any, Callable
 from supervise._adapters import attached, lightning_epochs, lightning_state
 from supervise._adapters.hooks import DO_WITHOUT, Hooks, Method
 from supervise._adapters.lightning_checkpoints import folder_of
-from supervise._adapters.link import join, stage_name
+from supervise._adapters.link import join, refuse_second_attach, stage_name
 from supervise._data.plan import planned_ranks
 from supervise._errors import Error
 from supervise._state.arrays import is_a
@@ -103,7 +103,7 @@ def _fit(trainer: Any, join_as: Callable[..., Worker | None], run: Callable[[], 
 def attach(trainer: Any, worker: Worker | None) -> None:
     _check(trainer)
     if "_run" in vars(trainer):
-        raise RuntimeError("this Trainer is attached already")
+        refuse_second_attach(worker)
     match_world_size(trainer)
     # Not a closure: the spawn strategies pickle the Trainer.
     trainer._run = partial(_run_linked, trainer, worker)

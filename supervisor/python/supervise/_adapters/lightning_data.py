@@ -33,6 +33,14 @@ def _portion(length: int, limit: float) -> int:
     return min(length, limit) if isinstance(limit, int) else int(length * limit)
 
 
+def _steering(trainer: Any) -> str:
+    """Lightning averages a logged metric over the batches, so one such as RMSE moves with their size."""
+    has_plateau = any(config.reduce_on_plateau for config in trainer.lr_scheduler_configs)
+    if has_plateau or trainer.early_stopping_callbacks:
+        return "a metric that may depend on the size of the batch steers the learning rate or early stopping"
+    return ""
+
+
 class Data:
     """One DataLoader of indexed samples gets a Feed. Anything else is read again from the start of the epoch."""
 
@@ -45,7 +53,7 @@ class Data:
         self.distributed_sampler, self.set_epoch = connector._get_distributed_sampler, fit_loop._set_sampler_epoch
         self.seed: int | None = None  # Only for a run that an early release began: see Feed.seed.
         self.accumulation = trainer.accumulate_grad_batches
-        self.batch_knob = BatchKnob(worker, "batch_size", "validation batch_size")
+        self.batch_knob = BatchKnob(worker, "batch_size", "validation batch_size", lambda: _steering(trainer))
         self.loader_workers = SharedKnob(worker, "loader_workers", "num_workers")
         self.source: Feed | Replay | None = None
         self.plan: Plan | None = None  # If the batches may be cut.

@@ -15,6 +15,7 @@ from supervise._adapters.hooks import Hooks, Method
 from supervise._adapters.lightning_checkpoints import best_fingerprints, carry_over, disown_overwritten
 from supervise._adapters.lightning_data import Data
 from supervise._adapters.lightning_passes import FitPasses
+from supervise._adapters.lightning_schedules import EpochSchedules
 from supervise._adapters.link import Stateful, record_metrics, step_or_exit
 from supervise._adapters.model_changes import ModelChanges
 from supervise._adapters.optimizer_settings import OptimizerSettings
@@ -33,6 +34,7 @@ class Fit:
         self.trainer, self.worker, self.hooks, self.data = trainer, worker, hooks, data
         self.loop = loop = trainer.fit_loop.epoch_loop
         self.gathered = Gathered(worker)
+        self.schedules = EpochSchedules(trainer.lightning_module, lambda: data.given_loader)
         self.losses: list[Any] = []
         self.in_epoch = False
         self.validation_due = False
@@ -52,6 +54,8 @@ class Fit:
         hooks.wrap(trainer.fit_loop, "run", self.run)
         hooks.wrap(trainer.fit_loop, "on_run_start", self.start)
         hooks.wrap(trainer.fit_loop, "on_run_end", self.end)
+        hooks.wrap(trainer.fit_loop, "on_advance_start", self.schedules.watch)
+        hooks.wrap(trainer.fit_loop, "on_advance_end", self.schedules.watch)
         hooks.wrap(loop, "reset", self.reset_epoch)
         hooks.wrap(loop, "on_run_start", self.enter_epoch)
         hooks.wrap(loop, "on_advance_end", self.after_batch)
@@ -91,6 +95,7 @@ class Fit:
             "optimizer": self.optimizer_settings.given,
             "changes": self.changes.save(),
             "gathered": self.gathered.save(),
+            "schedules": self.schedules.save(),
             "kind_of_loss": self.data.batch_knob.state_dict(),
             "data_fingerprint": self.data_fingerprint,
             "best_fingerprints": best_fingerprints(self.trainer) if self.finished else [],
@@ -146,6 +151,7 @@ class Fit:
             carry_over(trainer, callback, saved["extras"].get("callbacks", {}).get(callback.state_key, {}))
         self.extras.load(saved["extras"])
         self.gathered.load(saved.get("gathered", {}))
+        self.schedules.load(saved.get("schedules", {}))
         data.batch_knob.load_state_dict(saved.get("kind_of_loss", {}))
         disown_overwritten(trainer, self.worker, saved.get("best_fingerprints", []))
         fingerprints.warn_of_other_data(self.worker, saved.get("data_fingerprint", ""), self.data_fingerprint)
@@ -155,6 +161,8 @@ class Fit:
         then = saved.get("optimizer") or self.optimizer_settings.as_loaded()
         applied = self.optimizer_settings.apply(then, schedule_changed=bool(changed))
         notes = dict.fromkeys(("batch_size", "accumulate_grad_batches", "training samples"), settings.NEXT_EPOCH)
+        if not self.in_epoch and 0 < self.loop.batch_progress.current.ready < trainer.num_training_batches:
+            notes["max_steps"] = "it had cut an epoch short, whose other samples are skipped"
         notes.update(dict.fromkeys(applied, "takes effect now"))
         # A text is often a path or a run's name, which may be new at each start.
         recipe = {name for name, (_, new) in changed.items() if not isinstance(new, str)} | applied.keys()
@@ -178,7 +186,9 @@ class Fit:
 
     def start(self, original: Method) -> None:
         self.restore()
+        scheduled = self.schedules.save()
         original()
+        self.schedules.load(scheduled)  # on_train_start() may have given them their first values again.
         self.gathered.begin(self.trainer.lightning_module, self.trainer.callbacks, make_again=self.start_epoch_again)
         fit_loop = self.trainer.fit_loop
         if self.random_state and self.in_epoch:

@@ -23,7 +23,7 @@ LOG_OPTIONS = ("fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enabl
 def require_what_a_resume_needs(trainer: Any, hooks: Hooks) -> None:
     """A release that lacks any of it is refused before it has trained, rather than at its first resume."""
     fit_loop, loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
-    hooks.require(fit_loop, "advance", "on_advance_end", "_combined_loader", "epoch_progress")
+    hooks.require(fit_loop, "advance", "on_advance_start", "on_advance_end", "_combined_loader", "epoch_progress")
     hooks.require(
         loop, "_on_before_fetch", "_on_after_fetch", "_results", "automatic_optimization", "manual_optimization"
     )

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from supervise._errors import Error
 from supervise._state.arrays import is_tensor
@@ -28,6 +28,13 @@ def join(worker: Worker | None, rank: int, ranks: int, hint: str, stage: str, ki
     if started != ranks:
         raise Error(f"{started} ranks were started, but the Trainer counts {ranks}, so they would not cooperate", hint)
     return worker or kind(rank=rank, ranks=ranks, stage=stage)
+
+
+def refuse_second_attach(worker: Worker | None) -> NoReturn:
+    # A notebook keeps the last exception, and with it this Worker, which would block the next one.
+    if worker:
+        worker.close()
+    raise RuntimeError("this Trainer is attached already; to go on after a stop, build the model and the Trainer again")
 
 
 def stage_name(model: object, folder: str | os.PathLike[str]) -> str:

@@ -112,5 +112,6 @@ def report(worker: Worker, changed: dict[str, tuple[Any, Any]], notes: Mapping[s
             + "; ".join(f"{name}: {changed[name][0]!r} -> {changed[name][1]!r}" for name in refused),
             "change them back to go on, or start over with --fresh",
         )
+    worker._has_new_settings = not recipe.isdisjoint(changed.keys() - {RANKS})
     if changed:
         say(worker, "settings have changed since the snapshot:" + "".join(f"\n  {line(name)}" for name in changed))

@@ -100,8 +100,20 @@ def _has_normalised_weights(reduction: Any) -> bool:
     return math.isclose(weights.float().mean(), 1, rel_tol=1e-5) and bool((weights != 1).any())
 
 
+def _is_statistic_of_batch(node: Any, samples: int) -> bool:
+    """For a node that gives one number: whether that sums up a tensor with a row for each sample."""
+    return any(
+        _is_statistic_of_batch(operand, samples) if shape == () else shape[0] == samples and not _is_weight(operand)
+        for operand, shape in _operands(node)
+    )
+
+
 def _mixes_samples(node: Any, samples: int) -> bool:
     kind = _kind(node)
+    if kind in ("Add", "Sub", "Mul", "Div") and samples > 1 and math.prod(node._input_metadata[0].shape) > 1:
+        scalars = [operand for operand, shape in _operands(node) if shape == ()]
+        if any(_is_statistic_of_batch(scalar, samples) for scalar in scalars):  # As in `x - x.mean()`.
+            return True
     if kind not in PRODUCTS | ALONG_AN_AXIS | {"Mul", "Sub"} or not (operands := _operands(node)):
         return False
     if any(_is_weight(operand) for operand, _ in operands):

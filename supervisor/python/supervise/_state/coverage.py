@@ -7,7 +7,7 @@ from typing import Any
 
 from supervise import _native
 from supervise._state import fsdp, tracking
-from supervise._state.arrays import instances_of, is_a
+from supervise._state.arrays import instances_of, is_a, is_tensor, local_of
 
 
 def trains_batch_norm(model: Any) -> bool:
@@ -37,6 +37,12 @@ def _holds_key(state: object, key: str) -> bool:
     return isinstance(state, (list, tuple)) and any(_holds_key(value, key) for value in state)
 
 
+def _addresses_in(state: object) -> set[int]:
+    if isinstance(state, (dict, list, tuple)):
+        return set().union(*map(_addresses_in, state.values() if isinstance(state, dict) else state))
+    return {local_of(state).data_ptr()} if is_tensor(state) else set()
+
+
 def _has_loader_iterator() -> bool:
     base = getattr(sys.modules.get("torch.utils.data.dataloader"), "_BaseDataLoaderIter", None)
     return bool(base and instances_of(set(base.__subclasses__())))
@@ -59,19 +65,22 @@ def _ddp_reorders_sums() -> bool:
 
 
 class CoverageChecker:
-    """Reports BatchNorm to Worker.couples_samples(), and an untracked scheduler or loader to Worker.inexact()."""
+    """Reports BatchNorm to Worker.couples_samples(), and an untracked weight, scheduler or loader to Worker.inexact()."""
 
     def __init__(self, worker: _native.Worker) -> None:
         self._worker = worker
         self._models: list[Any] = []
         self._sharded: list[Any] = []
         self._optimizers: list[Any] = []
+        self._holders: list[tracking.Tracked] = []  # All that may hold a weight.
         self._steps = 0
         self.data_is_covered = False
         """Whether the position in the data is tracked, may be, or follows from the step."""
         self.schedule_is_covered = False
 
     def add(self, tracked: tracking.Tracked, state: object) -> None:
+        if not isinstance(tracked, (tracking.Optimizer, tracking.Generators)):
+            self._holders.append(tracked)
         if isinstance(tracked, tracking.Module):
             self._models.append(tracked.module)
             self._sharded += [tracked.module] if tracked.is_sharded else []
@@ -99,6 +108,8 @@ class CoverageChecker:
             self._worker.inexact("the schedule may start over: the optimizer has a scheduler that is not tracked")
         if self._steps == 1 and not self.data_is_covered and _has_loader_iterator():
             self._worker.inexact("the data may start over: the position of its DataLoader is not tracked")
+        if self._steps == 1 and self._updates_untracked_weight():
+            self._worker.inexact("a weight may start over: the optimizer updates one that is not tracked")
         if self._steps == 1 and _ddp_reorders_sums():
             self._worker.reorders_sums()
 
@@ -106,6 +117,19 @@ class CoverageChecker:
         self._models.clear()
         self._sharded.clear()
         self._optimizers.clear()
+        self._holders.clear()
+
+    def _updates_untracked_weight(self) -> bool:
+        # The optimizer of a sharded model may hold flat or wider copies of its weights.
+        if any(holder.is_sharded for holder in self._holders):
+            return False
+        groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
+        weights = {id(one): one for group in groups for one in group["params"] if one.requires_grad}
+        for holder in self._holders:
+            for weight in holder.module.parameters() if isinstance(holder, tracking.Module) else ():
+                weights.pop(id(weight), None)
+        others = [holder for holder in self._holders if not isinstance(holder, tracking.Module)]
+        return bool(weights) and not _addresses_in([*weights.values()]) <= _addresses_in([one.get() for one in others])
 
     def _check_models(self) -> None:
         if any(map(trains_batch_norm, self._models)):

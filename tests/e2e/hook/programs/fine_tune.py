@@ -22,18 +22,29 @@ class Model(lightning.LightningModule):
     def on_train_epoch_start(self):
         if STYLE == "freezes" and self.current_epoch == 1:
             self.backbone.eval().requires_grad_(False)
+        if STYLE == "schedules":
+            self.backbone[1].p = 0.1 * self.current_epoch
+            self.hparams.scale = 1 + self.current_epoch
+            data.shift = self.current_epoch / 2
 
     def training_step(self, batch, _):
         if (self.fold, self.global_step) == (1, 10) and "KILL" in os.environ and not Path("killed").exists():
             Path("killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return self.head(self.backbone(batch[0])).square().mean()
+        return self.head(self.backbone(batch[0])).square().mean() * self.hparams.get("scale", 1)
 
     def configure_optimizers(self):
         return torch.optim.Adam([one for one in self.parameters() if one.requires_grad], 0.01)
 
 
-data = torch.utils.data.TensorDataset(torch.arange(160.0).reshape(40, 4).sin())
+class Shifted(torch.utils.data.TensorDataset):
+    shift = 0
+
+    def __getitem__(self, index):
+        return [self.tensors[0][index] + self.shift]
+
+
+data = Shifted(torch.arange(160.0).reshape(40, 4).sin())
 if STYLE != "splits with no seed":
     torch.manual_seed(0)
 loader = torch.utils.data.DataLoader(torch.utils.data.random_split(data, [32, 8])[0], batch_size=8)
