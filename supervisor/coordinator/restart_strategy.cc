@@ -1,5 +1,7 @@
 #include "supervisor/coordinator/restart_strategy.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "supervisor/coordinator/narration.h"

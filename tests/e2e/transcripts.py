@@ -64,6 +64,6 @@ def follow(box, page, files_from=()):
     transcript = "".join(text for language, text in blocks(page) if language == "console")
     results = {}
     for command, output in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", transcript, re.MULTILINE):
-        for shown, real in type_command(box, command, [line for line in output.splitlines() if line not in ("", "...")]):
+        for shown, real in type_command(box, command, output.splitlines()):
             # Where the page shows the same weights twice, that is its claim.
             assert not shown.startswith("weights ") or results.setdefault(shown, real) == real

@@ -229,6 +229,12 @@ def test_a_checkpoint_in_a_guessed_place_may_be_that_of_another_run_in_the_same_
     second.ends()
 
 
+def test_a_run_that_had_ended_in_the_same_folder_casts_no_doubt(box):
+    box.tool("--", "true")
+    (box.path / "t.sh").write_text(SAVE + 'echo "START $*"; [ $# -gt 0 ] || { save ckpt_6.json 6; kill -9 $$; }')
+    assert "ckpt_6.json" in box.tool(*KNOB, "--", "sh", "t.sh").out
+
+
 def test_a_lightning_cli_with_no_subcommands_is_not_given_a_checkpoint(box):
     for arguments, has_option in (("Model", True), ("Model, run=False", False)):
         (box.path / "t.py").write_text(f"from lightning.pytorch.cli import LightningCLI\nLightningCLI({arguments})\n")

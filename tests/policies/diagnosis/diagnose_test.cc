@@ -117,6 +117,16 @@ TEST(ProgramError, ShowsTheErrorAndWhere) {
   EXPECT_THAT(diagnosis.evidence, Contains("at module.py:9 in _call, called from fit.py:12 in train_step"));
 }
 
+TEST(ProgramError, IsNotPlacedInOurHook) {
+  const auto diagnosis = diagnose(one_rank(exit_1, R"(Traceback (most recent call last):
+  File "fit.py", line 26, in main
+  File "/proc/7/fd/11/_supervise_hook/saves.py", line 52, in save
+  File "/lib/site-packages/torch/serialization.py", line 856, in save
+KeyError: 'model'
+)"));
+  EXPECT_THAT(diagnosis.evidence, Contains(HasSubstr("called from fit.py:26")));
+}
+
 TEST(ProgramError, WithNoMessageShowsTheCodeAndLastLine) {
   const auto diagnosis = diagnose(one_rank({.code = 3}, "need a \x1b[1mcorpus\x1b[0m \xff\n"));
   EXPECT_EQ(diagnosis.summary, "the process exited with code 3");

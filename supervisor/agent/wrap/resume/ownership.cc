@@ -10,6 +10,7 @@
 #include "supervisor/agent/wrap/files/paths.h"
 #include "supervisor/run_dir/journal.h"
 #include "supervisor/run_dir/layout.h"
+#include "supervisor/run_dir/run_directory.h"
 
 namespace supervise::supervisor {
 namespace {
@@ -125,7 +126,7 @@ std::optional<fs::path> other_run_alive_at(FileTime time, const fs::path& run_di
   for (const fs::path& other : fs::directory_iterator(parent_of(run_dir), ignored)) {
     const auto journal = inspect(other / journal_name);
     if (!journal || is_same_file(other, run_dir) || journal->created.value_or(0) > time) continue;
-    if (std::max(journal->modified, modified(other / live_name)) + time_to_die > time) return other;
+    if (std::max(journal->modified, modified(other / live_name)) > time || has_owner(other)) return other;
   }
   return std::nullopt;
 }

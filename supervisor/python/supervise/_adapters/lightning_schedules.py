@@ -30,7 +30,8 @@ class EpochSchedules:
         while hasattr(holder := getattr(holder, "__dict__", {}).get("dataset"), "__dict__"):
             if any(vars(holder) is one for one in owners.values()):
                 break
-            owners[label := f"{label}.dataset"] = vars(holder)
+            label += ".dataset"
+            owners[label] = vars(holder)
         return owners
 
     def watch(self, hooks_of_epoch: Method) -> None:

@@ -65,7 +65,7 @@ def _ddp_reorders_sums() -> bool:
 
 
 class CoverageChecker:
-    """Reports BatchNorm to Worker.couples_samples(), and an untracked weight, scheduler or loader to Worker.inexact()."""
+    """Reports BatchNorm to the Worker's couples_samples(), and an untracked weight, scheduler or loader to inexact()."""
 
     def __init__(self, worker: _native.Worker) -> None:
         self._worker = worker
