@@ -11,7 +11,7 @@ import signal
 
 from pages import ROOT
 
-FIGURE = r"\b[0-9a-f]{12,}\b|-?\d[\d.]*(?:e-?\d+)?(?: min \d+)?(?: (?:[KMG]iB|ms|s|min)\b)?"
+FIGURE = r"-?\b[0-9a-f]{12,}\b|-?\d[\d.]*(?:e-?\d+)?(?: min \d+)?(?: (?:[KMG]iB|ms|s|min)\b)?"
 
 
 def blocks(page):

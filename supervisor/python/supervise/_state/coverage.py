@@ -65,7 +65,7 @@ def _ddp_reorders_sums() -> bool:
 
 
 class CoverageChecker:
-    """Reports BatchNorm to the Worker's couples_samples(), and an untracked weight, scheduler or loader to inexact()."""
+    """Tells the Worker of BatchNorm, and of a weight, scheduler or loader that is not tracked."""
 
     def __init__(self, worker: _native.Worker) -> None:
         self._worker = worker
