@@ -10,6 +10,6 @@ constexpr const char* slots = "slots";
 constexpr const char* open_files = "open_files";
 constexpr const char* expandable_segments = "expandable_segments";
 
-constexpr std::array all{ranks, slots, open_files, expandable_segments};
+inline constexpr std::array all{ranks, slots, open_files, expandable_segments};
 
 }  // namespace supervise::supervisor::own_knob
