@@ -65,13 +65,14 @@ def _ddp_reorders_sums() -> bool:
 
 
 class CoverageChecker:
-    """Tells the Worker of BatchNorm, and of a weight, scheduler or loader that is not tracked."""
+    """Tells the Worker of BatchNorm, of a weight, scheduler or loader that is not tracked, and of a late scheduler."""
 
     def __init__(self, worker: _native.Worker) -> None:
         self._worker = worker
-        self._models: list[Any] = []
-        self._sharded: list[Any] = []
         self._optimizers: list[Any] = []
+        self._schedulers: list[Any] = []
+        self._scheduled_at_step: list[Any] = []
+        self._has_batch_norm = False
         self._holders: list[tracking.Tracked] = []  # All that may hold a weight.
         self._steps = 0
         self.data_is_covered = False
@@ -82,42 +83,59 @@ class CoverageChecker:
         if not isinstance(tracked, (tracking.Optimizer, tracking.Generators)):
             self._holders.append(tracked)
         if isinstance(tracked, tracking.Module):
-            self._models.append(tracked.module)
-            self._sharded += [tracked.module] if tracked.is_sharded else []
             self._check_models()
         elif isinstance(tracked, tracking.Optimizer):
             self._optimizers.append(tracked.optimizer)
         elif not isinstance(tracked, (tracking.Generators, tracking.OneArray)):
             # A scheduler's state may be tracked as a part of some other object's.
             self.schedule_is_covered |= _holds_key(tracked.get(), "last_epoch")
-            known = is_a(state, "torch.optim.lr_scheduler", "LRScheduler") or is_a(state, "torch.amp", "GradScaler")
-            known |= is_a(state, "deepspeed", "DeepSpeedEngine")
+            if is_scheduler := is_a(state, "torch.optim.lr_scheduler", "LRScheduler"):
+                self._schedulers.append(state)
+            known = (
+                is_scheduler or is_a(state, "torch.amp", "GradScaler") or is_a(state, "deepspeed", "DeepSpeedEngine")
+            )
             self.data_is_covered |= not known
 
     def on_step(self) -> None:
         """Looks after steps 1, 2, 4 and so on, since layers may be unfrozen later but each look walks the models."""
         self._steps += 1
+        self._scheduled_at_step = self._schedules_progress()
         if self._steps & (self._steps - 1):
             return
         self._check_models()
-        for name in filter(None, map(fsdp.stale_weight, self._sharded)):
+        for name in filter(None, (fsdp.stale_weight(one.module) for one in self._models() if one.is_sharded)):
             self._worker.inexact(
                 f"FSDP reads {name} from a stale copy; a tied weight needs rows that divide among the ranks"
             )
         if not self.schedule_is_covered and any(map(_has_scheduler, self._optimizers)):
             self._worker.inexact("the schedule may start over: the optimizer has a scheduler that is not tracked")
-        if self._steps == 1 and not self.data_is_covered and _has_loader_iterator():
-            self._worker.inexact("the data may start over: the position of its DataLoader is not tracked")
-        if self._steps == 1 and self._updates_untracked_weight():
-            self._worker.inexact("a weight may start over: the optimizer updates one that is not tracked")
-        if self._steps == 1 and _ddp_reorders_sums():
-            self._worker.reorders_sums()
+        if self._steps == 1:
+            self._check_first_step()
+
+    def on_next_batch(self) -> None:
+        """A restart goes on with a Sampler's next batch, so it may skip what the script does between step() and that."""
+        if self._scheduled_at_step and self._scheduled_at_step != self._schedules_progress():
+            self._worker.inexact("the schedule may slip: a scheduler steps after step(), and a restart can skip that")
+        self._scheduled_at_step = []
 
     def clear(self) -> None:
-        self._models.clear()
-        self._sharded.clear()
         self._optimizers.clear()
+        self._schedulers.clear()
         self._holders.clear()
+
+    def _check_first_step(self) -> None:
+        if not self.data_is_covered and _has_loader_iterator():
+            self._worker.inexact("the data may start over: the position of its DataLoader is not tracked")
+        if self._updates_untracked_weight():
+            self._worker.inexact("a weight may start over: the optimizer updates one that is not tracked")
+        if _ddp_reorders_sums():
+            self._worker.reorders_sums()
+
+    def _schedules_progress(self) -> list[Any]:
+        return [getattr(scheduler, "last_epoch", None) for scheduler in self._schedulers]
+
+    def _models(self) -> list[tracking.Module]:
+        return [holder for holder in self._holders if isinstance(holder, tracking.Module)]
 
     def _updates_untracked_weight(self) -> bool:
         # The optimizer of a sharded model may hold flat or wider copies of its weights.
@@ -125,13 +143,13 @@ class CoverageChecker:
             return False
         groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
         weights = {id(one): one for group in groups for one in group["params"] if one.requires_grad}
-        for holder in self._holders:
-            for weight in holder.module.parameters() if isinstance(holder, tracking.Module) else ():
+        for model in self._models():
+            for weight in model.module.parameters():
                 weights.pop(id(weight), None)
         others = [holder for holder in self._holders if not isinstance(holder, tracking.Module)]
         return bool(weights) and not _addresses_in([*weights.values()]) <= _addresses_in([one.get() for one in others])
 
     def _check_models(self) -> None:
-        if any(map(trains_batch_norm, self._models)):
+        if not self._has_batch_norm and any(trains_batch_norm(model.module) for model in self._models()):
             self._worker.couples_samples("the model has BatchNorm layers")
-            self._models.clear()
+            self._has_batch_norm = True
