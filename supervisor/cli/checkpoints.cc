@@ -25,12 +25,15 @@ namespace {
 namespace fs = std::filesystem;
 namespace json = supervisor::json;
 
-constexpr const char* only_with_a_worker =
-    "only an attached or linked trainer has checkpoints here; look in the trainer's own output folder";
+/// A hint for a run with no checkpoint. It is empty if the run has simply not saved yet.
+std::string hint_for_absence(const fs::path& run_dir) {
+  if (supervisor::read_journal(run_dir).history.linked) return "";
+  return "only an attached or linked trainer has checkpoints here; look in the trainer's own output folder";
+}
 
 void explain_absence(const fs::path& run_dir) {
-  if (!supervisor::read_journal(run_dir).history.linked)
-    fmt::print(stderr, "supervise: {} has no checkpoint\n  hint: {}\n", run_dir.string(), only_with_a_worker);
+  if (const std::string hint = hint_for_absence(run_dir); !hint.empty())
+    fmt::print(stderr, "supervise: {} has no checkpoint\n  hint: {}\n", run_dir.string(), hint);
 }
 
 /// Starts over if a checkpoint is deleted meanwhile, since a newer one has then taken its place.
@@ -53,7 +56,7 @@ std::vector<checkpoint::Checkpoint> describe_all(const checkpoint::Store& store)
 
 checkpoint::SnapshotInfo choose(const Export& request, const std::vector<checkpoint::Checkpoint>& all) {
   if (all.empty()) {
-    throw Error(fmt::format("{} has no checkpoint", request.run_dir.string()), only_with_a_worker);
+    throw Error(fmt::format("{} has no checkpoint", request.run_dir.string()), hint_for_absence(request.run_dir));
   }
   for (const checkpoint::Checkpoint& one : all | std::views::reverse) {
     if (!request.step || one.info.step == request.step) return one.info;

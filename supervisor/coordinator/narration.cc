@@ -110,7 +110,8 @@ std::string describe(const Adapted& adapted, const std::vector<Knob>& knobs) {
   Adapted labelled;
   for (const auto& [name, value] : adapted) {
     const Knob* const knob = policies::find_knob(knobs, name);
-    labelled[knob != nullptr ? policies::label_of(*knob) : name] = value;
+    // The knobs of two stages may share a label.
+    if (knob == nullptr || !labelled.emplace(policies::label_of(*knob), value).second) labelled[name] = value;
   }
   std::vector<std::string> settings;
   for (const auto& [name, value] : labelled) settings.push_back(name + '=' + (value ? std::to_string(*value) : "none"));

@@ -21,7 +21,7 @@ TrackingGaps::TrackingGaps(const std::vector<checkpoint::Tracked>& tracked, Deri
 
 std::optional<std::string> TrackingGaps::data_position() const {
   if (!lacks_data_position_) return std::nullopt;
-  return "the data may start over: its position is not tracked";
+  return untracked_data_position;
 }
 
 std::optional<std::string> TrackingGaps::scheduler() {

@@ -9,6 +9,8 @@
 
 namespace supervise::supervisor {
 
+inline constexpr const char* untracked_data_position = "the data may start over: its position is not tracked";
+
 /// Finds, from the StateHints of what is tracked, state that training depends on and that no snapshot holds.
 /// Each function returns a reason for Worker::inexact(), or nothing.
 class TrackingGaps {

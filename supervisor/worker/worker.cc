@@ -266,7 +266,7 @@ class Worker::Impl {
     link->stepped([this] { return loss_is_finite(); });
     // All tracked state is saved once in the first step, to measure it.
     if (steps_taken_ == 1 && has_sampler && !has_saved_sampler && !derived.data)
-      inexact("the data may start over: its position is not tracked");
+      inexact(supervisor::untracked_data_position);
   }
 
   bool loss_is_finite() {

@@ -1,6 +1,5 @@
 #include "supervisor/agent/processes/helper.h"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 

@@ -1,7 +1,5 @@
 #include "supervisor/agent/processes/pool.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <csignal>
 

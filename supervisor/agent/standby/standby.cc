@@ -1,6 +1,5 @@
 #include "supervisor/agent/standby/standby.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/wait.h>
 

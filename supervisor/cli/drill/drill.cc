@@ -58,7 +58,7 @@ Verdict resumes_wrongly(const std::vector<Difference>& wrong, Lines lines) {
   list_first(wrong, lines);
   lines.emplace_back(
       "hint: track all that a step depends on, and load all that is saved: the optimizer, the schedule, random "
-      "generators and the place in the data. A restart goes on from step(), so do an epoch's closing work before it");
+      "generators and the place in the data");
   return {Result::wrong, "two undisturbed runs agree, but after kills the job ends in another state", lines};
 }
 
@@ -222,7 +222,12 @@ class Drill {
     if (!results_agree && !std::ranges::all_of(nondeterministic, &Difference::generator))
       return not_deterministic(nondeterministic, wrong);
     note_ignored(nondeterministic, "they differ even between undisturbed runs, with no effect on the rest", lines);
-    if (!wrong.empty()) return resumes_wrongly(wrong, lines);
+    if (!wrong.empty()) {
+      Verdict verdict = resumes_wrongly(wrong, lines);
+      verdict.details.emplace_back(
+          "hint: a restart goes on after a step, so do an epoch's closing work before calling step()");
+      return verdict;
+    }
     const auto compared = std::ssize(state->catalog().values) - std::ssize(nondeterministic);
     lines.push_back(
         fmt::format("compared: {} in {}", counted(compared, "value"), fmt::join(state->catalog().tracked, ", ")));

@@ -98,7 +98,7 @@ function(supervise_check_compiler)
 endfunction()
 
 macro(supervise_find_requirements)
-  foreach(supervise_list missing missing_debian conda_packages NOT_FOUND_MESSAGE)
+  foreach(supervise_list missing missing_debian conda_packages)
     set(supervise_${supervise_list} "")
   endforeach()
   supervise_check_compiler()

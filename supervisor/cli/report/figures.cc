@@ -64,7 +64,8 @@ Plot reported_loss(const RunData& run) {
   Series kept{"loss", "training"};
   Plot plot{.x_title = "by step"};
   for (std::size_t i = 0; const AttemptRecord& attempt : run.record.attempts) {
-    if (i > 0 && attempt.ready) plot.restarts.push_back(static_cast<double>(attempt.first_step()));
+    if (i > 0 && attempt.ready && attempt.knows_first_step())
+      plot.restarts.push_back(static_cast<double>(attempt.first_step()));
     const Seconds kept_until = run.spent.times[i++].kept - attempt.begin;
     for (Series* series : {&highest, &lost, &kept}) series->segments.emplace_back();
     bool merged = false;

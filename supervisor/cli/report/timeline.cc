@@ -21,7 +21,10 @@ constexpr double letter_width = 6.5;
 std::string describe(const AttemptRecord& attempt) {
   std::string tip = fmt::format("attempt {}: {}", attempt.started.attempt, time_in_words(attempt.end - attempt.begin));
   if (attempt.started.ranks) tip += ", " + counted(*attempt.started.ranks, "rank");
-  if (attempt.last_step) tip += fmt::format(", steps {} to {}", attempt.first_step(), *attempt.last_step);
+  if (attempt.last_step) {
+    tip += attempt.knows_first_step() ? fmt::format(", steps {} to {}", attempt.first_step(), *attempt.last_step)
+                                      : fmt::format(", up to step {}", *attempt.last_step);
+  }
   return tip;
 }
 

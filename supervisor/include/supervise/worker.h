@@ -226,7 +226,8 @@ class Worker {
   /// Shows that the rank is alive during long work between steps, such as rebuilding a data set.
   void heartbeat();
 
-  /// Takes a snapshot, then runs `body` as the eval phase. A crash in it loses no training.
+  /// Takes a snapshot, then runs `body` as the eval phase. A crash in it loses no training. It takes none once the
+  /// next update has begun, which Sampler::next(), accumulate(), describe_batch() and fence() each tell it.
   void evaluate(const std::function<void()>& body);
   /// The same with no snapshot, for an evaluation in the middle of an update.
   void evaluate_without_snapshot(const std::function<void()>& body);

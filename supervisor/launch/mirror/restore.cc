@@ -31,8 +31,6 @@ constexpr const char* start_over_hint = "nothing was changed; --fresh starts ove
 /// A rename cannot leave its disk, so each file or folder is downloaded beside its place.
 fs::path staged(const fs::path& entry) { return entry.parent_path() / staging_name / entry.filename(); }
 
-fs::path folder_around(const fs::path& entry) { return entry.has_parent_path() ? entry.parent_path() : "."; }
-
 bool is_taken(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
 
 void set_modified(const fs::path& path, FileTime time) {
@@ -244,7 +242,7 @@ class Restore {
     for (const FileInfo& file : files_in(staged(entry))) folders.insert(file.path.parent_path());
     for (const fs::path& folder : folders) disk_.sync_folder(folder);
     disk_.rename(staged(entry), entry);
-    disk_.sync_folder(folder_around(entry));
+    disk_.sync_folder(parent_of(entry));
   }
 
   void install() {

@@ -27,7 +27,7 @@ std::string message_for(Occasion occasion, const History& history) {
     const event::Ended& ended = *history.ended;
     std::string finish = ended.state == RunState::finished ? describe_finish(history) : "";
     if (!finish.empty()) return finish;
-    return fmt::format("{}{}{}", to_string(ended.state), ended.reason.empty() ? "" : ": ", ended.reason);
+    return fmt::format("{}{}{}", to_string(ended.state), ended.reason.empty() ? "" : ": ", reason_of(ended));
   }
   const PastFailure& failure = history.failures.back();
   if (occasion == Occasion::restart) {

@@ -14,17 +14,18 @@ std::optional<std::int64_t> current_step(const History& history, const std::opti
   return history.linked ? std::optional<std::int64_t>(0) : std::nullopt;
 }
 
+std::string reason_of(const event::Ended& ended) {
+  constexpr std::string_view verb = "stopping: ";
+  return ended.reason.substr(ended.reason.starts_with(verb) ? verb.size() : 0);
+}
+
 std::optional<Seconds> RunStatus::time_left() const {
   if (!live || !live->total_steps || !steps_per_second || *live->total_steps < step()) return std::nullopt;
   return Seconds((static_cast<double>(*live->total_steps) - static_cast<double>(step())) / *steps_per_second);
 }
 
 std::string RunStatus::reason() const {
-  if (const auto& ended = history().ended) {
-    // The journal has the message as it was printed, but here it follows the run's state.
-    constexpr std::string_view verb = "stopping: ";
-    return ended->reason.substr(ended->reason.starts_with(verb) ? verb.size() : 0);
-  }
+  if (const auto& ended = history().ended) return reason_of(*ended);
   return state == RunState::stopped && history().started ? "its supervisor was killed" : "";
 }
 

@@ -14,6 +14,9 @@ namespace supervise::supervisor {
 /// and only from the name of its own checkpoint.
 std::optional<std::int64_t> current_step(const History& history, const std::optional<Live>& live);
 
+/// Why a run ended, in words that can follow its state. The journal has the message as it was printed.
+std::string reason_of(const event::Ended& ended);
+
 /// Where a run stands, as another process finds it in the run directory.
 struct RunStatus {
   Replay journal;

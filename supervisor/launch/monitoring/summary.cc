@@ -53,15 +53,17 @@ class Settings {
     const auto alike = std::ranges::find_if(given_, [&](const Knob& other) {
       return other.role == knob.role && other.role != Role::cap && other.value == knob.value;
     });
+    // In a later stage, the label is the knob's name without the stage's number.
+    const bool is_unlabelled = knob.name.starts_with(label);
     if (named != line_.options().end() && !policies::is_switch(knob.role)) {
       add_option(named->name, value);
     } else if (alike != given_.end()) {
       add(*alike, value);
-    } else if (knob.role == Role::cap && knob.label.ends_with("max_length") && knob.label == knob.name) {
+    } else if (knob.role == Role::cap && knob.label.ends_with("max_length") && is_unlabelled) {
       // The adapters cut the batches themselves, and a stock Trainer has no such setting.
       words_.push_back(fmt::format("cut {} samples to {} tokens (max_length in a TRL config, or when you tokenize)",
                                    knob.name.starts_with("eval") ? "evaluation" : "training", value));
-    } else if (knob.role == Role::eval_offload && knob.label.empty()) {
+    } else if (knob.role == Role::eval_offload && is_unlabelled) {
       words_.emplace_back(
           "keep evaluation's outputs off the GPU (eval_accumulation_steps=1 for a Hugging Face Trainer)");
     } else {

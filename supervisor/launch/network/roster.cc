@@ -87,21 +87,24 @@ std::optional<to_follower::Refused> Roster::objection(const to_head::Join& join)
     return to_follower::Refused{
         fmt::format("its --nnodes is {}, not {}", as_flag(min_nodes, nodes_), as_flag(join.min_nodes, join.nodes))};
   }
+  const char* const noun = member_noun(options_.cluster.task.has_value());
   if (join.ranks.has_value() != options_.ranks.has_value()) return to_follower::Refused{"only one of the two has -n"};
   if (join.ranks.value_or(1) < 1 || join.node.value_or(1) < 1 || (!min_nodes && join.node >= nodes_)) {
-    return to_follower::Refused{"this node's number or its -n is out of range"};
+    return to_follower::Refused{fmt::format("this {}'s number or its -n is out of range", noun)};
   }
   if (min_nodes && join.ranks != options_.ranks && (gathered_ || min_nodes != nodes_)) {
     return to_follower::Refused{fmt::format("its -n is {}, not {}, and an elastic run needs the same on all nodes",
                                             *options_.ranks, *join.ranks)};
   }
-  if (!gathering_ && !(gathered_ && min_nodes)) return to_follower::Refused{"its run has all its nodes already", true};
+  if (!gathering_ && !(gathered_ && min_nodes))
+    return to_follower::Refused{fmt::format("its run has all its {}s already", noun), true};
   for (const Peer& member : members_) {
     if (!join.node || member.joined->node != join.node) continue;
-    return to_follower::Refused{fmt::format("{} has joined as node {} already", member.joined->host, *join.node), true};
+    return to_follower::Refused{fmt::format("{} has joined as {} {} already", member.joined->host, noun, *join.node),
+                                true};
   }
   if (join.node && by_node_.contains(*join.node))
-    return to_follower::Refused{fmt::format("it is not yet done with the last node {}", *join.node), true};
+    return to_follower::Refused{fmt::format("it is not yet done with the last {} {}", noun, *join.node), true};
   return std::nullopt;
 }
 

@@ -1,6 +1,5 @@
 #include "supervisor/launch/scheduler/scontrol.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>

@@ -395,8 +395,8 @@ class Worker:
     def evaluate(self, body: Callable[[], T], *, snapshot: bool = True) -> T:
         """Takes a snapshot, then returns `body()`, run as the eval phase. A crash in it loses no training.
 
-        In the middle of an update, the state is not one to resume from. If a Sampler, accumulate() or a tracked
-        optimizer has shown that, it takes no snapshot. Otherwise pass `snapshot=False`.
+        In the middle of an update, the state is not one to resume from. If a Sampler, accumulate(), describe_batch() or
+        a tracked optimizer has shown that, it takes no snapshot. Otherwise pass `snapshot=False`.
         """
         results = []
         self._native.evaluate(lambda: results.append(body()), snapshot)

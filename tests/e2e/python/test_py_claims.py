@@ -50,6 +50,29 @@ sys.exit("torch.OutOfMemoryError: CUDA out of memory." if batch > 4 else worker.
     assert "dropped per_device_train_batch_size=4" in box.tool("reset", "run").err
 
 
+def test_the_caps_of_two_stages_are_both_named_in_words_that_fit_a_trainer(box):
+    source = """
+import sys, supervise
+for stage in "first", "second":
+    worker = supervise.Worker(stage=stage)
+    length = worker.cap("max_length", first=32 if stage == "first" else 16, floor=8)
+    worker.describe_knob("max_length", changes_results="samples are cut", label="max_length")
+    if worker.restore() == 0:
+        if length is None:
+            sys.exit("torch.OutOfMemoryError: CUDA out of memory.")
+        worker.step()
+    worker.finish()
+"""
+    job = box.supervise("--", *python(source)).ends()
+    assert "cut training samples to 16 tokens" in job.err
+    assert "max_length=32, max_length@1=16" in box.tool("reset", "run").err
+
+
+def test_export_does_not_send_the_user_of_a_worker_to_the_trainers_own_folder(box):
+    box.supervise("--", *python("import supervise; supervise.Worker().restore(); raise ValueError")).ends(1)
+    assert box.tool("export", "run", "out.safetensors", code=125).err.endswith("has no checkpoint\n")
+
+
 def test_a_trainer_describes_its_knobs_and_its_resume(box):
     source = """
 import os, sys, supervise
@@ -85,7 +108,7 @@ import torch, supervise
 from torch import nn
 
 for case in ["plain", "norm", "frozen norm", "unfrozen later", "scheduler", "tracked scheduler", "loader", "derived",
-             "loose weight", "weight in a dict"]:
+             "loose weight", "weight in a dict", "tracked scheduler, late"]:
     model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2) if "norm" in case or "later" in case else nn.Identity())
     model[1].train("frozen" not in case)
     loose = [nn.Parameter(torch.ones(1))] if "weight" in case else []
@@ -93,18 +116,26 @@ for case in ["plain", "norm", "frozen norm", "unfrozen later", "scheduler", "tra
     worker = supervise.Worker(stage=case)
     if case == "weight in a dict":
         worker.track("others", {"temperature": loose[0]}, supervise.Layout.DATA_PARALLEL)
-    worker.micro_batch(4)
+    if "tracked" not in case:
+        worker.micro_batch(4)
     worker.track("model", model, supervise.Layout.DATA_PARALLEL)
     worker.track("optimizer", optimizer, supervise.Layout.DATA_PARALLEL)
     if "scheduler" in case or case == "derived":
         scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 100)
-    if case == "tracked scheduler":
+    if "tracked" in case:
+        sampler = supervise.Sampler(worker, samples=8, global_batch=2)
         worker.track("scheduler", scheduler, supervise.Layout.DATA_PARALLEL)
     if case == "derived":
         worker.derived_from_step(data=True, learning_rate=True)
     worker.restore()
     for batch in torch.utils.data.DataLoader(range(4)) if case in ("loader", "derived") else range(4):
+        if "tracked" in case:
+            sampler.next()
+            optimizer.step()
+            scheduler.step()
         worker.step()
+        if case == "tracked scheduler, late" and batch == 1:
+            scheduler.step()
         if case == "unfrozen later":
             model.train()
     worker.finish()
@@ -122,7 +153,7 @@ def test_batch_norm_and_untracked_state_are_noticed(box):
             links[stage] = event
     assert {case for case, link in links.items() if link["knobs"][0]["changes_results"]} == {"norm", "unfrozen later"}
     inexact = {case: link["inexact"] for case, link in links.items() if link["inexact"]}
-    assert inexact.keys() == {"scheduler", "loader", "loose weight"}
+    assert inexact.keys() == {"scheduler", "loader", "loose weight", "tracked scheduler, late"}
     assert "scheduler" in inexact["scheduler"]
     assert "DataLoader" in inexact["loader"]
 

@@ -15,10 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_under_run_folder(const Candidate& candidate, const std::string& name) {
-  return std::ranges::count(candidate.subfolder, fs::path(name)) > 0;
-}
-
 /// Whether one of the folders above it has a sibling with the run's name, as `runs/B` has with `--name A`.
 bool is_under_sibling_run(const Candidate& candidate, const std::string& name, bool was_taken, bool place_is_guessed) {
   fs::path folder = candidate.folder();
@@ -104,13 +100,12 @@ std::vector<Candidate> own_checkpoints(const std::vector<Candidate>& candidates,
   std::vector<Candidate> own;
   std::ranges::copy_if(candidates, std::back_inserter(own), [](const auto& each) { return each.saved.has_value(); });
   for (const std::string& name : resume.run_names()) {
-    const bool has_own_folder = std::ranges::any_of(own, [&](const Candidate& each) {
-      return each.likeness > Likeness::doubtful && is_under_run_folder(each, name);
-    });
-    const bool was_taken = std::ranges::any_of(
-        candidates, [&](const Candidate& each) { return !each.saved && is_under_run_folder(each, name); });
+    const bool has_own_folder = std::ranges::any_of(
+        own, [&](const Candidate& each) { return each.likeness > Likeness::doubtful && each.is_under(name); });
+    const bool was_taken =
+        std::ranges::any_of(candidates, [&](const Candidate& each) { return !each.saved && each.is_under(name); });
     std::erase_if(own, [&](const Candidate& each) {
-      return !is_under_run_folder(each, name) &&
+      return !each.is_under(name) &&
              (has_own_folder || is_under_sibling_run(each, name, was_taken, resume.places_are_guessed()));
     });
   }

@@ -15,8 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// These bound the search for an import. Its answer only decides when a line is printed, so it must not
-// delay the start.
+// These bound the search for an import. Its answer only decides when a line is printed, so it must not delay
+// the start.
 constexpr std::size_t max_files_tried = 100;
 constexpr std::uint64_t max_script_size = 256 << 10;
 
@@ -26,8 +26,7 @@ std::string describe_outlook(const Trainer& trainer, const Resume& resume) {
   if (resume.way() == Resume::Way::unknown) {
     return fmt::format(
         "a failure would cost all the work so far: no flag is known that makes the trainer resume, so a restart begins "
-        "from zero "
-        "unless the trainer resumes by itself\n  to lower that, add --knob resume={}, or link a Worker",
+        "from zero unless the trainer resumes by itself\n  to lower that, add --knob resume={}, or link a Worker",
         unused_resume_option(trainer).value_or("FLAG"));
   }
   std::string where = fmt::format(" in {}", fmt::join(resume.places(), " or "));

@@ -32,7 +32,7 @@ Error ambiguity(const Choice& choice, const Resume& resume) {
 /// A file's time does not show who wrote it. If we only guess where the trainer saves, and nothing else ties the
 /// checkpoint to this run, it may as well be that of another run in the same folder.
 void refuse_neighbours_checkpoint(const Candidate& chosen, const Resume& resume, const LaunchRequest& request) {
-  const auto is_named = [&](const fs::path& name) { return std::ranges::count(chosen.subfolder, name) > 0; };
+  const auto is_named = [&](const std::string& name) { return chosen.is_under(name); };
   const bool was_seen_saved = chosen.saved->step.has_value();
   if (!resume.places_are_guessed() || was_seen_saved || std::ranges::any_of(resume.run_names(), is_named)) return;
   if (const auto other = other_run_alive_at(chosen.modified, request.run_dir)) {

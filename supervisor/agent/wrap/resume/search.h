@@ -1,6 +1,7 @@
 // Finding a trainer's checkpoints on disk, whoever wrote them and whether or not they are complete.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <optional>
@@ -26,6 +27,10 @@ struct Candidate {
   std::optional<SavedCheckpoint> saved;  ///< The journal's evidence that this run wrote it.
 
   [[nodiscard]] std::filesystem::path folder() const { return path.parent_path(); }
+  /// Whether a folder of that name lies between it and the place that was searched.
+  [[nodiscard]] bool is_under(const std::string& name) const {
+    return std::ranges::count(subfolder, std::filesystem::path(name)) > 0;
+  }
   /// When it was written, which a copy or a `touch` does not change for a checkpoint of this run.
   [[nodiscard]] FileTime written() const { return saved ? saved->modified : modified; }
   /// Whether the journal shows beyond doubt that this run wrote it.
