@@ -65,7 +65,7 @@ class Sampler:
     def next(self) -> list[MicroBatch]:
         """This rank's share of the next update. Every rank gets equally many micro-batches."""
         self._require_restored()
-        self._worker._coverage.on_next_batch()
+        self._worker._schedulers.check()
         return [MicroBatch(*part) for part in self._native.next()]
 
     def loader(self, dataset: Any, **options: Any) -> Iterator[list[tuple[Any, float]]]:

@@ -23,6 +23,7 @@ from supervise._state.arrays import is_a, is_tensor, local_of
 from supervise._state.coverage import CoverageChecker
 from supervise._state.fencing import fence_updates
 from supervise._state.flight_recorder import begun_collectives
+from supervise._state.late_schedulers import LateSchedulers
 from supervise._state.tracking import Layout
 from supervise._trace import Trace
 
@@ -143,6 +144,7 @@ class Worker:
         )
         self._rank, self._ranks, self._superseded = self._native.rank, self._native.ranks, self._native.superseded
         self._coverage, self._trace = CoverageChecker(self._native), Trace(self._rank)
+        self._schedulers = LateSchedulers(self._native)
         self._interrupt = _Interrupt()
         self._restored = False
         self._has_new_settings = (
@@ -292,6 +294,8 @@ class Worker:
             self._same_samples = max(self._same_samples, fsdp.tensor_parallel_ranks(tracked.module), key=len)
         if is_a(state, "torch.nn", "Module"):
             self._modules.append(state)
+        if is_a(state, "torch.optim.lr_scheduler", "LRScheduler"):
+            self._schedulers.watched.append(state)
         if is_a(state, "deepspeed", "DeepSpeedEngine"):
             self._engines.append(state)
         if isinstance(tracked, tracking.Optimizer):
@@ -321,6 +325,7 @@ class Worker:
         for one in self._generators:
             one.follow_groups(done)
         self._restored, self._trace.step = True, done
+        self._schedulers.has_resumed = done > 0
         self._unhook.append(partial(atexit.unregister, atexit.register(_weakly(self._native.save_after_failure))))
         return done
 
@@ -340,6 +345,7 @@ class Worker:
         `backward(loss)` replaces loss.backward(), as for a GradScaler. If you divide a sum by a count of your own,
         `count(batch)` gives that count. A tracked DDP sums the gradients in the last pass only.
         """
+        self._schedulers.check()
         return self._plain_loop().accumulate(parts, forward, backward, count)
 
     def in_pieces(self, batch: Any, run: Callable[[Any], T]) -> list[T]:
@@ -375,6 +381,7 @@ class Worker:
         self._has_new_settings = False
         self._trace.end_step()
         self._coverage.on_step()
+        self._schedulers.on_step()
         if is_tensor(loss) and getattr(loss, "is_cuda", False):
             self._native.step_deferred(_start_reading(local_of(loss)))
         else:
@@ -386,6 +393,7 @@ class Worker:
         Snapshots are then copied beside the forward and backward pass, and this waits until they have been. It does
         not bear on results: a snapshot whose state changes too soon is noticed and taken again.
         """
+        self._schedulers.check()
         self._native.fence()
 
     def heartbeat(self) -> None:
@@ -420,6 +428,7 @@ class Worker:
 
     def finish(self) -> int:
         """Makes the last step durable, closes the Worker, and returns the exit code: 0, or 75 after a stop."""
+        self._schedulers.check()
         code = self._native.finish()
         if code == 0 and self._has_new_settings and self._rank == 0:
             print(NOTHING_TRAINED, file=sys.stderr, flush=True)
@@ -435,5 +444,6 @@ class Worker:
         while self._unhook:
             self._unhook.pop()()
         self._coverage.clear()
+        self._schedulers.watched.clear()
         self._modules, self._optimizers, self._engines, self._generators, self._loop = [], [], [], [], None
         self._native.close()

@@ -158,6 +158,31 @@ def test_batch_norm_and_untracked_state_are_noticed(box):
     assert "DataLoader" in inexact["loader"]
 
 
+def test_a_resumed_run_is_marked_if_its_scheduler_steps_after_the_worker(box):
+    pytest.importorskip("torch")
+    source = """
+import os, sys, supervise, torch
+weight = torch.nn.Parameter(torch.ones(1))
+optimizer = torch.optim.SGD([weight], 1)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+worker = supervise.Worker()
+for name, state in dict(weight=weight, optimizer=optimizer, scheduler=scheduler).items():
+    worker.track(name, state, supervise.Layout.DATA_PARALLEL)
+for epoch in range(worker.restore(), 2):
+    optimizer.step()
+    worker.step()
+    if epoch == 0 and "dies" in sys.argv:
+        worker.evaluate(lambda: os.kill(os.getpid(), 9))
+    scheduler.step()
+sys.exit(worker.finish())
+"""
+    box.supervise("--", sys.executable, "-c", source).ends()
+    assert box.status()["changes_results"] is False
+    job = box.supervise("--fresh", "--", sys.executable, "-c", source, "dies").ends()
+    assert box.status()["changes_results"] is True
+    assert "a restart may have skipped a scheduler's step" in job.err
+
+
 @pytest.mark.parametrize("begin", ["sampler.next()", "worker.fence()"])
 def test_an_evaluation_in_the_middle_of_an_update_is_not_saved_as_the_step_before(box, begin):
     source = f"""

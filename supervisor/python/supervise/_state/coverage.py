@@ -65,13 +65,11 @@ def _ddp_reorders_sums() -> bool:
 
 
 class CoverageChecker:
-    """Tells the Worker of BatchNorm, of a weight, scheduler or loader that is not tracked, and of a late scheduler."""
+    """Tells the Worker of BatchNorm, and of a weight, scheduler or loader that is not tracked."""
 
     def __init__(self, worker: _native.Worker) -> None:
         self._worker = worker
         self._optimizers: list[Any] = []
-        self._schedulers: list[Any] = []
-        self._scheduled_at_step: list[Any] = []
         self._has_batch_norm = False
         self._holders: list[tracking.Tracked] = []  # All that may hold a weight.
         self._steps = 0
@@ -89,17 +87,13 @@ class CoverageChecker:
         elif not isinstance(tracked, (tracking.Generators, tracking.OneArray)):
             # A scheduler's state may be tracked as a part of some other object's.
             self.schedule_is_covered |= _holds_key(tracked.get(), "last_epoch")
-            if is_scheduler := is_a(state, "torch.optim.lr_scheduler", "LRScheduler"):
-                self._schedulers.append(state)
-            known = (
-                is_scheduler or is_a(state, "torch.amp", "GradScaler") or is_a(state, "deepspeed", "DeepSpeedEngine")
-            )
+            known = is_a(state, "torch.optim.lr_scheduler", "LRScheduler") or is_a(state, "torch.amp", "GradScaler")
+            known |= is_a(state, "deepspeed", "DeepSpeedEngine")
             self.data_is_covered |= not known
 
     def on_step(self) -> None:
         """Looks after steps 1, 2, 4 and so on, since layers may be unfrozen later but each look walks the models."""
         self._steps += 1
-        self._scheduled_at_step = self._schedules_progress()
         if self._steps & (self._steps - 1):
             return
         self._check_models()
@@ -112,15 +106,8 @@ class CoverageChecker:
         if self._steps == 1:
             self._check_first_step()
 
-    def on_next_batch(self) -> None:
-        """A restart goes on with a Sampler's next batch, so it may skip what the script does between step() and that."""
-        if self._scheduled_at_step and self._scheduled_at_step != self._schedules_progress():
-            self._worker.inexact("the schedule may slip: a scheduler steps after step(), and a restart can skip that")
-        self._scheduled_at_step = []
-
     def clear(self) -> None:
         self._optimizers.clear()
-        self._schedulers.clear()
         self._holders.clear()
 
     def _check_first_step(self) -> None:
@@ -130,9 +117,6 @@ class CoverageChecker:
             self._worker.inexact("a weight may start over: the optimizer updates one that is not tracked")
         if _ddp_reorders_sums():
             self._worker.reorders_sums()
-
-    def _schedules_progress(self) -> list[Any]:
-        return [getattr(scheduler, "last_epoch", None) for scheduler in self._schedulers]
 
     def _models(self) -> list[tracking.Module]:
         return [holder for holder in self._holders if isinstance(holder, tracking.Module)]
