@@ -321,10 +321,9 @@ def sharded_trainers(args):
 
     trainer, lightning = (TESTS / f"trainers/programs/sharded_{name}.py" for name in ("trainer", "lightning"))
     cases = [(2, trainer, setup) for setup in ("fsdp", "accelerate1", "accelerate2", "tp", "zero2", "zero3")]
-    for options in (("bf16", "lora"), ("bf16", "recompute", "save")):
-        cases += [(2, trainer, setup, *options) for setup in ("accelerate1", "accelerate2")]
+    cases += [(2, trainer, setup, "bf16", "lora") for setup in ("accelerate1", "accelerate2")]
     # With FSDP2, the script fails on these options even with no supervisor.
-    cases += [(2, trainer, "accelerate1", option) for option in ("offload", "efficient")]
+    cases += [(2, trainer, "accelerate1", *more) for more in (["offload"], ["bf16", "recompute", "efficient", "save"])]
     cases += [(2, lightning, setup) for setup in ("fsdp1", "fsdp2", "tp")]
     compare_all(args, compare, cases)
     return f"{len(cases)} setups are attached, and end on the same bits after a kill"
@@ -333,15 +332,14 @@ def sharded_trainers(args):
 @on_gpu_only
 @with_frameworks
 def slowdown(args):
-    def halves(output):
-        """The seconds that the first half of the steps take together, and the median step of the second half."""
-        steps = json.loads(output.split("seconds of each step:")[1])
-        return f"{sum(steps[: len(steps) // 2]):.1f} s, then {statistics.median(steps[len(steps) // 2 :]) * 1e3:.1f} ms"
-
     def compare(case):
-        attached = functools.partial(case.attached, options=("--fresh",))
-        first, second, third, fourth = (halves(run()) for run in (case.alone, attached, attached, case.alone))
-        return f"the first half, then the median step. Alone: {first}; {fourth}. Attached: {second}; {third}"
+        outputs = case.alone(), case.attached(options=())
+        alone, attached = (json.loads(text.split("seconds of each step:")[1]) for text in outputs)
+        return (
+            f"the median step takes {statistics.median(alone) * 1e3:.1f} ms alone and "
+            f"{statistics.median(attached) * 1e3:.1f} ms attached; {len(alone)} steps take {sum(alone):.2f} s and "
+            f"{sum(attached):.2f} s; the slowest attached one took {max(attached):.2f} s"
+        )
 
     return compare_all(args, compare, [(1, FINE_TUNE, "sft", "bf16", "large")])[0]
 

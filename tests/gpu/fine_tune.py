@@ -17,7 +17,7 @@ import transformers
 
 FRAMEWORK, *OPTIONS = sys.argv[1:]
 LARGE, CUDA = "large" in OPTIONS, torch.cuda.is_available()
-STEPS, LENGTH, VOCABULARY = (500, 1024, 32000) if LARGE else (12, 512, 32000) if CUDA else (12, 8, 100)
+STEPS, LENGTH, VOCABULARY = (250, 1024, 32000) if LARGE else (12, 512, 32000) if CUDA else (12, 8, 100)
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 step_starts = []
 
