@@ -23,10 +23,12 @@ class Run:
         self.updates = []
         self.began_at = {}  # By process: how many updates it took over from a checkpoint.
         # By update and rank. A restart may have fewer ranks, so it voids all lines from its first update on.
-        shares, processes = collections.defaultdict(dict), {}
+        shares, processes, first_update = collections.defaultdict(dict), {}, None
         for line in lines:
-            if processes.get(line["rank"], line["pid"]) != line["pid"]:
-                processes.clear()
+            # All ranks of an attempt begin with the same update. One that a restart has added may write first.
+            known = processes.get(line["rank"])
+            if known != line["pid"] and (known or line["update"] != first_update):
+                processes, first_update = {}, line["update"]
                 shares = collections.defaultdict(dict, {n: shares[n] for n in shares if n < line["update"]})
             processes[line["rank"]] = line["pid"]
             shares[line["update"]][line["rank"]] = line
