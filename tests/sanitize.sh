@@ -9,7 +9,7 @@ export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS="halt_on_error=1 handle_seg
 # Tests exit and crash on purpose, and the Worker's own handler must see it.
 export ASAN_OPTIONS=handle_segv=0 SUPERVISE_HISTORIES=1000
 # Unoptimised and instrumented, each of these would take minutes.
-all_but_the_slowest='-*AtAnyCall*/Shares:*CrashAtAnyCall*:*EveryByte*:*FourGib*:*HundredThousand*:*AnyChunkAnd*'
+all_but_the_slowest='-*AtAnyCall*/PerRank:*AtAnyCall*/Sharded:*CrashAtAnyCall*:*EveryByte*:*FourGib*:*HundredThousand*:*AnyChunkAnd*'
 threaded='ThreadPool*:Shares*:RealDisk*:Slots.AreFilled*:State.Views*:Storing.WeightsThat*'
 
 short=false
