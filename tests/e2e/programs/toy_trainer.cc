@@ -183,7 +183,9 @@ double make_passes(supervise::Worker& worker, const supervise::Batch& batch, std
     const auto has = [&](const char* name) { return std::ranges::count(part.samples, setting(name, -1)) > 0; };
     if (has("long_sample") || (are_long && std::ssize(part.samples) > setting("fits", 0))) {
       static void* volatile kept = nullptr;
-      kept = ::operator new(std::size_t{1} << 60);
+      // Under a sanitizer, the throwing form of new would abort instead.
+      kept = ::operator new(std::size_t{1} << 60, std::nothrow);
+      if (kept == nullptr) throw std::bad_alloc();
       ::operator delete(kept);
     }
     ++passes;
