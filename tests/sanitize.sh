@@ -5,11 +5,11 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS="halt_on_error=1 handle_segv=0 handle_abort=0 report_thread_leaks=0"
-# Tests exit and crash on purpose, and the Worker's own handler must see it.
-export ASAN_OPTIONS=handle_segv=0 SUPERVISE_HISTORIES=1000
-# The soak asks for more memory than there is, and must be refused.
-ASAN_OPTIONS+=" allocator_may_return_null=1" TSAN_OPTIONS+=" allocator_may_return_null=1"
+export UBSAN_OPTIONS=print_stacktrace=1 SUPERVISE_HISTORIES=1000
+# Tests exit and crash on purpose, and the Worker's own handler must see it. The soak asks for more memory than there
+# is, and must be refused.
+export ASAN_OPTIONS="handle_segv=0 allocator_may_return_null=1"
+export TSAN_OPTIONS="$ASAN_OPTIONS halt_on_error=1 handle_abort=0 report_thread_leaks=0"
 # Unoptimised and instrumented, each of these would take minutes.
 all_but_the_slowest='-*AtAnyCall*/PerRank:*AtAnyCall*/Sharded:*CrashAtAnyCall*:*EveryByte*:*FourGib*:*HundredThousand*:*AnyChunkAnd*'
 threaded='ThreadPool*:Shares*:RealDisk*:Slots.AreFilled*:State.Views*:Storing.WeightsThat*'

@@ -23,8 +23,6 @@ def test_random_kills_end_on_the_undisturbed_weights(box):
     trainer += ["fits=1", *(f"at=step:{step}:0:long:{10 * KILLS}" for step in range(7, 20 * KILLS, 97))]
     options = ["-n", 3, "--max-restarts", 10 * KILLS, "--checkpoint-every", 3, "--"]
     job = box.supervise(*options, *trainer, "steps=100000000")
-    # Early kills could lower the batch so far that no rescue is ever needed.
-    job.until(lambda: box.events("rescued"))
     kills = collections.Counter()
     while kills.total() < KILLS:
         # The moment is what is random: it falls in every state, from start-up to a commit.
@@ -52,6 +50,7 @@ def test_random_kills_end_on_the_undisturbed_weights(box):
     print(f"{dict(kills)}, {steps}")
     last = box.supervise(*options, *trainer, steps).ends()
     assert weights(last.out) == box.undisturbed(STATE, steps)
+    assert box.events("rescued")
     assert set(box.causes()) <= {"killed"}
     box.tool("verify", "run")
     # A step that was once reported durable is never gone back on.
