@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "supervise/options.h"
+
 namespace supervise::supervisor {
 
 /// The node that owns the run directory and runs the coordinator.
@@ -13,6 +15,7 @@ constexpr int head_node = 0;
 
 /// What the user calls a member of the run.
 constexpr const char* member_noun(bool is_task) { return is_task ? "task" : "node"; }
+inline const char* member_noun(const Cluster& cluster) { return member_noun(cluster.task.has_value()); }
 
 /// One node of an attempt. It is journalled.
 struct Member {

@@ -87,7 +87,7 @@ std::optional<to_follower::Refused> Roster::objection(const to_head::Join& join)
     return to_follower::Refused{
         fmt::format("its --nnodes is {}, not {}", as_flag(min_nodes, nodes_), as_flag(join.min_nodes, join.nodes))};
   }
-  const char* const noun = member_noun(options_.cluster.task.has_value());
+  const char* const noun = member_noun(options_.cluster);
   if (join.ranks.has_value() != options_.ranks.has_value()) return to_follower::Refused{"only one of the two has -n"};
   if (join.ranks.value_or(1) < 1 || join.node.value_or(1) < 1 || (!min_nodes && join.node >= nodes_)) {
     return to_follower::Refused{fmt::format("this {}'s number or its -n is out of range", noun)};
@@ -170,8 +170,7 @@ std::string Roster::missing() const {
   for (int node = 0; node < nodes_; ++node) {
     if (!present.contains(node)) absent.push_back(node);
   }
-  return fmt::format("{}{} {}", member_noun(options_.cluster.task.has_value()), absent.size() == 1 ? "" : "s",
-                     first_few(absent));
+  return fmt::format("{}{} {}", member_noun(options_.cluster), absent.size() == 1 ? "" : "s", first_few(absent));
 }
 
 void Roster::check_deadline() {
@@ -186,7 +185,7 @@ void Roster::check_deadline() {
         fmt::format("{} did not join within {}", missing(), time_in_words(options_.cluster.join_timeout)),
         fmt::format("read the missing {}'s log; it must reach {} and see the same run directory, or be given longer "
                     "with --join-timeout",
-                    member_noun(options_.cluster.task.has_value()), master_endpoint(options_.cluster))));
+                    member_noun(options_.cluster), master_endpoint(options_.cluster))));
   } else if (waited > slow_gathering && !std::exchange(said_slow_, true)) {
     handlers_.on_slow(fmt::format("waiting for {} to join", missing()));
   }

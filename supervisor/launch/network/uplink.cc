@@ -23,8 +23,6 @@ constexpr Duration patience_with_secret = 3s;
 constexpr const char* sharing_hint =
     "give all nodes one --run-dir on a shared file system, or the same SUPERVISE_SECRET";
 
-const char* noun(const Options& options) { return member_noun(options.cluster.task.has_value()); }
-
 }  // namespace
 
 Uplink::Uplink(Agent& agent, const Options& options, std::filesystem::path run_dir, Handlers handlers)
@@ -76,7 +74,7 @@ void Uplink::on_message(const std::string& text) {
   if (!message) return;
   if (const auto* refused = std::get_if<to_follower::Refused>(&*message)) {
     if (refused->for_now) return try_again(obstacle_within_reach_.emplace(refused->reason));
-    return fail(Error(fmt::format("{0} 0 at {1} refuses this {0}: {2}", noun(options_),
+    return fail(Error(fmt::format("{0} 0 at {1} refuses this {0}: {2}", member_noun(options_.cluster),
                                   master_endpoint(options_.cluster), refused->reason),
                       "run the same supervise, with the same options, on every node"),
                 exit_code::own_error);
@@ -91,16 +89,18 @@ void Uplink::on_end(NodeLink::End why) {
   const std::string how = describe(why, options_.cluster.node_timeout);
   if (master_host_) {
     link_.reset();
-    return handlers_.on_lost(fmt::format("{} 0 ({}) was lost: it {}", noun(options_), *master_host_, how));
+    return handlers_.on_lost(
+        fmt::format("{} 0 ({}) was lost: it {}", member_noun(options_.cluster), *master_host_, how));
   }
   // The connection dropped after we were admitted: restart the join timeout.
   if (std::exchange(admitted_, false)) deadline_ = Clock::now() + options_.cluster.join_timeout;
   if (why == NodeLink::End::wrong_secret) {
     first_wrong_secret_ = first_wrong_secret_.value_or(Clock::now());
     if (Clock::now() > std::min(deadline_, *first_wrong_secret_ + patience_with_secret)) {
-      return fail(Error(fmt::format("{} 0 at {} {}", noun(options_), master_endpoint(options_.cluster), how),
-                        fmt::format("{}; if it belongs to another job, choose another --master-port", sharing_hint)),
-                  exit_code::own_error);
+      return fail(
+          Error(fmt::format("{} 0 at {} {}", member_noun(options_.cluster), master_endpoint(options_.cluster), how),
+                fmt::format("{}; if it belongs to another job, choose another --master-port", sharing_hint)),
+          exit_code::own_error);
     }
   }
   try_again("it " + how);
@@ -111,14 +111,16 @@ void Uplink::try_again(const std::string& obstacle) {
   const std::string master = master_endpoint(options_.cluster);
   if (Clock::now() > deadline_) {
     return fail(
-        Error(fmt::format("could not join {} 0 at {} within {}: {}", noun(options_), master,
+        Error(fmt::format("could not join {} 0 at {} within {}: {}", member_noun(options_.cluster), master,
                           time_in_words(options_.cluster.join_timeout), obstacle_within_reach_.value_or(obstacle)),
-              fmt::format("check that {} 0 runs and can be reached, and {}", noun(options_), sharing_hint)),
+              fmt::format("check that {} 0 runs and can be reached, and {}", member_noun(options_.cluster),
+                          sharing_hint)),
         exit_code::stopped);
   }
   if (Clock::now() > complain_at_) {
     complain_at_ = Time::max();
-    agent_.say(Tone::note, fmt::format("waiting to join {} 0 at {}: {}", noun(options_), master, obstacle));
+    agent_.say(Tone::note,
+               fmt::format("waiting to join {} 0 at {}: {}", member_noun(options_.cluster), master, obstacle));
   }
   retry_ = agent_.events().every(pause_, [this] { call(); });
   pause_ = std::min(2 * pause_, max_pause);

@@ -294,8 +294,8 @@ class Worker:
             self._same_samples = max(self._same_samples, fsdp.tensor_parallel_ranks(tracked.module), key=len)
         if is_a(state, "torch.nn", "Module"):
             self._modules.append(state)
-        if is_a(state, "torch.optim.lr_scheduler", "LRScheduler"):
-            self._schedulers.watched.append(state)
+        if type(tracked) is tracking.Tracked:  # It is saved by its own state_dict(), and is no module or optimizer.
+            self._schedulers.watch(state)
         if is_a(state, "deepspeed", "DeepSpeedEngine"):
             self._engines.append(state)
         if isinstance(tracked, tracking.Optimizer):
@@ -444,6 +444,6 @@ class Worker:
         while self._unhook:
             self._unhook.pop()()
         self._coverage.clear()
-        self._schedulers.watched.clear()
+        self._schedulers.clear()
         self._modules, self._optimizers, self._engines, self._generators, self._loop = [], [], [], [], None
         self._native.close()

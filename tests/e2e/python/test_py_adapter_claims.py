@@ -111,6 +111,24 @@ def test_pieces_keep_the_update_of_a_model_that_takes_a_mean_where_trainer_expec
         assert cut.training_loss == pytest.approx(plain.training_loss)
 
 
+def test_a_plateau_scheduler_under_trainer_resumes_exactly_and_is_not_marked(tmp_path):
+    def crash_in_evaluation(step, _):
+        if step is None:
+            raise InterruptedError
+
+    options = {
+        "lr_scheduler_type": "reduce_lr_on_plateau",
+        "lr_scheduler_kwargs": {"patience": 0, "threshold": 0.5},
+        "metric_for_best_model": "eval_loss",
+    }
+    plain = train("huggingface", None, **options)
+    assert plain.logged[-1]["learning_rate"] < plain.logged[0]["learning_rate"]
+    with pytest.raises(InterruptedError):
+        train("huggingface", "run", crash_in_evaluation, **options)
+    assert digest(train("huggingface", "run", **options)) == digest(plain)
+    assert Sandbox(tmp_path).status()["changes_results"] is False
+
+
 def test_a_loss_that_compares_samples_is_a_caveat_for_evaluation_too_even_straight_after_a_resume(knobs):
     class Contrastive(pytest.importorskip("transformers").Trainer):
         def compute_loss(self, model, inputs, **_):

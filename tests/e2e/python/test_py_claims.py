@@ -158,15 +158,17 @@ def test_batch_norm_and_untracked_state_are_noticed(box):
     assert "DataLoader" in inexact["loader"]
 
 
-def test_a_resumed_run_is_marked_if_its_scheduler_steps_after_the_worker(box):
+@pytest.mark.parametrize("tracked", ["itself", "wrapped"])
+def test_a_resumed_run_is_marked_if_its_scheduler_steps_after_the_worker(box, tracked):
     pytest.importorskip("torch")
-    source = """
-import os, sys, supervise, torch
+    source = f"""
+import os, sys, types, supervise, torch
 weight = torch.nn.Parameter(torch.ones(1))
 optimizer = torch.optim.SGD([weight], 1)
-scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+itself = scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+wrapped = types.SimpleNamespace(inner=itself, state_dict=itself.state_dict, load_state_dict=itself.load_state_dict)
 worker = supervise.Worker()
-for name, state in dict(weight=weight, optimizer=optimizer, scheduler=scheduler).items():
+for name, state in dict(weight=weight, optimizer=optimizer, scheduler={tracked}).items():
     worker.track(name, state, supervise.Layout.DATA_PARALLEL)
 for epoch in range(worker.restore(), 2):
     optimizer.step()

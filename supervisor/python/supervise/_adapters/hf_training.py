@@ -115,6 +115,8 @@ class Training(abc.ABC):
         for name, part in parts.items():
             if part is not None:
                 worker.track(name, part, Layout.DATA_PARALLEL)
+        # A plateau scheduler steps after Worker.step(), with the evaluation. A resume does both, so it cannot slip.
+        worker._schedulers.clear()
 
         def describe_model() -> dict[str, Any]:
             return {**recipe.get(), "frozen": self.base.digest()} if self.base else recipe.get()

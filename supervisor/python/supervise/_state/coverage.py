@@ -8,6 +8,7 @@ from typing import Any
 from supervise import _native
 from supervise._state import fsdp, tracking
 from supervise._state.arrays import instances_of, is_a, is_tensor, local_of
+from supervise._state.late_schedulers import is_scheduler
 
 
 def trains_batch_norm(model: Any) -> bool:
@@ -87,7 +88,7 @@ class CoverageChecker:
         elif not isinstance(tracked, (tracking.Generators, tracking.OneArray)):
             # A scheduler's state may be tracked as a part of some other object's.
             self.schedule_is_covered |= _holds_key(tracked.get(), "last_epoch")
-            known = is_a(state, "torch.optim.lr_scheduler", "LRScheduler") or is_a(state, "torch.amp", "GradScaler")
+            known = is_scheduler(state) or is_a(state, "torch.amp", "GradScaler")
             known |= is_a(state, "deepspeed", "DeepSpeedEngine")
             self.data_is_covered |= not known
 

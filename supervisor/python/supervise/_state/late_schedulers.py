@@ -9,14 +9,27 @@ from __future__ import annotations
 from typing import Any
 
 from supervise import _native
+from supervise._state.arrays import is_a
+
+
+def is_scheduler(value: object) -> bool:
+    """The base class has had its public name since torch 2.0."""
+    return any(is_a(value, "torch.optim.lr_scheduler", name) for name in ("LRScheduler", "_LRScheduler"))
 
 
 class LateSchedulers:
     def __init__(self, worker: _native.Worker) -> None:
         self._worker = worker
-        self.watched: list[Any] = []
+        self._watched: list[Any] = []
         self.has_resumed = False
         self._at_step: list[Any] = []  # How far each had got at the last step. It is empty once that is checked.
+
+    def watch(self, state: object) -> None:
+        """Takes a scheduler, or an object that saves one among its attributes. Anything else is ignored."""
+        self._watched += filter(is_scheduler, (state, *getattr(state, "__dict__", {}).values()))
+
+    def clear(self) -> None:
+        self._watched, self._at_step = [], []
 
     def on_step(self) -> None:
         self._at_step = self._progress()
@@ -29,7 +42,7 @@ class LateSchedulers:
         self._worker.inexact("the schedule may slip: a scheduler steps after step()")
         if self.has_resumed:
             self._worker.changed_results("a restart may have skipped a scheduler's step; step it before Worker.step()")
-        self.watched.clear()
+        self.clear()
 
     def _progress(self) -> list[Any]:
-        return [getattr(scheduler, "last_epoch", None) for scheduler in self.watched]
+        return [getattr(scheduler, "last_epoch", None) for scheduler in self._watched]
