@@ -144,10 +144,23 @@ bool has_weights(const Catalog& catalog) { return std::ranges::any_of(catalog.va
 
 std::vector<Difference> compare(const Contents& expected, const Contents& found) {
   ValueIndex unmatched = index_values(found.catalog());
+  const ValueIndex expected_names = index_values(expected.catalog());
+  // A name may hold something that each run has anew, as when a dict of scores has checkpoint paths for its keys. Such
+  // a value's counterpart is the one that was saved in its place.
+  const auto renamed = [&](const Value& value) {
+    const auto& [tracked, name, rank] = key_of(expected.catalog(), value);
+    return std::ranges::find_if(unmatched, [&, place = std::tuple(tracked, value.position, rank)](const auto& other) {
+      const auto& [key, index] = other;
+      return std::tuple(std::get<0>(key), found.catalog().values[index].position, std::get<2>(key)) == place &&
+             !expected_names.contains(key);
+    });
+  };
   std::vector<Difference> differences;
   for (const std::size_t index : in_saved_order(expected.catalog())) {
     const Value& value = expected.catalog().values[index];
-    const auto match = unmatched.extract(key_of(expected.catalog(), value));
+    auto match = unmatched.extract(key_of(expected.catalog(), value));
+    if (const auto other = match ? unmatched.end() : renamed(value); other != unmatched.end())
+      match = unmatched.extract(other);
     std::string how = match ? how_they_differ({expected, index}, {found, match.mapped()}) : "missing";
     const bool generator = expected.catalog().tracked[value.tracked] == "rng";
     if (!how.empty())

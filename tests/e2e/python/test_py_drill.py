@@ -30,6 +30,14 @@ def test_an_unseeded_generator_counts_only_if_it_is_used(box, update, code, said
     assert said in box.tool("drill", "--", *python(TRAINER % update), code=code).out
 
 
+@pytest.mark.parametrize(("score", "code"), [("done", 0), ("untracked", 1)])
+def test_a_score_is_compared_though_each_run_keeps_it_under_another_name(box, score, code):
+    pytest.importorskip("numpy")
+    best = f'state["best"] = {{f"version_{{os.getpid()}}": numpy.array([float({score})])}}; worker.step()'
+    trainer = "import os, numpy" + (TRAINER % "done").replace("worker.step()", best)
+    assert ("'best.version_" in box.tool("drill", "--", *python(trainer), code=code).out) == bool(code)
+
+
 @pytest.mark.parametrize(("update", "code"), [("done", 0), ("untracked", 1)])
 def test_a_clock_is_set_aside_if_the_loss_agrees(box, update, code):
     clock = 'worker.track("clock", {"began": time.time()}, supervise.Layout.PER_RANK)\nfor done'
