@@ -44,3 +44,17 @@ def test_a_trainer_that_generates_its_batches_has_no_batch_knob(results):
 def test_adaloras_regulariser_which_each_piece_would_add_again_is_a_caveat(results):
     assert results["adalora"]["caveat"]
     assert results["lora"]["caveat"] == results["qlora"]["caveat"] == ""
+
+
+def test_other_rows_in_a_pandas_table_are_noticed(environment):
+    source = """
+import pandas, torch
+from supervise._adapters import fingerprints
+for first in (0, 0, 1):
+    data = torch.utils.data.Dataset()
+    data.table = pandas.DataFrame({"value": range(first, 9), "image": object()})
+    print(fingerprints.of_data(data))
+"""
+    out = subprocess.check_output(["python", "-c", source], env=os.environ | environment("huggingface"), text=True)
+    first, same, other = out.split()
+    assert first == same != other

@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch")
 from torch.nn import functional  # noqa: E402
 from trainers import digest, recorder, train  # noqa: E402
 
-from supervise._adapters import batch_knob  # noqa: E402
+from supervise._adapters import batch_knob, fingerprints  # noqa: E402
 from supervise._adapters.link import stage_name  # noqa: E402
 from supervise._adapters.optimizer_settings import OptimizerSettings  # noqa: E402
 from supervise._rescue import loss_graph  # noqa: E402
@@ -160,6 +160,28 @@ def test_a_graph_cannot_vouch_for_a_batch_of_raw_text(batch, caveat):
         knob.on_batch(batch)
         knob.on_backward(torch.nn.Linear(3, 1)(torch.ones(2, 3)).mean(), 2)
     assert knob.caveat() == knob.eval_caveat() == caveat
+
+
+def test_a_flaw_of_the_loss_is_named_beside_another_caveat():
+    with supervise.Worker(run_dir="run") as worker:
+        knob = batch_knob.BatchKnob(worker, "batch", "eval batch")
+        knob.cuts(2, caveat="a hook")
+        out = torch.nn.Linear(3, 1)(torch.ones(2, 3))
+        knob.on_backward(out.mean(), 2)
+        assert knob.caveat() == "a hook"
+        knob.on_backward(out.sum(), 2)
+    assert knob.caveat() == f"a hook; {loss_graph.NOT_A_MEAN}"
+
+
+@pytest.mark.parametrize("kind", ["tensor", "array", "columns"])
+def test_other_rows_in_a_data_set_of_the_users_own_are_noticed(kind):
+    class Own(torch.utils.data.Dataset):
+        def __init__(self, first):
+            rows = torch.arange(first, first + 20.0).reshape(10, 2)
+            self.rows = {"tensor": rows, "array": rows.numpy(), "columns": {"x": rows}}[kind]
+            self.scale, self.name = torch.tensor(2), object()
+
+    assert fingerprints.of_data(Own(0)) == fingerprints.of_data(Own(0)) != fingerprints.of_data(Own(1))
 
 
 def test_the_knobs_have_the_frameworks_names_and_lose_their_caveat_once_the_loss_is_seen(knobs):

@@ -123,6 +123,7 @@ def test_the_best_checkpoints_follow_a_run_into_a_new_folder(tmp_path, monkeypat
     assert (Path(best.best_model_path), best.best_model_score) == (tmp_path / "second/out/epoch=1.ckpt", 9)
     assert kept("second") == {"epoch=1.ckpt": 1, "epoch=5.ckpt": 5, "last.ckpt": 5}
     assert kept("first") == before
+    assert start("third").current_score == best.current_score == 5
 
 
 def small_fit(run_dir, rate=0.1, refuses=False, **settings):

@@ -132,6 +132,8 @@ class BatchKnob:
         self.flaw = flaw
         if self._depends_on_loss and flaw != self._caveat:
             self._describe(flaw)
+        elif self._caveat and flaw not in self._caveat:  # The user may know the first reason to be harmless.
+            self._describe(f"{self._caveat}; {flaw}")
         if flaw in FLAWS_IN_EVALUATION:
             self.eval_batch.describe(flaw)
 

@@ -4,27 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+from collections import UserDict
 from pathlib import Path
 from typing import Any
 
 from supervise._adapters.link import say
-from supervise._state.arrays import is_a
+from supervise._state.arrays import is_a, is_array
 from supervise._worker import Worker
 
-SAMPLES, INDICES = 4, 1000
+SAMPLES, INDICES, MAX_COLUMNS = 4, 1000, 200
 BYTES_AT_EACH_END = 1 << 20
 OVERWRITTEN = "a later training has overwritten its best checkpoint; give each Trainer a folder of its own"
 
 
+def _first_rows(value: Any) -> Any:
+    """Of an array, of a pandas table's numbers, or of those in a small mapping, such as a tokenizer's output."""
+    if is_array(value) and value.ndim > 0:
+        return value[:SAMPLES].flatten()[:INDICES].tolist()
+    if is_a(value, "pandas", "DataFrame"):
+        return value.head(SAMPLES).select_dtypes("number").to_csv()
+    if isinstance(value, (dict, UserDict)) and len(value) <= MAX_COLUMNS:
+        return list(filter(None, (_first_rows(value[key]) for key in sorted(value, key=str))))
+    return None
+
+
 def _first_of(data: Any) -> Any:
-    """Only of kinds that can be read without running the user's code, which might draw random numbers."""
+    """No sample is fetched, since that would run the user's code, which might draw random numbers."""
     if is_a(data, "torch.utils.data", "Subset") or is_a(data, "torch.utils.data", "SubsetRandomSampler"):
         return [int(index) for index in data.indices[:INDICES]]
     if is_a(data, "torch.utils.data", "TensorDataset"):
-        return [tensor[:SAMPLES].flatten()[:INDICES].tolist() for tensor in data.tensors]
+        return list(map(_first_rows, data.tensors))
     if is_a(data, "datasets", "Dataset"):
         return data.with_format("arrow")[:SAMPLES].to_pydict()
-    return None
+    return _first_rows(vars(data)) if is_a(data, "torch.utils.data", "Dataset") else None
 
 
 def of_data(*parts: Any) -> str:

@@ -57,6 +57,8 @@ def carry_over(trainer: Any, callback: Any, state: dict[str, Any]) -> None:
     new = getattr(callback, "dirpath", None)
     if new and state.get("dirpath") not in (None, new) and "best_k_models" in state:
         _move(trainer, state, new)
+    if "current_score" in state:  # It saves this, but does not load it.
+        callback.current_score = state["current_score"]
     if hasattr(callback, "_last_checkpoint_saved") and (last := state.get("last_model_path")):
         # It does not save this. Without it, it would write through the link, and over its best checkpoint.
         is_link = trainer.is_global_zero and os.path.islink(last)

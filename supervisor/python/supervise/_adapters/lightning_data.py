@@ -182,7 +182,7 @@ class Data:
             reshuffles = (
                 "" if trainer.max_epochs == 1 else shuffle_caveat(loader, trainer.lightning_module, worker.ranks)
             )
-            cuts = self.batch_knob.cuts(batch, caveat=self.caveat() or reshuffles)
+            cuts = self.batch_knob.cuts(batch, caveat="; ".join(filter(None, (self.caveat(), reshuffles))))
             cuts = spread(cuts, batch, self.accumulation, len(sources), worker)
         self.plan = Plan(worker, sources, length, self.accumulation, cuts)
         return Feed(loader, self.plan, workers, self.report_inexact)
