@@ -1,7 +1,10 @@
 #include "policies/decision/advice.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "policies/decision/memory.h"
 #include "policies/decision/recipe.h"
 #include "policies/diagnosis/advice.h"
 
@@ -15,7 +18,11 @@ std::string advice_for(const Diagnosis& diagnosis, const std::vector<Knob>& knob
   const Role role = diagnosis.phase == Phase::eval ? Role::eval_batch : Role::batch;
   const auto batch =
       std::ranges::find_if(knobs, [&](const Knob& knob) { return knob.role == role && knob.value == 1; });
-  return batch == knobs.end() ? diagnosis.advice : advise_at_batch_of_one(diagnosis, label_of(*batch));
+  if (batch != knobs.end()) return advise_at_batch_of_one(diagnosis, label_of(*batch));
+  const auto risky = std::ranges::find_if(
+      knobs, [&](const Knob& knob) { return knob.role == role && knob.changes_results && !knob.caveat.empty(); });
+  if (risky == knobs.end() || !is_memory(diagnosis.cause)) return diagnosis.advice;
+  return fmt::format("{} A smaller batch can change this trainer's results ({}).", diagnosis.advice, risky->caveat);
 }
 
 }  // namespace supervise::policies

@@ -15,6 +15,7 @@ namespace supervise {
 namespace {
 
 using policies::FailedConfig;
+using policies::is_memory;
 using policies::Knobs;
 using policies::Regression;
 using policies::Restrictions;
@@ -29,8 +30,6 @@ constexpr std::array waits_for_gpu{std::chrono::seconds(5), std::chrono::seconds
 
 Decision restart(std::string reason) { return {.reason = std::move(reason)}; }
 Decision give_up(std::string reason) { return {.action = Action::give_up, .reason = std::move(reason)}; }
-
-bool is_memory(Cause cause) { return cause == Cause::device_memory || cause == Cause::host_memory; }
 
 /// Memory is sampled, so a job that held half of its limit may have passed it between two samples.
 bool was_near_limit(const MemoryFacts& memory) {

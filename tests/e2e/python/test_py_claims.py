@@ -32,7 +32,9 @@ def test_no_remedy_goes_below_a_samplers_floor(box, options, lowest):
 
 def test_a_sampler_that_changes_results_is_named_and_can_be_forbidden(box):
     program = python(OUT_OF_MEMORY.format(options="changes_results='in-batch negatives'", fits=8))
-    assert set(box.supervise("--keep-recipe", "--", *program).ends(1).out.split()) == {"16"}
+    forbidden = box.supervise("--keep-recipe", "--", *program).ends(1)
+    assert set(forbidden.out.split()) == {"16"}
+    assert "in-batch negatives" in forbidden.err.split("hint: ")[-1]
     assert "in-batch negatives" in box.supervise("--fresh", "--", *program).ends().err
     assert box.status()["changes_results"] is True
 

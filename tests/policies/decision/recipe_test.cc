@@ -154,5 +154,12 @@ TEST(Advice, DoesNotAskForLessThanABatchOfOne) {
   EXPECT_THAT(advice_for(failure, {batch(1)}), HasSubstr("batch is already 1"));
 }
 
+TEST(Advice, WarnsWhereASmallerBatchCanChangeResults) {
+  Knob knob = risky(micro_batch(8));
+  knob.caveat = "the model has BatchNorm";
+  EXPECT_THAT(advice_for(device, {knob}), HasSubstr(knob.caveat));
+  EXPECT_EQ(advice_for(error("KeyError"), {knob}), "");
+}
+
 }  // namespace
 }  // namespace supervise::policies
