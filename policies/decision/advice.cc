@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "policies/decision/memory.h"
 #include "policies/decision/recipe.h"
 #include "policies/diagnosis/advice.h"
+#include "policies/diagnosis/memory.h"
 
 namespace supervise::policies {
 

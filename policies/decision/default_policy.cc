@@ -9,6 +9,7 @@
 #include "policies/decision/recipe.h"
 #include "policies/decision/regression.h"
 #include "policies/decision/remedies.h"
+#include "policies/diagnosis/memory.h"
 #include "supervise/policy.h"
 
 namespace supervise {

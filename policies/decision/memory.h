@@ -10,8 +10,6 @@
 
 namespace supervise::policies {
 
-inline bool is_memory(Cause cause) { return cause == Cause::device_memory || cause == Cause::host_memory; }
-
 struct Remedy {
   Knobs knobs;
   std::string description;  ///< Such as "a smaller batch".

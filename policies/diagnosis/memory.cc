@@ -48,7 +48,7 @@ MemoryFacts memory_facts(const Clue& clue) {
       R"((?:allocate|allocating|allocation of|alloc of size|calloc|mmap|Requested ?:) +@)");
   static const SizePhrase used(R"(this process has @|@ already allocated|MPS allocated: @|anon-rss:@|\bUsed @)");
   static const SizePhrase limit(R"(total capac\w+ of @|@ total capacity|max allowed: @|Device limit *: @|\bof @ hbm)");
-  if (clue.meaning.cause != Cause::device_memory && clue.meaning.cause != Cause::host_memory) return {};
+  if (!is_memory(clue.meaning.cause)) return {};
   const std::string message = clue.text + clue.continuation;
   const auto figures = DeviceFigures::read(message);
   return {.used = used.find(message),

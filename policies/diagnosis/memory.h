@@ -10,6 +10,8 @@ namespace supervise::policies {
 /// A SIGKILL is put down to memory once this share of the limit is in use.
 constexpr double full_fraction = 0.95;
 
+inline bool is_memory(Cause cause) { return cause == Cause::device_memory || cause == Cause::host_memory; }
+
 /// The sizes that the message of a memory failure gives, and whether its stack is in a gather.
 MemoryFacts memory_facts(const Clue& clue);
 
